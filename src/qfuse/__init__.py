@@ -1,0 +1,29 @@
+"""Compiles quantized neural networks to native code that gives the reference answer, bit for bit."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from qfuse.api.compiler import compile
+    from qfuse.api.interpreted import interpret
+    from qfuse.api.model import Model
+    from qfuse.api.signature import TensorSpec
+    from qfuse.ir.diagnostics import Error
+
+__version__ = "0.1.0"
+__all__ = ["Error", "Model", "TensorSpec", "compile", "interpret"]
+
+# Loaded on first use: the generator and the IR tools live under this package and must not pay for LLVM.
+_HOMES = {
+    "Error": "qfuse.ir.diagnostics",
+    "Model": "qfuse.api.model",
+    "TensorSpec": "qfuse.api.signature",
+    "compile": "qfuse.api.compiler",
+    "interpret": "qfuse.api.interpreted",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qfuse' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""The spec library, and the generator that turns specs into typed modules."""

@@ -1,0 +1,76 @@
+"""The plain data that describes an op. Specs are built from it, generated modules hold it, `ir` acts on it."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class TypeSet(NamedTuple):
+    """The types that an operand or a result may have. An empty field allows anything.
+
+    `containers` names "scalar", "tensor", "memref" or "vector". `elements` names a type ("i8", "index",
+    "!tosa.shape") or a family ("integer", "signless", "float", "quantized").
+    """
+
+    containers: tuple[str, ...] = ()
+    elements: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+
+
+class Arity(Enum):
+    ONE = "one"
+    OPTIONAL = "optional"
+    VARIADIC = "variadic"
+
+
+class Slot(NamedTuple):
+    """A named operand or result, or a named run of them."""
+
+    types: TypeSet
+    arity: Arity = Arity.ONE
+    # Where the type comes from when the text and the builder omit it: (rule, argument). See `ir.inference`.
+    inferred: tuple[str, str] | None = None
+
+
+class AttrKind(NamedTuple):
+    """What an attribute holds. `storage` names its codec in `ir.codecs`, and `detail` is that codec's argument."""
+
+    storage: str
+    python_type: str
+    detail: str = ""
+    cases: tuple[str, ...] = ()
+    optional: bool = False
+    default: object = None
+
+
+class Trait(Enum):
+    PURE = "has no side effects beyond those of the ops in its regions"
+    COMMUTATIVE = "gives the same result with its two operands swapped"
+    CONSTANT = "gives the value of its first attribute"
+    TERMINATOR = "ends a block"
+    ISOLATED = "uses no value from outside its regions"
+    NO_TERMINATOR = "has blocks that need no terminator"
+    SYMBOL_TABLE = "holds ops with distinct `sym_name`s"
+    ELEMENTWISE = "maps scalars, or shaped values of one shape, element by element"
+
+
+class Element(NamedTuple):
+    """One step of an op's custom syntax. `ir.syntax` holds the parser and the printer of each kind."""
+
+    kind: str
+    names: tuple[str, ...] = ()
+    children: tuple["Element", ...] = ()
+
+
+class Definition(NamedTuple):
+    name: str
+    operands: dict[str, Slot]
+    results: dict[str, Slot]
+    attrs: dict[str, AttrKind]
+    regions: tuple[str, ...]
+    traits: frozenset[Trait]
+    syntax: tuple[Element, ...]
+
+    @property
+    def segmented(self) -> bool:
+        """Whether the operand count alone cannot tell the operand groups apart."""
+        return sum(slot.arity is not Arity.ONE for slot in self.operands.values()) > 1

@@ -1,0 +1,49 @@
+"""Inserts new ops at one place, with one location."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from qfuse.ir.core import Block, Operation, Value
+from qfuse.ir.diagnostics import UNKNOWN, Location
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+class Builder:
+    def __init__(self, block: Block, before: Operation | None = None, location: Location = UNKNOWN) -> None:
+        self.block, self.anchor, self.location = block, before, location
+
+    @staticmethod
+    def before(op: Operation) -> Builder:
+        assert op.parent
+        return Builder(op.parent, op, op.location)
+
+    @staticmethod
+    def after(op: Operation) -> Builder:
+        assert op.parent
+        return Builder(op.parent, op.next, op.location)
+
+    def inside(self, block: Block) -> Builder:
+        """A builder at the end of another block."""
+        return Builder(block, None, self.location)
+
+    def add(self, op: OpT) -> OpT:
+        if op.location is UNKNOWN:
+            op.location = self.location
+        self.block.insert(op, self.anchor)
+        return op
+
+    def value(self, op: Operation) -> Value:
+        """Inserts an op and gives its only result."""
+        (result,) = self.add(op).results
+        return result
+
+    def inline(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        """Inserts a copy of a block's ops, applied to `arguments`, and gives what its terminator yields."""
+        mapping = dict(zip(block.arguments, arguments, strict=True))
+        for op in block:
+            if op is not block.last:
+                self.add(op.clone(mapping))
+        return [mapping.get(value, value) for value in block.terminator.operands]

@@ -1,0 +1,347 @@
+"""SSA values, operations, blocks and regions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
+
+from qfuse.ir.attributes import Array, DenseArray, numeric_value
+from qfuse.ir.codecs import CODECS
+from qfuse.ir.diagnostics import UNKNOWN, Error, Location
+from qfuse.ir.inference import infer_type
+from qfuse.ir.types import I32, Attribute, ShapedType, Type
+from qfuse.tools.tblgen.records import Arity, Definition, Slot, Trait
+
+if TYPE_CHECKING:
+    from qfuse.ir.parser import ParsedOp, Parser
+    from qfuse.ir.printer import Printer
+
+T = TypeVar("T")
+SEGMENT_SIZES = "operandSegmentSizes"
+
+
+class Value:
+    """A result of an op or an argument of a block. `uses` holds (op, operand position) pairs, in a stable order."""
+
+    __slots__ = ("index", "owner", "type", "uses")
+
+    def __init__(self, type: Type, owner: Operation | Block | None, index: int = 0) -> None:
+        self.type, self.owner, self.index = type, owner, index
+        self.uses: dict[tuple[Operation, int], None] = {}
+
+    @property
+    def users(self) -> list[Operation]:
+        return list(dict.fromkeys(op for op, _ in self.uses))
+
+    @property
+    def shaped(self) -> ShapedType:
+        """The type, where a ranked one is needed."""
+        if not isinstance(self.type, ShapedType):
+            op = self.owner if isinstance(self.owner, Operation) else next(iter(self.users), None)
+            raise Error(f"expected a type of known rank, not '{self.type}'", op.location if op else UNKNOWN)
+        return self.type
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shaped.shape
+
+    @property
+    def constant(self) -> Array | None:
+        """The contents, if a constant op defines this value."""
+        op = self.owner
+        if isinstance(op, Operation) and op.has(Trait.CONSTANT):
+            attribute = op.attributes.get(next(iter(op.DEFINITION.attrs)))
+            return None if attribute is None else numeric_value(attribute)
+        return None
+
+    def replace_uses(self, new: Value) -> None:
+        for op, position in list(self.uses):
+            op.set_operand(position, new)
+
+
+class AttributeField(Generic[T]):
+    """A declared attribute of an op, read and written as a Python value."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, op: Operation, owner: type) -> T:
+        kind = op.DEFINITION.attrs[self._name]
+        attribute = op.attributes.get(self._name)
+        return cast(T, kind.default if attribute is None else CODECS[kind.storage].decode(attribute, kind))
+
+    def __set__(self, op: Operation, value: T) -> None:
+        op.set_declared(self._name, value)
+
+
+class Operation:
+    """An op. Generated subclasses add a builder and typed accessors; this class itself stands for unregistered ops."""
+
+    __slots__ = (
+        "_next",
+        "_previous",
+        "attributes",
+        "location",
+        "name",
+        "operands",
+        "parent",
+        "regions",
+        "results",
+        "successors",
+    )
+
+    DEFINITION: ClassVar[Definition] = Definition("", {}, {}, {}, (), frozenset(), ())
+    HAND_WRITTEN_SYNTAX: ClassVar[bool] = False
+
+    @classmethod
+    def create(
+        cls,
+        operands: Iterable[Value] = (),
+        result_types: Iterable[Type] = (),
+        attributes: Mapping[str, Attribute] = {},
+        regions: Iterable[Region] = (),
+        name: str = "",
+    ) -> Self:
+        """Makes an op from its generic parts."""
+        op = cls.__new__(cls)
+        op._assemble(operands, dict(attributes), regions)
+        op.name = name or op.name
+        op.results = tuple(Value(type, op, index) for index, type in enumerate(result_types))
+        return op
+
+    def _assemble(self, operands: Iterable[Value], attributes: dict[str, Attribute], regions: Iterable[Region]) -> None:
+        self.name = self.DEFINITION.name
+        self.attributes = attributes
+        self.location: Location = UNKNOWN
+        self.parent: Block | None = None
+        self.successors: tuple[Block, ...] = ()
+        self._previous: Operation | None = None
+        self._next: Operation | None = None
+        self.operands: list[Value] = list(operands)
+        for position, operand in enumerate(self.operands):
+            operand.uses[self, position] = None
+        self.regions = tuple(regions)
+        for region in self.regions:
+            region.parent = self
+
+    def build(
+        self,
+        groups: Sequence[Sequence[Value]],
+        result_types: Sequence[Type | None],
+        attrs: Mapping[str, Any],
+        regions: Sequence[Region | None],
+    ) -> None:
+        """The body of every generated builder. A result type of None is inferred."""
+        definition = self.DEFINITION
+        self._assemble((value for group in groups for value in group), {}, (region or Region() for region in regions))
+        for name, value in attrs.items():
+            self.set_declared(name, value)
+        if definition.segmented:
+            self.attributes[SEGMENT_SIZES] = DenseArray(I32, tuple(map(len, groups)))
+        if None in result_types:
+            known = {
+                name: [value.type for value in group] for name, group in zip(definition.operands, groups, strict=True)
+            }
+            result_types = [
+                infer_type(slot.inferred, known, self.attributes) if slot.inferred else given
+                for slot, given in zip(definition.results.values(), result_types, strict=True)
+            ]
+        self.results = tuple(Value(cast(Type, type), self, index) for index, type in enumerate(result_types))
+
+    def set_declared(self, name: str, value: Any) -> None:
+        kind = self.DEFINITION.attrs[name]
+        if kind.optional and value == kind.default:
+            self.attributes.pop(name, None)
+        else:
+            self.attributes[name] = CODECS[kind.storage].encode(value, kind)
+
+    def has(self, trait: Trait) -> bool:
+        return trait in self.DEFINITION.traits
+
+    def group(self, name: str) -> Sequence[Value]:
+        """The values of one declared operand or result."""
+        definition = self.DEFINITION
+        if name in definition.results:
+            return split_groups(self.results, definition.results, None)[name]
+        return split_groups(self.operands, definition.operands, self.attributes.get(SEGMENT_SIZES))[name]
+
+    def error(self, message: str) -> Error:
+        return Error(f"'{self.name}' op {message}", self.location)
+
+    def verify(self) -> None:
+        """Checks beyond the definition's. It runs after those, and after the op's regions are verified."""
+
+    def result_name(self) -> str:
+        return ""
+
+    @staticmethod
+    def parse(parser: Parser, state: ParsedOp) -> None:
+        raise NotImplementedError
+
+    def print(self, printer: Printer) -> None:
+        raise NotImplementedError
+
+    @property
+    def parent_op(self) -> Operation | None:
+        return self.parent.parent.parent if self.parent and self.parent.parent else None
+
+    @property
+    def next(self) -> Operation | None:
+        return self._next
+
+    @property
+    def is_used(self) -> bool:
+        return any(result.uses for result in self.results)
+
+    def set_operand(self, position: int, value: Value) -> None:
+        del self.operands[position].uses[self, position]
+        self.operands[position] = value
+        value.uses[self, position] = None
+
+    def walk(self) -> Iterator[Operation]:
+        """This op and all inside it, outer ops first. The op just yielded may be erased."""
+        yield self
+        for region in self.regions:
+            for block in region.blocks:
+                for op in block:
+                    if op.regions:
+                        yield from op.walk()
+                    else:
+                        yield op
+
+    def detach(self) -> Self:
+        if self.parent:
+            self.parent._link(self._previous, self._next)
+        self.parent = self._previous = self._next = None
+        return self
+
+    def erase(self) -> None:
+        """Removes an op whose results are unused."""
+        assert not self.is_used, f"erasing '{self.name}', which is still used"
+        for op in list(self.walk()):
+            for position, operand in enumerate(op.operands):
+                del operand.uses[op, position]
+            op.operands = []
+            op.detach()
+
+    def replace_with(self, values: Sequence[Value]) -> None:
+        for result, value in zip(self.results, values, strict=True):
+            result.replace_uses(value)
+        self.erase()
+
+    def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
+        """A deep copy that takes its operands through `mapping`, and adds its own values to it."""
+        mapping = {} if mapping is None else mapping
+        operands = [mapping.get(operand, operand) for operand in self.operands]
+        regions = [region.clone(mapping) for region in self.regions]
+        copy = self.create(operands, (result.type for result in self.results), self.attributes, regions, self.name)
+        copy.location, copy.successors = self.location, self.successors
+        mapping.update(zip(self.results, copy.results, strict=True))
+        return copy
+
+    def __str__(self) -> str:
+        from qfuse.ir.printer import print_op
+
+        return print_op(self)
+
+
+def split_groups(items: Sequence[T], slots: Mapping[str, Slot], segments: Attribute | None) -> dict[str, Sequence[T]]:
+    """Deals a flat list out to named slots. Raises ValueError if the count does not fit."""
+    if isinstance(segments, DenseArray):
+        sizes = list(segments.values)
+    else:
+        sizes = [1 if slot.arity is Arity.ONE else len(items) - len(slots) + 1 for slot in slots.values()]
+    groups, start = {}, 0
+    for (name, slot), size in zip(slots.items(), sizes, strict=True):
+        if size != 1 and (size < 0 or slot.arity is Arity.ONE or (size > 1 and slot.arity is Arity.OPTIONAL)):
+            raise ValueError(name)
+        groups[name] = items[start : start + size]
+        start += size
+    if start != len(items):
+        raise ValueError(start)
+    return groups
+
+
+class Block:
+    """A linked list of ops. Iteration tolerates the removal of the current op."""
+
+    __slots__ = ("arguments", "first", "last", "parent")
+
+    def __init__(self, argument_types: Iterable[Type] = ()) -> None:
+        self.arguments = [Value(type, self, index) for index, type in enumerate(argument_types)]
+        self.parent: Region | None = None
+        self.first: Operation | None = None
+        self.last: Operation | None = None
+
+    def __iter__(self) -> Iterator[Operation]:
+        op = self.first
+        while op:
+            following = op._next
+            yield op
+            op = op._next if op.parent is self else following
+
+    @property
+    def terminator(self) -> Operation:
+        assert self.last, "the block is empty"
+        return self.last
+
+    def add_argument(self, type: Type) -> Value:
+        self.arguments.append(Value(type, self, len(self.arguments)))
+        return self.arguments[-1]
+
+    def insert(self, op: Operation, before: Operation | None = None) -> None:
+        """Inserts a detached op, by default at the end."""
+        op.parent = self
+        self._link(before._previous if before else self.last, op)
+        self._link(op, before)
+
+    def _link(self, left: Operation | None, right: Operation | None) -> None:
+        if left:
+            left._next = right
+        else:
+            self.first = right
+        if right:
+            right._previous = left
+        else:
+            self.last = left
+
+
+class Region:
+    __slots__ = ("blocks", "parent")
+
+    def __init__(self, *blocks: Block) -> None:
+        self.parent: Operation | None = None
+        self.blocks: list[Block] = []
+        for block in blocks:
+            self.add(block)
+
+    @property
+    def block(self) -> Block:
+        """The entry block."""
+        return self.blocks[0]
+
+    def add(self, block: Block) -> Block:
+        block.parent = self
+        self.blocks.append(block)
+        return block
+
+    def take(self) -> Region:
+        """Moves the blocks into a new region, for another op to own."""
+        blocks, self.blocks = self.blocks, []
+        return Region(*blocks)
+
+    def clone(self, mapping: dict[Value, Value]) -> Region:
+        copies = {block: Block(argument.type for argument in block.arguments) for block in self.blocks}
+        for block, copy in copies.items():
+            mapping.update(zip(block.arguments, copy.arguments, strict=True))
+        for block, copy in copies.items():
+            for op in block:
+                copy.insert(op.clone(mapping))
+                copy.terminator.successors = tuple(copies[successor] for successor in op.successors)
+        return Region(*copies.values())
+
+
+class Dialect:
+    def __init__(self, name: str, ops: Iterable[type[Operation]]) -> None:
+        self.name = name
+        self.ops = {op.DEFINITION.name: op for op in ops}

@@ -1,0 +1,1 @@
+"""Runs the IR of any stage on NumPy arrays."""

@@ -1,0 +1,86 @@
+"""Runs ops by their dialects' reference semantics. This defines the right answer for every pass and back end."""
+
+import functools
+import importlib.util
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.semantics import Semantics
+
+
+@functools.cache
+def _meaning(cls: type) -> Callable[..., Any] | None:
+    """An op's function, from the `semantics` module beside its generated class."""
+    module = cls.__module__.rpartition(".")[0] + ".semantics"
+    if not importlib.util.find_spec(module):
+        return None
+    semantics: Semantics = importlib.import_module(module).SEMANTICS
+    return semantics.functions.get(cls)
+
+
+def run_function(function: ir.Operation, arguments: Sequence[ir.Array]) -> list[ir.Array]:
+    """The results of a `func.func`. Arrays that stand for memrefs are updated in place."""
+    return Evaluator().run(function.regions[0].block, arguments)
+
+
+def can_evaluate(op: ir.Operation) -> bool:
+    return all(_meaning(type(inner)) or inner.has(ir.Trait.TERMINATOR) for inner in op.walk())
+
+
+class Evaluator:
+    def __init__(self) -> None:
+        self.loop_indices: Sequence[ir.Array] = ()
+        self._values: dict[ir.Value, ir.Array] = {}
+
+    def run(self, block: ir.Block, arguments: Sequence[ir.Array]) -> list[ir.Array]:
+        self._values.update(zip(block.arguments, arguments, strict=True))
+        # Each value is dropped after its last use, so that memory follows the widest layer and not the whole model.
+        uses_left = {result: len(result.uses) for op in block for result in op.results}
+        for op in block:
+            if op is block.last:
+                break
+            self._values.update(
+                zip(op.results, self.apply(op, [self.evaluate(value) for value in op.operands]), strict=True)
+            )
+            for value in (value for inner in op.walk() for value in inner.operands if value in uses_left):
+                uses_left[value] -= 1
+                if not uses_left[value]:
+                    del self._values[value]
+        results = [self.evaluate(value) for value in block.terminator.operands]
+        for value in (*block.arguments, *uses_left):
+            self._values.pop(value, None)
+        return results
+
+    def evaluate(self, value: ir.Value, given: Mapping[ir.Value, ir.Array] = {}) -> ir.Array:
+        return self._values[value] if value in self._values else self._compute(value, dict(given))
+
+    def _compute(self, value: ir.Value, known: dict[ir.Value, ir.Array]) -> ir.Array:
+        if value in self._values:
+            return self._values[value]
+        if value not in known:
+            op = value.owner
+            assert isinstance(op, ir.Operation), "a block argument has no value"
+            results = self.apply(op, [self._compute(operand, known) for operand in op.operands])
+            known.update(zip(op.results, results, strict=True))
+        return known[value]
+
+    def apply(self, op: ir.Operation, operands: Sequence[ir.Array]) -> list[ir.Array]:
+        """The op's results on these operands."""
+        meaning = _meaning(type(op))
+        if meaning is None:
+            raise op.error("cannot be interpreted")
+        with np.errstate(all="ignore"):
+            results = meaning(self, op, *operands)
+            arrays = results if isinstance(results, list) else [results]
+            return [_cast(np.asarray(array), value.type) for array, value in zip(arrays, op.results, strict=True)]
+
+
+def _cast(array: ir.Array, type: ir.Type) -> ir.Array:
+    element = ir.element_type(type)
+    if isinstance(element, ir.IntegerType) and element.width < 8 * element.dtype.itemsize and array.dtype != bool:
+        low, _ = element.limits
+        array = np.asarray((array.astype(np.int64) - low) % 2**element.width + low)
+    return array if element.dtype == object else array.astype(element.dtype, copy=False)

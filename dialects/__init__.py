@@ -1,0 +1,1 @@
+"""One package for each dialect: its spec, its extra checks and its reference semantics."""

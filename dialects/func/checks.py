@@ -1,0 +1,37 @@
+"""Bodies, returns and calls agree with their function's type."""
+
+from __future__ import annotations
+
+from qfuse import ir
+from qfuse.dialects.func import ops_gen as func
+
+
+def find_callee(op: func.CallOp) -> func.FuncOp:
+    scope = op.parent_op
+    while scope and not scope.has(ir.Trait.SYMBOL_TABLE):
+        scope = scope.parent_op
+    for candidate in scope.regions[0].block if scope else ():
+        if isinstance(candidate, func.FuncOp) and candidate.sym_name == op.callee:
+            return candidate
+    raise op.error(f"'{op.callee}' does not reference a valid function")
+
+
+def verify_func(op: func.FuncOp) -> None:
+    type = op.function_type
+    for attrs, types in ((op.arg_attrs, type.inputs), (op.res_attrs, type.results)):
+        if attrs is not None and len(attrs) != len(types):
+            raise op.error(f"expects {len(types)} attribute dictionaries, but has {len(attrs)}")
+    if op.body.blocks and tuple(argument.type for argument in op.body.block.arguments) != type.inputs:
+        raise op.error("entry block arguments must match the function signature")
+    for last in (block.terminator for block in op.body.blocks):
+        if (
+            isinstance(last, func.ReturnOp)
+            and (returned := tuple(value.type for value in last.operands)) != type.results
+        ):
+            raise last.error(f"returns {list(returned)}, but @{op.sym_name} returns {list(type.results)}")
+
+
+def verify_call(op: func.CallOp) -> None:
+    actual = ir.FunctionType(tuple(value.type for value in op.operands), tuple(value.type for value in op.results))
+    if actual != (expected := find_callee(op).function_type):
+        raise op.error(f"has type '{actual}', but @{op.callee} has type '{expected}'")

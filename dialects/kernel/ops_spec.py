@@ -1,0 +1,67 @@
+from qfuse.tools.tblgen.ops import (
+    I64,
+    AffineMaps,
+    AnyMemRef,
+    AnyTensor,
+    AnyType,
+    Dialect,
+    Dictionary,
+    ElementOf,
+    Elementwise,
+    I64Array,
+    Index,
+    Op,
+    Optional,
+    Pure,
+    SameAs,
+    Scalar,
+    TensorOrMemRef,
+    Terminator,
+    Variadic,
+)
+from qfuse.tools.tblgen.source import Module
+
+checks = Module("qfuse.dialects.kernel.checks")
+
+SPEC = Dialect(
+    "kernel",
+    "The units that the back end generates code for.",
+    "qfuse.dialects.kernel.ops_gen",
+    [
+        Op(
+            "fused",
+            "A reduction and the elementwise work on its result, as one loop nest with a map for each operand. "
+            "`reduction` folds `inputs`, the last of which is the initial value, over the loops after the first "
+            "`parallel_loops`. `epilogue` turns its result and `extras` into the output's element. "
+            "Without `inputs` there is only the epilogue.",
+            operands=dict(inputs=Variadic(AnyType), extras=Variadic(AnyType), output=TensorOrMemRef),
+            results=dict(tensors=Variadic(AnyTensor)),
+            attrs=dict(indexing_maps=AffineMaps, bounds=I64Array, parallel_loops=I64, plan=Optional(Dictionary)),
+            regions=["reduction", "epilogue"],
+            traits=[Pure],
+            verify=checks.verify_fused,
+        ),
+        Op("yield", "The element that a region gives.", operands=dict(value=AnyType), traits=[Terminator]),
+        Op(
+            "index",
+            "The counter of one of the kernel's loops.",
+            attrs=dict(dim=I64),
+            results=dict(result=Index),
+            traits=[Pure],
+        ),
+        Op(
+            "float_scale",
+            "floor(fma(x, high, fma(x, low, offset))), where x is `value` as a float, and every step rounds down.",
+            operands=dict(value=Scalar("i32"), high=Scalar("f32"), low=Scalar("f32"), offset=Scalar("f32")),
+            results=dict(result=SameAs("value")),
+            traits=[Pure, Elementwise],
+        ),
+        Op(
+            "fill_halo",
+            "Write a value to the first `low` and the last `high` indices of each dimension of a buffer.",
+            operands=dict(buffer=AnyMemRef, value=ElementOf("buffer"), low=Variadic(Index), high=Variadic(Index)),
+            attrs=dict(static_low=I64Array, static_high=I64Array),
+            verify=checks.verify_fill_halo,
+        ),
+    ],
+)

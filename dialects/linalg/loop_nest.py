@@ -1,0 +1,111 @@
+"""Runs a structured op's loops all at once, on arrays that have one axis for each loop."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from qfuse import ir
+from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.linalg.structure import Reduction
+from qfuse.dialects.semantics import Frame
+
+_REDUCERS: dict[type[ir.Operation], np.ufunc] = {
+    **dict.fromkeys((arith.AddiOp, arith.AddfOp), np.add),
+    **dict.fromkeys((arith.MuliOp, arith.MulfOp), np.multiply),
+    **dict.fromkeys((arith.MaxsiOp, arith.MaximumfOp), np.maximum),
+    **dict.fromkeys((arith.MinsiOp, arith.MinimumfOp), np.minimum),
+    arith.AndiOp: np.bitwise_and,
+    arith.OriOp: np.bitwise_or,
+    arith.MaxnumfOp: np.fmax,
+    arith.MinnumfOp: np.fmin,
+}
+
+
+class LoopNest:
+    """An array's axis has size 1 wherever its value does not depend on that loop."""
+
+    def __init__(self, frame: Frame, bounds: Sequence[int], reduced: Sequence[int]) -> None:
+        self._frame, self._bounds, self._reduced = frame, tuple(bounds), tuple(reduced)
+        self._indices = np.indices(self._bounds, sparse=True)
+
+    def read(self, array: ir.Array, map: ir.AffineMap) -> ir.Array:
+        if not all(result.is_linear for result in map.results):
+            return np.asarray(array[tuple(map.evaluate(self._indices))])
+        origin = map.evaluate([0] * len(self._bounds))
+        steps = [np.subtract(map.evaluate(unit.tolist()), origin) for unit in np.eye(len(self._bounds), dtype=np.int64)]
+        shape = [bound if step.any() else 1 for bound, step in zip(self._bounds, steps, strict=True)]
+        strides = [int(np.dot(step, array.strides)) for step in steps]
+        corner: Any = (*(slice(start, None) for start in origin), ...)
+        return as_strided(array[corner], shape, strides)
+
+    def write(self, array: ir.Array, map: ir.AffineMap, values: ir.Array) -> None:
+        if all(result.is_linear for result in map.results):
+            self.read(array, map)[...] = values
+        else:
+            array[tuple(map.evaluate(self._indices))] = values
+
+    def map(self, body: ir.Block, arguments: Sequence[ir.Array]) -> list[ir.Array]:
+        self._frame.loop_indices = self._indices
+        return self._frame.run(body, arguments)
+
+    def reduce(self, body: ir.Block, inputs: Sequence[ir.Array], inits: Sequence[ir.Array]) -> list[ir.Array]:
+        """Folds the body, whose last arguments are the accumulators, over the reduced loops."""
+        if not self._reduced:
+            return self.map(body, [*inputs, *inits])
+        reduction = Reduction.of(body)
+        if reduction is None or (
+            inits[0].dtype == bool and not isinstance(reduction.combiner, arith.AndiOp | arith.OriOp)
+        ):
+            return self._reduce_in_order(body, inputs, list(inits))
+        self._frame.loop_indices = self._indices
+        given = dict(zip(body.arguments, inputs, strict=False))
+        if factors := reduction.factors:
+            total = self._sum_of_products(*(self._spread(self._frame.evaluate(factor, given)) for factor in factors))
+        else:
+            terms = self._spread(self._frame.evaluate(reduction.term, given))
+            total = _REDUCERS[type(reduction.combiner)].reduce(terms, self._reduced, keepdims=True)
+        given = {body.arguments[-1]: inits[0], reduction.term: total.astype(inits[0].dtype)}
+        return [self._frame.evaluate(reduction.combiner.results[0], given)]
+
+    def _spread(self, array: ir.Array) -> ir.Array:
+        """Gives every reduced axis its full size."""
+        shape = [bound if loop in self._reduced else 1 for loop, bound in enumerate(self._bounds)]
+        return np.broadcast_to(array, np.broadcast_shapes(array.shape, tuple(shape)))
+
+    def _sum_of_products(self, lhs: ir.Array, rhs: ir.Array) -> Any:
+        # float64 goes through BLAS, and is exact on integers while every sum stays below 2^53.
+        integer = lhs.dtype.kind != "f"
+        terms = math.prod(self._bounds[loop] for loop in self._reduced)
+        exact = not integer or terms * math.prod(max(-int(side.min()), int(side.max())) for side in (lhs, rhs)) < 2**53
+        operands: list[Any] = []
+        for side in (lhs, rhs):
+            operands += [
+                side.squeeze().astype(np.float64 if exact else np.int64),
+                np.flatnonzero(np.array(side.shape) > 1).tolist(),
+            ]
+        shape = [
+            1 if loop in self._reduced else max(sizes)
+            for loop, sizes in enumerate(zip(lhs.shape, rhs.shape, strict=True))
+        ]
+        total = np.einsum(*operands, [loop for loop, size in enumerate(shape) if size > 1], optimize=True).reshape(
+            shape
+        )
+        return total.astype(np.int64) if integer else total
+
+    def _reduce_in_order(
+        self, body: ir.Block, inputs: Sequence[ir.Array], accumulators: list[ir.Array]
+    ) -> list[ir.Array]:
+        spread = [self._spread(array) for array in (*self._indices, *inputs)]
+        for point in np.ndindex(*(self._bounds[loop] for loop in self._reduced)):
+            chosen = dict(zip(self._reduced, point, strict=True))
+            index = tuple(
+                slice(chosen[loop], chosen[loop] + 1) if loop in chosen else slice(None)
+                for loop in range(len(self._bounds))
+            )
+            at_point = [array[index] for array in spread]
+            self._frame.loop_indices = at_point[: len(self._indices)]
+            accumulators = self._frame.run(body, [*at_point[len(self._indices) :], *accumulators])
+        return accumulators

@@ -1,0 +1,63 @@
+"""Builds tensor ops from sizes that may be constants or values."""
+
+import math
+from collections.abc import Sequence
+
+from qfuse import ir
+from qfuse.dialects import mixed
+from qfuse.dialects.arith.trace import constant
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.tensor.checks import padded_shape
+
+
+def size_of(builder: ir.Builder, source: ir.Value, axis: int) -> mixed.Size:
+    if source.shape[axis] != ir.DYNAMIC:
+        return source.shape[axis]
+    return builder.value(tensor.DimOp(source, constant(builder, axis, ir.INDEX)))
+
+
+def empty(builder: ir.Builder, sizes: Sequence[mixed.Size], element: ir.Type) -> ir.Value:
+    dynamic, shape = mixed.split(sizes)
+    return builder.value(tensor.EmptyOp(dynamic, ir.TensorType(shape, element)))
+
+
+def pad(
+    builder: ir.Builder, source: ir.Value, low: Sequence[mixed.Size], high: Sequence[mixed.Size], fill: float
+) -> ir.Value:
+    if not any((*low, *high)):
+        return source
+    (dynamic_low, static_low), (dynamic_high, static_high) = mixed.split(low), mixed.split(high)
+    type = ir.TensorType(padded_shape(source.shape, static_low, static_high), source.shaped.element)
+    body = ir.Block([ir.INDEX] * type.rank)
+    builder.inside(body).add(tensor.YieldOp(constant(builder, fill, type.element)))
+    return builder.value(
+        tensor.PadOp(
+            source,
+            dynamic_low,
+            dynamic_high,
+            type,
+            static_low=static_low,
+            static_high=static_high,
+            body=ir.Region(body),
+        )
+    )
+
+
+def reshape(builder: ir.Builder, source: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """Reshapes a tensor of static shape, by way of rank 1."""
+    shape, element = tuple(shape), source.shaped.element
+    if source.shape == shape:
+        return source
+    flat = ir.TensorType((math.prod(shape),), element)
+    source = _regroup(builder, source, flat)
+    return _regroup(builder, source, ir.TensorType(shape, element))
+
+
+def _regroup(builder: ir.Builder, source: ir.Value, type: ir.TensorType) -> ir.Value:
+    ranks = source.shaped.rank, type.rank
+    groups = (tuple(range(max(ranks))),) * min(ranks)
+    if ranks[0] < ranks[1]:
+        return builder.value(
+            tensor.ExpandShapeOp(source, [], type, reassociation=groups, static_output_shape=type.shape)
+        )
+    return builder.value(tensor.CollapseShapeOp(source, type, reassociation=groups)) if ranks[0] > ranks[1] else source

@@ -1,0 +1,54 @@
+"""The geometry of sliding windows over the height and width of NHWC images, and their views in NumPy."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from qfuse import ir
+
+
+class Window(NamedTuple):
+    """Each field has an entry for the height and one for the width."""
+
+    size: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int] = (1, 1)
+    before: Sequence[int] = (0, 0)
+    after: Sequence[int] = (0, 0)
+
+    @property
+    def span(self) -> list[int]:
+        return [(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilation, strict=True)]
+
+    def output_size(self, image: Sequence[int]) -> tuple[int, ...]:
+        """The height and width that an image of this NHWC shape gives."""
+        return tuple(
+            size if size == ir.DYNAMIC else (size + before + after - span) // stride + 1
+            for size, before, after, span, stride in zip(
+                image[1:3], self.before, self.after, self.span, self.stride, strict=True
+            )
+        )
+
+    def view(self, image: ir.Array, fill: Any) -> ir.Array:
+        """Every window of the padded image, as [n, out_h, out_w, c, kernel_h, kernel_w]."""
+        padded = np.pad(image, [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)], constant_values=fill)
+        windows = sliding_window_view(padded, self.span, axis=(1, 2))
+        return np.asarray(windows[:, :: self.stride[0], :: self.stride[1], :, :: self.dilation[0], :: self.dilation[1]])
+
+    def cell_counts(self, image: Sequence[int]) -> ir.Array:
+        """How many cells of each window lie inside the image, as [1, out_h, out_w, 1]."""
+        return np.asarray(self.view(np.ones((1, *image[1:3], 1), np.int8), 0).sum((4, 5), np.int32))
+
+
+def convolve(window: Window, image: ir.Array, weights: ir.Array, groups: int = 1) -> ir.Array:
+    """Weights are [out_c, kernel_h, kernel_w, in_c / groups]. float64 is exact on quantized operands, and has BLAS."""
+    windows = window.view(image.astype(np.float64), 0)
+    pixels = windows.shape[:3]
+    rows = windows.reshape(int(np.prod(pixels)), groups, -1).transpose(1, 0, 2)
+    columns = (
+        weights.astype(np.float64).transpose(0, 3, 1, 2).reshape(groups, len(weights) // groups, -1).transpose(0, 2, 1)
+    )
+    sums: ir.Array = (rows @ columns).transpose(1, 0, 2).reshape(*pixels, len(weights))
+    return sums if image.dtype.kind == "f" else sums.astype(np.int64)

@@ -1,0 +1,50 @@
+"""A path or bytes in, a verified module out. Formats are told apart by content."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from qfuse import frontends, ir
+from qfuse.dialects.func import ops_gen as func
+from qfuse.frontends.options import ImportOptions
+from qfuse.ir import limits
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+# Formats with the surest signs come first.
+_FRONTENDS = ("tflite", "onnx", "graphdef", "mlir")
+
+
+class ModelFile(NamedTuple):
+    data: bytes
+    name: str
+
+    @staticmethod
+    def read(source: Source) -> "ModelFile":
+        if isinstance(source, bytes | bytearray | memoryview):
+            return ModelFile(bytes(source), "<bytes>")
+        path = Path(source)
+        try:
+            if path.stat().st_size > limits.FILE_BYTES:
+                raise ir.Error("the file is over the limit of 2 GiB", ir.Location(str(path)))
+            return ModelFile(path.read_bytes(), str(path))
+        except OSError as error:
+            raise ir.Error(f"cannot read the file: {error.strerror}", ir.Location(str(path))) from None
+
+    def load(self, options: ImportOptions) -> ir.Operation:
+        for name in _FRONTENDS:
+            if not (Path(frontends.__file__).parent / name).exists():
+                continue
+            frontend = importlib.import_module(f"qfuse.frontends.{name}.importer")
+            if frontend.recognizes(self.data):
+                module: ir.Operation = frontend.import_model(self.data, self.name, options)
+                return module
+        raise ir.Error("this is not a model in a format that qfuse reads", ir.Location(self.name))
+
+
+def entry_function(module: ir.Operation) -> func.FuncOp:
+    """Frontends put the function to run first."""
+    function = module.regions[0].block.first
+    assert isinstance(function, func.FuncOp)
+    return function

@@ -1,0 +1,1 @@
+"""Readers that validate a model file and build IR from it."""

@@ -1,0 +1,17 @@
+"""What a caller can ask of a frontend."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    """The keywords of `qfuse.compile` that choose what is read from a model."""
+
+    entry: str | None = None
+    outputs: tuple[str, ...] | None = None
+    reference: Literal["litert", "tflm"] = "litert"
+    config: str | os.PathLike[str] | bytes | None = None
+    # One shape for each input, in place of the model's own. Without them, free sizes are taken as 1.
+    input_shapes: tuple[tuple[int, ...], ...] | None = None

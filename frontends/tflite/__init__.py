@@ -1,0 +1,1 @@
+"""Reads .tflite files into the tfl dialect."""

@@ -1,0 +1,34 @@
+"""Recognizes constants, and folds ops on them with the interpreter."""
+
+from qfuse import ir
+from qfuse.backends.interpreter.evaluator import Evaluator, can_evaluate
+from qfuse.dialects.arith import ops_gen as arith
+
+PATTERNS = ir.Patterns()
+
+
+def equals(value: ir.Value, number: float) -> bool:
+    """Whether a value is a constant with this number in every element."""
+    return value.constant is not None and bool((value.constant == number).all())
+
+
+def materialize(builder: ir.Builder, array: ir.Array, type: ir.Type) -> ir.Value:
+    attribute = ir.DenseElements(type, array) if isinstance(type, ir.ShapedType) else ir.scalar_attribute(array, type)
+    return builder.value(arith.ConstantOp(value=attribute))
+
+
+def _can_be_constant(type: ir.Type) -> bool:
+    shaped = isinstance(type, ir.TensorType | ir.VectorType) and type.is_static
+    return isinstance(ir.element_type(type) if shaped else type, ir.IntegerType | ir.FloatType | ir.IndexType)
+
+
+@PATTERNS.on(ir.Operation)
+def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
+    """Ops with regions are left alone: they broadcast, and their results would be larger than the model."""
+    operands = [constant for value in op.operands if (constant := value.constant) is not None]
+    if op.regions or not operands or len(operands) != len(op.operands) or op.name == "tensor.empty":
+        return None
+    if not (op.has(ir.Trait.PURE) and can_evaluate(op) and all(_can_be_constant(result.type) for result in op.results)):
+        return None
+    arrays = Evaluator().apply(op, operands)
+    return [materialize(rewriter, array, result.type) for array, result in zip(arrays, op.results, strict=True)]

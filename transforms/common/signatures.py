@@ -1,0 +1,31 @@
+"""Conversion patterns for the types of functions, returns and calls."""
+
+from qfuse import ir
+from qfuse.dialects.func import ops_gen as func
+
+PATTERNS = ir.Patterns()
+
+
+def needs_conversion(op: ir.Operation, types: ir.TypeConverter) -> bool:
+    """Whether a func op mentions a type that the converter changes."""
+    mentioned = [value.type for value in (*op.operands, *op.results)]
+    if isinstance(op, func.FuncOp):
+        mentioned = [*op.function_type.inputs, *op.function_type.results]
+    return op.name.startswith("func.") and any(types.convert(type) != type for type in mentioned)
+
+
+@PATTERNS.on(func.FuncOp)
+def convert_function(op: func.FuncOp, rewriter: ir.Rewriter) -> ir.Replacement:
+    type = op.function_type
+    op.function_type = ir.FunctionType(
+        *(tuple(map(rewriter.converted_type, side)) for side in (type.inputs, type.results))
+    )
+    for block in op.body.blocks:
+        rewriter.convert_arguments(block)
+    return op
+
+
+@PATTERNS.on(func.ReturnOp, func.CallOp)
+def convert_operands_and_results(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
+    types = [rewriter.converted_type(result.type) for result in op.results]
+    return rewriter.add(op.create(map(rewriter.converted, op.operands), types, op.attributes)).results

@@ -1,0 +1,1 @@
+"""Fuses linalg ops, and forms kernels of them."""

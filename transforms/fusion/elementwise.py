@@ -1,0 +1,90 @@
+"""Merges chains of elementwise `linalg.generic` ops, so that what lies between them is never stored."""
+
+from qfuse import ir
+from qfuse.dialects.linalg import ops_gen as linalg
+from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise, is_splat
+
+# Bodies stop growing here. It keeps the work linear in the length of a chain, and the generated code small.
+_MOST_OPS = 256
+
+
+def fuse_elementwise_ops(function: ir.Operation) -> None:
+    # Consumers go first. A chain that must be cut is then cut at a narrow value, not at a wide step after it.
+    for op in reversed(list(function.walk())):
+        consumer = op if isinstance(op, linalg.GenericOp) and op.parent and is_elementwise(op) else None
+        while consumer:
+            consumer = _absorb_producers(consumer)
+    ir.erase_dead_ops(function)
+
+
+def _reductions_read(op: ir.Operation) -> int:
+    """How many operands could make this op their epilogue. It can be that of only one."""
+    return sum(
+        isinstance(value.owner, linalg.GenericOp)
+        and "reduction" in value.owner.iterator_types
+        and len(value.users) == 1
+        for value in set(op.operands)
+    )
+
+
+def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:
+    chosen: set[ir.Value] = set()
+    reductions, size = _reductions_read(consumer), len(list(consumer.body.block))
+    maps = list(zip(consumer.inputs, consumer.indexing_maps, strict=False))
+    for operand, map in reversed(dict.fromkeys(maps)):
+        producer = operand.owner
+        if not isinstance(producer, linalg.GenericOp) or not is_elementwise(producer):
+            continue
+        ops = len(list(producer.body.block))
+        # Through a broadcast, or through two maps, the producer would compute each element several times.
+        once = (
+            inverse(map)
+            and operand.users == [consumer]
+            and all(other == map for value, other in maps if value is operand)
+        )
+        if (
+            (once or ops == 1)
+            and reductions + _reductions_read(producer) <= max(reductions, 1)
+            and size + ops <= _MOST_OPS
+        ):
+            chosen.add(operand)
+            reductions, size = reductions + _reductions_read(producer), size + ops
+    return chosen
+
+
+def _absorb_producers(consumer: linalg.GenericOp) -> linalg.GenericOp | None:
+    """The op that replaces the consumer, or None if there is nothing to absorb."""
+    fused = _fusable_producers(consumer)
+    if not fused and not any(map(is_splat, consumer.inputs)):
+        return None
+    body = BodyBuilder(consumer.location, linalg.IndexOp)
+    inlined: dict[tuple[ir.Value, ir.AffineMap], ir.Value] = {}
+
+    def element(operand: ir.Value, map: ir.AffineMap) -> ir.Value:
+        if operand not in fused:
+            return body.element(operand, map)
+        if (operand, map) not in inlined:
+            producer = operand.owner
+            assert isinstance(producer, linalg.GenericOp)
+            to_loops = inverse(producer.indexing_maps[-1])
+            assert to_loops
+            (inlined[operand, map],) = body.inline(producer, to_loops.compose(map), body.element)
+        return inlined[operand, map]
+
+    body.builder.add(
+        linalg.YieldOp(body.inline(consumer, ir.AffineMap.identity(len(consumer.iterator_types)), element))
+    )
+    body.block.add_argument(consumer.body.block.arguments[-1].type)
+    replacement = linalg.GenericOp(
+        [operand for operand, _ in body.operands],
+        consumer.outputs,
+        [consumer.results[0].type],
+        indexing_maps=(*(map for _, map in body.operands), consumer.indexing_maps[-1]),
+        iterator_types=consumer.iterator_types,
+        body=ir.Region(body.block),
+    )
+    consumer.replace_with(ir.Builder.before(consumer).add(replacement).results)
+    for operand in fused:
+        if isinstance(operand.owner, ir.Operation) and not operand.uses:
+            operand.owner.erase()
+    return replacement

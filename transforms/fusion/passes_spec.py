@@ -1,0 +1,18 @@
+from qfuse.tools.tblgen.passes import Pass, Passes
+from qfuse.tools.tblgen.source import Module
+
+SPEC = Passes(
+    "Passes that fuse loop nests.",
+    [
+        Pass(
+            "linalg-fuse-elementwise-ops",
+            "Merge each elementwise linalg.generic into its only user, and inline constant operands that are splats.",
+            Module("qfuse.transforms.fusion.elementwise").fuse_elementwise_ops,
+        ),
+        Pass(
+            "form-kernels",
+            "Turn each linalg.generic into a kernel.fused; a reduction takes its initial value and its consumer along.",
+            Module("qfuse.transforms.fusion.kernels").form_kernels,
+        ),
+    ],
+)

@@ -1,0 +1,1 @@
+"""Lowers source dialects to TOSA, and TOSA to linalg."""

@@ -1,0 +1,5 @@
+"""The passes that take a program out of the tfl dialect."""
+
+from qfuse.transforms.legalize.tfl.passes_gen import TflToTosa
+
+PASSES = (TflToTosa(),)

@@ -1,0 +1,1 @@
+"""Lowers rescaling, and replaces it with cheaper arithmetic that is proven equal."""

@@ -37,10 +37,9 @@ def kept_dimensions(sizes: Sequence[int], shape: Sequence[int]) -> list[int] | N
 
 
 def verify_slice(op: ir.Operation) -> None:
-    """The whole is the result of an insertion, or the source of an extraction."""
-    whole, part = op.operands[0].shaped, op.results[0].shaped
-    if "dest" in op.DEFINITION.operands:
-        whole, part = part, whole
+    """The whole is the destination of an insertion, or the source of an extraction."""
+    inserts = "dest" in op.DEFINITION.operands
+    whole, part = (value.shaped for value in (op.operands[1::-1] if inserts else (op.operands[0], op.results[0])))
     offsets, sizes, strides = (getattr(op, f"static_{name}") for name in Slice._fields)
     for name, constants in zip(Slice._fields, (offsets, sizes, strides), strict=True):
         mixed.check_count(op, name[:-1], constants, op.group(name), whole.rank)
@@ -50,6 +49,43 @@ def verify_slice(op: ir.Operation) -> None:
         known = ir.DYNAMIC not in (offset, size, stride, extent)
         if known and size and not (size > 0 and 0 <= offset < extent and 0 <= offset + (size - 1) * stride < extent):
             raise op.error(f"slice along dimension {axis} runs out-of-bounds")
+
+
+def verify_indices(op: ir.Operation) -> None:
+    """The indices follow the operand that they index."""
+    count = len(op.group("indices"))
+    if count != (rank := op.operands[-count - 1].shaped.rank):
+        raise op.error(f"incorrect number of indices: expected {rank}, but got {count}")
+
+
+def _fits(type: ir.Type, shape: Sequence[int]) -> bool:
+    if not isinstance(type, ir.ShapedType):
+        return True
+    pairs = zip(type.shape, shape, strict=True)
+    return type.rank == len(shape) and all(ir.DYNAMIC in pair or pair[0] == pair[1] for pair in pairs)
+
+
+def verify_compatible(op: ir.Operation) -> None:
+    """The two values of a cast or a copy."""
+    first, second = (value.type for value in (*op.operands, *op.results))
+    same_shape = not isinstance(second, ir.ShapedType) or _fits(first, second.shape)
+    if not same_shape or ir.element_type(first) != ir.element_type(second):
+        raise op.error(f"requires compatible shapes and the same element type, but got '{first}' and '{second}'")
+
+
+def verify_reshape(op: Any) -> None:
+    if ir.element_type(op.source.type) != ir.element_type(op.result.type):
+        raise op.error("element types of source and result should be the same")
+    if isinstance(op.result.type, ir.ShapedType) and op.shape.shape != (op.result.type.rank,):
+        raise op.error("length of shape operand differs from the result's rank")
+
+
+def verify_reinterpretation(op: Any) -> None:
+    result = op.result.shaped
+    for name, count in zip(Slice._fields, (1, result.rank, result.rank), strict=True):
+        mixed.check_count(op, name[:-1], getattr(op, f"static_{name}"), op.group(name), count)
+    if not _fits(result, op.static_sizes) or ir.element_type(op.source.type) != result.element:
+        raise op.error(f"type '{result}' does not match the sizes and the source's element type")
 
 
 def verify_regrouping(op: Any) -> None:
@@ -80,6 +116,43 @@ def slice_view(op: Any, whole: ir.Array, shape: Sequence[int], dynamic: Sequence
 
 def extract(op: Any, source: ir.Array, *dynamic: ir.Array) -> ir.Array:
     return slice_view(op, source, op.result.shape, dynamic)
+
+
+def sizes_of(op: ir.Operation, dynamic: Sequence[ir.Array]) -> list[int]:
+    """The shape of the result of an op that has an operand for each dynamic size."""
+    shape = mixed.merge(op.results[0].shape, map(int, dynamic))
+    if min(shape, default=0) < 0:
+        raise op.error(f"has a negative size in {shape}")
+    return shape
+
+
+def _check_indices(op: ir.Operation, array: ir.Array, indices: Sequence[ir.Array]) -> None:
+    if any(((index < 0) | (index >= size)).any() for index, size in zip(indices, array.shape, strict=True)):
+        raise op.error(f"has an index outside a {op.name.partition('.')[0]} of shape {list(array.shape)}")
+
+
+def element(op: ir.Operation, source: ir.Array, *indices: ir.Array) -> Any:
+    _check_indices(op, source, indices)
+    return source[indices]
+
+
+def store(op: ir.Operation, value: ir.Array, dest: ir.Array, *indices: ir.Array) -> list[ir.Array]:
+    _check_indices(op, dest, indices)
+    dest[indices] = value
+    return []
+
+
+def cast(op: ir.Operation, source: ir.Array) -> ir.Array:
+    if not _fits(op.results[0].type, source.shape):
+        raise op.error(f"cannot give type '{op.results[0].type}' to an operand of shape {list(source.shape)}")
+    return source
+
+
+def reshape(op: ir.Operation, source: ir.Array, shape: ir.Array) -> ir.Array:
+    sizes = shape.tolist()
+    if min(sizes, default=0) < 0 or math.prod(sizes) != source.size:
+        raise op.error(f"cannot give shape {sizes} to an operand of shape {list(source.shape)}")
+    return cast(op, source.reshape(sizes))
 
 
 def dimension(op: ir.Operation, source: ir.Array, index: ir.Array) -> int:

@@ -41,6 +41,25 @@ def shape_ops(types: TypeSet) -> list[Op]:
             results=dict(result=types),
             traits=[Pure],
             syntax="$source attr-dict `:` type($source) `to` type($result)",
+            verify=checks.verify_compatible,
+        ),
+        Op(
+            "rank",
+            "The number of dimensions.",
+            operands=dict(source=types),
+            results=dict(result=Index),
+            traits=[Pure],
+            syntax="$source attr-dict `:` type($source)",
+        ),
+        Op(
+            "reshape",
+            "The same elements, in row-major order, in the shape that the second operand holds.",
+            operands=dict(source=types, shape=TypeSet(types.containers, ("signless", "index"), (1,))),
+            results=dict(result=types),
+            # What a buffer holds depends on when it is read.
+            traits=[Pure] if types.containers == ("tensor",) else [],
+            syntax="$source `(` $shape `)` attr-dict `:` functional-type(operands, results)",
+            verify=checks.verify_reshape,
         ),
         Op(
             "collapse_shape",

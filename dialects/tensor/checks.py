@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from qfuse import ir
-from qfuse.dialects import mixed
+from qfuse.dialects import mixed, shaped
 from qfuse.dialects.tensor import ops_gen as tensor
 
 
@@ -12,9 +12,20 @@ def verify_sizes(op: ir.Operation) -> None:
     mixed.check_count(op, "size", shape, op.group("sizes"), len(shape))
 
 
-def verify_extract(op: tensor.ExtractOp) -> None:
-    if len(op.indices) != op.tensor.shaped.rank:
-        raise op.error("incorrect number of indices for extract_element")
+def verify_from_elements(op: tensor.FromElementsOp) -> None:
+    if not op.result.shaped.is_static or len(op.elements) != op.result.shaped.size:
+        raise op.error("expected a static shape, and an operand for each element")
+
+
+def verify_generate(op: tensor.GenerateOp) -> None:
+    verify_sizes(op)
+    _verify_body(op)
+
+
+def verify_parallel_insert_slice(op: tensor.ParallelInsertSliceOp) -> None:
+    if not op.parent_op or op.parent_op.name != "scf.forall.in_parallel":
+        raise op.error("expects 'scf.forall.in_parallel' as its parent")
+    shaped.verify_slice(op)
 
 
 def padded_shape(shape: tuple[int, ...], low: tuple[int, ...], high: tuple[int, ...]) -> tuple[int, ...]:
@@ -32,9 +43,14 @@ def verify_pad(op: tensor.PadOp) -> None:
         raise op.error(f"specified type '{result}' does not match the padded shape")
     if any(ir.DYNAMIC < amount < 0 for amount in op.static_low + op.static_high):
         raise op.error("expects padding that is not negative")
-    if len(op.body.blocks) != 1 or [value.type for value in op.body.block.arguments] != [ir.INDEX] * source.rank:
-        raise op.error(f"expected one block with {source.rank} index arguments")
-    if [value.type for value in op.body.block.terminator.operands] != [
-        source.element
-    ] or source.element != result.element:
+    if source.element != result.element:
+        raise op.error("expected the result to have the source's element type")
+    _verify_body(op)
+
+
+def _verify_body(op: tensor.PadOp | tensor.GenerateOp) -> None:
+    type = op.result.shaped
+    if len(op.body.blocks) != 1 or [value.type for value in op.body.block.arguments] != [ir.INDEX] * type.rank:
+        raise op.error(f"expected one block with {type.rank} index arguments")
+    if [value.type for value in op.body.block.terminator.operands] != [type.element]:
         raise op.error("expected yield type to match shape element type")

@@ -14,7 +14,8 @@ from qfuse.tools.tblgen.ops import (
 )
 from qfuse.tools.tblgen.source import Module
 
-checks = Module("qfuse.dialects.tensor.checks")
+checks, shaped = Module("qfuse.dialects.tensor.checks"), Module("qfuse.dialects.shaped")
+INSERTION_SYNTAX = f"$source `into` $dest {SLICE_SYNTAX} attr-dict `:` type($source) `into` type($dest)"
 
 SPEC = Dialect(
     "tensor",
@@ -37,7 +38,35 @@ SPEC = Dialect(
             results=dict(result=ElementOf("tensor")),
             traits=[Pure],
             syntax="$tensor `[` $indices `]` attr-dict `:` type($tensor)",
-            verify=checks.verify_extract,
+            verify=shaped.verify_indices,
+        ),
+        Op(
+            "insert",
+            "`dest`, with one element replaced.",
+            operands=dict(scalar=ElementOf("dest"), dest=AnyTensor, indices=Variadic(Index)),
+            results=dict(result=SameAs("dest")),
+            traits=[Pure],
+            syntax="$scalar `into` $dest `[` $indices `]` attr-dict `:` type($dest)",
+            verify=shaped.verify_indices,
+        ),
+        Op(
+            "from_elements",
+            "A tensor of these elements, in row-major order.",
+            operands=dict(elements=Variadic(AnyType)._replace(inferred=ElementOf("result").inferred)),
+            results=dict(result=AnyTensor),
+            traits=[Pure],
+            syntax="$elements attr-dict `:` type($result)",
+            verify=checks.verify_from_elements,
+        ),
+        Op(
+            "generate",
+            "A tensor of the values that the region yields for each index.",
+            operands=dict(sizes=Variadic(Index)),
+            results=dict(result=AnyTensor),
+            regions=["body"],
+            traits=[Pure],
+            syntax="$sizes $body attr-dict `:` type($result)",
+            verify=checks.verify_generate,
         ),
         slice_op("extract_slice", "A box of elements.", AnyTensor),
         Op(
@@ -47,8 +76,16 @@ SPEC = Dialect(
             results=dict(result=SameAs("dest")),
             attrs=SLICE_ATTRS,
             traits=[Pure],
-            syntax=f"$source `into` $dest {SLICE_SYNTAX} attr-dict `:` type($source) `into` type($dest)",
-            verify=Module("qfuse.dialects.shaped").verify_slice,
+            syntax=INSERTION_SYNTAX,
+            verify=shaped.verify_slice,
+        ),
+        Op(
+            "parallel_insert_slice",
+            "Make `source` a box of the result of the enclosing `scf.forall` that `dest` stands for.",
+            operands=dict(source=AnyTensor, dest=AnyTensor, **SLICE_OPERANDS),
+            attrs=SLICE_ATTRS,
+            syntax=INSERTION_SYNTAX,
+            verify=checks.verify_parallel_insert_slice,
         ),
         Op(
             "pad",

@@ -1,7 +1,5 @@
 """What the tensor ops mean."""
 
-from typing import Any
-
 import numpy as np
 
 from qfuse import ir
@@ -14,19 +12,33 @@ SEMANTICS.of(tensor.ExtractSliceOp)(shaped.extract)
 SEMANTICS.of(tensor.DimOp)(shaped.dimension)
 SEMANTICS.of(tensor.CollapseShapeOp)(shaped.collapse)
 SEMANTICS.of(tensor.ExpandShapeOp)(shaped.expand)
-SEMANTICS.plain({tensor.CastOp: np.asarray})
+SEMANTICS.of(tensor.CastOp)(shaped.cast)
+SEMANTICS.of(tensor.ReshapeOp)(shaped.reshape)
+SEMANTICS.of(tensor.ExtractOp)(shaped.element)
+SEMANTICS.plain({tensor.RankOp: np.ndim})
 
 
 @SEMANTICS.of(tensor.EmptyOp)
 def empty(op: tensor.EmptyOp, *sizes: ir.Array) -> ir.Array:
-    return np.broadcast_to(np.zeros((), op.result.type.dtype), mixed.merge(op.result.shape, map(int, sizes)))
+    return np.broadcast_to(np.zeros((), op.result.type.dtype), shaped.sizes_of(op, sizes))
 
 
-@SEMANTICS.of(tensor.ExtractOp)
-def extract(op: tensor.ExtractOp, source: ir.Array, *indices: ir.Array) -> Any:
-    if any(((index < 0) | (index >= size)).any() for index, size in zip(indices, source.shape, strict=True)):
-        raise op.error(f"has an index outside a tensor of shape {list(source.shape)}")
-    return source[indices]
+@SEMANTICS.of(tensor.InsertOp)
+def insert(op: tensor.InsertOp, scalar: ir.Array, dest: ir.Array, *indices: ir.Array) -> ir.Array:
+    result = dest.copy()
+    shaped.store(op, scalar, result, *indices)
+    return result
+
+
+@SEMANTICS.of(tensor.FromElementsOp)
+def from_elements(op: tensor.FromElementsOp, *elements: ir.Array) -> ir.Array:
+    return np.reshape(elements, op.result.shape)
+
+
+@SEMANTICS.with_frame(tensor.GenerateOp)
+def generate(frame: Frame, op: tensor.GenerateOp, *sizes: ir.Array) -> ir.Array:
+    shape = shaped.sizes_of(op, sizes)
+    return np.broadcast_to(frame.run(op.body.block, np.indices(shape, sparse=True))[0], shape)
 
 
 @SEMANTICS.of(tensor.InsertSliceOp)
@@ -40,6 +52,8 @@ def insert_slice(op: tensor.InsertSliceOp, source: ir.Array, dest: ir.Array, *dy
 def pad(frame: Frame, op: tensor.PadOp, source: ir.Array, *dynamic: ir.Array) -> ir.Array:
     amounts = map(int, dynamic)
     low, high = mixed.merge(op.static_low, amounts), mixed.merge(op.static_high, amounts)
+    if min((*low, *high), default=0) < 0:
+        raise op.error(f"expects padding that is not negative, but got {low} and {high}")
     result = np.empty([sum(parts) for parts in zip(low, source.shape, high, strict=True)], source.dtype)
     (result[...],) = frame.run(op.body.block, np.indices(result.shape, sparse=True))
     result[tuple(slice(start, start + size) for start, size in zip(low, source.shape, strict=True))] = source

@@ -1,0 +1,52 @@
+"""Builds scf ops whose regions are Python functions of a builder and the region's arguments."""
+
+from collections.abc import Callable, Sequence
+
+from qfuse import ir
+from qfuse.dialects import mixed
+from qfuse.dialects.arith.trace import constant
+from qfuse.dialects.scf import ops_gen as scf
+
+Body = Callable[..., Sequence[ir.Value]]
+
+
+def index(builder: ir.Builder, size: mixed.Size) -> ir.Value:
+    return size if isinstance(size, ir.Value) else constant(builder, size, ir.INDEX)
+
+
+def _types(values: Sequence[ir.Value]) -> list[ir.Type]:
+    return [value.type for value in values]
+
+
+def _region(builder: ir.Builder, types: Sequence[ir.Type], body: Body) -> ir.Region:
+    block = ir.Block(types)
+    inner = builder.inside(block)
+    inner.add(scf.YieldOp(body(inner, *block.arguments)))
+    return ir.Region(block)
+
+
+def for_loop(
+    builder: ir.Builder, lower: mixed.Size, upper: mixed.Size, step: mixed.Size, inits: Sequence[ir.Value], body: Body
+) -> Sequence[ir.Value]:
+    """`body(builder, counter, *carried)` gives the next carried values."""
+    start, stop, stride = (index(builder, size) for size in (lower, upper, step))
+    region = _region(builder, _types([start, *inits]), body)
+    return builder.add(scf.ForOp(start, stop, stride, inits, _types(inits), body=region)).results
+
+
+def if_else(builder: ir.Builder, condition: ir.Value, then: Body, otherwise: Body | None = None) -> Sequence[ir.Value]:
+    """`then(builder)` and `otherwise(builder)` give the results."""
+    then_region, else_region = _region(builder, [], then), _region(builder, [], otherwise) if otherwise else None
+    types = _types(then_region.block.terminator.operands)
+    return builder.add(scf.IfOp(condition, types, then_region=then_region, else_region=else_region)).results
+
+
+def while_loop(
+    builder: ir.Builder, inits: Sequence[ir.Value], condition: Callable[..., ir.Value], body: Body
+) -> Sequence[ir.Value]:
+    """While `condition(builder, *carried)` gives true, `body(builder, *carried)` gives the next carried values."""
+    types = _types(inits)
+    before = ir.Block(types)
+    inner = builder.inside(before)
+    inner.add(scf.ConditionOp(condition(inner, *before.arguments), before.arguments))
+    return builder.add(scf.WhileOp(inits, types, before=ir.Region(before), after=_region(builder, types, body))).results

@@ -19,11 +19,11 @@ from qfuse.ir.attributes import (
 from qfuse.ir.builder import Builder
 from qfuse.ir.conversion import ConversionTarget, TypeConverter, convert
 from qfuse.ir.core import AttributeField, Block, Dialect, Operation, Region, Value
-from qfuse.ir.diagnostics import Error, Location
-from qfuse.ir.parser import ParsedOp, Parser, parse
+from qfuse.ir.diagnostics import Error, Location, Note, raise_all
+from qfuse.ir.parser import ParsedOp, Parser, decode_text, parse
 from qfuse.ir.passes import Pass, PassManager, PassOption
 from qfuse.ir.printer import Printer, print_op
-from qfuse.ir.rewrite import Patterns, Replacement, Rewriter, erase_dead_ops, is_pure, rewrite_greedily
+from qfuse.ir.rewrite import Patterns, Replacement, Rewriter, erase_dead_ops, is_dead, is_pure, rewrite_greedily
 from qfuse.ir.types import (
     DYNAMIC,
     F16,
@@ -94,6 +94,7 @@ __all__ = [
     "IntegerType",
     "Location",
     "MemRefType",
+    "Note",
     "OpaqueAttr",
     "OpaqueType",
     "Operation",
@@ -120,13 +121,16 @@ __all__ = [
     "Value",
     "VectorType",
     "convert",
+    "decode_text",
     "dims",
     "element_type",
     "erase_dead_ops",
+    "is_dead",
     "is_pure",
     "numeric_value",
     "parse",
     "print_op",
+    "raise_all",
     "rewrite_greedily",
     "row_major_strides",
     "scalar_attribute",

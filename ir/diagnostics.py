@@ -1,5 +1,6 @@
 """Source locations, and the error that bad input causes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -19,12 +20,28 @@ class Location(NamedTuple):
 UNKNOWN = Location()
 
 
-class Error(Exception):
-    """The base of every error that input can cause."""
+class Note(NamedTuple):
+    """A second place that explains an error."""
 
-    def __init__(self, message: str, location: Location = UNKNOWN) -> None:
+    message: str
+    location: Location
+
+
+class Error(Exception):
+    """The base of every error that input can cause. `others` are further errors that the same step found."""
+
+    def __init__(
+        self, message: str, location: Location = UNKNOWN, notes: Sequence[Note] = (), others: Sequence["Error"] = ()
+    ) -> None:
         super().__init__(message, location)
-        self.message, self.location = message, location
+        self.message, self.location, self.notes, self.others = message, location, notes, others
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, (str(self.location), self.message)))
+        return "\n".join([": ".join(filter(None, (str(self.location), self.message))), *map(str, self.others)])
+
+
+def raise_all(errors: Sequence[Error]) -> None:
+    """Raises the errors as one, if there are any."""
+    if errors:
+        first, *others = (each for error in errors for each in (error, *error.others))
+        raise Error(first.message, first.location, first.notes, [Error(e.message, e.location, e.notes) for e in others])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from qfuse.ir import syntax
 from qfuse.ir.attribute_parser import SIGIL_NAME, AttributeParser
 from qfuse.ir.attributes import DenseArray
 from qfuse.ir.core import SEGMENT_SIZES, Block, Dialect, Operation, Region, Value, split_groups
+from qfuse.ir.diagnostics import Error, Location
 from qfuse.ir.inference import infer_type
 from qfuse.ir.types import I32, Attribute, Type
 from qfuse.tools.tblgen.records import Definition, Trait
@@ -42,6 +45,16 @@ class ParsedOp:
     types: dict[str, Sequence[Type]] = field(default_factory=dict)
     attributes: dict[str, Attribute] = field(default_factory=dict)
     regions: list[Region] = field(default_factory=list)
+
+
+def decode_text(data: bytes, file: str) -> str:
+    """The text of a file, without a byte-order mark. Bytes that are not UTF-8 survive as surrogate escapes."""
+    if data.startswith(b"ML\xefR"):
+        command = f"mlir-opt {shlex.quote(file)} -o model.mlir"
+        raise Error(f"this is MLIR bytecode, which qfuse does not read; `{command}` turns it into text", Location(file))
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Error("this text is in UTF-16; save it as UTF-8", Location(file))
+    return data.decode("utf-8-sig", "surrogateescape")
 
 
 def parse(

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from qfuse.ir.core import Operation
+from qfuse.ir.diagnostics import Error, raise_all
 from qfuse.ir.verifier import verify
+from qfuse.tools.tblgen.records import Trait
 
 
 class PassOption(NamedTuple):
@@ -26,7 +28,10 @@ class Pass:
 
 
 class PassManager:
-    """Runs each pass on every op that has its anchor's name. `observers` see the whole IR after each pass."""
+    """Runs each pass on every op that has its anchor's name. `observers` see the whole IR after each pass.
+
+    A pass that fails on one op still runs on the others, so that all its errors are reported together.
+    """
 
     def __init__(
         self,
@@ -38,10 +43,22 @@ class PassManager:
 
     def run(self, root: Operation) -> None:
         for current in self._passes:
-            for op in [op for op in root.walk() if op.name == current.ANCHOR]:
-                if all(region.blocks for region in op.regions):
+            errors = []
+            for op in _anchors(root, current.ANCHOR):
+                try:
                     current.run(op)
+                except Error as error:
+                    errors.append(error)
+            raise_all(errors)
             if self._verify_each:
                 verify(root)
             for observe in self._observers:
                 observe(current, root)
+
+
+def _anchors(op: Operation, name: str) -> list[Operation]:
+    """The outermost ops of this name that have a body. Only symbol tables, such as modules, are searched."""
+    if op.name == name:
+        return [op] if all(region.blocks for region in op.regions) else []
+    blocks = op.regions[0].blocks if op.has(Trait.SYMBOL_TABLE) else ()
+    return [found for block in blocks for inner in block for found in _anchors(inner, name)]

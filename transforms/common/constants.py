@@ -1,5 +1,7 @@
 """Recognizes constants, and folds ops on them with the interpreter."""
 
+from collections.abc import Hashable
+
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator, can_evaluate
 from qfuse.dialects.arith import ops_gen as arith
@@ -32,3 +34,31 @@ def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
         return None
     arrays = Evaluator().apply(op, operands)
     return [materialize(rewriter, array, result.type) for array, result in zip(arrays, op.results, strict=True)]
+
+
+def hoist(scope: ir.Operation) -> None:
+    """Keeps one of each constant, at the top of its function."""
+    for region in scope.regions:
+        unique: dict[Hashable, ir.Operation] = {}
+        for op in _ops_in_scope(region):
+            if op.has(ir.Trait.CONSTANT) and not scope.has(ir.Trait.SYMBOL_TABLE):
+                key = op.name, op.results[0].type, frozenset(op.attributes.items())
+                if (first := unique.setdefault(key, op)) is not op:
+                    op.replace_with(first.results)
+            elif _is_scope(op):
+                hoist(op)
+        for op in reversed(unique.values()):
+            region.block.insert(op.detach(), region.block.first)
+
+
+def _is_scope(op: ir.Operation) -> bool:
+    return op.has(ir.Trait.ISOLATED) or type(op) is ir.Operation
+
+
+def _ops_in_scope(region: ir.Region) -> list[ir.Operation]:
+    ops = []
+    for op in (op for block in region.blocks for op in block):
+        ops.append(op)
+        for nested in op.regions if op.regions and not _is_scope(op) else ():
+            ops += _ops_in_scope(nested)
+    return ops

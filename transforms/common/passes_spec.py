@@ -10,5 +10,23 @@ SPEC = Passes(
             Module("qfuse.transforms.common.canonicalize").canonicalize,
             anchor="builtin.module",
         ),
+        Pass(
+            "cse",
+            "Replace each pure op that repeats an earlier one, and erase dead ops.",
+            Module("qfuse.transforms.common.cse").eliminate_common_subexpressions,
+            anchor="builtin.module",
+        ),
+        Pass(
+            "inline",
+            "Replace calls by the bodies of their functions, and erase unused private ones. Recursion is an error.",
+            Module("qfuse.transforms.common.inline").inline_calls,
+            anchor="builtin.module",
+        ),
+        Pass(
+            "symbol-dce",
+            "Erase the private symbols that no public one reaches.",
+            Module("qfuse.transforms.common.symbols").erase_dead_symbols,
+            anchor="builtin.module",
+        ),
     ],
 )

@@ -1,0 +1,1 @@
+"""qfuse-opt: MLIR text in, passes, MLIR text out."""

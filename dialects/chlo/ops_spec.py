@@ -1,0 +1,29 @@
+from qfuse.dialects.hlo.declarations import BINARY, FUNCTIONAL, Reals, comparison, operator
+from qfuse.tools.tblgen.ops import AnyTensor, Dialect, I64Array, Optional
+
+ALIGNED = dict(broadcast_dimensions=Optional(I64Array))
+UNARY = dict(erf="The error function.", erfc="One less the error function.", square="The operand times itself.")
+
+SPEC = Dialect(
+    "chlo",
+    "Shorthand for `mhlo`. Binary ops broadcast as NumPy does, or place the operand of lower rank as they are told.",
+    "qfuse.dialects.chlo.ops_gen",
+    [
+        *(
+            operator(f"broadcast_{name}", summary, dict(lhs=types, rhs=types), ALIGNED, f"operands {FUNCTIONAL}")
+            for name, (summary, types) in BINARY.items()
+        ),
+        operator(
+            "broadcast_compare",
+            "Compare.",
+            dict(lhs=AnyTensor, rhs=AnyTensor),
+            ALIGNED | comparison("chlo"),
+            f"operands {FUNCTIONAL}",
+        ),
+        *(
+            operator(name, summary, dict(operand=types), {}, "$operand attr-dict `:` type($operand) `->` type($result)")
+            for name, summary in UNARY.items()
+            for types in [AnyTensor if name == "square" else Reals]
+        ),
+    ],
+)

@@ -17,7 +17,7 @@ def verify_constant(op: arith.ConstantOp) -> None:
 
 def verify_cast(op: ir.Operation) -> None:
     source, target = ir.element_type(op.operands[0].type), ir.element_type(op.results[0].type)
-    if isinstance(op, arith.IndexCastOp):
+    if isinstance(op, arith.IndexCastOp | arith.IndexCastuiOp):
         compatible = (source == ir.INDEX) != (target == ir.INDEX)
     else:
         assert isinstance(source, ir.IntegerType | ir.FloatType) and isinstance(target, ir.IntegerType | ir.FloatType)

@@ -20,11 +20,11 @@ checks, syntax = Module("qfuse.dialects.arith.checks"), Module("qfuse.dialects.a
 Integer, Fixed, Float = Like("signless", "index"), Like("signless"), Like("float")
 OVERFLOW = dict(overflowFlags=Flags("#arith.overflow"))
 FAST_MATH = dict(fastmath=Flags("#arith.fastmath"))
-FAST_MATH_SYNTAX = "(`fastmath` $fastmath^)?"
+OVERFLOW_SYNTAX, FAST_MATH_SYNTAX = "(`overflow` $overflowFlags^)?", "(`fastmath` $fastmath^)?"
 
 
 def binary(mnemonic: str, summary: str, types: TypeSet, *traits: Trait, overflow: bool = False) -> Op:
-    flags = FAST_MATH_SYNTAX if types is Float else "(`overflow` $overflowFlags^)?" if overflow else ""
+    flags = FAST_MATH_SYNTAX if types is Float else OVERFLOW_SYNTAX if overflow else ""
     return Op(
         mnemonic,
         summary,
@@ -49,14 +49,16 @@ def float_unary(mnemonic: str, summary: str) -> Op:
 
 
 def cast(mnemonic: str, summary: str, source: TypeSet, target: TypeSet) -> Op:
+    floats, overflow = source is target is Float, mnemonic == "trunci"
+    flags = FAST_MATH_SYNTAX if floats else OVERFLOW_SYNTAX if overflow else ""
     return Op(
         mnemonic,
         summary,
         operands=dict(operand=source),
         results=dict(result=target),
-        attrs=OVERFLOW if mnemonic == "trunci" else {},
+        attrs=FAST_MATH if floats else OVERFLOW if overflow else {},
         traits=[Pure, Elementwise],
-        syntax="$operand attr-dict `:` type($operand) `to` type($result)",
+        syntax=f"$operand {flags} attr-dict `:` type($operand) `to` type($result)",
         verify=checks.verify_cast,
     )
 
@@ -69,7 +71,18 @@ def comparison(mnemonic: str, summary: str, types: TypeSet, predicates: str) -> 
         results=dict(result=BoolLike("lhs")),
         attrs=dict(predicate=Enum(*predicates.split(), spelling="i64")) | (FAST_MATH if types is Float else {}),
         traits=[Pure, Elementwise],
-        syntax="$predicate `,` $lhs `,` $rhs attr-dict `:` type($lhs)",
+        syntax=f"$predicate `,` $lhs `,` $rhs {FAST_MATH_SYNTAX if types is Float else ''} attr-dict `:` type($lhs)",
+    )
+
+
+def extended_product(mnemonic: str, summary: str) -> Op:
+    return Op(
+        mnemonic,
+        summary,
+        operands=dict(lhs=Integer, rhs=SameAs("lhs")),
+        results=dict(low=SameAs("lhs"), high=SameAs("lhs")),
+        traits=[Pure, Elementwise, Commutative],
+        syntax="$lhs `,` $rhs attr-dict `:` type($lhs)",
     )
 
 
@@ -93,6 +106,11 @@ SPEC = Dialect(
         binary("muli", "Multiply.", Integer, Commutative, overflow=True),
         binary("divsi", "Divide as signed, toward zero.", Integer),
         binary("divui", "Divide as unsigned.", Integer),
+        binary("floordivsi", "Divide as signed, rounding down.", Integer),
+        binary("ceildivsi", "Divide as signed, rounding up.", Integer),
+        binary("ceildivui", "Divide as unsigned, rounding up.", Integer),
+        extended_product("mulsi_extended", "Both halves of the signed product."),
+        extended_product("mului_extended", "Both halves of the unsigned product."),
         binary("remsi", "The remainder of `divsi`.", Integer),
         binary("remui", "The remainder of `divui`.", Integer),
         binary("andi", "Bitwise and.", Integer, Commutative),
@@ -109,6 +127,7 @@ SPEC = Dialect(
         binary("subf", "Subtract.", Float),
         binary("mulf", "Multiply.", Float, Commutative),
         binary("divf", "Divide.", Float),
+        binary("remf", "The remainder of a division toward zero.", Float),
         binary("maximumf", "The maximum, or NaN if either operand is.", Float, Commutative),
         binary("minimumf", "The minimum, or NaN if either operand is.", Float, Commutative),
         binary("maxnumf", "The maximum of the operands that are not NaN.", Float, Commutative),
@@ -124,6 +143,7 @@ SPEC = Dialect(
         cast("fptosi", "Round toward zero to a signed integer, which must hold the result.", Float, Fixed),
         cast("fptoui", "Round toward zero to an unsigned integer, which must hold the result.", Float, Fixed),
         cast("index_cast", "Convert between `index` and a signed integer.", Integer, Integer),
+        cast("index_castui", "Convert between `index` and an unsigned integer.", Integer, Integer),
         cast("bitcast", "The same bits as another type.", Like("signless", "float"), Like("signless", "float")),
         comparison("cmpi", "Compare integers.", Integer, "eq ne slt sle sgt sge ult ule ugt uge"),
         comparison(

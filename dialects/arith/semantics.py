@@ -17,8 +17,14 @@ def signed(value: ir.Array) -> ir.Array:
     return -value.astype(np.int8) if value.dtype == bool else value
 
 
+def width_of(type: ir.Type) -> int:
+    """The bits of an element: of its storage if it is quantized, and 64 for an index."""
+    element = ir.element_type(type)
+    return getattr(getattr(element, "storage", element), "width", 64)
+
+
 def unsigned(value: ir.Array, operand: ir.Value) -> ir.Array:
-    width = getattr(ir.element_type(operand.type), "width", 64)
+    width = width_of(operand.type)
     bits: ir.Array = value.astype(f"u{value.dtype.itemsize}")
     return bits & (2**width - 1) if width < 8 * value.dtype.itemsize else bits
 
@@ -27,12 +33,18 @@ def divide_toward_zero(lhs: ir.Array, rhs: ir.Array) -> Any:
     return (lhs - np.fmod(lhs, rhs)) // rhs
 
 
+def divide_up(lhs: ir.Array, rhs: ir.Array) -> Any:
+    return lhs // rhs + (lhs % rhs != 0)
+
+
 SEMANTICS.plain(
     {
         arith.AddiOp: lambda lhs, rhs: signed(lhs) + signed(rhs),
         arith.SubiOp: lambda lhs, rhs: signed(lhs) - signed(rhs),
         arith.MuliOp: np.multiply,
         arith.DivsiOp: divide_toward_zero,
+        arith.FloordivsiOp: np.floor_divide,
+        arith.CeildivsiOp: divide_up,
         arith.RemsiOp: np.fmod,
         arith.AndiOp: np.bitwise_and,
         arith.OriOp: np.bitwise_or,
@@ -45,6 +57,7 @@ SEMANTICS.plain(
         arith.SubfOp: np.subtract,
         arith.MulfOp: np.multiply,
         arith.DivfOp: np.divide,
+        arith.RemfOp: np.fmod,
         arith.MaximumfOp: np.maximum,
         arith.MinimumfOp: np.minimum,
         arith.MaxnumfOp: np.fmax,
@@ -61,18 +74,28 @@ SEMANTICS.plain(
 
 _ON_UNSIGNED: dict[type[ir.Operation], Callable[..., Any]] = {
     arith.DivuiOp: np.floor_divide,
+    arith.CeildivuiOp: divide_up,
     arith.RemuiOp: np.remainder,
     arith.ShruiOp: np.right_shift,
     arith.MaxuiOp: np.maximum,
     arith.MinuiOp: np.minimum,
     arith.ExtuiOp: np.asarray,
     arith.UitofpOp: np.asarray,
+    arith.IndexCastuiOp: np.asarray,
 }
 
 
 @SEMANTICS.of(*_ON_UNSIGNED)
 def on_unsigned(op: ir.Operation, *operands: ir.Array) -> Any:
     return _ON_UNSIGNED[type(op)](*map(unsigned, operands, op.operands))
+
+
+@SEMANTICS.of(arith.MulsiExtendedOp, arith.MuluiExtendedOp)
+def extended_product(op: ir.Operation, *operands: ir.Array) -> list[ir.Array]:
+    factors = map(signed, operands) if isinstance(op, arith.MulsiExtendedOp) else map(unsigned, operands, op.operands)
+    width = width_of(op.results[0].type)
+    product = np.multiply(*(factor.astype(object) for factor in factors))
+    return [np.array(half % 2**width, np.uint64) for half in (product, product >> width)]
 
 
 @SEMANTICS.of(arith.ConstantOp)

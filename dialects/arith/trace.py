@@ -3,7 +3,8 @@
     (x.to(I32) - zero_point).clip(low, high).to(I8)
 
 Python numbers take the type of the other operand. Operators are signed. `clip` and the operators read the same
-on NumPy arrays, so a formula can serve both an op's semantics and its lowering.
+on NumPy arrays, so a formula can serve both an op's semantics and its lowering. A vector or a tensor of static shape
+can stand for a scalar.
 """
 
 from __future__ import annotations
@@ -20,7 +21,9 @@ BinaryOp = Callable[[ir.Value, ir.Value], ir.Operation]
 
 
 def constant(builder: ir.Builder, value: Any, type: ir.Type) -> ir.Value:
-    """A scalar constant."""
+    """A scalar constant, or one that fills a vector or a tensor."""
+    if isinstance(type, ir.ShapedType):
+        return builder.value(arith.ConstantOp(value=ir.DenseElements(type, value)))
     return builder.value(arith.ConstantOp(value=ir.scalar_attribute(value, type)))
 
 
@@ -59,8 +62,12 @@ class Scalar:
         return self.value.type
 
     @property
+    def element(self) -> ir.Type:
+        return ir.element_type(self.type)
+
+    @property
     def is_float(self) -> bool:
-        return isinstance(self.type, ir.FloatType)
+        return isinstance(self.element, ir.FloatType)
 
     def emit(self, op: ir.Operation) -> Scalar:
         return Scalar(self.builder, self.builder.value(op))
@@ -73,9 +80,9 @@ class Scalar:
         """`other` as a scalar. A number gets `type`, or else this one's."""
         if isinstance(other, Scalar):
             return other
-        return Scalar(
-            self.builder, other if isinstance(other, ir.Value) else constant(self.builder, other, type or self.type)
-        )
+        if isinstance(other, ir.Value):
+            return Scalar(self.builder, other)
+        return Scalar(self.builder, constant(self.builder, other, ir.with_element(self.type, type or self.element)))
 
     __add__ = __radd__ = _operator(arith.AddiOp, arith.AddfOp)
     __mul__ = __rmul__ = _operator(arith.MuliOp, arith.MulfOp)
@@ -83,6 +90,7 @@ class Scalar:
     __rsub__ = _operator(arith.SubiOp, arith.SubfOp, reflected=True)
     __truediv__ = _operator(arith.DivsiOp, arith.DivfOp)
     __rtruediv__ = _operator(arith.DivsiOp, arith.DivfOp, reflected=True)
+    __mod__ = _operator(arith.RemsiOp, arith.RemfOp)
     __lshift__ = _operator(arith.ShliOp)
     __rlshift__ = _operator(arith.ShliOp, reflected=True)
     __rshift__ = _operator(arith.ShrsiOp)
@@ -94,8 +102,21 @@ class Scalar:
     __gt__ = _comparison("sgt", "ogt")
     __ge__ = _comparison("sge", "oge")
     equals = _comparison("eq", "oeq")
+    differs = _comparison("ne", "une")
     maximum = _operator(arith.MaxsiOp, arith.MaximumfOp)
     minimum = _operator(arith.MinsiOp, arith.MinimumfOp)
+
+    def __neg__(self) -> Scalar:
+        return self.apply(arith.NegfOp) if self.is_float else 0 - self
+
+    def __invert__(self) -> Scalar:
+        return self ^ (1 if self.element == ir.I1 else -1)
+
+    def is_nan(self) -> Scalar:
+        return self.differs(self)
+
+    def bitcast(self, type: ir.Type) -> Scalar:
+        return self.emit(arith.BitcastOp(self.value, ir.with_element(self.type, type)))
 
     def clip(self, low: Operand, high: Operand) -> Scalar:
         return self.maximum(low).minimum(high)
@@ -108,17 +129,17 @@ class Scalar:
 
     def to(self, type: ir.Type, unsigned: bool = False) -> Scalar:
         """Converts the value. An integer counts as unsigned if its type or the flag says so, or if it is `i1`."""
-        source = self.type
+        source, type = self.element, ir.element_type(type)
         if source == type:
             return self
         if isinstance(source, ir.IntegerType) and source.prefix != "i":
             return self._reinterpret(ir.IntegerType(source.width)).to(type, unsigned or source.unsigned)
         if isinstance(type, ir.IntegerType) and type.prefix != "i":
             return self.to(ir.IntegerType(type.width), unsigned or (self.is_float and type.unsigned))._reinterpret(type)
-        return self.emit(_cast(source, type, unsigned or source == ir.I1)(self.value, type))
+        return self.emit(_cast(source, type, unsigned or source == ir.I1)(self.value, ir.with_element(self.type, type)))
 
     def _reinterpret(self, type: ir.Type) -> Scalar:
-        return self.emit(builtin.UnrealizedConversionCastOp([self.value], [type]))
+        return self.emit(builtin.UnrealizedConversionCastOp([self.value], [ir.with_element(self.type, type)]))
 
 
 Operand = Scalar | ir.Value | int | float
@@ -134,4 +155,4 @@ def _cast(source: ir.Type, target: ir.Type, unsigned: bool) -> Callable[[ir.Valu
             return arith.UitofpOp if unsigned else arith.SitofpOp
         case ir.FloatType(), ir.IntegerType():
             return arith.FptouiOp if unsigned else arith.FptosiOp
-    return arith.IndexCastOp
+    return arith.IndexCastuiOp if unsigned else arith.IndexCastOp

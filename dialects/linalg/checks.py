@@ -6,22 +6,42 @@ from collections.abc import Sequence
 
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
+from qfuse.dialects.linalg.interface import indexing_maps, iterator_types
+from qfuse.dialects.linalg.named import input_count
 from qfuse.dialects.linalg.structure import loop_bounds, shape_of
 
 
-def verify_generic(op: linalg.GenericOp) -> None:
-    shapes, loops = [shape_of(operand) for operand in op.operands], len(op.iterator_types)
-    verify_maps(op, op.indexing_maps, loops)
-    bounds = loop_bounds(op.indexing_maps, shapes)
+def verify_named(op: ir.Operation) -> None:
+    inputs, outputs, mnemonic = len(op.group("inputs")), len(op.group("outputs")), op.name.removeprefix("linalg.")
+    if isinstance(op, linalg.ReduceOp):
+        if not inputs or inputs != outputs:
+            raise op.error("expected as many outputs as inputs, and at least one")
+    elif not isinstance(op, linalg.MapOp) and (inputs, outputs) != (count := input_count(mnemonic), 1):
+        raise op.error(f"expected {count} inputs and one output")
+    axes = range(max(len(shape_of(operand)) for operand in op.operands))
+    if isinstance(op, linalg.TransposeOp) and sorted(op.permutation) != list(axes):
+        raise op.error(f"expected a permutation of {len(axes)} dimensions")
+    if isinstance(op, linalg.ReduceOp | linalg.BroadcastOp) and len({*op.dimensions} & {*axes}) != len(op.dimensions):
+        raise op.error(f"expected distinct dimensions in the range [0, {len(axes) - 1}]")
+    if not indexing_maps(op):
+        raise op.error("expected an indexing map for each operand")
+    verify_generic(op)
+
+
+def verify_generic(op: ir.Operation) -> None:
+    shapes, maps, loops = [shape_of(operand) for operand in op.operands], indexing_maps(op), len(iterator_types(op))
+    verify_maps(op, maps, loops)
+    bounds = loop_bounds(maps, shapes)
     if len(bounds) != loops:
         raise op.error("expected the shape-to-loops map to be non-null")
-    verify_accesses(op, op.indexing_maps, shapes, bounds, exact=True)
-    verify_body(op, op.body, op.operands, op.outputs)
+    verify_accesses(op, maps, shapes, bounds, exact=True)
+    outputs, body = op.group("outputs"), op.regions[0]
+    verify_body(op, body, op.operands, outputs)
     if [value.type for value in op.results] != [
-        value.type for value in op.outputs if isinstance(value.type, ir.TensorType)
+        value.type for value in outputs if isinstance(value.type, ir.TensorType)
     ]:
         raise op.error("expected a result of the same type for each tensor output")
-    if any(isinstance(inner, linalg.IndexOp) and not 0 <= inner.dim < loops for inner in op.body.block):
+    if any(isinstance(inner, linalg.IndexOp) and not 0 <= inner.dim < loops for inner in body.block):
         raise op.error(f"has only {loops} loops for 'linalg.index' to name")
 
 

@@ -11,6 +11,7 @@ from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.linalg.structure import Reduction
 from qfuse.dialects.semantics import Frame
+from qfuse.ir.affine import Compound
 
 _REDUCERS: dict[type[ir.Operation], np.ufunc] = {
     **dict.fromkeys((arith.AddiOp, arith.AddfOp), np.add),
@@ -24,14 +25,53 @@ _REDUCERS: dict[type[ir.Operation], np.ufunc] = {
 }
 
 
-class LoopNest:
-    """An array's axis has size 1 wherever its value does not depend on that loop."""
+def _block_sizes(maps: Sequence[ir.AffineMap], bounds: Sequence[int]) -> dict[int, int]:
+    """For each loop that some map divides into whole blocks, the size of one."""
+    return {
+        loop: term.rhs.constant
+        for map in maps
+        for result in map.results
+        for term, _ in result.terms
+        if isinstance(term, Compound) and term.kind in ("floordiv", "mod") and not term.rhs.terms
+        if (loop := term.lhs.dimension) is not None and term.rhs.constant > 0 and bounds[loop] % term.rhs.constant == 0
+    }
 
-    def __init__(self, frame: Frame, bounds: Sequence[int], reduced: Sequence[int]) -> None:
-        self._frame, self._bounds, self._reduced = frame, tuple(bounds), tuple(reduced)
+
+class LoopNest:
+    """An array's axis has size 1 wherever its value does not depend on that loop.
+
+    A loop that `maps` divide, as a grouped convolution does its channels, is split into the block and the place
+    in it. Such maps are then linear, so that operands are views and no copy is made for each channel of a group.
+    """
+
+    def __init__(
+        self, frame: Frame, bounds: Sequence[int], reduced: Sequence[int], maps: Sequence[ir.AffineMap] = ()
+    ) -> None:
+        blocks = _block_sizes(maps, bounds)
+        places = {loop: len(bounds) + number for number, loop in enumerate(blocks)}
+        self._frame = frame
+        self._bounds = (*(bound // blocks.get(loop, 1) for loop, bound in enumerate(bounds)), *blocks.values())
+        self._reduced = tuple(axis for loop in reduced for axis in (loop, places.get(loop)) if axis is not None)
         self._indices = np.indices(self._bounds, sparse=True)
+        axes = ir.dims(len(self._bounds))
+        self._loops, self._parts = axes[: len(bounds)], dict[ir.AffineExpr, ir.AffineExpr]()
+        for loop, size in blocks.items():
+            self._loops[loop] = axes[loop] * size + axes[places[loop]]
+            self._parts |= {axes[loop] // size: axes[loop], axes[loop] % size: axes[places[loop]]}
+        self._counters = [loop.evaluate(self._indices) for loop in self._loops]
+
+    def _split(self, map: ir.AffineMap) -> ir.AffineMap:
+        """The map, from the axes of the arrays."""
+
+        def split(result: ir.AffineExpr) -> Any:
+            terms = ((ir.AffineExpr(((term, 1),)), factor) for term, factor in result.terms)
+            parts = ((self._parts.get(term) or term.evaluate(self._loops)) * factor for term, factor in terms)
+            return sum(parts, result.constant)
+
+        return ir.AffineMap.of(len(self._bounds), [split(result) for result in map.results]) if self._parts else map
 
     def read(self, array: ir.Array, map: ir.AffineMap) -> ir.Array:
+        map = self._split(map)
         if not all(result.is_linear for result in map.results):
             return np.asarray(array[tuple(map.evaluate(self._indices))])
         origin = map.evaluate([0] * len(self._bounds))
@@ -42,13 +82,13 @@ class LoopNest:
         return as_strided(array[corner], shape, strides)
 
     def write(self, array: ir.Array, map: ir.AffineMap, values: ir.Array) -> None:
-        if all(result.is_linear for result in map.results):
+        if all(result.is_linear for result in self._split(map).results):
             self.read(array, map)[...] = values
         else:
-            array[tuple(map.evaluate(self._indices))] = values
+            array[tuple(map.evaluate(self._counters))] = values
 
     def map(self, body: ir.Block, arguments: Sequence[ir.Array]) -> list[ir.Array]:
-        self._frame.loop_indices = self._indices
+        self._frame.loop_indices = self._counters
         return self._frame.run(body, arguments)
 
     def reduce(self, body: ir.Block, inputs: Sequence[ir.Array], inits: Sequence[ir.Array]) -> list[ir.Array]:
@@ -60,7 +100,7 @@ class LoopNest:
             inits[0].dtype == bool and not isinstance(reduction.combiner, arith.AndiOp | arith.OriOp)
         ):
             return self._reduce_in_order(body, inputs, list(inits))
-        self._frame.loop_indices = self._indices
+        self._frame.loop_indices = self._counters
         given = dict(zip(body.arguments, inputs, strict=False))
         if factors := reduction.factors:
             total = self._sum_of_products(*(self._spread(self._frame.evaluate(factor, given)) for factor in factors))
@@ -98,7 +138,7 @@ class LoopNest:
     def _reduce_in_order(
         self, body: ir.Block, inputs: Sequence[ir.Array], accumulators: list[ir.Array]
     ) -> list[ir.Array]:
-        spread = [self._spread(array) for array in (*self._indices, *inputs)]
+        spread = [self._spread(array) for array in (*self._counters, *inputs)]
         for point in np.ndindex(*(self._bounds[loop] for loop in self._reduced)):
             chosen = dict(zip(self._reduced, point, strict=True))
             index = tuple(
@@ -106,6 +146,6 @@ class LoopNest:
                 for loop in range(len(self._bounds))
             )
             at_point = [array[index] for array in spread]
-            self._frame.loop_indices = at_point[: len(self._indices)]
-            accumulators = self._frame.run(body, [*at_point[len(self._indices) :], *accumulators])
+            self._frame.loop_indices = at_point[: len(self._counters)]
+            accumulators = self._frame.run(body, [*at_point[len(self._counters) :], *accumulators])
         return accumulators

@@ -3,6 +3,7 @@
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.checks import verify_accesses
+from qfuse.dialects.linalg.interface import indexing_maps, iterator_types
 from qfuse.dialects.linalg.loop_nest import LoopNest
 from qfuse.dialects.linalg.structure import loop_bounds
 from qfuse.dialects.semantics import Frame, Semantics
@@ -10,16 +11,19 @@ from qfuse.dialects.semantics import Frame, Semantics
 SEMANTICS = Semantics()
 
 
-@SEMANTICS.with_frame(linalg.GenericOp)
-def generic(frame: Frame, op: linalg.GenericOp, *operands: ir.Array) -> list[ir.Array]:
-    maps, count, shapes = op.indexing_maps, len(op.inputs), [array.shape for array in operands]
+@SEMANTICS.with_frame(*(op for op in linalg.DIALECT.ops.values() if op.DEFINITION.regions))
+def generic(frame: Frame, op: ir.Operation, *operands: ir.Array) -> list[ir.Array]:
+    maps, count, shapes = indexing_maps(op), len(op.group("inputs")), [array.shape for array in operands]
     bounds = loop_bounds(maps, shapes)
     verify_accesses(op, maps, shapes, bounds, exact=True)
     outputs = [array.copy() if op.results else array for array in operands[count:]]
     if all(bounds):
-        nest = LoopNest(frame, bounds, [loop for loop, kind in enumerate(op.iterator_types) if kind == "reduction"])
+        reduced = [loop for loop, kind in enumerate(iterator_types(op)) if kind == "reduction"]
+        nest = LoopNest(frame, bounds, reduced, maps)
         elements = [nest.read(array, map) for array, map in zip(operands, maps, strict=True)]
-        results = nest.reduce(op.body.block, elements[:count], elements[count:])
+        results = nest.reduce(op.regions[0].block, elements[:count], elements[count:])
+        # A result may be a view of a buffer that an earlier one is about to overwrite.
+        results = [result.copy() for result in results] if len(results) > 1 else results
         for output, map, result in zip(outputs, maps[count:], results, strict=True):
             nest.write(output, map, result)
     return outputs if op.results else []

@@ -1,15 +1,21 @@
-"""linalg.generic {indexing_maps = [...], iterator_types = [...]} ins(...) outs(...) attrs = {...} { ... } -> types"""
+"""The custom forms of the structured ops."""
 
 from __future__ import annotations
 
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
+from qfuse.dialects.linalg.bodies import implicit_body
+from qfuse.dialects.linalg.named import input_count
 
 _GROUPS = {"ins": "inputs", "outs": "outputs"}
+_WITH_BODY = ("linalg.map", "linalg.reduce")
 
 
 def parse_generic(parser: ir.Parser, state: ir.ParsedOp) -> None:
-    state.attributes |= parser.dictionary()
+    """linalg.generic {indexing_maps = [...], iterator_types = [...]} ins(...) outs(...) attrs = {...} {...} -> type"""
+    if not isinstance(traits := parser.attribute(), ir.Dictionary):
+        raise parser.error("expected a dictionary with 'indexing_maps' and 'iterator_types'")
+    state.attributes |= traits.entries
     if isinstance(iterators := state.attributes.get("iterator_types"), ir.ArrayAttr):
         state.attributes["iterator_types"] = ir.ArrayAttr(
             tuple(
@@ -27,14 +33,87 @@ def parse_generic(parser: ir.Parser, state: ir.ParsedOp) -> None:
 
 def print_generic(printer: ir.Printer, op: linalg.GenericOp) -> None:
     iterators = ir.ArrayAttr(tuple(map(ir.StringAttr, op.iterator_types)))
-    printer.word(
-        printer.attribute(
-            ir.Dictionary.of({"indexing_maps": op.attributes["indexing_maps"], "iterator_types": iterators})
-        )
-    )
+    traits = ir.Dictionary.of({"indexing_maps": op.attributes["indexing_maps"], "iterator_types": iterators})
+    printer.word(printer.attribute(traits))
     print_operands(printer, op)
     printer.dictionary(op, omit=op.DEFINITION.attrs, keyword="attrs =")
     printer.region(op.body)
+    _print_results(printer, op)
+
+
+def parse_named(parser: ir.Parser, state: ir.ParsedOp) -> None:
+    """linalg.matmul indexing_maps = [...] {attributes} ins(...) outs(...) -> type"""
+    if "indexing_maps" in state.definition.attrs and parser.accept("indexing_maps"):
+        parser.expect("=")
+        state.attributes["indexing_maps"] = parser.attribute()
+    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    parse_operands(parser, state)
+    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.regions.append(_implicit_body(parser, state))
+    state.types["tensors"] = parser.types() if parser.accept("->") else []
+
+
+def print_named(printer: ir.Printer, op: ir.Operation) -> None:
+    if "indexing_maps" in op.attributes:
+        printer.word(f"indexing_maps = {printer.attribute(op.attributes['indexing_maps'])}")
+    printer.dictionary(op, omit=["indexing_maps"])
+    print_operands(printer, op)
+    _print_results(printer, op)
+
+
+def parse_compact(parser: ir.Parser, state: ir.ParsedOp) -> None:
+    """linalg.reduce ins(...) outs(...) dimensions = [...] (%in: f32, %init: f32) {...}, or with { op } in front"""
+    has_body, payload = state.definition.name in _WITH_BODY, None
+    if has_body and parser.accept("{"):
+        if (name := parser.name()) not in parser.ops:
+            raise parser.error(f"custom op '{name}' is unknown")
+        payload = parser.ops[name], parser.dictionary() if parser.at("{") else {}
+        parser.expect("}")
+    parse_operands(parser, state)
+    for name in state.definition.attrs:
+        parser.expect(name)
+        parser.expect("=")
+        state.attributes[name] = ir.DenseArray(ir.I64, tuple(parser.delimited("[", parser.integer, "]")))
+    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.types["tensors"] = [type for type in state.types.get("outputs", ()) if isinstance(type, ir.TensorType)]
+    if payload:
+        block = ir.Block(_elements(state))
+        inputs, outputs = block.arguments[:-1], block.arguments[-1:]
+        operands = inputs if state.definition.name == "linalg.map" else outputs + inputs
+        builder = ir.Builder(block, location=parser.location())
+        applied = builder.add(payload[0].create(operands, [value.type for value in outputs], payload[1]))
+        builder.add(linalg.YieldOp(applied.results))
+        state.regions.append(ir.Region(block))
+    elif has_body:
+        state.regions.append(parser.region(parser.delimited("(", parser.typed_argument, ")")))
+    else:
+        state.regions.append(_implicit_body(parser, state))
+
+
+def print_compact(printer: ir.Printer, op: ir.Operation) -> None:
+    print_operands(printer, op)
+    for name in op.DEFINITION.attrs:
+        printer.word(f"{name} = {list(getattr(op, name))}")
+    printer.dictionary(op, omit=op.DEFINITION.attrs)
+    if op.name in _WITH_BODY:
+        arguments = op.regions[0].block.arguments
+        printer.word(f"({', '.join(f'{printer.names([value])}: {value.type}' for value in arguments)})")
+        printer.region(op.regions[0], entry_arguments=False)
+
+
+def _elements(state: ir.ParsedOp) -> list[ir.Type]:
+    return [ir.element_type(type) for group in _GROUPS.values() for type in state.types.get(group, ())]
+
+
+def _implicit_body(parser: ir.Parser, state: ir.ParsedOp) -> ir.Region:
+    mnemonic, elements = state.definition.name.removeprefix("linalg."), _elements(state)
+    if len(elements) != input_count(mnemonic) + 1:
+        raise parser.error(f"'linalg.{mnemonic}' op expected {input_count(mnemonic)} inputs and one output")
+    unsigned = "cast" in state.definition.attrs and "cast_unsigned" in str(state.attributes.get("cast"))
+    return implicit_body(mnemonic, elements, unsigned, parser.location())
+
+
+def _print_results(printer: ir.Printer, op: ir.Operation) -> None:
     if op.results:
         printer.word(f"-> ({printer.types(op.results)})" if len(op.results) > 1 else f"-> {op.results[0].type}")
 

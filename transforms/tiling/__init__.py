@@ -1,0 +1,1 @@
+"""Tiles structured ops, and fuses their producers into the loops."""

@@ -1,11 +1,13 @@
-"""Every dialect that qfuse reads: each `ops_gen` module in a package here holds one."""
+"""Every dialect that qfuse reads. Dialect `d` is in a package here, as `d/ops_gen.py` or as `d_ops_gen.py`."""
 
-import importlib
 from pathlib import Path
 
 from qfuse import ir
 
 DIALECTS: tuple[ir.Dialect, ...] = tuple(
-    importlib.import_module(f"{__package__}.{path.parent.name}.{path.stem}").DIALECT
+    ir.LazyDialect(
+        path.stem.removesuffix("ops_gen").rstrip("_") or path.parent.name,
+        f"{__package__}.{path.parent.name}.{path.stem}",
+    )
     for path in sorted(Path(__file__).parent.glob("*/*ops_gen.py"))
 )

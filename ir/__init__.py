@@ -18,8 +18,9 @@ from qfuse.ir.attributes import (
 )
 from qfuse.ir.builder import Builder
 from qfuse.ir.conversion import ConversionTarget, TypeConverter, convert
-from qfuse.ir.core import AttributeField, Block, Dialect, Operation, Region, Value
+from qfuse.ir.core import AttributeField, Block, Operation, Region, Value
 from qfuse.ir.diagnostics import Error, Location, Note, raise_all
+from qfuse.ir.dialect import Dialect, LazyDialect
 from qfuse.ir.parser import ParsedOp, Parser, decode_text, parse
 from qfuse.ir.passes import Pass, PassManager, PassOption
 from qfuse.ir.printer import Printer, print_op
@@ -92,6 +93,7 @@ __all__ = [
     "IndexType",
     "IntegerAttr",
     "IntegerType",
+    "LazyDialect",
     "Location",
     "MemRefType",
     "Note",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from qfuse.ir.types import Attribute
@@ -33,7 +34,7 @@ class Compound(NamedTuple):
         return [_combine(self.kind, left, right) for left in lhs for right in rhs]
 
     def __str__(self) -> str:
-        lhs, rhs = (f"({side})" if " " in str(side) else str(side) for side in (self.lhs, self.rhs))
+        lhs, rhs = (f"({side})" if " " in side else side for side in (str(self.lhs), str(self.rhs)))
         return f"{lhs} {self.kind} {rhs}"
 
 
@@ -70,6 +71,12 @@ class AffineExpr:
                 found.add(term.position)
         return frozenset(found)
 
+    @cached_property
+    def depth(self) -> int:
+        """How many terms that are not linear lie inside one another."""
+        compounds = (term for term, _ in self.terms if isinstance(term, Compound))
+        return max((1 + max(term.lhs.depth, term.rhs.depth) for term in compounds), default=0)
+
     @property
     def is_linear(self) -> bool:
         return all(isinstance(term, Variable) for term, _ in self.terms)
@@ -93,13 +100,18 @@ class AffineExpr:
             low, high = low + min(end * factor for end in ends), high + max(end * factor for end in ends)
         return low, high
 
-    def __add__(self, other: AffineExpr | int) -> AffineExpr:
-        other = AffineExpr.of(other)
-        factors = dict(self.terms)
-        for term, factor in other.terms:
+    @staticmethod
+    def sum(parts: Sequence[AffineExpr]) -> AffineExpr:
+        factors: dict[Variable | Compound, int] = {}
+        for term, factor in (item for part in parts for item in part.terms):
             factors[term] = factors.get(term, 0) + factor
-        terms = sorted((item for item in factors.items() if item[1]), key=lambda item: _order(item[0]))
-        return AffineExpr(tuple(terms), self.constant + other.constant)
+        terms = [item for item in factors.items() if item[1]]
+        if len(terms) > 1:
+            terms.sort(key=lambda item: _order(item[0]))
+        return AffineExpr(tuple(terms), sum(part.constant for part in parts))
+
+    def __add__(self, other: AffineExpr | int) -> AffineExpr:
+        return AffineExpr.sum((self, AffineExpr.of(other)))
 
     def __mul__(self, other: AffineExpr | int) -> AffineExpr:
         other = AffineExpr.of(other)

@@ -1,13 +1,15 @@
 """Parses types and attributes."""
 
+import math
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from qfuse.ir import affine, limits
-from qfuse.ir.affine import AffineExpr, AffineMap
+from qfuse.ir import limits, literals
+from qfuse.ir.affine import AffineMap
+from qfuse.ir.affine_parser import parse_map
 from qfuse.ir.attributes import (
     UNIT,
     ArrayAttr,
@@ -18,9 +20,9 @@ from qfuse.ir.attributes import (
     OpaqueAttr,
     StringAttr,
     SymbolRef,
-    is_byte_exact,
     scalar_attribute,
 )
+from qfuse.ir.literals import NUMBER
 from qfuse.ir.scanner import Scanner
 from qfuse.ir.types import (
     DYNAMIC,
@@ -31,7 +33,6 @@ from qfuse.ir.types import (
     Attribute,
     FloatType,
     FunctionType,
-    IndexType,
     IntegerType,
     MemRefType,
     OpaqueType,
@@ -50,16 +51,52 @@ _FLAT_TYPE = re.compile(r"[a-z]\w*+(?:<[^<>!#\n]*>)?(?![<.$])")
 _INTEGER_TYPE = re.compile(r"(i|si|ui)([0-9]{1,4})")
 _FLOAT_TYPE = re.compile(r"[bt]?f(16|32|64|80|128)|f([468])E[0-9]M[0-9][A-Z0-9]*")
 _DIMENSION = re.compile(r"(\?|[0-9]{1,18})\s*x")
-_NUMBER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,1000}|[0-9]{1,1000}(?:\.[0-9]*(?:[eE][-+]?[0-9]+)?)?)|true\b|false\b")
 _QUANTIZED_STORAGE = re.compile(r"(i|si|u|ui)([1-9][0-9]?)")
 SIGIL_NAME = re.compile(r"[#!][A-Za-z_][\w$.-]*", re.ASCII)
+_STRING_OR_ALIAS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"|' + SIGIL_NAME.pattern, re.ASCII)
+_RESOURCES = re.compile(r"^[ \t]*+(?=\{-#)", re.MULTILINE)
+
+
+class _Alias(NamedTuple):
+    value: Attribute
+    depth: int
+    length: int
 
 
 class AttributeParser(Scanner):
     def __init__(self, text: str, file: str, first_line: int = 1) -> None:
         super().__init__(text, file, first_line)
-        self.aliases: dict[str, Attribute] = {}
+        self._aliases: dict[str, _Alias] = {}
+        # While an alias is being defined, the length of its text with other aliases spelled out.
+        self._expansion: int | None = None
         self._types_by_text: dict[str, Type] = {}
+        self._resources: dict[str, memoryview] | None = None
+
+    def define_alias(self, name: str, position: int) -> None:
+        if name in self._aliases:
+            raise self.error(f"redefinition of alias id '{name[1:]}'", position)
+        self._expansion = self.deepest = 0
+        value = self.attribute()
+        self._aliases[name] = _Alias(value, self.deepest, self._expansion + self.position - position)
+        self._expansion = None
+
+    def _expand(self, name: str, position: int) -> Attribute:
+        if name not in self._aliases:
+            raise self.error(f"undefined symbol alias id '{name[1:]}'", position)
+        alias = self._aliases[name]
+        self.check_depth(alias.depth)
+        if self._expansion is not None:
+            self._expansion += alias.length
+            if self._expansion > len(self.text) + limits.ALIAS_GROWTH:
+                raise self.error("this alias stands for far more text than the whole file has", position)
+        return alias.value
+
+    def _opaque_body(self) -> str:
+        """The text of a `<...>`, with aliases spelled out, since their definitions are not printed."""
+        start = self.position
+        return _STRING_OR_ALIAS.sub(
+            lambda found: str(self._expand(found[0], start)) if found[0] in self._aliases else found[0], self.angled()
+        )
 
     def type(self) -> Type:
         flat = _FLAT_TYPE.match(self.text, self.position)
@@ -84,7 +121,8 @@ class AttributeParser(Scanner):
     def _new_type(self) -> Type:
         start = self.position
         if self.at("("):
-            return self.function_type()
+            with self.nested():
+                return self.function_type()
         if self.at("!"):
             return self._dialect_type()
         name = self.peek_name()
@@ -93,7 +131,7 @@ class AttributeParser(Scanner):
             with self.nested():
                 return self._shaped_type(name)
         if name in ("none", "tuple", "complex"):
-            return OpaqueType(name + self.angled())
+            return OpaqueType(name + self._opaque_body())
         if integer := _INTEGER_TYPE.fullmatch(name):
             return IntegerType(int(integer[2]), "i" if integer[1] == "i" else "si" if integer[1] == "si" else "ui")
         if real := _FLOAT_TYPE.fullmatch(name):
@@ -108,17 +146,35 @@ class AttributeParser(Scanner):
         shape = []
         while not unranked and (dimension := self.match(_DIMENSION)):
             shape.append(DYNAMIC if dimension[1] == "?" else int(dimension[1]))
-        element = self.type()
+        start, element = self.position, self.type()
+        if isinstance(element, TensorType | FunctionType):
+            raise self.error(f"invalid {container} element type", start)
         extras: list[Attribute] = self.separated(self.attribute) if self.accept(",") else []
-        self.expect(">")
+        type: Type
         if unranked:
-            return UnrankedType(container, element)
-        if container == "vector":
-            return VectorType(tuple(shape), element)
-        if container == "tensor":
-            return TensorType(tuple(shape), element, *extras[:1])
-        layout = extras.pop(0) if extras and isinstance(extras[0], StridedLayout | AffineMap) else None
-        return MemRefType(tuple(shape), element, layout, *extras[:1])
+            type = UnrankedType(container, element, extras.pop(0) if extras and container == "memref" else None)
+        elif container == "vector":
+            if not all(size > 0 for size in shape):
+                raise self.error("vector types must have positive constant sizes", start)
+            type = VectorType(tuple(shape), element)
+        elif container == "tensor":
+            type = TensorType(tuple(shape), element, extras.pop(0) if extras else None)
+        else:
+            layout = self._layout(extras, len(shape), start)
+            type = MemRefType(tuple(shape), element, layout, extras.pop(0) if extras else None)
+        if extras:
+            raise self.error(f"unexpected '{extras[0]}' in a {container} type", start)
+        self.expect(">")
+        return type
+
+    def _layout(self, extras: list[Attribute], rank: int, position: int) -> Attribute | None:
+        """Takes a memref's layout from the front of `extras`, if one is there."""
+        if not extras or not isinstance(layout := extras[0], StridedLayout | AffineMap):
+            return None
+        if rank != (layout.dimension_count if isinstance(layout, AffineMap) else len(layout.strides)):
+            raise self.error("memref layout mismatch between rank and layout", position)
+        del extras[0]
+        return None if layout == AffineMap.identity(rank) else layout
 
     def _dialect_type(self) -> Type:
         start = self.position
@@ -126,10 +182,10 @@ class AttributeParser(Scanner):
         if name == "!quant.uniform":
             return self._quantized_type()
         if "." in name or self.at("<"):
-            return OpaqueType(name + self.angled())
-        aliased = self.aliases.get(name)
+            return OpaqueType(name + self._opaque_body())
+        aliased = self._expand(name, start)
         if not isinstance(aliased, Type):
-            raise self.error(f"undefined symbol alias id '{name[1:]}'", start)
+            raise self.error(f"alias '{name}' is not a type", start)
         return aliased
 
     def _quantized_type(self) -> QuantizedType:
@@ -155,6 +211,10 @@ class AttributeParser(Scanner):
         self.expect(">")
         if not pairs or not all(0 < scale < float("inf") for scale, _ in pairs):
             raise self.error("a quantized type needs positive, finite scales", start)
+        if narrowed and not storage.limits[0] <= narrowed[0] < narrowed[1] <= storage.limits[1]:
+            raise self.error("illegal storage min and storage max", start)
+        if storage.width > 32 or (axis or 0) < 0:
+            raise self.error("a quantized type needs at most 32 bits, and no negative axis", start)
         scales, zero_points = zip(*pairs, strict=True)
         return QuantizedType(
             storage, expressed, scales, zero_points, axis, None if narrowed == storage.limits else narrowed
@@ -182,10 +242,12 @@ class AttributeParser(Scanner):
             return SymbolRef(names[0], tuple(names[1:]))
         if self.at("#"):
             return self._dialect_attribute()
-        if number := self.match(_NUMBER):
+        if number := self.match(NUMBER):
             if number[0] in ("true", "false"):
                 return IntegerAttr(int(number[0] == "true"), I1)
             type = self.type() if self.accept(":") else F64 if "." in number[0] else I64
+            if isinstance(type, QuantizedType):
+                raise self.error(f"'{number[0]}' is not a value of type '{type}'", start)
             return scalar_attribute(self._convert(number[0], type, start), type)
         keyword = self.peek_name()
         if keyword in self._KEYWORD_ATTRIBUTES:
@@ -210,45 +272,27 @@ class AttributeParser(Scanner):
         start = self.position
         name = self.require(SIGIL_NAME, "an attribute")[0]
         if "." in name or self.at("<"):
-            return OpaqueAttr(name + self.angled())
-        if name not in self.aliases:
-            raise self.error(f"undefined symbol alias id '{name[1:]}'", start)
-        return self.aliases[name]
+            return OpaqueAttr(name + self._opaque_body(), self.type() if self.accept(":") else None)
+        return self._expand(name, start)
 
     def _number(self, type: Type) -> Any:
         start = self.position
-        return self._convert(self.require(_NUMBER, "a number")[0], type, start)
+        return self._convert(self.require(NUMBER, "a number")[0], type, start)
 
     def _convert(self, text: str, type: Type, position: int) -> Any:
-        """The value of a literal in a type. Signless integers may be written signed or unsigned."""
-        if isinstance(type, FloatType) and text[-1] != "e" and "x" not in text:
-            with np.errstate(over="ignore"):
-                return float(type.dtype.type(text))
-        if "." not in text:
-            value = {"true": 1, "false": 0}[text] if text.isalpha() else int(text, 16 if "x" in text else 10)
-            storage = type.storage if isinstance(type, QuantizedType) else I64 if isinstance(type, IndexType) else type
-            if isinstance(storage, IntegerType):
-                low, high = storage.limits
-                if not min(low, -1 if storage == I1 else 0) <= value < 2**storage.width:
-                    raise self.error("integer constant out of range for attribute", position)
-                return (value - low) % (high - low + 1) + low
-            if isinstance(type, FloatType) and "x" in text and 0 <= value < 2**type.width <= 2**64:
-                size = type.dtype.itemsize
-                return float(np.array(value << (8 * size - type.width), f"u{size}").view(type.dtype))
-        raise self.error(f"'{text}' is not a value of type '{type}'", position)
+        try:
+            return literals.number_value(text, type)
+        except ValueError as error:
+            raise self.error(str(error), position) from None
 
     def _dense_elements(self) -> DenseElements:
         start = self.position
         self.expect("<")
-        literal = [] if self.at(">") else self.string() if self.at('"') else self._nested_literal()
-        self.expect(">")
-        self.expect(":")
-        type = self.expecting(ShapedType, self.type, "a ranked shaped type")
-        if not type.is_static or max((type.size, *type.shape)) > limits.ELEMENTS or type.rank > 32:
-            raise self.error(f"a constant needs a static shape of at most 2^31 elements, not '{type}'", start)
+        literal = [] if self.at(">") else literals.hex_bytes(self) if self.at('"') else self._nested_literal()
+        type = self._elements_type(start)
+        if isinstance(literal, bytes):
+            return self._from_bytes(literal, type, start, packed_bits=True)
         try:
-            if isinstance(literal, str):
-                return DenseElements(type, _from_hex(literal, type))
             array = np.array(self._convert_nested(literal, type.element), type.dtype)
             if array.shape not in ((), type.shape) and (array.size or type.size):
                 raise ValueError
@@ -256,8 +300,35 @@ class AttributeParser(Scanner):
         except ValueError:
             raise self.error(f"the elements do not match the type '{type}'", start) from None
 
+    def _dense_resource(self) -> DenseElements:
+        """The data stands at the end of the file, so it is read ahead. From here on it is a plain constant."""
+        start = self.position
+        self.expect("<")
+        name, type = self.name(), self._elements_type(start)
+        if self._resources is None:
+            resume, section = self.position, _RESOURCES.search(self.text)
+            self.position = section.end() if section else resume
+            self._resources, self.position = literals.read_resources(self) if section else {}, resume
+        if name not in self._resources:
+            raise self.error(f"the file has no data for the resource '{name}'", start)
+        return self._from_bytes(self._resources[name], type, start, packed_bits=False)
+
+    def _elements_type(self, start: int) -> ShapedType:
+        self.expect(">")
+        self.expect(":")
+        type = self.expecting(ShapedType, self.type, "a ranked shaped type")
+        if type.rank > 32 or not type.is_static or math.prod(size or 1 for size in type.shape) > limits.ELEMENTS:
+            raise self.error(f"a constant needs a static shape of at most 2^31 elements, not '{type}'", start)
+        return type
+
+    def _from_bytes(self, data: bytes | memoryview, type: ShapedType, start: int, packed_bits: bool) -> DenseElements:
+        try:
+            return DenseElements(type, literals.elements_of(data, type, packed_bits))
+        except ValueError as error:
+            raise self.error(str(error), start) from None
+
     def _nested_literal(self) -> Any:
-        return self.delimited("[", self._nested_literal, "]") if self.at("[") else self.require(_NUMBER, "a number")
+        return self.delimited("[", self._nested_literal, "]") if self.at("[") else self.require(NUMBER, "a number")
 
     def _convert_nested(self, literal: Any, element: Type) -> Any:
         if isinstance(literal, list):
@@ -284,63 +355,12 @@ class AttributeParser(Scanner):
         self.expect(">")
         return StridedLayout(tuple(strides), offset)
 
-    def _affine_map(self) -> AffineMap:
-        self.expect("<")
-        dimensions = self.delimited("(", self.name, ")")
-        symbols = self.delimited("[", self.name, "]") if self.at("[") else []
-        names = dict(
-            zip(dimensions + symbols, affine.dims(len(dimensions)) + affine.symbols(len(symbols)), strict=True)
-        )
-        self.expect("->")
-        results = self.delimited("(", lambda: self._affine_sum(names), ")")
-        self.expect(">")
-        return AffineMap(len(dimensions), tuple(results), len(symbols))
-
-    def _affine_sum(self, names: dict[str, AffineExpr]) -> AffineExpr:
-        total = self._affine_product(names)
-        while sign := self.accept("+") - self.accept("-"):
-            total += self._affine_product(names) * sign
-        return total
-
-    def _affine_product(self, names: dict[str, AffineExpr]) -> AffineExpr:
-        value = self._affine_atom(names)
-        operator = next(filter(self.accept, _AFFINE_OPERATORS), None)
-        while operator:
-            value = _AFFINE_OPERATORS[operator](value, self._affine_atom(names))
-            operator = next(filter(self.accept, _AFFINE_OPERATORS), None)
-        return value
-
-    def _affine_atom(self, names: dict[str, AffineExpr]) -> AffineExpr:
-        with self.nested():
-            if self.accept("-"):
-                return self._affine_atom(names) * -1
-            if self.accept("("):
-                value = self._affine_sum(names)
-                self.expect(")")
-                return value
-        if self.peek_name() in names:
-            return names[self.name()]
-        return AffineExpr.of(self.integer())
-
     _KEYWORD_ATTRIBUTES: dict[str, Callable[["AttributeParser"], Attribute]] = {  # noqa: RUF012
         "dense": _dense_elements,
         "array": _dense_array,
         "strided": _strided_layout,
-        "affine_map": _affine_map,
+        "affine_map": parse_map,
+        "affine_set": lambda self: OpaqueAttr("affine_set" + self.angled()),
+        "dense_resource": _dense_resource,
         "unit": lambda _: UNIT,
     }
-
-
-_AFFINE_OPERATORS: dict[str, Callable[[AffineExpr, AffineExpr], AffineExpr]] = {
-    "*": AffineExpr.__mul__,
-    "floordiv": AffineExpr.__floordiv__,
-    "ceildiv": AffineExpr.ceildiv,
-    "mod": AffineExpr.__mod__,
-}
-
-
-def _from_hex(text: str, type: ShapedType) -> Any:
-    if not text.startswith("0x") or not is_byte_exact(type.element):
-        raise ValueError
-    array = np.frombuffer(bytes.fromhex(text[2:]), type.dtype)
-    return array[0] if array.size == 1 else array.reshape(type.shape)

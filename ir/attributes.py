@@ -10,7 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qfuse.ir.types import I1, I64, Attribute, FloatType, IntegerType, ShapedType, TensorType, Type, float_text
+from qfuse.ir.types import (
+    I1,
+    I64,
+    INDEX,
+    Attribute,
+    FloatType,
+    IntegerType,
+    QuantizedType,
+    ShapedType,
+    TensorType,
+    Type,
+    float_text,
+)
 
 Array = NDArray[Any]
 BARE_NAME = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
@@ -67,9 +79,10 @@ class OpaqueAttr(Attribute):
     """An attribute that is known only by its text, such as `unit` or `#tosa.rounding_mode<DOUBLE_ROUND>`."""
 
     text: str
+    type: Type | None = None
 
     def __str__(self) -> str:
-        return self.text
+        return f"{self.text} : {self.type}" if self.type else self.text
 
 
 UNIT = OpaqueAttr("unit")
@@ -133,21 +146,25 @@ class DenseElements(Attribute):
         bits = self.array.view(f"u{self.array.itemsize}") if self.array.dtype.kind == "f" else self.array
         return bool(bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all())
 
-    def _contents(self) -> bytes:
-        return (self.array.flat[:1] if self.is_splat else self.array).tobytes()
+    def _contents(self, count: int | None = None) -> object:
+        """The first elements, in a form that compares bit for bit."""
+        array = self.array.flat[:count] if count else self.array.flat[:1] if self.is_splat else self.array
+        return tuple(array.flat) if array.dtype == object else array.tobytes()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, DenseElements) and self.type == other.type and self._contents() == other._contents()
+        if not isinstance(other, DenseElements) or self.type != other.type:
+            return False
+        return self is other or self._contents() == other._contents()
 
     def __hash__(self) -> int:
-        return hash((self.type, self.array.flat[:64].tobytes()))
+        return hash((self.type, self._contents(64)))
 
     def __str__(self) -> str:
         element = self.type.element
         if self.is_splat:
             body = scalar_text(self.array.flat[0], element)
         elif self.array.size > _MOST_LISTED_ELEMENTS and is_byte_exact(element):
-            body = f'"0x{self.array.tobytes().hex().upper()}"'
+            return f'dense<"0x{self.array.tobytes().hex().upper()}"> : {self.type}'
         else:
             body = _nested_text(self.array.tolist(), element) if self.array.size else ""
         return f"dense<{body}> : {self.type}"
@@ -155,7 +172,10 @@ class DenseElements(Attribute):
 
 def is_byte_exact(element: Type) -> bool:
     """Whether NumPy's bytes for this element type are MLIR's."""
-    return not isinstance(element, IntegerType | FloatType) or element.width == 8 * element.dtype.itemsize
+    stored = element.storage if isinstance(element, QuantizedType) else element
+    if isinstance(stored, IntegerType | FloatType):
+        return stored.width == 8 * stored.dtype.itemsize and str(stored) != "tf32"
+    return stored == INDEX
 
 
 def _nested_text(items: Iterable[Any], element: Type) -> str:

@@ -1,5 +1,6 @@
 """For each kind of attribute that a spec can declare, the way between the attribute and its Python value."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -61,7 +62,12 @@ def _encode_case(case: str, kind: AttrKind) -> Attribute:
 
 
 def _decode_case(attribute: Attribute, kind: AttrKind) -> str | None:
-    return next((case for case in kind.cases if _encode_case(case, kind) == attribute), None)
+    return _cases_by_attribute(kind).get(attribute)
+
+
+@functools.cache
+def _cases_by_attribute(kind: AttrKind) -> dict[Attribute, str]:
+    return {_encode_case(case, kind): case for case in kind.cases}
 
 
 def _decode_dense_array(attribute: Attribute, kind: AttrKind) -> tuple[int, ...] | None:
@@ -72,7 +78,7 @@ def _decode_dense_array(attribute: Attribute, kind: AttrKind) -> tuple[int, ...]
 
 def _decode_flags(attribute: Attribute, kind: AttrKind) -> str | None:
     prefix, _, flags = str(attribute).partition("<")
-    return flags[:-1] if prefix == kind.detail else None
+    return flags[:-1] if prefix == kind.detail and flags.endswith(">") else None
 
 
 _NUMBER = Codec(_encode_number, _decode_number)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
-from qfuse.ir.attributes import Array, DenseArray, numeric_value
+from qfuse.ir.attributes import Array, DenseArray, StringAttr, numeric_value
 from qfuse.ir.codecs import CODECS
 from qfuse.ir.diagnostics import UNKNOWN, Error, Location
 from qfuse.ir.inference import infer_type
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 SEGMENT_SIZES = "operandSegmentSizes"
+_ONE = Arity.ONE
 
 
 class Value:
@@ -106,7 +107,7 @@ class Operation:
         op = cls.__new__(cls)
         op._assemble(operands, dict(attributes), regions)
         op.name = name or op.name
-        op.results = tuple(Value(type, op, index) for index, type in enumerate(result_types))
+        op.results = tuple([Value(type, op, index) for index, type in enumerate(result_types)])
         return op
 
     def _assemble(self, operands: Iterable[Value], attributes: dict[str, Attribute], regions: Iterable[Region]) -> None:
@@ -160,10 +161,23 @@ class Operation:
 
     def group(self, name: str) -> Sequence[Value]:
         """The values of one declared operand or result."""
-        definition = self.DEFINITION
-        if name in definition.results:
-            return split_groups(self.results, definition.results, None)[name]
-        return split_groups(self.operands, definition.operands, self.attributes.get(SEGMENT_SIZES))[name]
+        slots = self.DEFINITION.results
+        if name in slots:
+            return self.results[_span(slots, name, len(self.results), None)]
+        return self.operands[
+            _span(self.DEFINITION.operands, name, len(self.operands), self.attributes.get(SEGMENT_SIZES))
+        ]
+
+    def form(self) -> tuple[object, ...]:
+        """A quick key that is the same only for ops of one name with the very same types and attributes."""
+        form: list[object] = [self.name, len(self.operands), len(self.regions)]
+        for value in self.operands:
+            form.append(id(value.type))
+        for value in self.results:
+            form.append(id(value.type))
+        if self.attributes:
+            form += [*self.attributes, *map(id, self.attributes.values())]
+        return tuple(form)
 
     def error(self, message: str) -> Error:
         return Error(f"'{self.name}' op {message}", self.location)
@@ -183,7 +197,8 @@ class Operation:
 
     @property
     def parent_op(self) -> Operation | None:
-        return self.parent.parent.parent if self.parent and self.parent.parent else None
+        region = self.parent and self.parent.parent
+        return region.parent if region else None
 
     @property
     def next(self) -> Operation | None:
@@ -191,7 +206,10 @@ class Operation:
 
     @property
     def is_used(self) -> bool:
-        return any(result.uses for result in self.results)
+        for result in self.results:  # noqa: SIM110 (a generator takes three times as long)
+            if result.uses:
+                return True
+        return False
 
     def set_operand(self, position: int, value: Value) -> None:
         del self.operands[position].uses[self, position]
@@ -202,12 +220,7 @@ class Operation:
         """This op and all inside it, outer ops first. The op just yielded may be erased."""
         yield self
         for region in self.regions:
-            for block in region.blocks:
-                for op in block:
-                    if op.regions:
-                        yield from op.walk()
-                    else:
-                        yield op
+            yield from region.walk()
 
     def detach(self) -> Self:
         if self.parent:
@@ -218,7 +231,7 @@ class Operation:
     def erase(self) -> None:
         """Removes an op whose results are unused."""
         assert not self.is_used, f"erasing '{self.name}', which is still used"
-        for op in list(self.walk()):
+        for op in list(self.walk()) if self.regions else (self,):
             for position, operand in enumerate(op.operands):
                 del operand.uses[op, position]
             op.operands = []
@@ -245,6 +258,20 @@ class Operation:
         return print_op(self)
 
 
+def _span(slots: Mapping[str, Slot], name: str, count: int, segments: Attribute | None) -> slice:
+    """Where one slot lies among the `count` values of a verified op."""
+    start = 0
+    for index, (each, slot) in enumerate(slots.items()):
+        if isinstance(segments, DenseArray):
+            size = segments.values[index]
+        else:
+            size = 1 if slot.arity is _ONE else count - len(slots) + 1
+        if each == name:
+            return slice(start, start + size)
+        start += size
+    raise KeyError(name)
+
+
 def split_groups(items: Sequence[T], slots: Mapping[str, Slot], segments: Attribute | None) -> dict[str, Sequence[T]]:
     """Deals a flat list out to named slots. Raises ValueError if the count does not fit."""
     if isinstance(segments, DenseArray):
@@ -265,13 +292,14 @@ def split_groups(items: Sequence[T], slots: Mapping[str, Slot], segments: Attrib
 class Block:
     """A linked list of ops. Iteration tolerates the removal of the current op."""
 
-    __slots__ = ("arguments", "first", "last", "parent")
+    __slots__ = ("_symbols", "arguments", "first", "last", "parent")
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
         self.arguments = [Value(type, self, index) for index, type in enumerate(argument_types)]
         self.parent: Region | None = None
         self.first: Operation | None = None
         self.last: Operation | None = None
+        self._symbols: dict[Attribute | None, Operation] = {}
 
     def __iter__(self) -> Iterator[Operation]:
         op = self.first
@@ -284,6 +312,14 @@ class Block:
     def terminator(self) -> Operation:
         assert self.last, "the block is empty"
         return self.last
+
+    def lookup(self, symbol: str) -> Operation | None:
+        """The op of this block whose `sym_name` this is."""
+        name = StringAttr(symbol)
+        known = self._symbols.get(name)
+        if not known or known.parent is not self or known.attributes.get("sym_name") != name:
+            self._symbols = {op.attributes.get("sym_name"): op for op in self}
+        return self._symbols.get(name)
 
     def add_argument(self, type: Type) -> Value:
         self.arguments.append(Value(type, self, len(self.arguments)))
@@ -325,6 +361,13 @@ class Region:
         self.blocks.append(block)
         return block
 
+    def walk(self) -> Iterator[Operation]:
+        for block in self.blocks:
+            for op in block:
+                yield op
+                for region in op.regions:
+                    yield from region.walk()
+
     def take(self) -> Region:
         """Moves the blocks into a new region, for another op to own."""
         blocks, self.blocks = self.blocks, []
@@ -337,11 +380,12 @@ class Region:
         for block, copy in copies.items():
             for op in block:
                 copy.insert(op.clone(mapping))
-                copy.terminator.successors = tuple(copies[successor] for successor in op.successors)
-        return Region(*copies.values())
-
-
-class Dialect:
-    def __init__(self, name: str, ops: Iterable[type[Operation]]) -> None:
-        self.name = name
-        self.ops = {op.DEFINITION.name: op for op in ops}
+                if op.successors:
+                    copy.terminator.successors = tuple(copies[successor] for successor in op.successors)
+        result = Region(*copies.values())
+        # A block may use the values of one that comes after it.
+        for user in result.walk() if len(copies) > 1 else ():
+            for position, operand in enumerate(user.operands):
+                if isinstance(operand.owner, Operation) and operand.owner.parent in copies:
+                    user.set_operand(position, mapping[operand])
+        return result

@@ -45,3 +45,7 @@ def raise_all(errors: Sequence[Error]) -> None:
     if errors:
         first, *others = (each for error in errors for each in (error, *error.others))
         raise Error(first.message, first.location, first.notes, [Error(e.message, e.location, e.notes) for e in others])
+
+
+# What a hand-written parser, check or printer raises on an op that its author did not foresee.
+HOOK_FAILURES = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)

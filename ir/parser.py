@@ -9,11 +9,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from qfuse.ir import syntax
+from qfuse.ir import literals, syntax
 from qfuse.ir.attribute_parser import SIGIL_NAME, AttributeParser
 from qfuse.ir.attributes import DenseArray
-from qfuse.ir.core import SEGMENT_SIZES, Block, Dialect, Operation, Region, Value, split_groups
-from qfuse.ir.diagnostics import Error, Location
+from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value, split_groups
+from qfuse.ir.diagnostics import HOOK_FAILURES, Error, Location
+from qfuse.ir.dialect import Dialect, OpTable
 from qfuse.ir.inference import infer_type
 from qfuse.ir.types import I32, Attribute, Type
 from qfuse.tools.tblgen.records import Definition, Trait
@@ -23,6 +24,10 @@ _RESULT = re.compile(r"(%[\w$.-]+)(?::([0-9]{1,9}))?", re.ASCII)
 _LABEL = re.compile(r"\^[\w$.-]+", re.ASCII)
 _NEXT_OPERAND = re.compile(r",\s*(?=%)")
 _PARENTHESIS = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[()]')
+# A short line that gives one result and is followed by another result, so that its op cannot go on after it.
+_LINE = re.compile(r"(%[\w$.-]++) = ([^\n]{1,500}+)\n[ ]*+(?=%)", re.ASCII)
+_BARE_FUNC_OPS = ("func", "return", "call")
+_VALUE_NAME = re.compile(r"(%[\w$.-]+)", re.ASCII)
 
 
 class Use(NamedTuple):
@@ -45,6 +50,16 @@ class ParsedOp:
     types: dict[str, Sequence[Type]] = field(default_factory=dict)
     attributes: dict[str, Attribute] = field(default_factory=dict)
     regions: list[Region] = field(default_factory=list)
+    successors: list[Block] = field(default_factory=list)
+
+
+class _Form(NamedTuple):
+    """All that a line says apart from its value names. Most lines of a large program repeat an earlier one's."""
+
+    model: Operation
+    result_types: tuple[Type]
+    # For each operand: which of the line's value names it is, and its type.
+    operands: Sequence[tuple[int, Type]]
 
 
 def decode_text(data: bytes, file: str) -> str:
@@ -69,7 +84,9 @@ class Parser(AttributeParser):
         self, text: str, file: str, first_line: int, dialects: Iterable[Dialect], allow_unregistered: bool
     ) -> None:
         super().__init__(text, file, first_line)
-        self.ops = {name: op for dialect in dialects for name, op in dialect.ops.items()}
+        self.ops = OpTable(dialects)
+        self._forms: dict[tuple[str, ...], _Form] = {}
+        self._operand_uses: Sequence[Use] = ()
         self._allow_unregistered = allow_unregistered
         self._values: dict[str, Sequence[Value]] = {}
         self._scope: list[str] = []
@@ -83,10 +100,13 @@ class Parser(AttributeParser):
             if alias := self.match(SIGIL_NAME):
                 self.expect("=")
                 if not self.skip_location():
-                    self.aliases[alias[0]] = self.attribute()
+                    self.define_alias(alias[0], alias.start())
+            elif self.at("{-#"):
+                literals.read_resources(self)
             else:
                 block.insert(self._operation())
         self._check_all_defined()
+        self._check_blocks_defined()
         if block.first and block.first is block.last and block.first.name == "builtin.module":
             return block.first.detach()
         module = self.ops["builtin.module"].create(regions=[Region(block)])
@@ -134,9 +154,7 @@ class Parser(AttributeParser):
                 self._block_body(region.add(Block()), arguments)
             while not self.accept("}"):
                 self._labelled_block(region)
-        for block, position in self._blocks.values():
-            if block.parent is None:
-                raise self.error("reference to an undefined block", position)
+        self._check_blocks_defined()
         for name in self._scope:
             del self._values[name]
         if outer[-1]:
@@ -144,7 +162,13 @@ class Parser(AttributeParser):
         self._values, self._forward, self._scope, self._blocks, self._isolated = outer
         return region
 
-    def _block_reference(self) -> Block:
+    def _check_blocks_defined(self) -> None:
+        for block, position in self._blocks.values():
+            if block.parent is None:
+                raise self.error("reference to an undefined block", position)
+
+    def successor(self) -> Block:
+        """A label of the current region, such as `^bb1`."""
         label = self.require(_LABEL, "a block label")
         return self._blocks.setdefault(label[0], (Block(), label.start()))[0]
 
@@ -154,7 +178,7 @@ class Parser(AttributeParser):
             self.skip_location()
             return parsed
 
-        start, block = self.position, self._block_reference()
+        start, block = self.position, self.successor()
         if block.parent:
             raise self.error("redefinition of block", start)
         arguments = self.delimited("(", argument, ")") if self.at("(") else []
@@ -190,15 +214,55 @@ class Parser(AttributeParser):
         return value
 
     def _resolve_all(self, uses: Sequence[Use], types: Sequence[Type], position: int) -> list[Value]:
+        self._check_counts(uses, types, position)
+        self._operand_uses = uses
+        return list(map(self._resolve, uses, types))
+
+    def _check_counts(self, uses: Sequence[Use], types: Sequence[Type], position: int) -> None:
         if len(uses) != len(types):
             raise self.error(f"{len(uses)} operands present, but expected {len(types)}", position)
-        return list(map(self._resolve, uses, types))
 
     def _check_all_defined(self) -> None:
         for _, use in self._forward.values():
             raise self.error("use of undeclared SSA value name", use.position)
 
     def _operation(self) -> Operation:
+        line = _LINE.match(self.text, self.position)
+        if not line:
+            return self._new_operation()
+        pieces = _VALUE_NAME.split(line[2])
+        key = tuple(pieces[::2])
+        form = self._forms.get(key)
+        op = form and self._repeat(form, line, pieces[1::2])
+        if not op:
+            op = self._new_operation()
+            if not form and self.position == line.end() and not op.regions and not op.successors:
+                self._remember(key, line, op)
+        return op
+
+    def _remember(self, key: tuple[str, ...], line: re.Match[str], op: Operation) -> None:
+        starts = [found.start() for found in _VALUE_NAME.finditer(self.text, *line.span(2))]
+        uses = self._operand_uses
+        if sorted(use.position for use in uses) == starts and not any(use.number for use in uses):
+            operands = [(starts.index(use.position), value.type) for use, value in zip(uses, op.operands, strict=True)]
+            self._forms[key] = _Form(op, (op.results[0].type,), operands)
+
+    def _repeat(self, form: _Form, line: re.Match[str], names: Sequence[str]) -> Operation | None:
+        """The op of a line whose form is known, if its operands are plainly right."""
+        model, result_types, expected = form
+        operands = []
+        for index, type in expected:
+            values = self._values.get(names[index])
+            if not values or (values[0].type is not type and values[0].type != type):
+                return None
+            operands.append(values[0])
+        op = model.create(operands, result_types, model.attributes, (), model.name)
+        op.location = self.location(line.start(2))
+        self._define(line[1], op.results, self.position)
+        self.position = line.end()
+        return op
+
+    def _new_operation(self) -> Operation:
         names = []
         if self.at("%"):
             names = self.separated(lambda: self.require(_RESULT, "SSA value name"))
@@ -207,28 +271,32 @@ class Parser(AttributeParser):
         op = self._generic_operation() if self.at('"') else self._custom_operation()
         op.location = self.location(start)
         self.skip_location()
+        counts = [int(name[2] or 1) for name in names]
+        if names and (sum(counts) != len(op.results) or 0 in counts):
+            message = f"operation defines {len(op.results)} results but was provided {sum(counts)} to bind"
+            raise self.error(message, start)
         bound = 0
-        for name in names:
-            count = int(name[2] or 1)
+        for name, count in zip(names, counts, strict=True):
             self._define(name[1], op.results[bound : bound + count], name.start())
             bound += count
-        if names and bound != len(op.results):
-            raise self.error(f"operation defines {len(op.results)} results but was provided {bound} to bind", start)
         return op
 
     def _generic_operation(self) -> Operation:
         start, name = self.position, self.string()
         cls = self.ops.get(name, Operation)
         if cls is Operation and not (self._allow_unregistered and name):
-            raise self.error(f"unknown operation '{name}'", start)
+            raise self.error(f"unknown operation {name!r}", start)
         uses = self.delimited("(", self.operand, ")")
-        successors = self.delimited("[", self._block_reference, "]") if self.at("[") else []
+        successors = self.delimited("[", self.successor, "]") if self.at("[") else []
         attributes: dict[str, Attribute] = {}
         if self.accept("<"):
             attributes = self.dictionary()
             self.expect(">")
         self._isolated = Trait.ISOLATED in cls.DEFINITION.traits
-        regions = self.delimited("(", self.region, ")") if self.at("(") else []
+        regions = []
+        if self.accept("("):
+            regions = self.separated(self.region)
+            self.expect(")")
         if self.at("{"):
             attributes |= self.dictionary()
         self.expect(":")
@@ -239,7 +307,7 @@ class Parser(AttributeParser):
 
     def _custom_operation(self) -> Operation:
         start, name = self.position, self.peek_name()
-        cls = self.ops.get(name) or self.ops.get(f"builtin.{name}") or self.ops.get(f"func.{name}")
+        cls = self.ops.get(name if "." in name else f"{'func' if name in _BARE_FUNC_OPS else 'builtin'}.{name}")
         if not cls:
             raise self.error(f"custom op '{name}' is unknown" if name else "expected operation name in quotes")
         self.advance(start + len(name))
@@ -247,12 +315,17 @@ class Parser(AttributeParser):
         state = ParsedOp(definition)
         self._isolated = Trait.ISOLATED in definition.traits
         if cls.HAND_WRITTEN_SYNTAX:
-            cls.parse(self, state)
+            try:
+                cls.parse(self, state)
+            except HOOK_FAILURES as error:
+                raise self.error(f"'{name}' op is malformed: {error!r}", start) from error
         elif definition.syntax:
             syntax.parse_elements(self, state, definition.syntax)
         else:
             raise self.error(f"'{name}' has no custom form; write it in quotes, in the generic form", start)
-        return cls.create(*self._complete(state, start), state.attributes, state.regions)
+        op = cls.create(*self._complete(state, start), state.attributes, state.regions)
+        op.successors = tuple(state.successors)
+        return op
 
     def _complete(self, state: ParsedOp, start: int) -> tuple[list[Value], list[Type]]:
         """The operands and the result types, with what the text leaves out inferred."""
@@ -272,8 +345,13 @@ class Parser(AttributeParser):
                 if inferred is None:
                     raise self.error(f"'{definition.name}' op cannot infer the type of '{name}'", start)
                 types[name] = [inferred] * (len(uses.get(name, ())) if name in definition.operands else 1)
-        groups = [self._resolve_all(uses.get(name, ()), types.get(name, ()), start) for name in definition.operands]
+        all_uses, all_types = list[Use](), list[Type]()
+        for name in definition.operands:
+            self._check_counts(uses.get(name, ()), types.get(name, ()), start)
+            all_uses += uses.get(name, ())
+            all_types += types.get(name, ())
         if definition.segmented:
-            state.attributes[SEGMENT_SIZES] = DenseArray(I32, tuple(map(len, groups)))
+            sizes = tuple(len(uses.get(name, ())) for name in definition.operands)
+            state.attributes[SEGMENT_SIZES] = DenseArray(I32, sizes)
         results = [type for name in definition.results for type in types.get(name, ())]
-        return [value for group in groups for value in group], results
+        return self._resolve_all(all_uses, all_types, start), results

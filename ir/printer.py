@@ -1,5 +1,6 @@
 """An op in, MLIR text out. Values get the names that MLIR gives them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from qfuse.ir import syntax
@@ -7,8 +8,15 @@ from qfuse.ir.affine import AffineMap
 from qfuse.ir.attributes import ArrayAttr, Dictionary, OpaqueAttr, quote
 from qfuse.ir.codecs import CODECS
 from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value
+from qfuse.ir.diagnostics import HOOK_FAILURES
 from qfuse.ir.types import Attribute, FunctionType
 from qfuse.tools.tblgen.records import Trait
+
+_IMPLIED_BY_PARENT = {"builtin.module": "builtin.", "func.func": "func."}
+_IMPLIED = tuple(_IMPLIED_BY_PARENT.values())
+# Stand for the braces of a template while it is made. No text holds them: they are not characters.
+_OPEN, _CLOSE = "\ud800", "\ud801"
+_TEMPLATE = str.maketrans({"{": "{{", "}": "}}", _OPEN: "{", _CLOSE: "}"})
 
 
 def print_op(op: Operation, generic: bool = False) -> str:
@@ -21,40 +29,45 @@ class Printer:
         self._parts: list[str] = []
         self._indent = ""
         self._spaced = False
-        self._names: dict[Value, str] = {}
+        self._names: dict[Value, str] = defaultdict(lambda: "%<outside>")
         self._maps: dict[AffineMap, str] = {}
+        self._labels: dict[Block, str] = {}
+        # For each form of op that has been printed: None, or from its second time on, its text without value names.
+        self._templates: dict[tuple[object, ...], str | None] = {}
         for region in root.regions:
-            self._name_values(region, 0, 0, 0, frozenset())
+            self._name_values(region, 0, 0, 0, set())
 
     def text(self) -> str:
         self._operation(self._root)
         return "".join([*(f"{alias} = {map}\n" for map, alias in self._maps.items()), *self._parts, "\n"])
 
-    def _name_values(self, region: Region, number: int, argument: int, suffix: int, outer: frozenset[str]) -> None:
+    def _name_values(self, region: Region, number: int, argument: int, suffix: int, taken: set[str]) -> None:
         """A region's own values come first. Each nested region then continues from there, independently."""
-        taken: set[str] = set()
-        for block in region.blocks:
+        names, own, nested = self._names, [], list[Region]()
+        for index, block in enumerate(region.blocks):
+            self._labels[block] = f"^bb{index}"
             for value in block.arguments:
-                if block is region.block:
-                    self._names[value], argument = f"%arg{argument}", argument + 1
+                if index == 0:
+                    names[value], argument = f"%arg{argument}", argument + 1
                 else:
-                    self._names[value], number = f"%{number}", number + 1
+                    names[value], number = f"%{number}", number + 1
             for op in block:
+                nested += op.regions
                 if not op.results:
                     continue
                 name = hint = "" if self._generic else op.result_name()
-                while name in taken or name in outer:
-                    name, suffix = f"{hint}_{suffix}", suffix + 1
-                if name:
+                if hint:
+                    while name in taken:
+                        name, suffix = f"{hint}_{suffix}", suffix + 1
                     taken.add(name)
+                    own.append(name)
                 else:
                     name, number = str(number), number + 1
                 for value in op.results:
-                    self._names[value] = f"%{name}#{value.index}" if len(op.results) > 1 else f"%{name}"
-        visible = outer | taken
-        for op in (op for block in region.blocks for op in block if op.regions):
-            for nested in op.regions:
-                self._name_values(nested, number, argument, suffix, visible)
+                    names[value] = f"%{name}#{value.index}" if len(op.results) > 1 else f"%{name}"
+        for inner in nested:
+            self._name_values(inner, number, argument, suffix, taken)
+        taken.difference_update(own)
 
     def write(self, text: str) -> None:
         """Appends text with no space before it."""
@@ -77,7 +90,10 @@ class Printer:
             self.word(literal)
 
     def names(self, values: Iterable[Value]) -> str:
-        return ", ".join([self._names.get(value, "%<outside>") for value in values])
+        return ", ".join(map(self._names.__getitem__, values))
+
+    def label(self, block: Block) -> str:
+        return self._labels.get(block, "^<outside>")
 
     def types(self, values: Iterable[Value]) -> str:
         return ", ".join([str(value.type) for value in values])
@@ -118,7 +134,7 @@ class Printer:
         for block in region.blocks:
             if block is not region.block or (entry_arguments and (block.arguments or not block.first)):
                 arguments = ", ".join(f"{self._names[value]}: {value.type}" for value in block.arguments)
-                self.write(f"\n{outer}{_label(block)}{f'({arguments})' if arguments else ''}:")
+                self.write(f"\n{outer}{self.label(block)}{f'({arguments})' if arguments else ''}:")
             for op in block:
                 if empty_terminator or op.operands or not op.has(Trait.TERMINATOR):
                     self._parts.append("\n" + self._indent)
@@ -127,14 +143,45 @@ class Printer:
         self.write(f"\n{outer}}}")
 
     def _operation(self, op: Operation) -> None:
+        if len(op.results) != 1 or op.regions or op.successors or op.HAND_WRITTEN_SYNTAX or not op.operands:
+            self._spell_out(op)
+            return
+        form, values = op.form(), (*op.operands, op.results[0])
+        template = self._templates.get(form)
+        if template is None and form in self._templates and len(set(values)) == len(values):
+            template = self._templates[form] = self._template(op, values)
+        if template is None or op.name.startswith(_IMPLIED):
+            self._templates.setdefault(form)
+            self._spell_out(op)
+        else:
+            self._parts.append(template.format(*map(self._names.__getitem__, values)))
+
+    def _template(self, op: Operation, values: Iterable[Value]) -> str:
+        outer = self._names, self._parts
+        self._names, self._parts = {value: f"{_OPEN}{index}{_CLOSE}" for index, value in enumerate(values)}, []
+        self._spell_out(op)
+        text = "".join(self._parts)
+        self._names, self._parts = outer
+        return text.translate(_TEMPLATE)
+
+    def _spell_out(self, op: Operation) -> None:
         if op.results:
             name = self.names(op.results[:1]).partition("#")[0]
             self._parts.append(f"{name}:{len(op.results)} = " if len(op.results) > 1 else f"{name} = ")
-        if self._generic or not (op.HAND_WRITTEN_SYNTAX or op.DEFINITION.syntax):
-            self._generic_operation(op)
-            return
+        if not self._generic and (op.HAND_WRITTEN_SYNTAX or op.DEFINITION.syntax):
+            start, indent = len(self._parts), self._indent
+            try:
+                self._custom_operation(op)
+                return
+            except HOOK_FAILURES:
+                # The generic form can show any op.
+                del self._parts[start:]
+                self._indent = indent
+        self._generic_operation(op)
+
+    def _custom_operation(self, op: Operation) -> None:
         parent = op.parent_op
-        self.write(op.name.removeprefix("func." if parent and parent.name == "func.func" else "builtin."))
+        self.write(op.name.removeprefix(_IMPLIED_BY_PARENT.get(parent.name if parent else "builtin.module", "")))
         if op.HAND_WRITTEN_SYNTAX:
             op.print(self)
         else:
@@ -143,7 +190,7 @@ class Printer:
     def _generic_operation(self, op: Operation) -> None:
         self.write(f"{quote(op.name)}({self.names(op.operands)})")
         if op.successors:
-            self.write(f"[{', '.join(map(_label, op.successors))}]")
+            self.write(f"[{', '.join(map(self.label, op.successors))}]")
         inherent = {*op.DEFINITION.attrs, *([SEGMENT_SIZES] if op.DEFINITION.segmented else [])}
         if properties := {name: value for name, value in op.attributes.items() if name in inherent}:
             self.word(f"<{self.attribute(Dictionary.of(properties))}>")
@@ -158,7 +205,3 @@ class Printer:
             self.word(self.attribute(Dictionary.of(others)))
         inputs, results = (tuple(value.type for value in values) for values in (op.operands, op.results))
         self.word(f": {FunctionType(inputs, results)}")
-
-
-def _label(block: Block) -> str:
-    return f"^bb{block.parent.blocks.index(block) if block.parent else 0}"

@@ -71,10 +71,15 @@ class Patterns:
 
 def is_pure(op: Operation) -> bool:
     """Whether running the op does nothing but give its results. A region op that takes a buffer may write to it."""
-    return all(
-        (inner.has(Trait.PURE) or (inner is not op and inner.has(Trait.TERMINATOR)))
-        and not (inner.regions and any(isinstance(value.type, MemRefType) for value in inner.operands))
-        for inner in op.walk()
+    return op.has(Trait.PURE) and (not op.regions or _has_pure_regions(op))
+
+
+def _has_pure_regions(op: Operation) -> bool:
+    return not any(isinstance(value.type, MemRefType) for value in op.operands) and all(
+        (inner.has(Trait.PURE) or inner.has(Trait.TERMINATOR)) and (not inner.regions or _has_pure_regions(inner))
+        for region in op.regions
+        for block in region.blocks
+        for inner in block
     )
 
 

@@ -2,6 +2,7 @@
 
 import bisect
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -17,7 +18,9 @@ _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,1000}|[0-9]{1,1000})")
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"')
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
-_BRACKET = re.compile(_STRING.pattern + r"|->|>=|[<>]")
+_BRACKET = re.compile(_STRING.pattern + r"|->|>=|<=|[<>]")
+# The most Python frames that parsing, printing or a pass spends on one level of nesting.
+_FRAMES_PER_LEVEL = 20
 
 
 class Scanner:
@@ -26,7 +29,7 @@ class Scanner:
     def __init__(self, text: str, file: str, first_line: int = 1) -> None:
         self.text, self.file, self._first_line = text, file, first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        self._depth = 0
+        self._depth = self.deepest = 0
         self.position = 0
         self.advance(0)
 
@@ -43,11 +46,20 @@ class Scanner:
     def error(self, message: str, position: int | None = None) -> Error:
         return Error(message, self.location(position))
 
+    def check_depth(self, levels: int) -> None:
+        """Refuses something that would reach this many levels below the current one, if that is over the limit."""
+        depth = self._depth + levels
+        if depth > self.deepest:
+            if depth > limits.NESTING:
+                raise self.error(f"nesting is deeper than {limits.NESTING} levels")
+            self.deepest = depth
+            # Whatever handles this IR later recurses as deeply, so the limit stays raised. Usual text leaves it alone.
+            sys.setrecursionlimit(max(sys.getrecursionlimit(), 500 + _FRAMES_PER_LEVEL * depth))
+
     @contextmanager
     def nested(self) -> Iterator[None]:
+        self.check_depth(1)
         self._depth += 1
-        if self._depth > limits.NESTING:
-            raise self.error(f"nesting is deeper than {limits.NESTING} levels")
         yield
         self._depth -= 1
 
@@ -92,8 +104,11 @@ class Scanner:
         return self.string() if self.at('"') else self.require(BARE_NAME, "an identifier")[0]
 
     def integer(self) -> int:
-        text = self.require(_INTEGER, "an integer")[0]
-        return int(text, 16 if "x" in text else 10)
+        found = self.require(_INTEGER, "an integer")
+        value = int(found[0], 16 if "x" in found[0] else 10)
+        if not -(2**63) <= value < 2**63:
+            raise self.error("integer value too large", found.start())
+        return value
 
     def string(self) -> str:
         start = self.position
@@ -130,7 +145,9 @@ class Scanner:
         self.expect(opening)
         if self.accept(closing):
             return []
-        with self.nested():
-            items = self.separated(item)
+        self.check_depth(1)
+        self._depth += 1
+        items = self.separated(item)
+        self._depth -= 1
         self.expect(closing)
         return items

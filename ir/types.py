@@ -178,13 +178,14 @@ class MemRefType(ShapedType):
 class UnrankedType(Type):
     container: str
     element: Type
+    memory_space: Attribute | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.element.dtype
 
     def __str__(self) -> str:
-        return f"{self.container}<*x{self.element}>"
+        return f"{self.container}<*x{self.element}{f', {self.memory_space}' if self.memory_space else ''}>"
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+from qfuse.ir.attributes import DenseArray
 from qfuse.ir.codecs import CODECS
 from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value, split_groups
-from qfuse.ir.diagnostics import Error
+from qfuse.ir.diagnostics import HOOK_FAILURES, Error, Note
+from qfuse.ir.dominance import dominator_tree
 from qfuse.ir.inference import infer_type
 from qfuse.ir.types import (
     I1,
+    I32,
     Attribute,
     FloatType,
     IntegerType,
@@ -25,6 +28,7 @@ from qfuse.tools.tblgen.records import Slot, Trait, TypeSet
 
 _CONTAINERS: dict[type, str] = {TensorType: "tensor", MemRefType: "memref", VectorType: "vector"}
 _FAMILIES: dict[type, str] = {IntegerType: "integer", FloatType: "float", QuantizedType: "quantized"}
+_TERMINATOR = Trait.TERMINATOR
 
 
 def verify(root: Operation) -> None:
@@ -60,55 +64,65 @@ class _Verifier:
         self._sound: set[tuple[object, ...]] = set()
 
     def check_op(self, op: Operation, visible: set[Value]) -> None:
-        for position, operand in enumerate(op.operands):
-            if operand not in visible:
-                raise Error(f"operand #{position} does not dominate this use", op.location)
-        if type(op) is not Operation:
-            key = (
-                type(op),
-                len(op.operands),
-                len(op.regions),
-                *[id(value.type) for value in (*op.operands, *op.results)],
-                *[(name, id(attribute)) for name, attribute in op.attributes.items()],
-            )
-            if key not in self._sound:
-                _check_definition(op)
-                self._sound.add(key)
-        for region in op.regions:
-            self._check_region(op, region, set() if op.has(Trait.ISOLATED) else visible)
-        if op.regions and op.has(Trait.SYMBOL_TABLE):
-            _check_symbols(op)
-        op.verify()
+        if not visible.issuperset(op.operands):
+            position = next(position for position, operand in enumerate(op.operands) if operand not in visible)
+            raise Error(f"operand #{position} does not dominate this use", op.location)
+        if type(op) is not Operation and (form := op.form()) not in self._sound:
+            _check_definition(op)
+            self._sound.add(form)
+        if op.successors:
+            _check_successors(op)
+        if op.regions:
+            for region in op.regions:
+                self._check_region(op, region, set() if op.has(Trait.ISOLATED) else visible)
+            if op.has(Trait.SYMBOL_TABLE):
+                _check_symbols(op)
+        try:
+            op.verify()
+        except HOOK_FAILURES as error:
+            raise op.error(f"is malformed: {error!r}") from error
 
     def _check_region(self, owner: Operation, region: Region, visible: set[Value]) -> None:
-        for block, dominators in _dominators(region).items():
-            defined = [value for other in dominators if other is not block for value in _definitions(other)]
-            visible.update(defined, block.arguments)
-            for op in block:
-                if op.next and op.has(Trait.TERMINATOR):
-                    raise op.error("must be the last operation in the parent block")
-                self.check_op(op, visible)
-                visible.update(op.results)
-            visible.difference_update(defined, _definitions(block))
-            _check_terminator(owner, block)
+        """Visits the blocks down the dominator tree. `visible` holds the values of the blocks above."""
+        children = dominator_tree(region)
+        pending: list[Block | list[Value]] = [*region.blocks[:1]]
+        while pending:
+            block = pending.pop()
+            if isinstance(block, list):
+                visible.difference_update(block)
+            else:
+                pending += [self._check_block(owner, block, visible), *reversed(children[block])]
+        if len(children) < len(region.blocks):
+            # Every value dominates a block that is never reached.
+            defined = [value for block in region.blocks for value in _definitions(block)]
+            visible.update(defined)
+            for block in (block for block in region.blocks if block not in children):
+                visible.difference_update(_definitions(block))
+                self._check_block(owner, block, visible)
+            visible.difference_update(defined)
+
+    def _check_block(self, owner: Operation, block: Block, visible: set[Value]) -> list[Value]:
+        """Adds the block's values to `visible`, and gives them."""
+        visible.update(block.arguments)
+        for op in block:
+            if _TERMINATOR in op.DEFINITION.traits and op is not block.last:
+                raise op.error("must be the last operation in the parent block")
+            self.check_op(op, visible)
+            visible.update(op.results)
+        _check_terminator(owner, block)
+        return _definitions(block)
 
 
 def _definitions(block: Block) -> list[Value]:
-    return [*block.arguments, *(result for op in block for result in op.results)]
+    return [*block.arguments, *[result for op in block for result in op.results]]
 
 
-def _dominators(region: Region) -> dict[Block, set[Block]]:
-    """For each block, those that lie on every path to it from the entry."""
-    dominators = {block: {block} if block is region.block else set(region.blocks) for block in region.blocks}
-    changed = len(dominators) > 1
-    while changed:
-        changed = False
-        for block in region.blocks:
-            for successor in block.last.successors if block.last else ():
-                common = dominators[successor] & (dominators[block] | {successor})
-                changed |= common != dominators[successor]
-                dominators[successor] = common
-    return dominators
+def _check_successors(op: Operation) -> None:
+    region = op.parent.parent if op.parent else None
+    if op.next or not (type(op) is Operation or op.has(Trait.TERMINATOR)):
+        raise op.error("has successors, but does not end its block")
+    if not region or any(block.parent is not region or block is region.block for block in op.successors):
+        raise op.error("may branch only within its region, and not to the entry block")
 
 
 def _check_terminator(owner: Operation, block: Block) -> None:
@@ -121,12 +135,11 @@ def _check_terminator(owner: Operation, block: Block) -> None:
 
 
 def _check_symbols(table: Operation) -> None:
-    seen: set[Attribute] = set()
+    seen: dict[Attribute, Operation] = {}
     for op in (op for block in table.regions[0].blocks for op in block):
-        if name := op.attributes.get("sym_name"):
-            if name in seen:
-                raise Error(f"redefinition of symbol named '{str(name)[1:-1]}'", op.location)
-            seen.add(name)
+        if (name := op.attributes.get("sym_name")) and (first := seen.setdefault(name, op)) is not op:
+            note = Note("see existing symbol definition here", first.location)
+            raise Error(f"redefinition of symbol named '{str(name)[1:-1]}'", op.location, [note])
 
 
 def _check_definition(op: Operation) -> None:
@@ -140,9 +153,10 @@ def _check_definition(op: Operation) -> None:
             raise op.error(f"attribute '{name}' failed to satisfy constraint: {expected}")
     if len(op.regions) != len(definition.regions):
         raise op.error(f"requires {len(definition.regions)} regions, but has {len(op.regions)}")
-    if definition.segmented and SEGMENT_SIZES not in op.attributes:
-        raise op.error(f"requires attribute '{SEGMENT_SIZES}'")
-    types = _check_slots(op, "operand", op.operands, definition.operands, op.attributes.get(SEGMENT_SIZES))
+    segments = op.attributes.get(SEGMENT_SIZES)
+    if definition.segmented and not (isinstance(segments, DenseArray) and segments.element == I32):
+        raise op.error(f"requires attribute '{SEGMENT_SIZES}', an array of i32")
+    types = _check_slots(op, "operand", op.operands, definition.operands, segments)
     types |= _check_slots(op, "result", op.results, definition.results, None)
     for name, slot in (definition.operands | definition.results).items():
         for actual in types[name] if slot.inferred else ():

@@ -12,7 +12,7 @@ from qfuse.tools.tblgen.ops import (
 )
 from qfuse.tools.tblgen.source import Module
 
-syntax = Module("qfuse.dialects.builtin.syntax")
+checks, syntax = Module("qfuse.dialects.builtin.checks"), Module("qfuse.dialects.builtin.syntax")
 
 SPEC = Dialect(
     "builtin",
@@ -26,6 +26,7 @@ SPEC = Dialect(
             regions=["body"],
             traits=[Isolated, NoTerminator, SymbolTable],
             syntax=(syntax.parse_module, syntax.print_module),
+            verify=checks.verify_module,
         ),
         Op(
             "unrealized_conversion_cast",

@@ -10,9 +10,9 @@ def find_callee(op: func.CallOp) -> func.FuncOp:
     scope = op.parent_op
     while scope and not scope.has(ir.Trait.SYMBOL_TABLE):
         scope = scope.parent_op
-    for candidate in scope.regions[0].block if scope else ():
-        if isinstance(candidate, func.FuncOp) and candidate.sym_name == op.callee:
-            return candidate
+    callee = scope.regions[0].block.lookup(op.callee) if scope else None
+    if isinstance(callee, func.FuncOp):
+        return callee
     raise op.error(f"'{op.callee}' does not reference a valid function")
 
 
@@ -23,12 +23,18 @@ def verify_func(op: func.FuncOp) -> None:
             raise op.error(f"expects {len(types)} attribute dictionaries, but has {len(attrs)}")
     if op.body.blocks and tuple(argument.type for argument in op.body.block.arguments) != type.inputs:
         raise op.error("entry block arguments must match the function signature")
+    if op.sym_visibility not in (None, "public", "private", "nested"):
+        raise op.error("visibility expected to be one of public, private and nested")
     for last in (block.terminator for block in op.body.blocks):
-        if (
-            isinstance(last, func.ReturnOp)
-            and (returned := tuple(value.type for value in last.operands)) != type.results
-        ):
-            raise last.error(f"returns {list(returned)}, but @{op.sym_name} returns {list(type.results)}")
+        if isinstance(last, func.ReturnOp) or not (last.successors or not last.has(ir.Trait.TERMINATOR)):
+            returned = tuple(value.type for value in last.operands)
+            if returned != type.results:
+                raise last.error(f"returns {list(returned)}, but @{op.sym_name} returns {list(type.results)}")
+
+
+def verify_return(op: func.ReturnOp) -> None:
+    if not isinstance(op.parent_op, func.FuncOp) or op.successors:
+        raise op.error("expects parent op 'func.func', and no successors")
 
 
 def verify_call(op: func.CallOp) -> None:

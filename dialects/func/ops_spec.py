@@ -31,6 +31,7 @@ SPEC = Dialect(
             operands=dict(values=Variadic(AnyType)),
             traits=[Terminator],
             syntax="attr-dict ($values^ `:` type($values))?",
+            verify=checks.verify_return,
         ),
         Op(
             "call",

@@ -1,5 +1,6 @@
 """qfuse-opt: reads MLIR text, runs passes on it, and prints it. Another project calls `main` with its own lists."""
 
+import gc
 import os
 import re
 import sys
@@ -130,7 +131,11 @@ def main(
 
 
 def run() -> None:
-    sys.exit(main(sys.argv[1:]))
+    # Nearly all that is allocated stays in use, so frequent collections, and one at exit, would only cost time.
+    gc.set_threshold(1_000_000)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -37,21 +37,22 @@ class Options:
 _FLAGS = {each.name.replace("_", "-"): each for each in fields(Options) if each.metadata}
 
 
-class _PassFlag(flags.Flag):  # type: ignore[misc]
+class _PassFlag(flags.Flag[str]):
     """Each use adds the pass to `passes`. To absl it is a boolean flag, since those need no value."""
 
     def __init__(self, cls: type[ir.Pass], passes: list[ir.Pass]) -> None:
         super().__init__(flags.ArgumentParser(), None, cls.FLAG, None, cls.__doc__, boolean=True)
         self._cls, self._passes = cls, passes
 
-    def parse(self, argument: str) -> None:
-        self._passes.append(configure(self._cls, "" if argument == "true" else argument))
+    def parse(self, argument: str | None) -> None:
+        self._passes.append(configure(self._cls, "" if argument in (None, "true") else str(argument)))
 
 
 def parse_options(arguments: Sequence[str], registry: Registry) -> Options:
-    values, passes = flags.FlagValues(), list[ir.Pass]()
+    values: Any = flags.FlagValues()  # type: ignore[no-untyped-call]
+    passes: list[ir.Pass] = []
     for name, each in _FLAGS.items():
-        define = flags.DEFINE_bool if isinstance(each.default, bool) else flags.DEFINE_string
+        define: Any = flags.DEFINE_bool if isinstance(each.default, bool) else flags.DEFINE_string
         define(name, each.default, each.metadata["help"], flag_values=values, module_name=__name__)
     for cls in registry.values():
         values[cls.FLAG] = _PassFlag(cls, passes)

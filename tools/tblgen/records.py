@@ -52,6 +52,9 @@ class Trait(Enum):
     SYMBOL_TABLE = "holds ops with distinct `sym_name`s"
     ELEMENTWISE = "maps scalars, or shaped values of one shape, element by element"
 
+    # `Enum` hashes in Python, and passes ask for traits all the time.
+    __hash__ = object.__hash__
+
 
 class Element(NamedTuple):
     """One step of an op's custom syntax. `ir.syntax` holds the parser and the printer of each kind."""

@@ -1,0 +1,41 @@
+"""Named arrays from and to NumPy's .npy and .npz files."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.tools.files import write_whole
+
+
+def read(path: str) -> ir.Array | dict[str, ir.Array]:
+    """The array of a .npy file, or the arrays of a .npz file by name. The content tells which it is."""
+    try:
+        with open(path, "rb") as file:
+            # A pipe cannot seek, and NumPy looks ahead.
+            loaded = np.load(file if file.seekable() else io.BytesIO(file.read()), allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise ir.Error(f"cannot read the file: {error.strerror or error}", ir.Location(path)) from None
+    except Exception:  # A damaged file raises whatever zipfile, zlib or the parser of the header ran into.
+        message = "this is not a whole .npy or .npz file of numbers, as numpy.save and numpy.savez write"
+        raise ir.Error(message, ir.Location(path)) from None
+
+
+def write(path: str, arrays: Mapping[str, ir.Array]) -> None:
+    """Writes a .npy file if `path` ends so, and otherwise a .npz file."""
+    data = io.BytesIO()
+    if path.lower().endswith(".npy"):
+        if len(arrays) != 1:
+            message = f"a .npy file holds one array, but there are {len(arrays)}; name a .npz file"
+            raise ir.Error(message, ir.Location(path))
+        np.save(data, next(iter(arrays.values())))
+    else:
+        # numpy.savez takes names as keywords, where a tensor called `file` would be lost.
+        with zipfile.ZipFile(data, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    write_whole(path, data.getvalue())

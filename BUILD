@@ -1,0 +1,23 @@
+load("@rules_python//python:defs.bzl", "py_library")
+load("//tools/build_defs:python.bzl", "qfuse_py_library")
+
+exports_files(["pyproject.toml"])
+
+# The whole library: `import qfuse`.
+py_library(
+    name = "qfuse",
+    visibility = ["//visibility:public"],
+    deps = ["//api"],
+)
+
+# What lies above and between the layers.
+qfuse_py_library(
+    name = "init",
+    srcs = [
+        "src/qfuse/__init__.py",
+        "src/qfuse/py.typed",
+        "//backends:__init__.py",
+        "//tools:__init__.py",
+    ],
+    visibility = ["//tools/tblgen:__pkg__"],
+)

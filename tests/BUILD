@@ -1,0 +1,50 @@
+load("@rules_python//python:defs.bzl", "py_library")
+load("//tools/build_defs:python.bzl", "requirement")
+load("//tools/build_defs:testing.bzl", "lit_test", "pytest_tests")
+
+exports_files(["lit/lit_test.py"])
+
+# tests/oracles needs outside programs and models, so pytest runs it without Bazel.
+NOT_HERE = ["oracles/**"]
+
+py_library(
+    name = "support",
+    testonly = True,
+    srcs = glob(
+        ["**/*.py"],
+        exclude = ["**/*_test.py"] + NOT_HERE,
+    ),
+    data = glob(
+        ["**"],
+        exclude = [
+            "BUILD",
+            "lit/**",
+            "**/*.py",
+            "**/__pycache__/**",
+        ] + NOT_HERE,
+        allow_empty = True,
+    ),
+    visibility = ["//:__subpackages__"],
+    deps = [
+        "//:qfuse",
+        "//tools/cli",
+        "//tools/opt",
+        requirement("filecheck"),
+        requirement("hypothesis"),
+    ],
+)
+
+pytest_tests(
+    srcs = glob(
+        ["**/*_test.py"],
+        exclude = ["lit/lit_test.py"] + NOT_HERE,
+        allow_empty = True,
+    ),
+    deps = [":support"],
+)
+
+lit_test(
+    name = "lit_files_test",
+    srcs = glob(["lit/**/*.mlir"]),
+    deps = [":support"],
+)

@@ -10,7 +10,7 @@ from qfuse import ir
 
 
 class Window(NamedTuple):
-    """Each field has an entry for the height and one for the width."""
+    """Each field has an entry for the height and one for the width, after one for the depth of a volume."""
 
     size: Sequence[int]
     stride: Sequence[int]
@@ -27,15 +27,15 @@ class Window(NamedTuple):
         return tuple(
             size if size == ir.DYNAMIC else (size + before + after - span) // stride + 1
             for size, before, after, span, stride in zip(
-                image[1:3], self.before, self.after, self.span, self.stride, strict=True
+                image[1:-1], self.before, self.after, self.span, self.stride, strict=True
             )
         )
 
     def view(self, image: ir.Array, fill: Any) -> ir.Array:
         """Every window of the padded image, as [n, out_h, out_w, c, kernel_h, kernel_w]."""
         padded = np.pad(image, [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)], constant_values=fill)
-        windows = sliding_window_view(padded, self.span, axis=(1, 2))
-        return np.asarray(windows[:, :: self.stride[0], :: self.stride[1], :, :: self.dilation[0], :: self.dilation[1]])
+        windows = sliding_window_view(padded, self.span, axis=tuple(range(1, image.ndim - 1)))
+        return np.asarray(windows[tuple(slice(None, None, step) for step in (1, *self.stride, 1, *self.dilation))])
 
     def cell_counts(self, image: Sequence[int]) -> ir.Array:
         """How many cells of each window lie inside the image, as [1, out_h, out_w, 1]."""
@@ -45,10 +45,10 @@ class Window(NamedTuple):
 def convolve(window: Window, image: ir.Array, weights: ir.Array, groups: int = 1) -> ir.Array:
     """Weights are [out_c, kernel_h, kernel_w, in_c / groups]. float64 is exact on quantized operands, and has BLAS."""
     windows = window.view(image.astype(np.float64), 0)
-    pixels = windows.shape[:3]
+    pixels = windows.shape[: image.ndim - 1]
     rows = windows.reshape(int(np.prod(pixels)), groups, -1).transpose(1, 0, 2)
     columns = (
-        weights.astype(np.float64).transpose(0, 3, 1, 2).reshape(groups, len(weights) // groups, -1).transpose(0, 2, 1)
+        np.moveaxis(weights.astype(np.float64), -1, 1).reshape(groups, len(weights) // groups, -1).transpose(0, 2, 1)
     )
     sums: ir.Array = (rows @ columns).transpose(1, 0, 2).reshape(*pixels, len(weights))
     return sums if image.dtype.kind == "f" else sums.astype(np.int64)

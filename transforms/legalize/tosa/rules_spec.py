@@ -1,15 +1,13 @@
 from qfuse.dialects.arith.ops_spec import SPEC as arith
 from qfuse.dialects.tosa.ops_spec import SPEC as tosa
-from qfuse.tools.tblgen.rules import Rule, Rules, _, variables
-from qfuse.tools.tblgen.source import Module
+from qfuse.tools.tblgen.rules import Rule, Rules, variables
 
-tensors = Module("qfuse.dialects.tensor.builders")
-op, x = variables("op x")
+(x,) = variables("x")
 
 SPEC = Rules(
     "TOSA operators that have a direct counterpart.",
     [
         Rule("constant", match=tosa.const(values=x), to=arith.constant(value=x)),
-        Rule("reshape", match=tosa.reshape(x, _)[op], to=tensors.reshape(x, op.output.shape)),
+        Rule("identity", match=tosa.identity(x), to=x),
     ],
 )

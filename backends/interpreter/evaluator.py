@@ -12,13 +12,15 @@ from qfuse.dialects.semantics import Semantics
 
 
 @functools.cache
-def _meaning(cls: type) -> Callable[..., Any] | None:
-    """An op's function, from the `semantics` module beside its generated class."""
-    module = cls.__module__.rpartition(".")[0] + ".semantics"
-    if not importlib.util.find_spec(module):
-        return None
-    semantics: Semantics = importlib.import_module(module).SEMANTICS
-    return semantics.functions.get(cls)
+def _semantics(ops_module: str) -> Semantics:
+    """The table in the `semantics` module beside a dialect's generated classes."""
+    module = ops_module.rpartition(".")[0] + ".semantics"
+    table: Semantics = importlib.import_module(module).SEMANTICS if importlib.util.find_spec(module) else Semantics()
+    return table
+
+
+def _meaning(cls: type[ir.Operation]) -> Callable[..., Any] | None:
+    return _semantics(cls.__module__).functions.get(cls)
 
 
 def run_function(function: ir.Operation, arguments: Sequence[ir.Array]) -> list[ir.Array]:

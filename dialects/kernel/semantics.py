@@ -6,6 +6,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects import mixed
+from qfuse.dialects.arith.semantics import constant
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg import semantics as linalg
 from qfuse.dialects.linalg.checks import verify_accesses
@@ -14,6 +15,7 @@ from qfuse.dialects.linalg.structure import loop_sources
 from qfuse.dialects.semantics import Frame, Semantics
 
 SEMANTICS = Semantics()
+SEMANTICS.of(kernel.ConstantOp)(constant)
 SEMANTICS.with_frame(kernel.IndexOp)(linalg.index)
 
 # The bits of a float64's significand that a float32 lacks.
@@ -65,7 +67,7 @@ def float_scale(value: ir.Array, high: ir.Array, low: ir.Array, offset: ir.Array
     return np.where(np.abs(result) < 2**31, result, -(2**31))
 
 
-SEMANTICS.plain({kernel.FloatScaleOp: float_scale})
+SEMANTICS.plain({kernel.FloatScaleOp: float_scale, kernel.WorkerOp: lambda: 0})
 
 
 @SEMANTICS.of(kernel.FillHaloOp)

@@ -1,0 +1,44 @@
+"""The passes that take a model from its source dialect to kernels on one arena."""
+
+import importlib
+from collections.abc import Iterator
+
+from qfuse import ir
+from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanTiles
+from qfuse.backends.cpu.targets import Target
+from qfuse.transforms.bufferize.passes_gen import AssignArena, BufferizeKernels
+from qfuse.transforms.common.passes_gen import Canonicalize, Inline, SymbolDce
+from qfuse.transforms.fusion.passes_gen import FormKernels, LinalgFuseElementwiseOps
+from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
+
+# From the highest level down: the dialects that a stage removes, and the package that holds its passes.
+_LEGALIZATION = (
+    ({"tf"}, "legalize.tf"),
+    ({"quant"}, "quantize"),
+    ({"mhlo", "stablehlo", "chlo"}, "legalize.hlo"),
+    ({"tfl"}, "legalize.tfl"),
+    ({"tosa"}, "legalize.tosa"),
+)
+
+
+def lowering(target: Target) -> list[ir.Pass]:
+    """From linalg on."""
+    return [
+        Canonicalize(),
+        LinalgFuseElementwiseOps(),
+        FormKernels(),
+        SimplifyEpilogues(float_scale=target.float_scale),
+        CpuLayOut(target=target.name),
+        CpuPlanTiles(target=target.name),
+        BufferizeKernels(),
+        AssignArena(slack=target.vector_bytes),
+    ]
+
+
+def passes(module: ir.Operation, target: Target) -> Iterator[ir.Pass]:
+    """Each must have run before the next is asked for, since the dialects in the module decide what comes next."""
+    yield from (Inline(), SymbolDce())
+    for dialects, package in _LEGALIZATION:
+        if any(op.name.partition(".")[0] in dialects for op in module.walk()):
+            yield from importlib.import_module(f"qfuse.transforms.{package}.stage").PASSES
+    yield from lowering(target)

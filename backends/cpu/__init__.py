@@ -1,0 +1,1 @@
+"""Plans kernels for a CPU, generates their code, and runs it."""

@@ -1,0 +1,270 @@
+"""Writes the text of one LLVM function.
+
+Integers that address memory are affine expressions over SSA values. They stay symbolic until they are needed, so
+constant parts end up as displacements. A pure instruction that was already emitted is reused.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from qfuse import ir
+from qfuse.ir.affine import Variable
+
+Index = ir.AffineExpr
+_FLOAT_NAMES = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
+_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
+
+
+class Value(NamedTuple):
+    """`lanes` is 0 for a scalar."""
+
+    name: str
+    element: str
+    lanes: int = 0
+
+    @property
+    def type(self) -> str:
+        return type_text(self.element, self.lanes)
+
+    @property
+    def bits(self) -> int:
+        return _BITS.get(self.element) or int(self.element[1:])
+
+    @property
+    def suffix(self) -> str:
+        """The type as the name of an overloaded intrinsic spells it."""
+        element = self.element if self.element.startswith("i") else f"f{self.bits}"
+        return f"v{self.lanes}{element}" if self.lanes else element
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def type_text(element: str, lanes: int) -> str:
+    return f"<{lanes} x {element}>" if lanes else element
+
+
+def element_name(type: ir.Type) -> str:
+    element = ir.element_type(type)
+    if isinstance(element, ir.IntegerType | ir.IndexType):
+        return f"i{getattr(element, 'width', 64)}"
+    if str(element) not in _FLOAT_NAMES:
+        raise ir.Error(f"values of type '{type}' cannot be compiled")
+    return _FLOAT_NAMES[str(element)]
+
+
+def constant(number: float, element: str, lanes: int = 0) -> Value:
+    if element.startswith("i"):
+        text = str(int(number))
+    else:
+        # LLVM spells every float as the bits of the double that equals it.
+        rounded = struct.unpack("f", struct.pack("f", number))[0] if element == "float" else number
+        text = f"0x{struct.pack('>d', rounded).hex()}"
+    return Value(f"splat ({element} {text})" if lanes else text, element, lanes)
+
+
+def like(number: float, value: Value) -> Value:
+    return constant(number, value.element, value.lanes)
+
+
+class Function:
+    def __init__(self) -> None:
+        self.parameters: list[Value] = []
+        self._lines: list[str] = ["entry:"]
+        self._block = "entry"
+        self._count = 0
+        self._emitted: dict[str, Value] = {}
+        self._variables: list[Value] = []
+
+    def text(self, name: str, result: str = "void", linkage: str = "internal") -> str:
+        header = f"define {linkage} {result} @{name}({', '.join(map(str, self.parameters))}) noinline nounwind {{"
+        return "\n".join([header, *self._lines, "}\n"])
+
+    def parameter(self, element: str) -> Value:
+        self.parameters.append(Value(f"%p{len(self.parameters)}", element))
+        return self.parameters[-1]
+
+    def fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def statement(self, text: str) -> None:
+        self._lines.append(text)
+
+    def effect(self, text: str, element: str, lanes: int = 0) -> Value:
+        """An instruction that is emitted each time."""
+        value = Value(self.fresh("%v"), element, lanes)
+        self._lines.append(f"{value.name} = {text}")
+        return value
+
+    def pure(self, text: str, element: str, lanes: int = 0) -> Value:
+        if text not in self._emitted:
+            self._emitted[text] = self.effect(text, element, lanes)
+        return self._emitted[text]
+
+    def alloca(self, type: str) -> Value:
+        slot = Value(self.fresh("%v"), "ptr")
+        self._lines.insert(1, f"{slot.name} = alloca {type}, align 8")
+        return slot
+
+    def binary(self, opcode: str, lhs: Value, rhs: Value | float) -> Value:
+        rhs = rhs if isinstance(rhs, Value) else like(rhs, lhs)
+        return self.pure(f"{opcode} {lhs}, {rhs.name}", "i1" if "cmp" in opcode else lhs.element, lhs.lanes)
+
+    def cast(self, opcode: str, value: Value, element: str) -> Value:
+        if value.element == element:
+            return value
+        return self.pure(f"{opcode} {value} to {type_text(element, value.lanes)}", element, value.lanes)
+
+    def resize(self, value: Value, element: str, unsigned: bool = False) -> Value:
+        return self.cast("trunc" if int(element[1:]) < value.bits else "zext" if unsigned else "sext", value, element)
+
+    def reinterpret(self, value: Value, element: str) -> Value:
+        """The same bits as a vector of other elements."""
+        lanes = max(value.lanes, 1) * value.bits // Value("", element).bits
+        return value if value.element == element else self.pure(f"bitcast {value} to {type_text(element, lanes)}", element, lanes)
+
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return self.pure(f"select {condition}, {if_true}, {if_false}", if_true.element, if_true.lanes)
+
+    def intrinsic(self, name: str, result: Value, *arguments: Value) -> Value:
+        """Calls `llvm.<name>`, which gives a value of the type of `result`."""
+        return self.pure(f"call {result.type} @llvm.{name}({', '.join(map(str, arguments))})", result.element, result.lanes)
+
+    def overloaded(self, name: str, first: Value, *rest: Value | float) -> Value:
+        others = (each if isinstance(each, Value) else like(each, first) for each in rest)
+        return self.intrinsic(f"{name}.{first.suffix}", first, first, *others)
+
+    def call(self, callee: str, result: str, *arguments: Value) -> Value:
+        text = f"call {result} {callee}({', '.join(map(str, arguments))})"
+        if result != "void":
+            return self.effect(text, result)
+        self.statement(text)
+        return Value("", "void")
+
+    def shuffle(self, picks: Sequence[int], first: Value, second: Value | None = None) -> Value:
+        if list(picks) == list(range(first.lanes)):
+            return first
+        mask = ", ".join([f"i32 {pick}" for pick in picks])
+        return self.pure(f"shufflevector {first}, {second or first.type + ' poison'}, <{len(picks)} x i32> <{mask}>", first.element, len(picks))
+
+    def concatenate(self, parts: Sequence[Value]) -> Value:
+        """Joins vectors of one type."""
+        if len(parts) == 1:
+            return parts[0]
+        half = 1 << (len(parts) - 1).bit_length() - 1
+        first, second = self.concatenate(parts[:half]), self.concatenate(parts[half:])
+        widened = self.shuffle([min(lane, second.lanes - 1) for lane in range(first.lanes)], second)
+        return self.shuffle(range(first.lanes + second.lanes), first, widened)
+
+    def vector(self, scalars: Sequence[Value]) -> Value:
+        result = Value("poison", scalars[0].element, len(scalars))
+        for lane, scalar in enumerate(scalars):
+            result = self.pure(f"insertelement {result}, {scalar}, i32 {lane}", result.element, result.lanes)
+        return result
+
+    def splat(self, scalar: Value, lanes: int) -> Value:
+        return self.shuffle([0] * lanes, self.vector([scalar])) if lanes else scalar
+
+    def offset(self, pointer: Value, byte_offset: Index | int) -> Value:
+        if isinstance(byte_offset, Index):
+            if byte_offset.terms:
+                pointer = self.pure(f"getelementptr i8, {pointer}, {self.integer(Index(byte_offset.terms))}", "ptr")
+            byte_offset = byte_offset.constant
+        return self.pure(f"getelementptr i8, {pointer}, i64 {byte_offset}", "ptr") if byte_offset else pointer
+
+    def load(self, pointer: Value, element: str, lanes: int = 0, reuse: bool = True) -> Value:
+        """With `reuse`, the memory must not change while the function runs."""
+        return (self.pure if reuse else self.effect)(f"load {type_text(element, lanes)}, {pointer}, align 1", element, lanes)
+
+    def store(self, value: Value, pointer: Value) -> None:
+        self.statement(f"store {value}, {pointer}, align 1")
+
+    def index(self, value: Value) -> Index:
+        """An i64 as an index."""
+        if not value.name.startswith("%"):
+            return Index.of(int(value.name))
+        self._variables.append(value)
+        return Index(((Variable("d", len(self._variables) - 1), 1),))
+
+    def integer(self, index: Index | int) -> Value:
+        """An index as an i64. Whatever is divided must not be negative."""
+        index = Index.of(index)
+        parts = []
+        for term, factor in index.terms:
+            if isinstance(term, Variable):
+                value = self._variables[term.position]
+            else:
+                lhs = term.lhs + term.rhs - 1 if term.kind == "ceildiv" else term.lhs
+                value = self.binary({"*": "mul", "mod": "urem"}.get(term.kind, "udiv"), self.integer(lhs), self.integer(term.rhs))
+            parts.append(value if factor == 1 else self.binary("mul", value, factor))
+        total, *rest = parts + [constant(index.constant, "i64")] * (bool(index.constant) or not parts)
+        for part in rest:
+            total = self.binary("add", total, part)
+        return total
+
+    def label(self, name: str) -> None:
+        self._lines.append(f"{name}:")
+        self._block = name
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Code that does not dominate what follows."""
+        count = len(self._emitted)
+        yield
+        while len(self._emitted) > count:
+            self._emitted.popitem()
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Code that runs if the condition holds. It may end with `ret`."""
+        then, after = self.fresh("then"), self.fresh("after")
+        self.statement(f"br {condition}, label %{then}, label %{after}")
+        self.label(then)
+        with self.scope():
+            yield
+        if not self._lines[-1].startswith(("ret", "br")):
+            self.statement(f"br label %{after}")
+        self.label(after)
+
+    def loop(
+        self, count: Index | int, body: Callable[[Index, list[Value]], Sequence[Value] | None], carried: Sequence[Value] = ()
+    ) -> list[Value]:
+        """Runs `body(counter, carried)`, which gives the next carried values, `count` times."""
+        count = Index.of(count)
+        if not count.terms and count.constant <= 1:
+            return list(body(Index(), list(carried)) or () if count.constant == 1 else carried)
+        trips, before = self.integer(count), self._block
+        head, after = self.fresh("loop"), self.fresh("after")
+        guard = f"br {self.binary('icmp sgt', trips, 0)}, label %{head}, label %{after}" if count.terms else f"br label %{head}"
+        self.statement(guard)
+        self.label(head)
+        start = len(self._lines)
+        counter, *current = (Value(self.fresh("%v"), value.element, value.lanes) for value in (trips, *carried))
+        with self.scope():
+            following = list(body(self.index(counter), current) or ())
+            advanced = self.binary("add nuw", counter, 1)
+            self.statement(f"br {self.binary('icmp ne', advanced, trips)}, label %{head}, label %{after}")
+        last = self._block
+
+        def phi(first: Value, later: Value) -> str:
+            return f"phi {first.type} [{first.name}, %{before}], [{later.name}, %{last}]"
+
+        steps = zip((counter, *current), (like(0, trips), *carried), (advanced, *following), strict=True)
+        self._lines[start:start] = [f"{value.name} = {phi(first, later)}" for value, first, later in steps]
+        self.label(after)
+        if not count.terms:
+            return following
+        return [self.effect(phi(first, later), first.element, first.lanes) for first, later in zip(carried, following, strict=True)]
+
+    def repeat(self, body: Callable[[], Value]) -> None:
+        """Runs `body` until the condition that it gives is false."""
+        head, after = self.fresh("repeat"), self.fresh("after")
+        self.statement(f"br label %{head}")
+        self.label(head)
+        self.statement(f"br {body()}, label %{head}, label %{after}")
+        self.label(after)

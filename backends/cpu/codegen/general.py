@@ -1,0 +1,125 @@
+"""Generates any kernel, vectorized along its output's last loop, or along the reduction where that runs through rows."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from qfuse.backends.cpu.codegen.body import Body, Lanes
+from qfuse.backends.cpu.codegen.epilogue import Epilogue
+from qfuse.backends.cpu.codegen.function import Index, Value
+from qfuse.backends.cpu.codegen.memory import Point
+from qfuse.backends.cpu.codegen.nest import Nest, Tile
+from qfuse.dialects.linalg.structure import Reduction
+
+# A tile has up to this many vectors, as long as their code stays under `_OPS_IN_A_TILE` ops.
+_VECTORS_IN_A_TILE = 4
+_OPS_IN_A_TILE = 160
+_SHORTEST_ROW = 4
+
+
+def emit_general(nest: Nest) -> None:
+    target, blocked = nest.target, nest.has_blocked_operand
+    loops = [*nest.merge_loops(nest.parallel[:-1]), nest.channel] if blocked else nest.merge_loops(nest.parallel) or [nest.channel]
+    *pixel_loops, nest.channel = loops
+    reduced = nest.merge_loops(nest.reduced)
+    if _reduces_rows(nest, reduced):
+        nest.use_lanes([(0,)])
+        nest.for_each_tile(pixel_loops, (1, 1, 1), False, lambda _: _RowReduction(nest, reduced).emit_tile)
+        return
+    extent = nest.bounds[nest.channel]
+    width = target.block if blocked else target.lanes if extent.terms else min(target.lanes, 1 << (extent.constant - 1).bit_length())
+    width = width if nest.stride(nest.parts.output, nest.channel) is not None or blocked else 1
+    lanes = min(width, target.lanes)
+    nest.use_lanes([tuple(range(start, start + lanes)) for start in range(0, width, lanes)])
+    vectors = min(_VECTORS_IN_A_TILE, _OPS_IN_A_TILE // len(list(nest.parts.op.walk()))) * lanes // width or 1
+    # Neighbouring pixels of a block lie together; without blocks, neighbouring channels do.
+    blocks = 1 if blocked else vectors if extent.terms else min(vectors, max(extent.constant // width, 1))
+    generator = _LoopNest(nest, reduced)
+    nest.for_each_tile(pixel_loops, (1, vectors // blocks, blocks), blocked, lambda _: generator.emit_tile)
+
+
+def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:
+    """Whether the inputs run along the last reduced loop, and not along the channel."""
+    if not reduced or nest.bounds[reduced[-1]].terms or not Reduction.of(nest.parts.op.reduction.block):
+        return False
+    along_row = [nest.stride(operand, reduced[-1]) for operand in nest.parts.inputs]
+    single = nest.bounds[nest.channel] == Index.of(1)
+    strided = single or any(nest.stride(operand, nest.channel) not in (0, 1) for operand in nest.parts.inputs)
+    return strided and set(along_row) <= {0, 1} and nest.bounds[reduced[-1]].constant >= _SHORTEST_ROW and not nest.has_blocked_operand
+
+
+class _LoopNest:
+    def __init__(self, nest: Nest, reduced: Sequence[int]) -> None:
+        self._nest, self._reduced = nest, reduced
+        self._epilogue, self._body = Epilogue(nest), Body(nest, nest.parts.inputs)
+
+    def emit_tile(self, tile: Tile) -> None:
+        lanes = {key: self._epilogue.lanes(tile, *key) for key in np.ndindex(len(tile.pixels), len(tile.vectors))}
+        sums = []
+        if init := self._nest.parts.init:
+            self._body.move_to(tile.point)
+            sums = self._reduce(tile.point, list(lanes.values()), [self._body.load(init, each) for each in lanes.values()])
+        self._epilogue.finish(tile, {(pixel, vector): total for (pixel, vector), total in zip(lanes, sums, strict=False)})
+
+    def _reduce(self, point: Point, lanes: Sequence[Lanes], sums: list[Value]) -> list[Value]:
+        block = self._nest.parts.op.reduction.block
+
+        def step(point: Point, sums: list[Value]) -> list[Value]:
+            self._body.move_to(point)
+            return [self._body.evaluate(block.terminator.operands[0], each, {block.arguments[-1]: total}) for each, total in zip(lanes, sums, strict=True)]
+
+        return self._over(self._reduced, point, sums, step)
+
+    def _over(self, loops: Sequence[int], point: Point, sums: list[Value], step: Callable[[Point, list[Value]], list[Value]]) -> list[Value]:
+        if not loops:
+            return step(point, sums)
+        loop, *rest = loops
+        return self._nest.code.loop(
+            self._nest.bounds[loop], lambda index, sums: self._over(rest, (*point[:loop], index, *point[loop + 1 :]), sums, step), sums
+        )
+
+
+class _RowReduction(_LoopNest):
+    """One output at a time. Each lane folds its share of a row, and the lanes are folded last."""
+
+    def _reduce(self, point: Point, lanes: Sequence[Lanes], sums: list[Value]) -> list[Value]:
+        *outer, self._row = self._reduced
+        return self._over(outer, point, sums, lambda point, sums: [self._combine(sums[0], self._fold_row(point))])
+
+    def _fold_row(self, point: Point) -> Value:
+        code, length = self._nest.code, self._nest.bounds[self._row].constant
+        start, folded = 0, []
+        # Whole vectors, then what is left in ever narrower ones.
+        width = self._nest.target.lanes
+        while start < length:
+            if count := (length - start) // width:
+                first = self._terms(point, Index.of(start), width)
+                (total,) = code.loop(
+                    count - 1,
+                    lambda index, carried: [self._combine(carried[0], self._terms(point, (index + 1) * width + start, width))],  # noqa: B023
+                    [first],
+                )
+                folded = [self._combine(total, *folded)] if folded else [total]
+                start += count * width
+            folded, width = list(map(self._halve, folded)), width // 2
+        (total,) = folded
+        while total.lanes > 1:
+            total = self._halve(total)
+        return total
+
+    def _terms(self, point: Point, start: Index, width: int) -> Value:
+        self._body.move_to((*point[: self._row], start, *point[self._row + 1 :]))
+        return self._body.evaluate(self._reduction.term, Lanes((0,) * len(point), self._row, tuple(range(width)), width), {})
+
+    def _halve(self, value: Value) -> Value:
+        half, shuffle = value.lanes // 2, self._nest.code.shuffle
+        return self._combine(shuffle(range(half), value), shuffle(range(half, 2 * half), value)) if half else value
+
+    def _combine(self, first: Value, second: Value) -> Value:
+        return self._body.scalars.emit(self._reduction.combiner, [first, second], first.lanes)
+
+    @property
+    def _reduction(self) -> Reduction:
+        reduction = Reduction.of(self._nest.parts.op.reduction.block)
+        assert reduction
+        return reduction

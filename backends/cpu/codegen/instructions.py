@@ -1,0 +1,55 @@
+"""The target's special instructions: each as its intrinsic, and as the portable definition that can stand in for it."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.function import Function, Value
+from qfuse.backends.cpu.targets import Dot, Target
+
+T = TypeVar("T")
+
+
+def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weights: Value, fused: bool) -> Value:
+    """Adds `dot.group` neighbouring products to each lane of `total`."""
+    if isinstance(dot.activation, ir.FloatType):
+        if fused:
+            return code.overloaded("fma", activations, weights, total)
+        return code.binary("fadd", total, code.binary("fmul", activations, weights))
+    if dot.intrinsic and dot.accumulates:
+        return code.intrinsic(dot.intrinsic, total, total, activations, weights)
+    if dot.intrinsic:
+        total = code.binary("add", total, code.intrinsic(dot.intrinsic, total, activations, weights))
+        # LLVM would regroup the additions of a whole tile, and spill it. An empty asm pins each one in place.
+        return code.effect(f'call {total.type} asm sideeffect "", "=x,0"({total})', total.element, total.lanes)
+    products = code.binary("mul", code.resize(activations, "i32", dot.activation.unsigned), code.resize(weights, "i32"))
+    sums, *others = (code.shuffle(range(place, products.lanes, dot.group), products) for place in range(dot.group))
+    for other in others:
+        sums = code.binary("add", sums, other)
+    return code.binary("add", total, sums)
+
+
+def packed_order(first: Sequence[T], second: Sequence[T], bits: int) -> list[T]:
+    """Where `pack` puts the lanes of two vectors of `bits`-wide elements: it alternates between them every 128 bits."""
+    run = 128 // bits
+    return [item for start in range(0, len(first), run) for source in (first, second) for item in source[start : start + run]]
+
+
+def pack(code: Function, target: Target, first: Value, second: Value, unsigned: bool = False) -> Value:
+    """Narrows two vectors of signed integers to one of half the width, with saturation."""
+    result = Value("", f"i{first.bits // 2}", 2 * first.lanes)
+    if target.native and target.packs:
+        name = f"pack{'us' if unsigned else 'ss'}{'dw' if first.bits == 32 else 'wb'}"
+        return code.intrinsic(target.packs.format(name), result, first, second)
+    low, high = ir.IntegerType(result.bits, "ui" if unsigned else "i").limits
+    joined = code.shuffle(packed_order(range(first.lanes), range(first.lanes, result.lanes), first.bits), first, second)
+    return code.resize(code.overloaded("smin", code.overloaded("smax", joined, low), high), result.element)
+
+
+def lane_orders(target: Target) -> list[tuple[int, ...]]:
+    """The channels of a block that each of its vectors holds: those that `pack` puts back in order."""
+    channels = range(target.block)
+    if target.packs and target.block == 2 * target.lanes:
+        order = packed_order(channels[: target.lanes], channels[target.lanes :], 32)
+        channels = [order.index(lane) for lane in channels]  # type: ignore[assignment]
+    return [tuple(channels[start : start + target.lanes]) for start in range(0, target.block, target.lanes)]

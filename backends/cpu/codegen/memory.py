@@ -1,0 +1,124 @@
+"""Addresses the elements of a kernel's operands, and moves vectors of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
+from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
+from qfuse.ir.affine import Compound
+
+# A position in a loop nest, and a step from it that is known at compile time.
+Point = Sequence[Index]
+Delta = tuple[int, ...]
+
+
+class ConstantPool:
+    """Arrays laid end to end, each aligned for vector loads."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[bytes, int] = {}
+        self._size = 0
+
+    def add(self, data: bytes) -> int:
+        """The offset of the data. Equal arrays share their place."""
+        if data not in self._offsets:
+            self._offsets[data] = self._size
+            self._size += len(data) + -len(data) % ARENA_ALIGNMENT
+        return self._offsets[data]
+
+    def contents(self) -> bytes:
+        return b"".join(part for data in self._offsets for part in (data, bytes(-len(data) % ARENA_ALIGNMENT)))
+
+
+def stored_name(type: ir.Type) -> str:
+    """The LLVM type of an element in memory, where it takes as many bytes as in NumPy."""
+    name = element_name(type)
+    return f"i{8 * type.dtype.itemsize}" if name.startswith("i") else name
+
+
+@dataclass
+class Access:
+    """An operand in memory. It starts `offset` bytes after `pointer`; `address` counts elements from there."""
+
+    pointer: Value
+    offset: int
+    type: ir.Type
+    address: ir.AffineExpr
+    # For a table in the order of the vectors' lanes: the place of each channel within its block.
+    places: Sequence[int] = ()
+
+    @property
+    def size(self) -> int:
+        return self.type.dtype.itemsize
+
+
+class Cursor:
+    """An operand near one point."""
+
+    def __init__(self, code: Function, access: Access, point: Point) -> None:
+        self._code, self._access, self._point = code, access, point
+        self._origin = access.address.evaluate([0] * len(point))
+        self._start = code.offset(access.pointer, Index.of(access.address.evaluate(point)) * access.size + access.offset)
+        self._element = stored_name(access.type)
+        # Loops along which a step's size depends on where it starts.
+        self._uneven = {
+            loop
+            for term, _ in access.address.terms
+            if isinstance(term, Compound) and not _starts_a_period(term, point)
+            for loop in term.lhs.dimensions | term.rhs.dimensions
+        }
+
+    def pointer(self, offset: int = 0) -> Value:
+        """The address `offset` elements on."""
+        return self._code.offset(self._start, offset * self._access.size)
+
+    def offset(self, delta: Delta) -> int:
+        return int(self._access.address.evaluate(delta) - self._origin)
+
+    def offsets(self, delta: Delta, loop: int, lanes: Sequence[int]) -> list[int]:
+        """Those of the points `lanes` further along a loop."""
+        if places := self._access.places:
+            lanes = [lane - lane % len(places) + places[lane % len(places)] for lane in lanes]
+        moved = [*delta[:loop], delta[loop] + np.array(lanes), *delta[loop + 1 :]]
+        offsets: list[int] = (self._access.address.evaluate(moved) - self._origin + np.zeros(len(lanes), int)).tolist()
+        return offsets
+
+    def read(self, offset: int, count: int) -> Value:
+        return self._code.load(self.pointer(offset), self._element, count)
+
+    def load(self, delta: Delta, loop: int, lanes: Sequence[int]) -> Value:
+        """Touches nothing before the first element or after the last."""
+        code = self._code
+        if self._uneven and any(step or each == loop for each, step in enumerate(delta) if each in self._uneven):
+            points = ([index + step + lane * (each == loop) for each, (index, step) in enumerate(zip(self._point, delta, strict=True))] for lane in lanes)
+            loaded = code.vector([Cursor(code, self._access, point).read(0, 0) for point in points])
+        else:
+            offsets = self.offsets(delta, loop, lanes)
+            first, span = min(offsets), max(offsets) - min(offsets) + 1
+            if span <= 4 * len(offsets):
+                loaded = code.shuffle([offset - first for offset in offsets], self.read(first, span))
+            else:
+                loaded = code.vector([self.read(offset, 0) for offset in offsets])
+        return code.cast("trunc", loaded, element_name(self._access.type))
+
+    def store(self, value: Value, offsets: Sequence[int | None]) -> None:
+        """Writes each lane that has an offset, in as few stores as the offsets allow."""
+        code = self._code
+        value = code.cast("zext" if value.bits == 1 or getattr(self._access.type, "unsigned", False) else "sext", value, self._element)
+        lane_of = dict(sorted({offset: lane for lane, offset in enumerate(offsets) if offset is not None}.items()))
+        lanes = list(lane_of.values())
+        ordered = code.shuffle(lanes + [lane for lane in range(value.lanes) if lane not in lanes], value)
+        start, targets = 0, list(lane_of)
+        for end in range(1, len(targets) + 1):
+            if end == len(targets) or targets[end] != targets[end - 1] + 1:
+                code.store(code.shuffle(range(start, end), ordered), self.pointer(targets[start]))
+                start = end
+
+
+def _starts_a_period(term: Compound, point: Point) -> bool:
+    if term.kind == "*" or term.rhs.terms or not term.lhs.is_linear:
+        return False
+    return (Index.of(term.lhs.evaluate(point)) - term.lhs.constant) % term.rhs == Index()

@@ -1,0 +1,199 @@
+"""A kernel's loop nest as generated code sees it: its operands in memory, and its division into register tiles."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
+from qfuse.backends.cpu.codegen.memory import Access, ConstantPool, Cursor, Delta, Point
+from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.planning.addresses import address_of, runs_on, stride_along
+from qfuse.backends.cpu.targets import Target
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.parts import KernelParts, Operand
+from qfuse.transforms.bufferize.buffers import layout_of, root_of
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Outputs that are computed together: each of `pixels` has one vector for each entry of `vectors`.
+
+    An entry lists its lanes' channels, counted from the tile's first. Those from `valid` on do not exist.
+    """
+
+    point: Point
+    pixels: Sequence[Delta]
+    vectors: Sequence[tuple[int, ...]]
+    valid: int
+
+
+# Called where a tile's channels are known and its pixels are not. It gives the function that emits the tile.
+TileEmitter = Callable[[Tile], Callable[[Tile], None]]
+
+
+class Nest:
+    """The function's parameters are its constants, a status word, then `arguments`, then each dynamic bound."""
+
+    def __init__(self, op: kernel.FusedOp, target: Target) -> None:
+        self.code, self.target, self.parts, self.plan = Function(), target, KernelParts(op), Plan.of(op)
+        self.constants = ConstantPool()
+        self._pool, self.status = self.code.parameter("ptr"), self.code.parameter("ptr")
+        outside = (value for inner in op.walk() for value in inner.operands if _comes_from_outside(value, op))
+        self.arguments = {
+            value: self.code.parameter("ptr" if isinstance(value.type, ir.MemRefType) else element_name(value.type))
+            for value in dict.fromkeys(outside)
+            if value.constant is None
+        }
+        self.bounds = [self.code.index(self.code.parameter("i64")) if bound == ir.DYNAMIC else Index.of(bound) for bound in op.bounds]
+        # A kernel without parallel loops gets one, of a single iteration, after all the others.
+        self.bounds.append(Index.of(1))
+        self.parallel = list(range(op.parallel_loops)) or [len(op.bounds)]
+        self.reduced = list(self.parts.reduced_loops)
+        self.channel = self.parallel[-1]
+        self._orders: Sequence[tuple[int, ...]] = ()
+        self._accesses: dict[Operand, Access] = {}
+        self._addresses = {
+            operand: address_of(operand.map, layout_of(operand.value).strides if operand.map.results else ())
+            for operand in self.parts.operands
+        }
+
+    def constant(self, array: ir.Array) -> Value:
+        return self.code.offset(self._pool, self.constants.add(array.tobytes()))
+
+    def channel_table(self, values: ir.Array, type: ir.Type) -> Access:
+        """Stores a value for each channel, so that every vector of them is one load."""
+        order = [channel for lanes in self._orders for channel in lanes]
+        table = np.pad(values.astype(type.dtype), (0, -len(values) % len(order)), "edge").reshape(-1, len(order))[:, order]
+        return Access(self._pool, self.constants.add(table.tobytes()), type, ir.dims(len(self.bounds))[self.channel], np.argsort(order).tolist())
+
+    def access(self, operand: Operand) -> Access:
+        if operand not in self._accesses:
+            array, type, address = operand.value.constant, ir.element_type(operand.value.type), self._addresses[operand]
+            if array is None:
+                self._accesses[operand] = Access(self.arguments[operand.value], 0, type, address)
+            elif address.dimension == self.channel and self._orders:
+                self._accesses[operand] = self.channel_table(array.ravel(), type)
+            else:
+                self._accesses[operand] = Access(self._pool, self.constants.add(array.tobytes()), type, address)
+        return self._accesses[operand]
+
+    def cursor(self, operand: Operand, point: Point) -> Cursor:
+        return Cursor(self.code, self.access(operand), point)
+
+    def _is_blocked(self, operand: Operand) -> bool:
+        within_block = ir.dims(len(self.bounds))[self.channel] % self.target.block
+        return operand.map.results[-1:] == (within_block,) and operand.value.shape[-1] == self.target.block
+
+    @property
+    def has_blocked_operand(self) -> bool:
+        return any(map(self._is_blocked, self.parts.operands))
+
+    def stride(self, operand: Operand, loop: int) -> int | None:
+        return stride_along(self._addresses[operand], loop)
+
+    def merge_loops(self, loops: Sequence[int], shortest: int = 0) -> list[int]:
+        """Folds each loop into the next where every operand runs on evenly. Gives those left that run more than once.
+
+        A dynamic loop is not folded into one shorter than `shortest`.
+        """
+        counted = {op.dim for op in self.parts.op.walk() if isinstance(op, kernel.IndexOp)}
+        kept: list[int] = []
+        for inner in (loop for loop in loops if self.bounds[loop] != Index.of(1)):
+            size = self.bounds[inner]
+            if kept and not size.terms and not counted & {kept[-1], inner} and not (self.bounds[kept[-1]].terms and size.constant < shortest):
+                if all(runs_on(address, kept[-1], inner, size.constant) for address in self._addresses.values()):
+                    outer = kept.pop()
+                    self.bounds[inner], self.bounds[outer] = self.bounds[outer] * size.constant, Index.of(1)
+                    self._addresses = {operand: _without(address, outer) for operand, address in self._addresses.items()}
+            kept.append(inner)
+        return kept
+
+    def use_lanes(self, orders: Sequence[tuple[int, ...]]) -> None:
+        """Says which channels of a block each of its vectors holds."""
+        self._orders = orders
+
+    @cached_property
+    def _may_repeat(self) -> bool:
+        """Whether computing an output twice is harmless: the kernel does not read what it writes."""
+        read = (value for value in self.parts.op.operands[:-1] if isinstance(value.type, ir.MemRefType))
+        return root_of(self.parts.output.value) not in map(root_of, read)
+
+    def _spans(self, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
+        """Covers a range with spans of `size`. The last one steps back over its neighbour, so one body serves all."""
+        code = self.code
+        size = size if extent.terms else max(min(size, extent.constant), 1)
+        granule = math.gcd(extent.constant, *(factor for _, factor in extent.terms))
+        if granule % size == 0:
+            code.loop(extent // size, lambda index, _: body(index * size, size))
+        elif self._may_repeat and (not extent.terms or granule > size):
+            last = code.integer(extent - size)
+            code.loop(extent.ceildiv(size), lambda index, _: body(code.index(code.overloaded("umin", code.integer(index * size), last)), size))
+        else:
+            code.loop(extent // size, lambda index, _: body(index * size, size))
+            rest = extent % size
+            code.loop(rest if rest.terms else 1, lambda index, _: body(extent - rest + index, 1 if rest.terms else rest.constant))
+
+    def for_each_tile(self, pixel_loops: Sequence[int], shape: tuple[int, int, int], channels_outer: bool, emitter: TileEmitter) -> None:
+        """`shape` is a tile's rows, columns and blocks of channels."""
+        sizes = dict(zip(reversed(pixel_loops), (shape[1], shape[0]), strict=False))
+        origin = (Index(),) * len(self.bounds)
+
+        def pixels(loops: Sequence[int], tile: Tile, body: Callable[[Tile], None]) -> None:
+            if not loops:
+                body(tile)
+                return
+
+            def span(start: Index, count: int) -> None:
+                moved = [_moved(pixel, loops[0], step) for pixel in tile.pixels for step in range(count)]
+                pixels(loops[1:], Tile(_placed(tile.point, loops[0], start), moved, tile.vectors, tile.valid), body)
+
+            self._spans(self.bounds[loops[0]], sizes.get(loops[0], 1), span)
+
+        start = Tile(origin, [(0,) * len(self.bounds)], (), 0)
+        if channels_outer:
+            self._channels(start, shape[2], lambda tile: pixels(pixel_loops, tile, emitter(tile)))
+        else:
+            pixels(pixel_loops, start, lambda outer: self._channels(outer, shape[2], lambda tile: emitter(tile)(tile)))
+
+    def _channels(self, outer: Tile, blocks: int, body: Callable[[Tile], None]) -> None:
+        extent, width = self.bounds[self.channel], sum(map(len, self._orders))
+
+        def emit(first: Index, count: int) -> None:
+            vectors = [tuple(block + lane for lane in lanes) for block in range(0, count, width) for lanes in self._orders]
+            body(Tile(_placed(outer.point, self.channel, first), outer.pixels, [lanes for lanes in vectors if min(lanes) < count], count))
+
+        if self._has_room_for_whole_blocks():
+            extent = extent.ceildiv(width) * width
+        self._spans(extent // width, blocks, lambda block, count: emit(block * width, count * width))
+        rest = extent % width
+        if rest.terms:
+            self.code.loop(rest, lambda index, _: emit(extent - rest + index, 1))
+        elif rest.constant:
+            emit(extent - rest, rest.constant)
+
+    def _has_room_for_whole_blocks(self) -> bool:
+        """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""
+        moving = (operand for operand in self.parts.operands if self.channel in self._addresses[operand].dimensions)
+        roomy = all(self._is_blocked(operand) or (operand.value.constant is not None and (self.plan.dot and operand in self.parts.inputs or self._addresses[operand].dimension == self.channel)) for operand in moving)
+        return roomy and not any(op.name == "memref.load" and op.operands[0].constant is None for op in self.parts.op.walk())
+
+
+def _comes_from_outside(value: ir.Value, op: ir.Operation) -> bool:
+    block = value.owner.parent if isinstance(value.owner, ir.Operation) else value.owner
+    return not (block and block.parent and block.parent.parent is op)
+
+
+def _without(address: ir.AffineExpr, loop: int) -> ir.AffineExpr:
+    return ir.AffineExpr(tuple(item for item in address.terms if item[0] != ("d", loop)), address.constant)
+
+
+def _placed(point: Point, loop: int, index: Index) -> Point:
+    return (*point[:loop], index, *point[loop + 1 :])
+
+
+def _moved(delta: Delta, loop: int, step: int) -> Delta:
+    return (*delta[:loop], delta[loop] + step, *delta[loop + 1 :])

@@ -1,0 +1,133 @@
+"""Emits scalar ops, on scalars or on vectors of them. Nothing here calls a library, traps, or is left undefined."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.function import Function, Value, constant, element_name, like
+from qfuse.backends.cpu.targets import Target
+from qfuse.transforms.analysis.ranges import Ranges
+
+_BINARY = dict(addi="add", subi="sub", muli="mul", andi="and", ori="or", xori="xor", addf="fadd", subf="fsub", mulf="fmul", divf="fdiv")
+_INTRINSICS = dict(
+    maxsi="smax", minsi="smin", maxui="umax", minui="umin", maximumf="maximum", minimumf="minimum", maxnumf="maxnum",
+    minnumf="minnum", absf="fabs", sqrt="sqrt", copysign="copysign", ctpop="ctpop",
+)  # fmt: skip
+_CASTS = dict(extsi="sext", extui="zext", trunci="trunc", extf="fpext", truncf="fptrunc", sitofp="sitofp", uitofp="uitofp", bitcast="bitcast")
+_SHIFTS = dict(shli="shl", shrsi="ashr", shrui="lshr")
+_DIVISIONS = dict(divsi="sdiv", divui="udiv", remsi="srem", remui="urem")
+
+
+class ScalarEmitter:
+    """`ranges` lets it leave out the guards that cannot matter."""
+
+    def __init__(self, code: Function, target: Target, ranges: Ranges) -> None:
+        self.code, self._target, self.ranges = code, target, ranges
+
+    def emit(self, op: ir.Operation, operands: Sequence[Value], lanes: int) -> Value:
+        code, name, element = self.code, op.name.partition(".")[2], element_name(op.results[0].type)
+        if (number := op.results[0].constant) is not None:
+            return constant(number.item(), element, lanes)
+        if name in _BINARY:
+            return code.binary(_BINARY[name], *operands)
+        if name in _INTRINSICS:
+            return code.overloaded(_INTRINSICS[name], *operands)
+        if name in _CASTS:
+            return code.cast(_CASTS[name], operands[0], element)
+        method: Callable[..., Value] | None = getattr(self, "_shift" if name in _SHIFTS else "_divide" if name in _DIVISIONS else f"_{name}", None)
+        if method is None or not op.name.startswith(("arith.", "math.", "builtin.", "tosa.", "kernel.")):
+            raise op.error("cannot be compiled")
+        return method(op, *operands)
+
+    def _unrealized_conversion_cast(self, op: ir.Operation, value: Value) -> Value:
+        return self.code.cast("bitcast", value, element_name(op.results[0].type))
+
+    def _index_cast(self, op: ir.Operation, value: Value) -> Value:
+        return self.code.resize(value, element_name(op.results[0].type), unsigned=op.name.endswith("ui"))
+
+    _index_castui = _index_cast
+
+    def _fptosi(self, op: ir.Operation, value: Value) -> Value:
+        converted = self.code.cast(op.name.partition(".")[2], value, element_name(op.results[0].type))
+        return self.code.pure(f"freeze {converted}", converted.element, converted.lanes)
+
+    _fptoui = _fptosi
+
+    def _cmpi(self, op: Any, lhs: Value, rhs: Value) -> Value:
+        return self.code.binary(f"{op.name[-1]}cmp {op.predicate}", lhs, rhs)
+
+    _cmpf = _cmpi
+
+    def _select(self, _: ir.Operation, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return self.code.select(condition, if_true, if_false)
+
+    def _negf(self, _: ir.Operation, value: Value) -> Value:
+        return self.code.pure(f"fneg {value}", value.element, value.lanes)
+
+    def _absi(self, _: ir.Operation, value: Value) -> Value:
+        return self.code.overloaded("abs", value, constant(0, "i1"))
+
+    def _ctlz(self, op: ir.Operation, value: Value) -> Value:
+        return self.code.overloaded(op.name.partition(".")[2], value, constant(0, "i1"))
+
+    _cttz = _ctlz
+
+    def _shift(self, op: ir.Operation, value: Value, amount: Value) -> Value:
+        """A shift by the width or more leaves no bit of the value."""
+        code, opcode = self.code, _SHIFTS[op.name.partition(".")[2]]
+        if self.ranges.of(op.operands[1]).within((0, value.bits - 1)):
+            return code.binary(opcode, value, amount)
+        shifted = code.binary(opcode, value, code.overloaded("umin", amount, value.bits - 1))
+        return shifted if opcode == "ashr" else code.select(code.binary("icmp ult", amount, value.bits), shifted, like(0, value))
+
+    def _divide(self, op: ir.Operation, top: Value, bottom: Value) -> Value:
+        """Division by 0 gives 0, and the one that overflows wraps around."""
+        code, opcode = self.code, _DIVISIONS[op.name.partition(".")[2]]
+        if self.ranges.of(op.operands[1]).low > 0:
+            return code.binary(opcode, top, bottom)
+        by_zero = unusual = code.binary("icmp eq", bottom, 0)
+        special = like(0, top)
+        if opcode.startswith("s"):
+            unusual = code.binary("or", by_zero, code.binary("icmp eq", bottom, -1))
+            special = code.binary("mul", top, bottom) if opcode == "sdiv" else special
+        return code.select(unusual, special, code.binary(opcode, top, code.select(unusual, like(1, top), bottom)))
+
+    def _to_integer(self, kind: str, value: Value) -> Value:
+        """`kind` is roundeven, floor, ceil or trunc. Without the instruction, adding a huge number drops the fraction."""
+        code = self.code
+        if self._target.float_scale:
+            return code.overloaded(kind, value)
+        magnitude, huge = code.overloaded("fabs", value), 2.0 ** {16: 10, 32: 23, 64: 52}[value.bits]
+        whole = code.binary("fsub", code.binary("fadd", magnitude, huge), huge)
+        whole = code.select(code.binary("fcmp olt", magnitude, huge), whole, magnitude)
+        if kind != "roundeven":
+            exact, whole = (magnitude, whole) if kind == "trunc" else (value, code.overloaded("copysign", whole, value))
+            overshot = code.binary("fcmp olt" if kind == "ceil" else "fcmp ogt", whole, exact)
+            whole = code.select(overshot, code.binary("fadd", whole, 1 if kind == "ceil" else -1), whole)
+        return code.overloaded("copysign", whole, value)
+
+    def _floor(self, op: ir.Operation, value: Value) -> Value:
+        return self._to_integer(op.name.partition(".")[2], value)
+
+    _ceil = _trunc = _roundeven = _floor
+
+    def _round(self, _: ir.Operation, value: Value) -> Value:
+        just_below_half = 0.5 - 2.0 ** -{16: 12, 32: 25, 64: 54}[value.bits]
+        nudge = self.code.overloaded("copysign", like(just_below_half, value), value)
+        return self._to_integer("trunc", self.code.binary("fadd", value, nudge))
+
+    def _apply_scale(self, op: Any, value: Value, multiplier: Value, shift: Value) -> Value:
+        code = self.code
+        wide, bits = code.resize(value, "i64"), code.binary("and", code.resize(shift, "i64", unsigned=True), 63)
+        rounding = code.binary("lshr", code.binary("shl", like(1, wide), bits), 1)
+        if op.rounding_mode == "DOUBLE_ROUND":
+            nudge = code.select(code.binary("icmp ugt", bits, 31), like(2**30, wide), like(0, wide))
+            rounding = code.select(code.binary("icmp slt", value, 0), code.binary("sub", rounding, nudge), code.binary("add", rounding, nudge))
+        product = code.binary("add", code.binary("mul", wide, code.resize(multiplier, "i64")), rounding)
+        return code.resize(code.binary("ashr", product, bits), element_name(op.results[0].type))
+
+    def _float_scale(self, _: ir.Operation, value: Value, high: Value, low: Value, offset: Value) -> Value:
+        """The caller has set the rounding mode to round down."""
+        x = self.code.cast("sitofp", value, "float")
+        scaled = self.code.overloaded("fma", x, high, self.code.overloaded("fma", x, low, offset))
+        return self.code.intrinsic(f"lrint.{value.suffix}.{scaled.suffix}", value, scaled)

@@ -1,0 +1,22 @@
+from qfuse.tools.tblgen.passes import Option, Pass, Passes
+from qfuse.tools.tblgen.source import Module
+
+TARGET = {"target": Option("portable", "avx512vnni, avxvnni, avx2 or portable.")}
+
+SPEC = Passes(
+    "Passes that decide how kernels run on a CPU.",
+    [
+        Pass(
+            "cpu-lay-out",
+            "Choose each kernel's generator and dot product, and store tensors in the form that those read best.",
+            Module("qfuse.backends.cpu.planning.layout").lay_out,
+            options=TARGET,
+        ),
+        Pass(
+            "cpu-plan-tiles",
+            "Choose each kernel's register tile and loop order with a cost model.",
+            Module("qfuse.backends.cpu.planning.tiles").plan_tiles,
+            options=TARGET,
+        ),
+    ],
+)

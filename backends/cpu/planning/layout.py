@@ -1,0 +1,194 @@
+"""Gives each kernel a generator, and stores the activations of dot products in the form that the instruction takes.
+
+Tensors that pads, reshapes and slices tie together form a family, which is stored one way. If kernels alone write
+and read it, they take on the conversion for free. Otherwise, as for a model's input, a copying kernel converts it.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from qfuse import ir
+from qfuse.backends.cpu.planning.classify import classify
+from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.planning.storage import Encoding, Storage
+from qfuse.backends.cpu.targets import TARGETS, Target
+from qfuse.dialects import mixed
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.parts import KernelParts, copy_kernel, kernels_in
+from qfuse.dialects.tensor import builders
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.transforms.analysis.products import Factor, Products
+from qfuse.transforms.bufferize.sizes import as_value, pad_amounts
+
+_TIES = (tensor.PadOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp, tensor.InsertSliceOp)
+
+
+def find_target(function: ir.Operation, name: str) -> Target:
+    if name not in TARGETS:
+        raise ir.Error(f"unknown target '{name}'; choose from {', '.join(TARGETS)}", function.location)
+    return TARGETS[name]
+
+
+def lay_out(function: ir.Operation, target: str) -> None:
+    machine = find_target(function, target)
+    wanted: dict[tuple[kernel.FusedOp, int], Encoding | None] = {}
+    for op in kernels_in(function):
+        products = Products.of(KernelParts(op))
+        plan = classify(products, machine)
+        if products and plan.dot:
+            activation = products.activation
+            wanted[op, products.parts.inputs.index(activation.operand)] = _encoding(activation, machine.dot(plan.dot).activation)
+        replace(Plan.of(op), generator=plan.generator, dot=plan.dot).attach(op)
+
+    chosen: dict[ir.Value, Storage] = {}
+    copies: dict[tuple[ir.Value, Encoding | None], ir.Value] = {}
+    for (op, position), encoding in wanted.items():
+        value = op.operands[position]
+        family = _family(value) if value not in chosen else None
+        if encoding and not family and (value not in chosen or not _serves(chosen[value].encoding, encoding)):
+            op.set_operand(position, _private_copy(value, encoding, copies))
+            family = _family(op.operands[position]) if op.operands[position] not in chosen else None
+        if family:
+            chosen |= dict.fromkeys(family, Storage(encoding, machine.block if _can_block(family, machine) else None))
+    for op in kernels_in(function):
+        if op.results and op.results[0] not in chosen and Plan.of(op).dot and (family := _family(op.results[0])):
+            chosen |= dict.fromkeys(family, Storage(None, machine.block if _can_block(family, machine) else None))
+    _rewrite(function, chosen)
+
+
+def _encoding(activation: Factor, element: ir.IntegerType | ir.FloatType) -> Encoding | None:
+    if isinstance(element, ir.FloatType):
+        return None
+    assert activation.range
+    # Best with the zero point removed, as most producers then have nothing to add; else shifted just enough to fit.
+    low, high = activation.range
+    shift = max(element.limits[0] - low, 0) + min(element.limits[1] - high, 0)
+    return Encoding(element, activation.offset + shift, activation.unsigned)
+
+
+def _serves(existing: Encoding | None, wanted: Encoding) -> bool:
+    """Any offset will do, since the kernel folds the difference into its bias."""
+    return existing is not None and (existing.element, existing.unsigned_source) == (wanted.element, wanted.unsigned_source)
+
+
+def _tied(op: ir.Operation) -> Iterator[ir.Value]:
+    return (value for value in (*op.operands, *op.results) if isinstance(value.type, ir.TensorType) and not isinstance(value.owner, tensor.EmptyOp))
+
+
+def _pads_with_constant(op: ir.Operation) -> bool:
+    return not isinstance(op, tensor.PadOp) or op.body.block.terminator.operands[0].constant is not None
+
+
+def _family(start: ir.Value) -> list[ir.Value] | None:
+    """None if something other than a kernel would see how the family is stored."""
+    members, pending = {start: None}, [start]
+    while pending:
+        value = pending.pop()
+        for op in (value.owner, *value.users):
+            if isinstance(op, _TIES) and _pads_with_constant(op):
+                pending += [other for other in _tied(op) if other not in members]
+                members |= dict.fromkeys(_tied(op))
+            elif isinstance(op, kernel.FusedOp):
+                if value is op.output or value in op.inputs[-1:]:
+                    return None
+            elif not (isinstance(op, tensor.DimOp) and op.index.constant is not None):
+                return None
+    return list(members)
+
+
+def _private_copy(value: ir.Value, encoding: Encoding, copies: dict[tuple[ir.Value, Encoding | None], ir.Value]) -> ir.Value:
+    """A copy of the value that only dot products read. It is made before any padding, which then needs no copy."""
+    if (value, encoding) not in copies:
+        op = value.owner
+        assert op
+        builder = ir.Builder.after(op) if isinstance(op, ir.Operation) else ir.Builder(op, op.first, value.users[0].location)
+        if isinstance(op, tensor.PadOp) and _pads_with_constant(op):
+            copy = builder.value(op.clone({op.source: _private_copy(op.source, encoding, copies)}))
+        else:
+            sizes = [builders.size_of(builder, value, axis) for axis in range(len(value.shape))]
+            (copy,) = copy_kernel(builder, value, builders.empty(builder, sizes, value.shaped.element)).results
+        copies[value, encoding] = copy
+    return copies[value, encoding]
+
+
+def _can_block(family: list[ir.Value], target: Target) -> bool:
+    """Blocks pay where there are pixels to tile, and are possible where the last axis is always a kernel's channel."""
+    shape = family[0].shape
+    if len(shape) < 3 or shape[-1] < 1 or math.prod(shape[1:-1]) == 1:
+        return False
+    generators = set()
+    for value in family:
+        if isinstance(op := value.owner, tensor.PadOp):
+            if any(amounts[axis] for amounts in (op.static_low, op.static_high) for axis in (0, -1)):
+                return False
+        elif isinstance(op, kernel.FusedOp):
+            generators.add(Plan.of(op).generator if Plan.of(op).dot else "")
+        else:
+            return False
+        for user, position in value.uses:
+            if isinstance(user, kernel.FusedOp):
+                generator, loop = Plan.of(user).generator, user.indexing_maps[position].results[-1].dimension
+                reduced = generator == "contraction" and position < len(user.inputs) - 1
+                if loop is None or not (loop >= user.parallel_loops if reduced else loop == user.parallel_loops - 1):
+                    return False
+                generators.add("depthwise" if generator == "depthwise" else "")
+    # A few channels that only a contraction reads are denser side by side: a window's row is then one run.
+    return shape[-1] % target.block == 0 or generators != {""}
+
+
+def _rewrite(function: ir.Operation, chosen: dict[ir.Value, Storage]) -> None:
+    stored: dict[ir.Value, ir.Value] = {}
+    replaced: list[ir.Operation] = []
+    for op in list(function.walk()):
+        if not any(value in chosen for value in (*op.operands, *op.results)):
+            continue
+        builder = ir.Builder.before(op)
+        if isinstance(op, kernel.FusedOp):
+            new = _rewrite_kernel(builder, op, chosen, stored)
+        elif isinstance(op, tensor.DimOp):
+            new = _rewrite_dim(builder, op, chosen[op.source], stored[op.source])
+        else:
+            new = _rewrite_tie(builder, op, chosen[op.results[0]], stored)
+        if op.results and op.results[0] in chosen:
+            stored[op.results[0]] = new
+        elif op.results:
+            op.results[0].replace_uses(new)
+        replaced.append(op)
+    for op in reversed(replaced):
+        op.erase()
+    ir.erase_dead_ops(function)
+
+
+def _empty_like(builder: ir.Builder, like: ir.Value, storage: Storage) -> ir.Value:
+    type = storage.type(like.shaped)
+    dynamic = [builders.size_of(builder, like, axis) for axis, size in enumerate(like.shape) if size == ir.DYNAMIC]
+    return builders.empty(builder, mixed.merge(type.shape, dynamic), type.element)
+
+
+def _rewrite_kernel(builder: ir.Builder, op: kernel.FusedOp, chosen: dict[ir.Value, Storage], stored: dict[ir.Value, ir.Value]) -> ir.Value:
+    parts = KernelParts(op)
+    for operand in (*parts.inputs, *parts.extras):
+        if operand.value in chosen:
+            chosen[operand.value].read(operand, stored[operand.value])
+    if storage := chosen.get(op.results[0]) if op.results else None:
+        storage.write(parts.output, op.epilogue.block, _empty_like(builder, op.output, storage))
+    rebuilt = parts.rebuild()
+    return rebuilt.results[0] if rebuilt.results else rebuilt.output
+
+
+def _rewrite_dim(builder: ir.Builder, op: tensor.DimOp, storage: Storage, stored: ir.Value) -> ir.Value:
+    assert op.index.constant is not None
+    axis = int(op.index.constant)
+    size = op.source.shape[axis]
+    return as_value(builder, builders.size_of(builder, stored, axis + bool(axis and storage.block)) if size == ir.DYNAMIC else size)
+
+
+def _rewrite_tie(builder: ir.Builder, op: ir.Operation, storage: Storage, stored: dict[ir.Value, ir.Value]) -> ir.Value:
+    if isinstance(op, tensor.PadOp):
+        fill = op.body.block.terminator.operands[0].constant
+        assert fill is not None
+        low, high = ([first, *([0] if storage.block else []), *rest] for first, *rest in pad_amounts(op))
+        return builders.pad(builder, stored[op.source], low, high, storage.encoding.of_constant(fill) if storage.encoding else fill.item())
+    operands = [_empty_like(builder, value, storage) if isinstance(value.owner, tensor.EmptyOp) else stored.get(value, value) for value in op.operands]
+    return builder.value(op.create(operands, [storage.type(op.results[0].shaped)], op.attributes))

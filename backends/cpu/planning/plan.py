@@ -1,0 +1,36 @@
+"""How one kernel runs. A plan is stored in the kernel's `plan` attribute, where reports read it and tests force it."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal
+
+from qfuse import ir
+from qfuse.dialects.kernel import ops_gen as kernel
+
+
+@dataclass(frozen=True)
+class Plan:
+    generator: Literal["contraction", "depthwise", "general"] = "general"
+    # The name of the target's dot product.
+    dot: str = ""
+    # The register tile: rows and columns of pixels, and blocks of channels. No rows means that it is yet to be chosen.
+    rows: int = 0
+    columns: int = 1
+    blocks: int = 1
+    # Whether the loop over channels lies outside those over pixels.
+    channels_outer: bool = True
+
+    @staticmethod
+    def of(op: kernel.FusedOp) -> "Plan":
+        values: dict[str, Any] = {name: getattr(value, "value", None) for name, value in op.plan.entries} if op.plan else {}
+        if unknown := values.keys() - {field.name for field in fields(Plan)}:
+            raise op.error(f"has a plan with unknown entries: {', '.join(sorted(unknown))}")
+        return Plan(**values)
+
+    def attach(self, op: kernel.FusedOp) -> None:
+        op.plan = ir.Dictionary.of({name: _attribute(value) for name, value in asdict(self).items()})
+
+
+def _attribute(value: str | int) -> ir.Attribute:
+    if isinstance(value, str):
+        return ir.StringAttr(value)
+    return ir.IntegerAttr(int(value), ir.I1 if isinstance(value, bool) else ir.I64)

@@ -1,0 +1,77 @@
+"""The ways to store a tensor, and the rewriting of ops to read and write it that way."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.kernel.parts import Operand
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """An integer is stored plus `offset`, as `element`, and is read back as unsigned if `element` is."""
+
+    element: ir.IntegerType
+    offset: int
+    # How the original's bits are read.
+    unsigned_source: bool = False
+
+    @property
+    def signless(self) -> ir.IntegerType:
+        return ir.IntegerType(self.element.width)
+
+    def encode(self, value: Scalar) -> Scalar:
+        return (value.to(ir.I32, self.unsigned_source) + self.offset).to(self.signless)
+
+    def of_constant(self, value: ir.Array) -> int:
+        number = int(value.view(f"u{value.itemsize}") if self.unsigned_source else value) + self.offset
+        return int(np.array(number).astype(self.signless.dtype))
+
+    def decode(self, stored: Scalar) -> Scalar:
+        wide = stored.to(ir.I32, self.element.unsigned)
+        return wide - self.offset if self.offset else wide
+
+
+@dataclass(frozen=True)
+class Storage:
+    """With a `block`, [n, ..., c] is stored as [n, c / block, ..., block], so that each block has a plane of its own."""
+
+    encoding: Encoding | None = None
+    block: int | None = None
+
+    def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (shape[0], -(-shape[-1] // self.block), *shape[1:-1], self.block) if self.block else shape
+
+    def type(self, type: ir.ShapedType) -> ir.TensorType:
+        return ir.TensorType(self.shape(type.shape), self.encoding.signless if self.encoding else type.element)
+
+    def map(self, map: ir.AffineMap) -> ir.AffineMap:
+        if not self.block:
+            return map
+        first, *middle, channel = map.results
+        return ir.AffineMap.of(map.dimension_count, [first, channel // self.block, *middle, channel % self.block])
+
+    def read(self, operand: Operand, stored: ir.Value) -> None:
+        """Points a kernel's operand at the stored form."""
+        operand.value, operand.map = stored, self.map(operand.map)
+        argument = operand.argument
+        if not self.encoding or not argument:
+            return
+        assert isinstance(argument.owner, ir.Block)
+        builder, uses, original = ir.Builder(argument.owner, argument.owner.first), list(argument.uses), argument.type
+        argument.type = self.encoding.signless
+        wide = self.encoding.decode(Scalar(builder, argument))
+        extension = arith.ExtuiOp if self.encoding.unsigned_source else arith.ExtsiOp
+        for user, position in uses:
+            if isinstance(user, extension):
+                user.result.replace_uses(wide.to(user.result.type).value)
+            user.set_operand(position, wide.to(original).value)
+
+    def write(self, output: Operand, epilogue: ir.Block, destination: ir.Value) -> None:
+        output.value, output.map = destination, self.map(output.map)
+        if self.encoding:
+            last = epilogue.terminator
+            last.set_operand(0, self.encoding.encode(Scalar(ir.Builder.before(last), last.operands[0])).value)

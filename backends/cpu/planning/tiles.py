@@ -1,0 +1,124 @@
+"""Chooses the register tile and the loop order of each dot-product kernel: the cheapest by a count of instructions."""
+
+import functools
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.backends.cpu.planning.addresses import address_of, reduction_offsets, runs_on, stride_along
+from qfuse.backends.cpu.planning.classify import channel_group
+from qfuse.backends.cpu.planning.layout import find_target
+from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.planning.windows import cover
+from qfuse.backends.cpu.targets import Dot, Target
+from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.transforms.analysis.products import Products
+
+# Costs are in issue slots of a dot product, of which current cores have two a cycle.
+_LATENCY = 8
+_EPILOGUE = 4
+_TILE_OVERHEAD = 12
+# What the second-level cache holds beside everything else.
+_CACHE_BYTES = 256 * 1024
+_MOST_DOTS_IN_A_TILE = 256
+
+
+def plan_tiles(function: ir.Operation, target: str) -> None:
+    machine = find_target(function, target)
+    for op in kernels_in(function):
+        plan = Plan.of(op)
+        if plan.dot and not plan.rows and (products := Products.of(KernelParts(op))):
+            choose = _contraction if plan.generator == "contraction" else _depthwise
+            choose(products, plan, machine).attach(op)
+
+
+def pixel_loops(parts: KernelParts) -> list[int]:
+    """The loops of a tile's rows and columns: the last two before the channel that run more than once."""
+    return [loop for loop in range(parts.parallel_loops - 1) if parts.bounds[loop] != 1][-2:]
+
+
+def _address(operand: Operand, shape: tuple[int, ...]) -> ir.AffineExpr:
+    # A dynamic size stands for some large one.
+    strides = ir.row_major_strides(tuple(1021 if size == ir.DYNAMIC else size for size in shape))
+    return address_of(operand.map, strides)
+
+
+def _extent(parts: KernelParts) -> tuple[int, int]:
+    """Rows and columns. Rows that follow each other in every operand's buffer count as one long row."""
+    loops = pixel_loops(parts)
+    rows, columns = [1, 1, *(parts.bounds[loop] for loop in loops)][-2:]
+    if len(loops) == 2 and columns != ir.DYNAMIC:
+        values = [*(operand.value for operand in parts.operands[:-1]), *parts.op.results]
+        pads = [[user.result for user in value.users if isinstance(user, tensor.PadOp)] for value in values]
+        addresses = [_address(operand, (*padded, value)[0].shape) for operand, value, padded in zip(parts.operands, values, pads, strict=False)]
+        if all(runs_on(address, loops[0], loops[1], columns) for address in addresses):
+            return 1, columns if rows == ir.DYNAMIC else rows * columns
+    return 1 if rows == ir.DYNAMIC else rows, 4 if columns == ir.DYNAMIC else columns
+
+
+def _tile_count(extents: tuple[int, ...], tile: tuple[int, ...]) -> int:
+    return math.prod(-(-extent // size) for extent, size in zip(extents, tile, strict=True))
+
+
+def _store_cost(rows: int, columns: int, target: Target) -> int:
+    """Four pixels of a block make one store. Any fewer take two."""
+    return rows * (columns // 4 + 2 * bool(columns % 4)) * target.block // target.lanes
+
+
+def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
+    dot, (channels, depth) = target.dot(plan.dot), products.weights.shape
+    extents = (*_extent(products.parts), -(-channels // target.block))
+    tile = _contraction_tile(extents, -(-depth // dot.group), channel_group(products) // target.block, dot, target)
+    activations = abs(products.activation.operand.value.shaped.size) * dot.activation.dtype.itemsize
+    weights = products.weights.size * dot.weight.dtype.itemsize
+    return replace(plan, rows=tile[0], columns=tile[1], blocks=tile[2], channels_outer=activations <= max(weights, _CACHE_BYTES))
+
+
+@functools.lru_cache(256)
+def _contraction_tile(extents: tuple[int, int, int], steps: int, group_blocks: int, dot: Dot, target: Target) -> tuple[int, ...]:
+    per_block = target.block // target.lanes
+
+    def fits(tile: tuple[int, ...]) -> bool:
+        pixels, vectors = tile[0] * tile[1], tile[2] * per_block
+        # Beside the accumulators: the smaller side of the product, one of the other side, and a sum before its addition.
+        return pixels * vectors + min(pixels, vectors) + (pixels > 1) + (not dot.accumulates) <= target.registers and group_blocks % tile[2] == 0
+
+    def cost(tile: tuple[int, ...]) -> float:
+        pixels, vectors = tile[0] * tile[1], tile[2] * per_block
+        loads = pixels + 2 * vectors
+        step = max(pixels * vectors, loads, _LATENCY if dot.accumulates else 0) + loads / 8
+        finish = pixels * vectors * _EPILOGUE + 2 * vectors + tile[2] * _store_cost(tile[0], tile[1], target) + _TILE_OVERHEAD
+        return _tile_count(extents, tile) * (steps * step + finish)
+
+    sizes = (range(1, min(extent, limit) + 1) for extent, limit in zip(extents, (4, 16, 8), strict=True))
+    return min(filter(fits, itertools.product(*sizes)), key=cost)
+
+
+def _depthwise(products: Products, plan: Plan, target: Target) -> Plan:
+    parts, operand = products.parts, products.activation.operand
+    address = _address(operand, operand.value.shape)
+    taps = reduction_offsets(address, parts)
+    strides = [0, 0, *(stride_along(address, loop) or 0 for loop in pixel_loops(parts))][-2:]
+    rows, columns = _depthwise_tile(_extent(parts), tuple(strides), tuple(taps.tolist()), target.dot(plan.dot), target)
+    return replace(plan, rows=rows, columns=columns)
+
+
+@functools.lru_cache(256)
+def _depthwise_tile(extents: tuple[int, int], strides: tuple[int, ...], taps: tuple[int, ...], dot: Dot, target: Target) -> tuple[int, ...]:
+    per_block = target.block // target.lanes
+
+    def cost(tile: tuple[int, ...]) -> float:
+        groups = cover([row * strides[0] + column * strides[1] for row, column in np.ndindex(*tile)], taps, dot.group)
+        dots, pixels = sum(map(len, groups.values())), tile[0] * tile[1]
+        weights = len({use.taps for uses in groups.values() for use in uses})
+        reloads = weights if (pixels + weights + 1) * per_block + 4 > target.registers else 0
+        work = max(dots + len(groups), _LATENCY * dots / pixels / per_block) + reloads / 2 + pixels * _EPILOGUE
+        return _tile_count(extents, tile) * (work * per_block + _store_cost(tile[0], tile[1], target) + _TILE_OVERHEAD)
+
+    most = min((target.registers - 6) // per_block * 2 // 3 + 1, max(_MOST_DOTS_IN_A_TILE * dot.group // len(taps) // per_block, 1))
+    tiles = itertools.product(range(1, min(extents[0], 4) + 1), range(1, min(extents[1], 16) + 1))
+    return min((tile for tile in tiles if tile[0] * tile[1] <= most), key=cost)

@@ -1,0 +1,70 @@
+"""The machine that code is generated for, and LLVM's way from text to an object file and on into this process."""
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from qfuse import ir
+from qfuse.backends.cpu.targets import PORTABLE, TARGET_OF_CPU, TARGETS, Target
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`cpu` and `features` are in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str
+    target: Target
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def _llvm(self, optimization: int) -> llvm.TargetMachine:
+        _initialize()
+        return llvm.Target.from_triple(self.triple).create_target_machine(self.cpu, self.features, optimization, "pic", "small")
+
+    def _module(self, text: str) -> llvm.ModuleRef:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple = self.triple
+        module.verify()
+        return module
+
+    def object_code(self, text: str, optimization: int = 2) -> bytes:
+        """The text is already vectorized, unrolled and free of repeats, so it goes straight to code generation."""
+        return bytes(self._llvm(optimization).emit_object(self._module(text)))
+
+    def assembly(self, text: str) -> str:
+        return str(self._llvm(2).emit_assembly(self._module(text)))
+
+    def load(self, object_code: bytes) -> llvm.ExecutionEngine:
+        """The code stays in memory for as long as the result is referenced."""
+        engine = llvm.create_mcjit_compiler(self._module(""), self._llvm(0))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        engine.finalize_object()
+        return engine
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+
+
+def jit_machine(cpu: str = "host") -> Machine:
+    """Code for this process with the plans of a CPU. If this one lacks their instructions, definitions stand in."""
+    host, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    present = {name for name, enabled in features.items() if enabled}
+    machine = Machine(llvm.get_process_triple(), host, features.flatten(), PORTABLE)
+    if cpu == "host" or (cpu == host and cpu not in TARGET_OF_CPU):
+        return Machine(machine.triple, host, machine.features, next(target for target in TARGETS.values() if target.features <= present))
+    if cpu not in TARGET_OF_CPU or (cpu != "generic" and not machine.is_x86):
+        choices = ", ".join(sorted(TARGET_OF_CPU) if machine.is_x86 else ["generic"])
+        raise ir.Error(f"cannot run code for the CPU '{cpu}' here; choose from host, {choices}")
+    target = TARGET_OF_CPU[cpu]
+    if not target.features <= present:
+        return Machine(machine.triple, host, machine.features, target.emulated())
+    return Machine(machine.triple, cpu, ",".join(f"-{name}" for name in features if name not in present), target)

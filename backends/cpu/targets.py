@@ -1,0 +1,92 @@
+"""What the back end knows of each kind of CPU. A target is data; nothing else depends on its name."""
+
+from dataclasses import dataclass, replace
+
+from qfuse import ir
+
+
+@dataclass(frozen=True)
+class Dot:
+    """An instruction that adds to each 32-bit lane `group` products of neighbouring elements.
+
+    That sentence is its portable definition too, which stands in where `intrinsic` is None. With `accumulates` false,
+    the instruction gives only the sums, and an addition follows.
+    """
+
+    activation: ir.IntegerType | ir.FloatType
+    weight: ir.IntegerType | ir.FloatType
+    group: int
+    intrinsic: str | None = None
+    accumulates: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.activation}x{self.weight}"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    # The LLVM features that its instructions need.
+    features: frozenset[str]
+    # 32-bit lanes in a vector, and how many vector registers there are.
+    lanes: int
+    registers: int
+    # Channels that lie together in a blocked tensor.
+    block: int
+    # In order of preference.
+    dots: tuple[Dot, ...]
+    # The pattern of the intrinsics that narrow two vectors with saturation, within each 128 bits.
+    packs: str | None = None
+    # Whether `kernel.float_scale` is cheap: there is a fused multiply-add, and MXCSR sets its rounding.
+    float_scale: bool = False
+    # Whether the intrinsics may be used. Otherwise their definitions run the same plan on any machine.
+    native: bool = True
+
+    @property
+    def vector_bytes(self) -> int:
+        return 4 * self.lanes
+
+    def dot(self, name: str) -> Dot:
+        return next(dot for dot in self.dots if dot.name == name)
+
+    def emulated(self) -> "Target":
+        return replace(self, dots=tuple(replace(dot, intrinsic=None) for dot in self.dots), native=False)
+
+
+_FLOAT = Dot(ir.F32, ir.F32, 1)
+_AVX2 = frozenset({"avx2", "fma"})
+
+PORTABLE = Target("portable", frozenset(), 4, 16, 8, (Dot(ir.I16, ir.I16, 2, accumulates=False), _FLOAT))
+AVX2 = Target(
+    "avx2", _AVX2, 8, 16, 16, (Dot(ir.I16, ir.I16, 2, "x86.avx2.pmadd.wd", accumulates=False), _FLOAT), "x86.avx2.{}", float_scale=True
+)
+AVX_VNNI = replace(
+    AVX2,
+    name="avxvnni",
+    features=_AVX2 | {"avxvnni"},
+    dots=(Dot(ir.UI8, ir.I8, 4, "x86.avx512.vpdpbusd.256"), Dot(ir.I16, ir.I16, 2, "x86.avx512.vpdpwssd.256"), _FLOAT),
+)
+AVX512_VNNI = Target(
+    "avx512vnni",
+    _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"},
+    16,
+    32,
+    16,
+    (Dot(ir.UI8, ir.I8, 4, "x86.avx512.vpdpbusd.512"), Dot(ir.I16, ir.I16, 2, "x86.avx512.vpdpwssd.512"), _FLOAT),
+    "x86.avx512.{}.512",
+    float_scale=True,
+)
+
+# From the best to the most common.
+TARGETS = {target.name: target for target in (AVX512_VNNI, AVX_VNNI, AVX2, PORTABLE)}
+
+_CPUS = {
+    AVX512_VNNI: "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids "
+    "graniterapids znver4 znver5",
+    AVX_VNNI: "alderlake raptorlake meteorlake arrowlake lunarlake pantherlake gracemont sierraforest",
+    AVX2: "x86-64-v3 x86-64-v4 haswell broadwell skylake skylake-avx512 cannonlake znver1 znver2 znver3",
+    PORTABLE: "generic x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
+}
+# LLVM's names of the CPUs that each target serves.
+TARGET_OF_CPU = {cpu: target for target, cpus in _CPUS.items() for cpu in cpus.split()}

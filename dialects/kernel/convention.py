@@ -1,0 +1,20 @@
+"""How an entry function holds its state and its arena as it is lowered."""
+
+from qfuse import ir
+from qfuse.dialects.func import interface
+from qfuse.dialects.func import ops_gen as func
+
+# On a function whose last argument is its arena: the arena's first bytes after a reset. The rest is scratch.
+INITIAL_ARENA = "qfuse.initial_arena"
+ARENA_ALIGNMENT = 64
+
+
+def state_of(function: func.FuncOp) -> list[ir.DenseElements]:
+    """The value after a reset of each of the last arguments that is state."""
+    found = (attrs.get(interface.STATE) for attrs in function.arg_attrs or ())
+    return [value for value in found if isinstance(value, ir.DenseElements)]
+
+
+def initial_arena(function: ir.Operation) -> bytes | None:
+    contents = function.attributes.get(INITIAL_ARENA)
+    return contents.array.tobytes() if isinstance(contents, ir.DenseElements) else None

@@ -1,0 +1,104 @@
+"""A kernel taken apart, so that passes can change its operands and put it together again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.kernel import ops_gen as kernel
+
+
+@dataclass(eq=False)
+class Operand:
+    """`argument` is the element as a region sees it. The output has none."""
+
+    value: ir.Value
+    map: ir.AffineMap
+    argument: ir.Value | None = None
+
+    def constant_over(self, bounds: tuple[int, ...]) -> ir.Array | None:
+        """A constant's element at each point of the loops. Loops that it does not depend on get size 1."""
+        if self.value.constant is None or any(bounds[loop] == ir.DYNAMIC for loop in self.map.dimensions):
+            return None
+        sizes = [bound if loop in self.map.dimensions else 1 for loop, bound in enumerate(bounds)]
+        loops = [result.dimension for result in self.map.results]
+        if None not in loops and self.value.shape == tuple(sizes[loop or 0] for loop in loops) and len(set(loops)) == len(loops):
+            return self.value.constant.transpose(np.argsort(np.array(loops, int))).reshape(sizes)
+        return np.broadcast_to(self.value.constant[tuple(self.map.evaluate(np.indices(sizes, sparse=True)))], sizes)
+
+
+class KernelParts:
+    """`init` is the reduction's initial value. Its `argument` is the epilogue's: the finished accumulator."""
+
+    def __init__(self, op: kernel.FusedOp) -> None:
+        self.op, self.bounds, self.parallel_loops = op, op.bounds, op.parallel_loops
+        count = len(op.inputs)
+        arguments = [*(op.reduction.block.arguments[:-1] if count else ()), *op.epilogue.block.arguments, None]
+        *operands, self.output = map(Operand, op.operands, op.indexing_maps, arguments)
+        self.inputs, self.extras = operands[: max(count - 1, 0)], operands[count:]
+        self.init = operands[count - 1] if count else None
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [*self.inputs, *([self.init] if self.init else []), *self.extras, self.output]
+
+    @property
+    def reduced_loops(self) -> range:
+        return range(self.parallel_loops, len(self.bounds))
+
+    def add_extra(self, value: ir.Value, map: ir.AffineMap) -> ir.Value:
+        argument = self.op.epilogue.block.add_argument(ir.element_type(value.type))
+        self.extras.append(Operand(value, map, argument))
+        return argument
+
+    def rebuild(self) -> kernel.FusedOp:
+        """Inserts a kernel of the current parts before the old one, which loses its regions. Unused extras go."""
+        old, block = self.op, self.op.epilogue.block
+        ir.erase_dead_ops(old)
+        self.extras = [extra for extra in self.extras if extra.argument and extra.argument.uses]
+        block.arguments[bool(self.init) :] = [extra.argument for extra in self.extras if extra.argument]
+        for index, argument in enumerate(block.arguments):
+            argument.index = index
+        values, count = [operand.value for operand in self.operands], len(self.inputs) + bool(self.init)
+        self.op = kernel.FusedOp(
+            values[:count],
+            values[count:-1],
+            values[-1],
+            [values[-1].type] if isinstance(values[-1].type, ir.TensorType) else [],
+            indexing_maps=tuple(operand.map for operand in self.operands),
+            bounds=self.bounds,
+            parallel_loops=self.parallel_loops,
+            reduction=old.reduction.take(),
+            epilogue=old.epilogue.take(),
+        )
+        self.op.attributes = old.attributes | self.op.attributes
+        return ir.Builder.before(old).add(self.op)
+
+    def commit(self) -> kernel.FusedOp:
+        """Replaces the old kernel."""
+        old = self.op
+        old.replace_with(self.rebuild().results)
+        return self.op
+
+
+def copy_kernel(builder: ir.Builder, source: ir.Value, destination: ir.Value) -> kernel.FusedOp:
+    rank, body = len(destination.shape), ir.Block([source.shaped.element])
+    builder.inside(body).add(kernel.YieldOp(body.arguments[0]))
+    return builder.add(
+        kernel.FusedOp(
+            [],
+            [source],
+            destination,
+            [destination.type] if isinstance(destination.type, ir.TensorType) else [],
+            indexing_maps=(ir.AffineMap.identity(rank),) * 2,
+            bounds=tuple(map(max, source.shape, destination.shape)),
+            parallel_loops=rank,
+            epilogue=ir.Region(body),
+        )
+    )
+
+
+def kernels_in(root: ir.Operation) -> list[kernel.FusedOp]:
+    return [op for op in root.walk() if isinstance(op, kernel.FusedOp)]

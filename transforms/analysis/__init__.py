@@ -1,0 +1,1 @@
+"""Facts about scalar code that passes and back ends share."""

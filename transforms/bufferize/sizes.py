@@ -1,0 +1,70 @@
+"""Traces the dynamic sizes of tensors back to index values, and bounds them."""
+
+from qfuse import ir
+from qfuse.dialects import mixed
+from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.scf import ops_gen as scf
+from qfuse.dialects.shaped import Slice, kept_dimensions
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.ir import limits
+from qfuse.transforms.analysis.ranges import Ranges
+
+
+def as_value(builder: ir.Builder, size: mixed.Size) -> ir.Value:
+    return size if isinstance(size, ir.Value) else constant(builder, size, ir.INDEX)
+
+
+def pad_amounts(op: tensor.PadOp) -> tuple[list[mixed.Size], list[mixed.Size]]:
+    return mixed.merge(op.static_low, op.low), mixed.merge(op.static_high, op.high)
+
+
+def carried_inits(loop: ir.Operation) -> list[ir.Value]:
+    """The values that an `scf.for` or `scf.forall` starts with, one for each result and each last block argument."""
+    return loop.operands[len(loop.operands) - len(loop.results) :]
+
+
+class Sizes:
+    def __init__(self) -> None:
+        self._known: dict[ir.Value, list[mixed.Size]] = {}
+        self._ranges = Ranges()
+
+    def of(self, value: ir.Value) -> list[mixed.Size]:
+        if value.shaped.is_static:
+            return list(value.shape)
+        if value not in self._known:
+            self._known[value] = [traced if size == ir.DYNAMIC else size for size, traced in zip(value.shape, self._trace(value), strict=True)]
+        return self._known[value]
+
+    def capacity(self, value: ir.Value, location: ir.Location) -> tuple[int, ...]:
+        """A static shape that has room for the tensor."""
+        shape = tuple(max(self._ranges.of(size).high, 0) if isinstance(size, ir.Value) else size for size in self.of(value))
+        if max(shape, default=0) > limits.ELEMENTS:
+            raise ir.Error(f"the size of a '{value.type}' has no bound that is known at compile time", location)
+        return shape
+
+    def _trace(self, value: ir.Value) -> list[mixed.Size]:
+        op = value.owner.parent.parent if isinstance(value.owner, ir.Block) and value.owner.parent else value.owner
+        match op:
+            case tensor.EmptyOp():
+                return mixed.merge(value.shape, op.sizes)
+            case tensor.ExtractSliceOp():
+                sizes = Slice.of(op).sizes
+                return [sizes[axis] for axis in kept_dimensions(op.static_sizes, value.shape) or ()]
+            case tensor.CastOp():
+                return self.of(op.source)
+            case tensor.InsertSliceOp():
+                return self.of(op.dest)
+            case kernel.FusedOp():
+                return self.of(op.output)
+            case tensor.PadOp():
+                builder = ir.Builder.before(op)
+                return [
+                    (Scalar(builder, as_value(builder, size)) + low + high).value
+                    for size, low, high in zip(self.of(op.source), *pad_amounts(op), strict=True)
+                ]
+            case scf.ForOp() | scf.ForallOp():
+                siblings = op.body.block.arguments if isinstance(value.owner, ir.Block) else op.results
+                return self.of(carried_inits(op)[value.index - len(siblings)])
+        assert isinstance(op, ir.Operation)
+        raise op.error(f"gives a '{value.type}' whose size cannot be traced; it needs a static shape")

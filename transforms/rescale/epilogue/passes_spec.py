@@ -1,0 +1,14 @@
+from qfuse.tools.tblgen.passes import Option, Pass, Passes
+from qfuse.tools.tblgen.source import Module
+
+SPEC = Passes(
+    "Passes on the epilogues of kernels.",
+    [
+        Pass(
+            "simplify-epilogues",
+            "Replace each step that ends in 8 bits with the cheapest arithmetic that gives the same bits on every input.",
+            Module("qfuse.transforms.rescale.epilogue.simplify").simplify_epilogues,
+            options={"float-scale": Option(True, "Allow kernel.float_scale, which needs a fused multiply-add.")},
+        ),
+    ],
+)

@@ -1,0 +1,169 @@
+"""Cuts each epilogue at its 8-bit values, and replaces each piece with the cheapest form that is proven equal.
+
+A piece that reads only one or two 8-bit values becomes a linear sum, or a table. One that scales a wide integer
+becomes `kernel.float_scale`. Any other keeps its literal arithmetic.
+"""
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.backends.interpreter.evaluator import Evaluator
+from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.parts import KernelParts, kernels_in
+from qfuse.dialects.kernel.rounding import rounds_to_nearest
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.transforms.analysis.clamps import as_clamp, as_stored
+from qfuse.transforms.analysis.products import accumulator_range
+from qfuse.transforms.analysis.ranges import Range, Ranges
+from qfuse.transforms.rescale.epilogue.idealized import unclamped
+from qfuse.transforms.rescale.epilogue.linear_sum import fit_linear_sum
+from qfuse.transforms.rescale.epilogue.step_function import Chain, fit_float_scale
+
+
+def simplify_epilogues(function: ir.Operation, float_scale: bool) -> None:
+    # Floats computed between kernels could be moved into a stretch of code that rounds down.
+    between = (op for op in function.walk() if not isinstance(op.parent_op, kernel.FusedOp))
+    float_scale = float_scale and not any(map(rounds_to_nearest, between))
+    for op in kernels_in(function):
+        _Epilogue(KernelParts(op)).simplify(float_scale)
+    ir.erase_dead_ops(function)
+
+
+def _is_byte(value: ir.Value) -> bool:
+    return value.type == ir.I8 and value.constant is None
+
+
+class _Epilogue:
+    def __init__(self, parts: KernelParts) -> None:
+        self._parts, self._block = parts, parts.op.epilogue.block
+        self._ranges = Ranges.in_kernel(parts)
+        self._sums: tuple[ir.Array, ir.Array] | None = None
+        if parts.init and parts.init.argument and parts.init.argument.type == ir.I32:
+            self._sums = accumulator_range(parts)
+            self._ranges.assume(parts.init.argument, Range(int(self._sums[0].min()), int(self._sums[1].max())))
+        constants = ((extra.argument, extra.constant_over(parts.bounds)) for extra in parts.extras)
+        self._parameters = {argument: array for argument, array in constants if argument and array is not None}
+
+    def simplify(self, float_scale: bool) -> None:
+        # From the end, so that a table takes in all that depends on its one input.
+        for op in reversed(list(self._block)):
+            if op.parent and len(op.results) == 1 and _is_byte(op.results[0]) and op.is_used:
+                self._replace(op.results[0], self._from_bytes(op.results[0]))
+        if float_scale:
+            self._use_float_scales()
+        self._drop_round_trips()
+        self._parts.commit()
+
+    def _replace(self, value: ir.Value, replacement: Scalar | None) -> None:
+        if replacement:
+            value.replace_uses(replacement.to(value.type).value)
+            ir.erase_dead_ops(self._parts.op)
+
+    def _byte_inputs(self, value: ir.Value) -> list[ir.Value] | None:
+        """The nearest 8-bit values that determine `value`, if there are such."""
+        assert isinstance(value.owner, ir.Operation)
+        found: dict[ir.Value, None] = {}
+        pending, seen = list(value.owner.operands), set()
+        while pending:
+            current = pending.pop()
+            if current in seen or current.constant is not None:
+                continue
+            seen.add(current)
+            if _is_byte(current):
+                found[current] = None
+            elif isinstance(op := current.owner, ir.Operation) and op.operands and op.parent is self._block:
+                pending += op.operands
+            else:
+                return None
+        return list(found)
+
+    def _earliest_inputs(self, value: ir.Value) -> list[ir.Value] | None:
+        """One earlier 8-bit value if it alone determines `value`, as in x * logistic(x); else the nearest ones."""
+        nearest = best = self._byte_inputs(value)
+        order = {result: index for index, op in enumerate(self._block) for result in op.results}
+        while nearest and (last := max(nearest, key=lambda each: order.get(each, -1))) in order:
+            earlier = self._byte_inputs(last)
+            if earlier is None:
+                break
+            nearest = list(dict.fromkeys([each for each in nearest if each is not last] + earlier))
+            best = nearest if len(nearest) == 1 else best
+        return best
+
+    def _from_bytes(self, value: ir.Value) -> Scalar | None:
+        inputs = self._earliest_inputs(value)
+        if not inputs or len(inputs) > 2:
+            return None
+        if len({as_stored(each, self._ranges).source for each in (value, *inputs)}) == 1:
+            # Only offsets and limits, which cost nothing where the value is packed.
+            return None
+        assert isinstance(value.owner, ir.Operation)
+        builder = ir.Builder.after(value.owner)
+        cases = [grid.ravel() for grid in np.meshgrid(*[np.arange(-128, 128, dtype=np.int8)] * len(inputs))]
+        try:
+            wanted = Evaluator().evaluate(value, dict(zip(inputs, cases, strict=True))).astype(np.int32)
+        except ir.Error:
+            # Some case is an index out of bounds, which must stay an error of the run that meets it.
+            return None
+        points = np.eye(len(inputs), len(inputs) + 1, 1)
+        intercept, *steps = np.broadcast_to(unclamped(value, dict(zip(inputs, points, strict=True))), len(inputs) + 1)
+        wide = [Scalar(builder, each).to(ir.I32) for each in inputs]
+        if fit := fit_linear_sum(cases, wanted, [step - intercept for step in steps], intercept):
+            return fit.apply(wide)  # type: ignore[no-any-return]
+        if len(inputs) == 2:
+            return None
+        table = constant_tensor(ir.Builder.before(self._parts.op), wanted, ir.I8)
+        return wide[0].emit(tensor.ExtractOp(table, [(wide[0] + 128).to(ir.INDEX).value]))
+
+    def _use_float_scales(self) -> None:
+        """A kernel has one rounding mode, so this is done only if no ordinary float arithmetic remains."""
+        fits = {}
+        replaced: set[ir.Operation] = set()
+        for op in reversed(list(self._block)):
+            if op in replaced or len(op.results) != 1 or not _is_byte(op.results[0]):
+                continue
+            if (chain := Chain.ending_in(op.results[0], self._parameters)) and (scaled := self._float_scale(chain)):
+                fits[chain.result] = scaled
+                # An op with other users stays, and so does all that it reads.
+                for inner in reversed(chain.ops):
+                    if inner is not op and len(inner.results[0].uses) > 1:
+                        break
+                    replaced.add(inner)
+        if not any(rounds_to_nearest(op) for op in self._parts.op.walk() if op not in replaced):
+            for value, scaled in fits.items():
+                value.replace_uses(scaled.to(value.type).value)
+
+    def _float_scale(self, chain: Chain) -> Scalar | None:
+        arrays = {each: self._parameters[each] for op in chain.ops for each in op.operands if each in self._parameters}
+        is_accumulator = self._parts.init and chain.source is self._parts.init.argument
+        ends = self._sums if self._sums and is_accumulator else tuple(map(np.array, self._ranges.of(chain.source)))
+        shape = np.broadcast_shapes((1,) * len(self._parts.bounds), *(array.shape for array in arrays.values()))
+        # Channels that share their parameters share one fit, over the union of their ranges.
+        shared = tuple(loop for loop, size in enumerate(shape) if size == 1)
+        least, most = (np.broadcast_to(end, np.broadcast_shapes(end.shape, shape)) for end in ends)
+        columns = {value: np.broadcast_to(array, shape).reshape(-1, 1) for value, array in arrays.items()}
+        fit = fit_float_scale(chain, columns, np.stack([least.min(shared).ravel(), most.max(shared).ravel()], axis=1))
+        if fit is None:
+            return None
+        x = Scalar(ir.Builder.after(chain.ops[-1]), chain.source)
+        high, low, offset = (self._parameter(x.builder, array.reshape(shape)) for array in (fit.high, fit.low, fit.offset))
+        if (fit.negative_offset != fit.offset).any():
+            offset = (x < 0).select(self._parameter(x.builder, fit.negative_offset.reshape(shape)), offset)
+        return x.apply(kernel.FloatScaleOp, high, low, offset).clip(*fit.limits) + fit.zero_point
+
+    def _parameter(self, builder: ir.Builder, array: ir.Array) -> Scalar:
+        if (array == array.flat[0]).all():
+            return Scalar(builder, constant(builder, array.flat[0], ir.F32))
+        loops = [loop for loop, size in zip(ir.dims(array.ndim), array.shape, strict=True) if size > 1]
+        value = constant_tensor(ir.Builder.before(self._parts.op), array.squeeze(), ir.F32)
+        return Scalar(builder, self._parts.add_extra(value, ir.AffineMap.of(array.ndim, loops)))
+
+    def _drop_round_trips(self) -> None:
+        """Between two pieces, a value need not be narrowed and widened again."""
+        ranges = Ranges.in_kernel(self._parts)
+        for op in self._block:
+            if isinstance(op, arith.ExtsiOp) and isinstance(narrowing := op.operand.owner, arith.TrunciOp):
+                wide = narrowing.operand
+                if wide.type == op.result.type and as_clamp(wide, ranges).range.within(Range.of_type(op.operand.type)):
+                    op.replace_with([wide])

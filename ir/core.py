@@ -35,6 +35,11 @@ class Value:
         return list(dict.fromkeys(op for op, _ in self.uses))
 
     @property
+    def block(self) -> Block | None:
+        """The block that defines this value."""
+        return self.owner.parent if isinstance(self.owner, Operation) else self.owner
+
+    @property
     def shaped(self) -> ShapedType:
         """The type, where a ranked one is needed."""
         if not isinstance(self.type, ShapedType):
@@ -386,6 +391,6 @@ class Region:
         # A block may use the values of one that comes after it.
         for user in result.walk() if len(copies) > 1 else ():
             for position, operand in enumerate(user.operands):
-                if isinstance(operand.owner, Operation) and operand.owner.parent in copies:
+                if operand.block in copies:
                     user.set_operand(position, mapping[operand])
         return result

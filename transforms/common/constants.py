@@ -7,11 +7,19 @@ from qfuse.backends.interpreter.evaluator import Evaluator, can_evaluate
 from qfuse.dialects.arith import ops_gen as arith
 
 PATTERNS = ir.Patterns()
+# A few bytes of text can name a huge splat. A fold makes at most this many elements more than its operands store.
+_MOST_NEW_ELEMENTS = 2**24
 
 
 def equals(value: ir.Value, number: float) -> bool:
     """Whether a value is a constant with this number in every element."""
-    return value.constant is not None and bool((value.constant == number).all())
+    constant = value.constant
+    return constant is not None and bool((_stored(constant) == number).all())
+
+
+def _stored(array: ir.Array) -> ir.Array:
+    """The array without the repeats that broadcasting adds."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
 
 
 def materialize(builder: ir.Builder, array: ir.Array, type: ir.Type) -> ir.Value:
@@ -27,12 +35,23 @@ def _can_be_constant(type: ir.Type) -> bool:
 @PATTERNS.on(ir.Operation)
 def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
     """Ops with regions are left alone: they broadcast, and their results would be larger than the model."""
-    operands = [constant for value in op.operands if (constant := value.constant) is not None]
-    if op.regions or not operands or len(operands) != len(op.operands) or op.name == "tensor.empty":
+    if op.regions or not op.operands or not op.has(ir.Trait.PURE) or op.name == "tensor.empty":
         return None
-    if not (op.has(ir.Trait.PURE) and can_evaluate(op) and all(_can_be_constant(result.type) for result in op.results)):
+    operands = []
+    for value in op.operands:
+        if (constant := value.constant) is None:
+            return None
+        operands.append(constant)
+    if not (can_evaluate(op) and all(_can_be_constant(result.type) for result in op.results)):
         return None
-    arrays = Evaluator().apply(op, operands)
+    sizes = [*(array.size for array in operands), *(getattr(result.type, "size", 1) for result in op.results)]
+    if max(sizes) > _MOST_NEW_ELEMENTS + sum(_stored(array).size for array in operands):
+        return None
+    try:
+        arrays = Evaluator().apply(op, operands)
+    except ir.Error:
+        # The op fails if it runs, but it may never run.
+        return None
     return [materialize(rewriter, array, result.type) for array, result in zip(arrays, op.results, strict=True)]
 
 

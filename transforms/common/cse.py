@@ -19,7 +19,11 @@ def _visit_regions(owner: ir.Operation, known: dict[Hashable, ir.Operation]) -> 
         for op in block:
             if op.regions:
                 _visit_regions(op, known)
-            if op.results and ir.is_pure(op) and (first := known.setdefault(_structure(op, {}), op)) is not op:
+            if not op.results or not ir.is_pure(op):
+                continue
+            # An index that comes from nothing, as that of `linalg.index` does, depends on where its op stands.
+            placed = not op.operands and op.results[0].type == ir.INDEX and not op.has(ir.Trait.CONSTANT)
+            if (first := known.setdefault((_structure(op, {}), placed and block), op)) is not op:
                 op.replace_with(first.results)
         while len(known) > size:
             known.popitem()

@@ -23,6 +23,11 @@ SPEC = Passes(
             anchor="builtin.module",
         ),
         Pass(
+            "loop-invariant-code-motion",
+            "Move pure ops that use nothing from their scf loop out of it; those that can fail, only if it must run.",
+            Module("qfuse.transforms.common.licm").hoist_loop_invariants,
+        ),
+        Pass(
             "symbol-dce",
             "Erase the private symbols that no public one reaches.",
             Module("qfuse.transforms.common.symbols").erase_dead_symbols,

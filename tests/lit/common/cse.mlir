@@ -57,3 +57,47 @@ func.func @loads_stay(%m: memref<i32>, %x: i32) -> (i32, i32) {
   %1 = memref.load %m[] : memref<i32>
   return %0, %1 : i32, i32
 }
+
+// -----
+
+// CHECK-LABEL: @equal_regions
+// CHECK-NEXT: %[[A:.*]] = tensor.generate
+// CHECK: %[[B:.*]] = tensor.generate
+// CHECK-NOT: tensor.generate
+// CHECK: return %[[A]], %[[A]], %[[B]]
+func.func @equal_regions() -> (tensor<2x2xindex>, tensor<2x2xindex>, tensor<2x2xindex>) {
+  %0 = tensor.generate {
+  ^bb0(%i: index, %j: index):
+    tensor.yield %i : index
+  } : tensor<2x2xindex>
+  %1 = tensor.generate {
+  ^bb0(%i: index, %j: index):
+    tensor.yield %i : index
+  } : tensor<2x2xindex>
+  %2 = tensor.generate {
+  ^bb0(%i: index, %j: index):
+    tensor.yield %j : index
+  } : tensor<2x2xindex>
+  return %0, %1, %2 : tensor<2x2xindex>, tensor<2x2xindex>, tensor<2x2xindex>
+}
+
+// -----
+
+#each = affine_map<(i) -> (i)>
+// CHECK-LABEL: @nested_loops_have_their_own_indices
+// CHECK: linalg.index 0
+// CHECK: linalg.index 0
+func.func @nested_loops_have_their_own_indices(%t: tensor<4xindex>) -> tensor<4xindex> {
+  %0 = linalg.generic {indexing_maps = [#each], iterator_types = ["parallel"]} outs(%t : tensor<4xindex>) {
+  ^bb0(%a: index):
+    %i = linalg.index 0 : index
+    %1 = linalg.generic {indexing_maps = [#each], iterator_types = ["parallel"]} outs(%t : tensor<4xindex>) {
+    ^bb0(%b: index):
+      %j = linalg.index 0 : index
+      linalg.yield %j : index
+    } -> tensor<4xindex>
+    %2 = tensor.extract %1[%i] : tensor<4xindex>
+    linalg.yield %2 : index
+  } -> tensor<4xindex>
+  return %0 : tensor<4xindex>
+}

@@ -1,0 +1,46 @@
+"""mlir-opt reads what qfuse prints, and qfuse what mlir-opt prints, in the custom and the generic form."""
+
+import re
+import subprocess
+
+import pytest
+
+from qfuse import ir
+from tests.support.op_samples import SAMPLES, read
+
+GENERIC = "-mlir-print-op-generic"
+
+
+def mlir_opt(text, *flags):
+    done = subprocess.run(
+        ["mlir-opt-22", "-allow-unregistered-dialect", *flags], input=text, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[:2000]
+    return done.stdout
+
+
+def assert_interoperates(module):
+    """All four ways of writing the module mean the same to mlir-opt."""
+    theirs = mlir_opt(ir.print_op(module, generic=True))
+    assert mlir_opt(ir.print_op(module)) == theirs
+    for flags in ([], [GENERIC, "-mlir-print-debuginfo"]):
+        assert mlir_opt(ir.print_op(read(mlir_opt(theirs, *flags)))) == theirs
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_core_op(name):
+    module = read(SAMPLES[name])
+    assert mlir_opt(ir.print_op(module)) == mlir_opt(SAMPLES[name])
+    assert_interoperates(module)
+
+
+@pytest.mark.parametrize("type", ["i1", "i4", "ui4", "i8", "i24", "i48", "ui64", "index", "bf16", "f16", "f32", "f64"])
+def test_long_constants_keep_their_values(type):
+    cycle = {"i1": "true false false", "ui4": "15 1 8", "ui64": f"{2**64 - 1} 1"}.get(type, "-8 7 -1")
+    items = ("1.5 -0.375 1024.0" if "f" in type else cycle).split() * 67
+    text = f'"t.op"() {{a = dense<[{", ".join(items)}]> : tensor<{len(items)}x{type}>}} : () -> ()'
+    theirs = mlir_opt(text)
+    assert re.search('dense<"0x', theirs)
+    ours, again = (read(each, allow_unregistered=True) for each in (text, theirs))
+    assert again.regions[0].block.first.attributes == ours.regions[0].block.first.attributes
+    assert mlir_opt(ir.print_op(ours)) == theirs

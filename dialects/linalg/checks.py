@@ -18,7 +18,7 @@ def verify_named(op: ir.Operation) -> None:
             raise op.error("expected as many outputs as inputs, and at least one")
     elif not isinstance(op, linalg.MapOp) and (inputs, outputs) != (count := input_count(mnemonic), 1):
         raise op.error(f"expected {count} inputs and one output")
-    axes = range(max(len(shape_of(operand)) for operand in op.operands))
+    axes = range(len(shape_of(op.operands[0 if isinstance(op, linalg.ReduceOp) else -1])))
     if isinstance(op, linalg.TransposeOp) and sorted(op.permutation) != list(axes):
         raise op.error(f"expected a permutation of {len(axes)} dimensions")
     if isinstance(op, linalg.ReduceOp | linalg.BroadcastOp) and len({*op.dimensions} & {*axes}) != len(op.dimensions):

@@ -49,7 +49,7 @@ class LoopNest:
     ) -> None:
         blocks = _block_sizes(maps, bounds)
         places = {loop: len(bounds) + number for number, loop in enumerate(blocks)}
-        self._frame = frame
+        self._frame, self._outer_counters = frame, frame.loop_indices
         self._bounds = (*(bound // blocks.get(loop, 1) for loop, bound in enumerate(bounds)), *blocks.values())
         self._reduced = tuple(axis for loop in reduced for axis in (loop, places.get(loop)) if axis is not None)
         self._indices = np.indices(self._bounds, sparse=True)
@@ -88,14 +88,21 @@ class LoopNest:
             array[tuple(map.evaluate(self._counters))] = values
 
     def map(self, body: ir.Block, arguments: Sequence[ir.Array]) -> list[ir.Array]:
-        self._frame.loop_indices = self._counters
-        return self._frame.run(body, arguments)
+        return self._run(body, arguments, self._counters)
+
+    def _run(self, body: ir.Block, arguments: Sequence[ir.Array], counters: Sequence[ir.Array]) -> list[ir.Array]:
+        self._frame.loop_indices = counters
+        results = self._frame.run(body, arguments)
+        self._frame.loop_indices = self._outer_counters
+        return results
 
     def reduce(self, body: ir.Block, inputs: Sequence[ir.Array], inits: Sequence[ir.Array]) -> list[ir.Array]:
         """Folds the body, whose last arguments are the accumulators, over the reduced loops."""
         if not self._reduced:
             return self.map(body, [*inputs, *inits])
-        reduction = Reduction.of(body)
+        # One value cannot be computed apart from the rest where regions use the block's values, or ops have effects.
+        separable = all(op.has(ir.Trait.PURE) and not op.regions for op in body if op is not body.last)
+        reduction = Reduction.of(body) if separable else None
         if reduction is None or (
             inits[0].dtype == bool and not isinstance(reduction.combiner, arith.AndiOp | arith.OriOp)
         ):
@@ -107,6 +114,7 @@ class LoopNest:
         else:
             terms = self._spread(self._frame.evaluate(reduction.term, given))
             total = _REDUCERS[type(reduction.combiner)].reduce(terms, self._reduced, keepdims=True)
+        self._frame.loop_indices = self._outer_counters
         given = {body.arguments[-1]: inits[0], reduction.term: total.astype(inits[0].dtype)}
         return [self._frame.evaluate(reduction.combiner.results[0], given)]
 
@@ -146,6 +154,6 @@ class LoopNest:
                 for loop in range(len(self._bounds))
             )
             at_point = [array[index] for array in spread]
-            self._frame.loop_indices = at_point[: len(self._counters)]
-            accumulators = self._frame.run(body, [*at_point[len(self._counters) :], *accumulators])
+            count = len(self._counters)
+            accumulators = self._run(body, [*at_point[count:], *accumulators], at_point[:count])
         return accumulators

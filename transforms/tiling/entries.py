@@ -87,16 +87,20 @@ def fuse_sequence(function: ir.Operation, tile_sizes: Sequence[int]) -> None:
     ir.erase_dead_ops(function)
 
 
+def _mark(op: ir.Operation) -> str:
+    mark = op.attributes.get(_MARK)
+    return mark.value if isinstance(mark, ir.StringAttr) else ""
+
+
 def _fuse_marked(function: ir.Operation, kind: LoopKind) -> None:
     """Ops on buffers stay beside their tiles, marked `..._original`, for a later step to erase."""
     for op in list(function.walk()):
-        mark = op.attributes.get(_MARK)
-        name = mark.value if isinstance(mark, ir.StringAttr) else ""
+        name = _mark(op)
         recipe = _RECIPES.get(name)
         if not (recipe and op.name in recipe.ops and (root := Nest.of(op))):
             continue
         found = (producer_of(root, position) for position in recipe.operands if position < len(op.operands))
-        if producers := [nest for nest in found if nest]:
+        if producers := [nest for nest in found if nest and not _mark(nest.op).endswith("_original")]:
             tiles, remaining = _fuse(root, producers, _by_loop(root, recipe.sizes), kind)
             for original, copy in tiles.items():
                 original.attributes[_MARK] = ir.StringAttr(f"after_{name}_original")

@@ -5,6 +5,7 @@ On tensors a tile is a value that stands for its box. On buffers it is written i
 checked that this is safe.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -107,7 +108,7 @@ class Fusion:
             is_output = position in nest.outputs and bool(op.results)
             if (given := destinations.get((op, position))) and given.box == box:
                 operands.append(emitter.cut(given.value, box))
-            elif is_output and (isinstance(operand.owner, tensor.EmptyOp) or isinstance(op, kernel.FusedOp)):
+            elif is_output and (isinstance(operand.owner, tensor.EmptyOp) or _overwrites_output(op)):
                 operands.append(emitter.blank(operand, box))
             else:
                 operands.append(self._read(operand, box))
@@ -142,8 +143,8 @@ class Fusion:
         sides = indices.padding(op)
         for axis, (span, part, whole) in enumerate(zip(box, inner, indices.whole(op.result), strict=True)):
             if not indices.covers(span, whole):
-                low = indices.minimum(indices.maximum(sides[axis][0] - span.start, 0), span.size)
-                sides[axis] = low, span.size - part.size - low
+                before = indices.minimum(indices.maximum(sides[axis][0] - span.start, 0), span.size)
+                sides[axis] = before, span.size - part.size - before
         source = self._read(op.source, inner)
         (low, static_low), (high, static_high) = (
             mixed.split(emitter.size(pair[end]) for pair in sides) for end in (0, 1)
@@ -169,6 +170,11 @@ class Fusion:
         copy.location = op.location
         self.tiles[op] = self._emitter.builder.add(copy)
         self._pieces.update(zip(op.results, map(Piece, copy.results, boxes), strict=True))
+
+
+def _overwrites_output(op: ir.Operation) -> bool:
+    """A kernel never reads its output, and writes one element at each point of its parallel loops."""
+    return isinstance(op, kernel.FusedOp) and math.prod(op.bounds[: op.parallel_loops]) == op.output.shaped.size
 
 
 def _own_indices(op: ir.Operation) -> list[linalg.IndexOp | kernel.IndexOp]:

@@ -9,6 +9,7 @@
 import functools
 import operator
 from collections.abc import Sequence
+from collections.abc import Set as AbstractSet
 from typing import NamedTuple
 
 from qfuse import ir
@@ -121,7 +122,7 @@ def _plan(indices: Indices, producer: Nest, buffer: ir.Value, box: Box, loops: S
     }
     inner = {value for op in outermost.walk() for value in _definitions(op)}
 
-    def varying(*expressions: Expr) -> set[object]:
+    def varying(*expressions: Expr) -> AbstractSet[object]:
         return {leaf.value if isinstance(leaf, Dimension) else leaf for leaf in indices.leaves(*expressions)} & inner
 
     if any(varying(*counter[:3]) for counter in counters.values()):

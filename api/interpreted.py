@@ -1,26 +1,68 @@
 """Runs a model on the interpreter."""
 
-from collections.abc import Sequence
-from typing import Any
+import io
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from qfuse.api.loading import ModelFile, Source, entry_function
+from qfuse import ir
+from qfuse.api.loading import ModelFile, Source, entry_function, import_options
 from qfuse.api.model import Model
 from qfuse.api.signature import Signature
 from qfuse.backends.interpreter.evaluator import run_function
+from qfuse.dialects.kernel import convention
 from qfuse.frontends.options import ImportOptions
 
 
-def interpret(source: Source, *, entry: str | None = None, outputs: Sequence[str] | None = None) -> Model:
+def interpret(
+    source: Source,
+    *,
+    entry: str | None = None,
+    outputs: Sequence[str] | None = None,
+    reference: Literal["litert", "tflm"] = "litert",
+    config: str | os.PathLike[str] | bytes | None = None,
+    input_shapes: Sequence[Sequence[int]] | None = None,
+) -> Model:
     """Like `compile`, but calls run the model's own ops on NumPy. It is slow, and it defines the right answer."""
-    function = entry_function(
-        ModelFile.read(source).load(ImportOptions(entry, None if outputs is None else tuple(outputs)))
-    )
-    signature = Signature.of(function)
+    return Model(ModelFile.read(source), import_options(entry, outputs, reference, config, input_shapes), _Interpreted)
 
-    def call(*inputs: object, **named_inputs: object) -> Any:
-        results = run_function(function, signature.bind(inputs, named_inputs))
-        return signature.pack([np.array(result, order="C") for result in results])
 
-    return Model(signature, call)
+class _Interpreted:
+    arena_bytes = 0
+
+    def __init__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> None:
+        self._function = entry_function(file.load(options))
+        self._slow_path, self.signature = slow_path, Signature.of(self._function)
+        self.call: Callable[..., Any] = self._call
+        self.restore(None)
+
+    def _call(self, *inputs: Any, **named_inputs: object) -> Any:
+        signature = self.signature
+        if named_inputs or not signature.fits_exactly(inputs):
+            return self._slow_path(*inputs, **named_inputs)
+        if not signature.batchwise:
+            return signature.pack(self._run(inputs))
+        samples = [self._run([array[index : index + 1] for array in inputs]) for index in range(len(inputs[0]))]
+        none = [
+            np.empty((0, *shape[1:]), spec.dtype)
+            for spec, shape in zip(signature.outputs, signature.output_shapes, strict=True)
+        ]
+        return signature.pack([np.concatenate(parts) for parts in zip(none, *samples, strict=True)])
+
+    def _run(self, inputs: Sequence[ir.Array]) -> list[ir.Array]:
+        results = [np.array(result, order="C") for result in run_function(self._function, [*inputs, *self._state])]
+        self._state = results[len(self.signature.outputs) :]
+        return results[: len(self.signature.outputs)]
+
+    def state(self) -> bytes:
+        return b"".join(array.tobytes() for array in self._state)
+
+    def restore(self, state: bytes | None) -> None:
+        self._state = [value.array for value in convention.state_of(self._function)]
+        if state is not None:
+            stream = io.BytesIO(state)
+            self._state = [
+                np.frombuffer(stream.read(array.nbytes), array.dtype).reshape(array.shape) for array in self._state
+            ]

@@ -2,8 +2,9 @@
 
 import importlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from qfuse import frontends, ir
 from qfuse.dialects.func import ops_gen as func
@@ -41,6 +42,20 @@ class ModelFile(NamedTuple):
                 module: ir.Operation = frontend.import_model(self.data, self.name, options)
                 return module
         raise ir.Error("this is not a model in a format that qfuse reads", ir.Location(self.name))
+
+
+def import_options(
+    entry: str | None,
+    outputs: Sequence[str] | None,
+    reference: Literal["litert", "tflm"],
+    config: str | os.PathLike[str] | bytes | None,
+    input_shapes: Sequence[Sequence[int]] | None,
+) -> ImportOptions:
+    if reference not in ("litert", "tflm"):
+        raise ir.Error(f"expected the reference 'litert' or 'tflm', but got {reference!r}")
+    names = None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    shapes = None if input_shapes is None else tuple(tuple(map(int, shape)) for shape in input_shapes)
+    return ImportOptions(entry, names, reference, config, shapes)
 
 
 def entry_function(module: ir.Operation) -> func.FuncOp:

@@ -1,9 +1,37 @@
-"""The object that `compile` and `interpret` give."""
+"""The object that `compile` and `interpret` give, and the way from a call to the code for its shapes."""
 
+import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
+from qfuse import ir
+from qfuse.api.loading import ModelFile
 from qfuse.api.signature import Signature
+from qfuse.frontends.options import ImportOptions
+
+# How many sets of input shapes keep their code.
+_MOST_SPECIALIZATIONS = 16
+
+
+class Instance(Protocol):
+    """A model made ready for one set of input shapes."""
+
+    signature: Signature
+    arena_bytes: int
+    # It runs arrays that fit exactly, and hands any other call to the slow path.
+    call: Callable[..., Any]
+
+    def state(self) -> bytes: ...
+
+    def restore(self, state: bytes | None) -> None:
+        """None stands for the state after a reset."""
+
+
+# Makes an instance from a file, what to read of it, and the slow path.
+Backend = Callable[[ModelFile, ImportOptions, Callable[..., Any]], Instance]
 
 
 class Model:
@@ -13,19 +41,82 @@ class Model:
     """
 
     # `__call__` is a slot, not a method, so that a call reaches generated code without a Python frame.
-    __slots__ = ("__call__", "__weakref__", "arena_bytes", "inputs", "outputs")
+    __slots__ = ("__call__", "__weakref__", "_dispatcher", "arena_bytes", "inputs", "outputs")
 
-    def __init__(self, signature: Signature, call: Callable[..., Any], arena_bytes: int = 0) -> None:
-        self.inputs, self.outputs, self.arena_bytes = signature.inputs, signature.outputs, arena_bytes
-        setattr(self, "__call__", call)  # noqa: B010
+    def __init__(self, file: ModelFile, options: ImportOptions, backend: Backend) -> None:
+        self._dispatcher = dispatcher = _Dispatcher(file, options, backend)
+        signature = dispatcher.signature
+        self.inputs, self.outputs, self.arena_bytes = (
+            signature.inputs,
+            signature.outputs,
+            dispatcher.current.arena_bytes,
+        )
+        direct = not signature.stateful and signature.most_positional == len(signature.inputs)
+        setattr(self, "__call__", dispatcher.current.call if direct else dispatcher.call)  # noqa: B010
 
     if TYPE_CHECKING:
 
         def __call__(self, *inputs: Any, **named_inputs: Any) -> Any: ...
 
     def reset(self) -> None:
-        """Forgets streaming state. A model without state has nothing to forget."""
+        """Forgets streaming state."""
+        with self._dispatcher.lock:
+            self._dispatcher.current.restore(None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is compiled anew, for the CPU that it lands on."""
+        dispatcher = self._dispatcher
+        with dispatcher.lock:
+            shapes, state = dispatcher.current.signature.input_shapes, dispatcher.current.state()
+        return Model, dispatcher.recipe, (shapes, state) if state else None
+
+    def __setstate__(self, streaming: tuple[tuple[tuple[int, ...], ...], bytes]) -> None:
+        self._dispatcher.switch_to(streaming[0]).restore(streaming[1])
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<qfuse.Model ({inputs}) -> ({outputs})>"
+
+
+class _Dispatcher:
+    def __init__(self, file: ModelFile, options: ImportOptions, backend: Backend) -> None:
+        self.recipe = (file, options, backend)
+        self.lock = threading.Lock()
+        # The instance that ran last. It holds the state.
+        self.current = backend(file, options, self.call)
+        self.signature = self.current.signature
+        self._instances = {self.signature.input_shapes: self.current}
+
+    def call(self, *inputs: object, **named_inputs: object) -> Any:
+        signature = self.signature
+        given = signature.order(inputs, named_inputs)
+        arrays = signature.check(given)
+        shapes = signature.shapes_to_compile(arrays)
+        with self.lock:
+            instance = self.switch_to(shapes)
+            # Calls that share state take turns.
+            results = instance.call(*arrays) if signature.stateful else None
+        if not signature.stateful:
+            results = instance.call(*arrays)
+        for position in signature.written:
+            np.copyto(given[position], arrays[position])
+        return results
+
+    def switch_to(self, shapes: tuple[tuple[int, ...], ...]) -> Instance:
+        previous = self.current
+        if shapes != previous.signature.input_shapes:
+            file, options, backend = self.recipe
+            instance = self._instances.pop(shapes, None) or backend(
+                file, replace(options, input_shapes=shapes), self.call
+            )
+            if instance.signature.input_shapes != shapes:
+                raise ir.Error(
+                    f"the model cannot take inputs of the shapes {list(map(list, shapes))}", ir.Location(file.name)
+                )
+            self._instances[shapes] = self.current = instance
+            if len(self._instances) > _MOST_SPECIALIZATIONS:
+                del self._instances[next(iter(self._instances))]
+            # State that depends on the shapes, such as a cell for each sample, starts afresh.
+            state = previous.state()
+            instance.restore(state if len(state) == len(instance.state()) else None)
+        return self.current

@@ -1,7 +1,7 @@
 """The passes that take a model from its source dialect to kernels on one arena."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from qfuse import ir
 from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanTiles
@@ -10,6 +10,7 @@ from qfuse.transforms.bufferize.passes_gen import AssignArena, BufferizeKernels
 from qfuse.transforms.common.passes_gen import Canonicalize, Inline, SymbolDce
 from qfuse.transforms.fusion.passes_gen import FormKernels, LinalgFuseElementwiseOps
 from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
+from qfuse.transforms.tiling.passes_gen import LinalgGeneralizeNamedOps, LowerAffine
 
 # From the highest level down: the dialects that a stage removes, and the package that holds its passes.
 _LEGALIZATION = (
@@ -24,6 +25,8 @@ _LEGALIZATION = (
 def lowering(target: Target) -> list[ir.Pass]:
     """From linalg on."""
     return [
+        LinalgGeneralizeNamedOps(),
+        LowerAffine(),
         Canonicalize(),
         LinalgFuseElementwiseOps(),
         FormKernels(),
@@ -42,3 +45,10 @@ def passes(module: ir.Operation, target: Target) -> Iterator[ir.Pass]:
         if any(op.name.partition(".")[0] in dialects for op in module.walk()):
             yield from importlib.import_module(f"qfuse.transforms.{package}.stage").PASSES
     yield from lowering(target)
+
+
+def lower(module: ir.Operation, target: Target, observe: Callable[[ir.Pass, ir.Operation], None] | None = None) -> None:
+    """With an observer, which sees the module after each pass, each result is verified too. Otherwise only the last is."""
+    for current in passes(module, target):
+        ir.PassManager([current], verify_each=bool(observe), observers=[observe] if observe else []).run(module)
+    ir.verify(module)

@@ -14,6 +14,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.kernel import convention
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,10 @@ class TensorSpec:
     zero_point: int | tuple[int, ...] | None = None
 
     @staticmethod
-    def of(name: str, type: ir.Type) -> TensorSpec:
+    def of(name: str, type: ir.Type, attrs: ir.Dictionary | None = None) -> TensorSpec:
         shape = tuple(max(size, -1) for size in type.shape) if isinstance(type, ir.ShapedType) else ()
+        if attrs and isinstance(free := attrs.get(interface.FREE_SHAPE), ir.DenseArray):
+            shape = free.values
         element = ir.element_type(type)
         if not isinstance(element, ir.QuantizedType):
             return TensorSpec(name, shape, type.dtype)
@@ -55,19 +58,47 @@ class TensorSpec:
 class Signature:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    # The sizes that the function itself has, where `inputs` and `outputs` leave some free.
+    input_shapes: tuple[tuple[int, ...], ...]
+    output_shapes: tuple[tuple[int, ...], ...]
+    # The positions of the inputs that are updated in place.
+    written: tuple[int, ...]
     # Whether the inputs' order means nothing, so that a swap of two alike ones would go unnoticed.
-    unordered: bool = False
+    unordered: bool
+    # Whether the function takes one sample, and serves a batch by running once for each.
+    batchwise: bool
+    stateful: bool
 
     @staticmethod
     def of(function: func.FuncOp) -> Signature:
-        type = function.function_type
-        inputs = interface.names_of(function.arg_attrs, len(type.inputs), "input")
-        outputs = interface.names_of(function.res_attrs, len(type.results), "output")
-        return Signature(
-            tuple(map(TensorSpec.of, inputs, type.inputs)),
-            tuple(map(TensorSpec.of, outputs, type.results)),
-            interface.UNORDERED in function.attributes,
+        state = len(convention.state_of(function))
+        inputs, outputs = (
+            types[: len(types) - state] for types in (function.function_type.inputs, function.function_type.results)
         )
+
+        def specs(
+            types: Sequence[ir.Type], attrs: Sequence[ir.Dictionary] | None, prefix: str
+        ) -> tuple[TensorSpec, ...]:
+            return tuple(
+                map(TensorSpec.of, interface.names_of(attrs, len(types), prefix), types, attrs or [None] * len(types))
+            )
+
+        return Signature(
+            specs(inputs, function.arg_attrs, "input"),
+            specs(outputs, function.res_attrs, "output"),
+            tuple(TensorSpec.of("", type).shape for type in inputs),
+            tuple(TensorSpec.of("", type).shape for type in outputs),
+            tuple(index for index, type in enumerate(inputs) if isinstance(type, ir.MemRefType)),
+            interface.UNORDERED in function.attributes,
+            interface.BATCHWISE in function.attributes and not state,
+            bool(state),
+        )
+
+    def shapes_to_compile(self, arrays: Sequence[ir.Array]) -> tuple[tuple[int, ...], ...]:
+        """The input shapes of a function that takes these arrays."""
+        if self.batchwise and len({len(array) for array in arrays}) == 1:
+            return tuple((1, *array.shape[1:]) for array in arrays)
+        return tuple(array.shape for array in arrays)
 
     @cached_property
     def most_positional(self) -> int:
@@ -81,8 +112,8 @@ class Signature:
         fields = [re.sub(r"\W", "_", spec.name) for spec in self.outputs]
         return collections.namedtuple("Outputs", fields, rename=True)
 
-    def bind(self, positional: Sequence[object], named: Mapping[str, object]) -> list[ir.Array]:
-        """A call's arguments, checked and in order."""
+    def order(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Any]:
+        """A call's arguments, in the order of `inputs`."""
         rest = [spec.name for spec in self.inputs[len(positional) :]]
         if len(positional) > len(self.inputs) or sorted(named) != sorted(rest):
             given = ", ".join([f"{len(positional)} by position", *map(repr, named)])
@@ -90,7 +121,23 @@ class Signature:
         if len(positional) > self.most_positional:
             names = ", ".join(spec.name for spec in self.inputs[self.most_positional :])
             raise ir.Error(f"pass these inputs by name, as some of them could be swapped unnoticed: {names}")
-        return list(map(TensorSpec.check, self.inputs, [*positional, *(named[name] for name in rest)]))
+        return [*positional, *(named[name] for name in rest)]
+
+    def check(self, given: Sequence[Any]) -> list[ir.Array]:
+        arrays = list(map(TensorSpec.check, self.inputs, given))
+        for position in self.written:
+            if not given[position].flags.writeable:
+                raise ir.Error(f"{self.inputs[position].name} is updated in place, so it must be a writable array")
+        return arrays
+
+    def fits_exactly(self, given: Sequence[Any]) -> bool:
+        if [isinstance(each, np.ndarray) and (each.dtype, each.ndim) for each in given] != [
+            (spec.dtype, len(spec.shape)) for spec in self.inputs
+        ]:
+            return False
+        return self.shapes_to_compile(given) == self.input_shapes and all(
+            given[index].flags.writeable for index in self.written
+        )
 
     def pack(self, outputs: Sequence[ir.Array]) -> Any:
         return outputs[0] if len(outputs) == 1 else self.result_type(*outputs)

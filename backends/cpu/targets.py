@@ -59,7 +59,14 @@ _AVX2 = frozenset({"avx2", "fma"})
 
 PORTABLE = Target("portable", frozenset(), 4, 16, 8, (Dot(ir.I16, ir.I16, 2, accumulates=False), _FLOAT))
 AVX2 = Target(
-    "avx2", _AVX2, 8, 16, 16, (Dot(ir.I16, ir.I16, 2, "x86.avx2.pmadd.wd", accumulates=False), _FLOAT), "x86.avx2.{}", float_scale=True
+    "avx2",
+    _AVX2,
+    8,
+    16,
+    16,
+    (Dot(ir.I16, ir.I16, 2, "x86.avx2.pmadd.wd", accumulates=False), _FLOAT),
+    "x86.avx2.{}",
+    float_scale=True,
 )
 AVX_VNNI = replace(
     AVX2,

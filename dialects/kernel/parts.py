@@ -24,7 +24,11 @@ class Operand:
             return None
         sizes = [bound if loop in self.map.dimensions else 1 for loop, bound in enumerate(bounds)]
         loops = [result.dimension for result in self.map.results]
-        if None not in loops and self.value.shape == tuple(sizes[loop or 0] for loop in loops) and len(set(loops)) == len(loops):
+        if (
+            None not in loops
+            and self.value.constant.shape == tuple(sizes[loop or 0] for loop in loops)
+            and len(set(loops)) == len(loops)
+        ):
             return self.value.constant.transpose(np.argsort(np.array(loops, int))).reshape(sizes)
         return np.broadcast_to(self.value.constant[tuple(self.map.evaluate(np.indices(sizes, sparse=True)))], sizes)
 

@@ -61,7 +61,12 @@ class Products:
         array = np.broadcast_to(array.reshape(array.shape[self.channel_loop :]), shape).reshape(shape[0], -1)
         if self.weight.unsigned:
             array = array.view(f"u{array.itemsize}")
-        return array.astype(np.int16 if array.itemsize == 1 and abs(self.weight.offset) < 2**14 else np.int64) + self.weight.offset if self.weight.offset else array
+        return (
+            array.astype(np.int16 if array.itemsize == 1 and abs(self.weight.offset) < 2**14 else np.int64)
+            + self.weight.offset
+            if self.weight.offset
+            else array
+        )
 
 
 def _factor(value: ir.Value, parts: KernelParts) -> Factor | None:

@@ -83,7 +83,11 @@ class Ranges:
         if value.constant is not None:
             return Range.of_array(value.constant)
         if isinstance(op, tensor.ExtractOp):
-            return None if op.tensor.constant is None or not op.tensor.constant.size else Range.of_array(op.tensor.constant)
+            return (
+                None
+                if op.tensor.constant is None or not op.tensor.constant.size
+                else Range.of_array(op.tensor.constant)
+            )
         if not all(map(_is_integer, op.operands)):
             return None
         operands = [self._known[operand] for operand in op.operands]
@@ -99,7 +103,9 @@ class Ranges:
             case arith.AndiOp() if masks := [each.high for each in operands if each.low >= 0]:
                 return Range(0, min(masks))
             case arith.DivsiOp() if operands[1].low > 0:
-                quotients = [abs(top) // bottom * (-1 if top < 0 else 1) for top, bottom in itertools.product(*operands)]
+                quotients = [
+                    abs(top) // bottom * (-1 if top < 0 else 1) for top, bottom in itertools.product(*operands)
+                ]
                 return _hull(*quotients)
             case tosa.ApplyScaleOp():
                 scaled = _hull(*(x * m >> _shift_amount(shift) for x, m, shift in itertools.product(*operands)))

@@ -50,7 +50,9 @@ def assign_arena(function: ir.Operation, threads: int, slack: int) -> None:
     initial = np.zeros(state_offsets[-1], np.int8)
     for argument, value, offset in zip(state_arguments, state, state_offsets, strict=False):
         builder = ir.Builder(block, block.first, function.location)
-        argument.replace_uses(builder.value(memref.ViewOp(arena, constant(builder, offset, ir.INDEX), [], argument.type)))
+        argument.replace_uses(
+            builder.value(memref.ViewOp(arena, constant(builder, offset, ir.INDEX), [], argument.type))
+        )
         initial[offset : offset + value.array.nbytes] = np.frombuffer(value.array.tobytes(), np.int8)
     for buffer, slot in slots.items():
         assert isinstance(buffer.owner, ir.Operation)
@@ -90,17 +92,24 @@ def _lifetimes(function: ir.Operation) -> tuple[dict[ir.Value, _Slot], dict[ir.O
                 raise op.error("cannot be placed in the arena without a static size")
             slots[op.result] = _Slot(_aligned(op.result.shaped.size * op.result.type.dtype.itemsize), len(ops), -1)
             if parallel := _parallel_loop(op.result):
-                loops.setdefault(parallel, _Slot(0, number[parallel], number[parallel] + len(list(parallel.walk())) - 1))
+                loops.setdefault(
+                    parallel, _Slot(0, number[parallel], number[parallel] + len(list(parallel.walk())) - 1)
+                )
                 loops[parallel].inner.append(slots[op.result])
         elif op.results and root_of(op.results[0]) is not op.results[0]:
             continue
         for buffer in (root for root in map(root_of, op.operands) if root in slots):
             # A use inside a region counts for the whole of its op, as a loop may come round to it again.
             outer = op
-            while outer.parent_op and isinstance(buffer.owner, ir.Operation) and outer.parent is not buffer.owner.parent:
+            while (
+                outer.parent_op and isinstance(buffer.owner, ir.Operation) and outer.parent is not buffer.owner.parent
+            ):
                 outer = outer.parent_op
             end = number[outer.next] - 1 if outer.next else len(ops)
-            slots[buffer].first, slots[buffer].last = min(slots[buffer].first, number[outer]), max(slots[buffer].last, end)
+            slots[buffer].first, slots[buffer].last = (
+                min(slots[buffer].first, number[outer]),
+                max(slots[buffer].last, end),
+            )
     return slots, loops
 
 

@@ -54,7 +54,9 @@ def regroup(builder: ir.Builder, buffer: ir.Value, reshape: Any, shape: tuple[in
     type, groups = ir.MemRefType(shape, buffer.shaped.element), reshape.reassociation
     if len(shape) > len(buffer.shape):
         return builder.value(memref.ExpandShapeOp(buffer, [], type, reassociation=groups, static_output_shape=shape))
-    return builder.value(memref.CollapseShapeOp(buffer, type, reassociation=groups)) if shape != buffer.shape else buffer
+    return (
+        builder.value(memref.CollapseShapeOp(buffer, type, reassociation=groups)) if shape != buffer.shape else buffer
+    )
 
 
 def copy(builder: ir.Builder, source: ir.Value, target: ir.Value) -> None:

@@ -12,9 +12,9 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith import ops_gen as arith
-from qfuse.dialects.kernel import convention
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.kernel import convention
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.dialects.memref import ops_gen as memref
@@ -47,7 +47,9 @@ def _forget_shapes(function: ir.Operation, sizes: Sizes) -> None:
             op.replace_with([as_value(ir.Builder.before(op), sizes.of(op.source)[int(op.index.constant)])])
     for op in kernels_in(function):
         if op.results and not isinstance(op.output.owner, tensor.EmptyOp):
-            op.set_operand(len(op.operands) - 1, empty(ir.Builder.before(op), sizes.of(op.output), op.output.shaped.element))
+            op.set_operand(
+                len(op.operands) - 1, empty(ir.Builder.before(op), sizes.of(op.output), op.output.shaped.element)
+            )
     ir.erase_dead_ops(function)
 
 
@@ -60,7 +62,10 @@ class _Bufferizer:
         self._retyped: list[Callable[[], None]] = []
 
     def convert_function(self, function: func.FuncOp) -> None:
-        block, builder = function.body.block, ir.Builder(function.body.block, function.body.block.first, function.location)
+        block, builder = (
+            function.body.block,
+            ir.Builder(function.body.block, function.body.block.first, function.location),
+        )
         if len(function.body.blocks) != 1:
             raise function.error("cannot be compiled with more than one block")
         old_arguments, returned, state = list(block.arguments), block.terminator, convention.state_of(function)
@@ -89,7 +94,10 @@ class _Bufferizer:
             retype()
         function.function_type = ir.FunctionType(tuple(types), ())
         function.res_attrs = None
-        function.arg_attrs = (*(ir.Dictionary(),) * (inputs + outputs), *(ir.Dictionary.of({interface.STATE: each}) for each in state))
+        function.arg_attrs = (
+            *(ir.Dictionary(),) * (inputs + outputs),
+            *(ir.Dictionary.of({interface.STATE: each}) for each in state),
+        )
 
     def _convert_block(self, block: ir.Block) -> None:
         for op in block:
@@ -99,7 +107,7 @@ class _Bufferizer:
                 self._control_flow(op, ir.Builder.before(op))
             elif type(op) in self._HANDLERS:
                 self._HANDLERS[type(op)](self, op, ir.Builder.before(op))
-            elif op.results[:1] and op.results[0].constant is not None or isinstance(op, tensor.EmptyOp):
+            elif (op.results[:1] and op.results[0].constant is not None) or isinstance(op, tensor.EmptyOp):
                 pass
             elif any(map(_is_tensor, (*op.operands, *op.results))):
                 raise ir.Error(f"failed to bufferize operation '{op.name}'", op.location)
@@ -113,7 +121,9 @@ class _Bufferizer:
         if value.constant is not None:
             type = ir.MemRefType(value.shape, value.shaped.element)
             return builder.value(kernel.ConstantOp(type, value=ir.DenseElements(value.shaped, value.constant)))
-        return self._place.fresh(builder, value) if isinstance(value.owner, tensor.EmptyOp) else self._place.homes[value]
+        return (
+            self._place.fresh(builder, value) if isinstance(value.owner, tensor.EmptyOp) else self._place.homes[value]
+        )
 
     def _copy(self, builder: ir.Builder, value: ir.Value, target: ir.Value) -> None:
         if not isinstance(value.owner, tensor.EmptyOp):
@@ -122,7 +132,9 @@ class _Bufferizer:
     def _assign(self, builder: ir.Builder, values: Sequence[ir.Value], targets: Sequence[ir.Value]) -> None:
         """Copies all values at once: one that lies in a target is set aside before any target is written."""
         sources = [self._buffer(builder, value) for value in values]
-        written = {buffers.root_of(target) for source, target in zip(sources, targets, strict=True) if source is not target}
+        written = {
+            buffers.root_of(target) for source, target in zip(sources, targets, strict=True) if source is not target
+        }
         for index, (value, source, target) in enumerate(zip(values, sources, targets, strict=True)):
             if _is_tensor(value) and source is not target and buffers.root_of(source) in written:
                 sources[index] = self._place.fresh(builder, value)
@@ -143,7 +155,10 @@ class _Bufferizer:
             if isinstance(inner, tensor.ExtractOp):
                 self._extract(inner, builder)
         if op.results:
-            operands = [*(self._buffer(builder, value) for value in op.operands[:-1]), self._place.home(builder, op.results[0])]
+            operands = [
+                *(self._buffer(builder, value) for value in op.operands[:-1]),
+                self._place.home(builder, op.results[0]),
+            ]
             builder.add(op.create(operands, [], op.attributes, [region.take() for region in op.regions]))
             self._obsolete.append(op)
 
@@ -162,7 +177,9 @@ class _Bufferizer:
         (fill,) = op.body.block.terminator.operands
         if isinstance(fill.owner, arith.ConstantOp):
             fill = builder.value(fill.owner.clone())
-        elif fill.owner is op.body.block or (isinstance(fill.owner, ir.Operation) and fill.owner.parent is op.body.block):
+        elif fill.owner is op.body.block or (
+            isinstance(fill.owner, ir.Operation) and fill.owner.parent is op.body.block
+        ):
             raise op.error("cannot be compiled unless it pads with one value")
         padded = self._place.home(builder, op.result)
         if op not in self._place.filled_in:
@@ -189,7 +206,9 @@ class _Bufferizer:
         self._alias(builder, op, builder.value(memref.CastOp(source, type)))
 
     def _extract_slice(self, op: tensor.ExtractSliceOp, builder: ir.Builder) -> None:
-        self._alias(builder, op, buffers.subview(builder, self._buffer(builder, op.source), Slice.of(op), op.result.shape))
+        self._alias(
+            builder, op, buffers.subview(builder, self._buffer(builder, op.source), Slice.of(op), op.result.shape)
+        )
 
     def _insert_slice(self, op: tensor.InsertSliceOp, builder: ir.Builder) -> None:
         whole = self._place.home(builder, op.result)
@@ -263,7 +282,9 @@ def _without_tensors(op: ir.Operation) -> ir.Operation:
     if isinstance(segments := attributes.get(SEGMENT_SIZES), ir.DenseArray) and isinstance(op, scf.ForallOp):
         attributes[SEGMENT_SIZES] = ir.DenseArray(ir.I32, (*segments.values[:-1], 0))
     operands, results = ([value for value in values if not _is_tensor(value)] for values in (op.operands, op.results))
-    return op.create(operands, [result.type for result in results], attributes, [region.take() for region in op.regions])
+    return op.create(
+        operands, [result.type for result in results], attributes, [region.take() for region in op.regions]
+    )
 
 
 def _starts_a_buffer(op: ir.Operation) -> bool:

@@ -34,7 +34,9 @@ class Placement:
 
     def home(self, builder: ir.Builder, value: ir.Value, hops: int = 0) -> ir.Value:
         if value not in self.homes:
-            found = self._overwritten_operand(value) or (hops < _MOST_HOPS and self._inside_user(builder, value, hops + 1))
+            found = self._overwritten_operand(value) or (
+                hops < _MOST_HOPS and self._inside_user(builder, value, hops + 1)
+            )
             self.homes[value] = found or self.fresh(builder, value)
         return self.homes[value]
 
@@ -68,10 +70,20 @@ class Placement:
         if len(value.uses) != 1:
             return None
         ((user, position),) = value.uses
-        if isinstance(user, tensor.ParallelInsertSliceOp) and user.parent_op and user.parent_op.parent is value.owner.parent:
+        if (
+            isinstance(user, tensor.ParallelInsertSliceOp)
+            and user.parent_op
+            and user.parent_op.parent is value.owner.parent
+        ):
             write_only = all(isinstance(other, tensor.ParallelInsertSliceOp) for other in user.dest.users)
-            return self._inside_slice(builder, user, self.homes[user.dest]) if write_only and self._hoist(builder, user.operands[2:]) else None
-        if not users or not all(result.shaped.is_static for result in user.results if isinstance(result.type, ir.ShapedType)):
+            return (
+                self._inside_slice(builder, user, self.homes[user.dest])
+                if write_only and self._hoist(builder, user.operands[2:])
+                else None
+            )
+        if not users or not all(
+            result.shaped.is_static for result in user.results if isinstance(result.type, ir.ShapedType)
+        ):
             return None
         if isinstance(user, RESHAPES) and buffers.is_plain(whole := self.home(builder, user.result, hops)):
             self.filled_in.add(user)
@@ -80,7 +92,11 @@ class Placement:
             if self._slice_is_free(user) and self._hoist(builder, user.operands[2:]):
                 return self._inside_slice(builder, user, self.home(builder, user.result, hops))
         elif value in self.exclusive and isinstance(user, tensor.InsertSliceOp | scf.ForOp | scf.ForallOp):
-            result = user.result if isinstance(user, tensor.InsertSliceOp) else user.results[carried_inits(user).index(value)]
+            result = (
+                user.result
+                if isinstance(user, tensor.InsertSliceOp)
+                else user.results[carried_inits(user).index(value)]
+            )
             return self.home(builder, result, hops)
         return None
 
@@ -96,8 +112,15 @@ class Placement:
             if isinstance(earlier, tensor.EmptyOp):
                 return True
             if link.dest in self.computed:
-                return self._is_spent(link.dest, link) and self.homes.get(insertion.result, self.homes[link.dest]) is self.homes[link.dest]
-            if not (isinstance(earlier, tensor.InsertSliceOp) and self._is_spent(link.dest, link) and _disjoint(earlier, insertion)):
+                return (
+                    self._is_spent(link.dest, link)
+                    and self.homes.get(insertion.result, self.homes[link.dest]) is self.homes[link.dest]
+                )
+            if not (
+                isinstance(earlier, tensor.InsertSliceOp)
+                and self._is_spent(link.dest, link)
+                and _disjoint(earlier, insertion)
+            ):
                 return False
             link = earlier
         return False
@@ -116,7 +139,10 @@ def _disjoint(first: tensor.InsertSliceOp, second: tensor.InsertSliceOp) -> bool
     if len(first.operands) > 2 or len(second.operands) > 2:
         return False
     spans = (
-        [(start, start + (size - 1) * step) for start, size, step in zip(op.static_offsets, op.static_sizes, op.static_strides, strict=True)]
+        [
+            (start, start + (size - 1) * step)
+            for start, size, step in zip(op.static_offsets, op.static_sizes, op.static_strides, strict=True)
+        ]
         for op in (first, second)
     )
     return any(one[1] < other[0] or other[1] < one[0] for one, other in zip(*spans, strict=True))

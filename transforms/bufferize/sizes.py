@@ -33,12 +33,17 @@ class Sizes:
         if value.shaped.is_static:
             return list(value.shape)
         if value not in self._known:
-            self._known[value] = [traced if size == ir.DYNAMIC else size for size, traced in zip(value.shape, self._trace(value), strict=True)]
+            self._known[value] = [
+                traced if size == ir.DYNAMIC else size
+                for size, traced in zip(value.shape, self._trace(value), strict=True)
+            ]
         return self._known[value]
 
     def capacity(self, value: ir.Value, location: ir.Location) -> tuple[int, ...]:
         """A static shape that has room for the tensor."""
-        shape = tuple(max(self._ranges.of(size).high, 0) if isinstance(size, ir.Value) else size for size in self.of(value))
+        shape = tuple(
+            max(self._ranges.of(size).high, 0) if isinstance(size, ir.Value) else size for size in self.of(value)
+        )
         if max(shape, default=0) > limits.ELEMENTS:
             raise ir.Error(f"the size of a '{value.type}' has no bound that is known at compile time", location)
         return shape

@@ -58,7 +58,9 @@ class Body:
             return self._code.splat(self._nest.arguments[operand.value], len(lanes.steps))
         if operand not in self._cursors:
             self._cursors[operand] = self._nest.cursor(operand, self._point)
-        return self._cursors[operand].load(lanes.delta, lanes.loop, lanes.steps if self._nest.access(operand).places else lanes.existing)
+        return self._cursors[operand].load(
+            lanes.delta, lanes.loop, lanes.steps if self._nest.access(operand).places else lanes.existing
+        )
 
     def evaluate(self, value: ir.Value, lanes: Lanes, given: Mapping[ir.Value, Value]) -> Value:
         known, pending = dict(given), [value]
@@ -66,7 +68,11 @@ class Body:
             current = pending[-1]
             op = current.owner
             inside = isinstance(op, ir.Operation) and current not in self._nest.arguments and current not in known
-            operands = [each for each in op.operands if not isinstance(each.type, ir.MemRefType)] if inside and isinstance(op, ir.Operation) else []
+            operands = (
+                [each for each in op.operands if not isinstance(each.type, ir.MemRefType)]
+                if inside and isinstance(op, ir.Operation)
+                else []
+            )
             if missing := [each for each in operands if each not in known]:
                 pending += reversed(missing)
             elif pending.pop() not in known:
@@ -96,10 +102,14 @@ class Body:
         if not buffer.shaped.is_static or not buffer.shaped.size:
             raise op.error("cannot be compiled on an empty buffer, or one with dynamic sizes")
         offset = constant(0, "i32", count)
-        for index, source, size, stride in zip(indices, op.indices, buffer.shape, layout_of(buffer).strides, strict=True):
+        for index, source, size, stride in zip(
+            indices, op.indices, buffer.shape, layout_of(buffer).strides, strict=True
+        ):
             if not self.ranges.of(source).within((0, size - 1)):
                 inside = code.binary("icmp ult", index, size)
-                with code.when(code.binary("xor", code.intrinsic(f"vector.reduce.and.v{count}i1", Value("", "i1"), inside), 1)):
+                with code.when(
+                    code.binary("xor", code.intrinsic(f"vector.reduce.and.v{count}i1", Value("", "i1"), inside), 1)
+                ):
                     code.store(constant(OUT_OF_BOUNDS, "i32"), self._nest.status)
                 index = code.select(inside, index, constant(0, "i64", count))
             offset = code.binary("add", offset, code.binary("mul", code.resize(index, "i32"), stride))
@@ -108,9 +118,15 @@ class Body:
             start = self._nest.arguments[buffer]
         else:
             # Vector gathers exist only for 32-bit and wider elements.
-            table, element = (table.astype(np.int32), "i32") if table.dtype.kind != "f" and table.itemsize < 4 and table.size <= 2**16 else (table, element)
+            table, element = (
+                (table.astype(np.int32), "i32")
+                if table.dtype.kind != "f" and table.itemsize < 4 and table.size <= 2**16
+                else (table, element)
+            )
             start = self._nest.constant(table)
         pointers = code.pure(f"getelementptr {element}, {start}, {offset}", "ptr", count)
         result = Value("poison", element, count)
-        loaded = code.intrinsic(f"masked.gather.{result.suffix}.v{count}p0", result, pointers, constant(1, "i1", count), result)
+        loaded = code.intrinsic(
+            f"masked.gather.{result.suffix}.v{count}p0", result, pointers, constant(1, "i1", count), result
+        )
         return code.cast("trunc", loaded, element_name(buffer.type))

@@ -23,7 +23,12 @@ _CACHED_WEIGHTS = 192 * 1024
 
 def emit_contraction(nest: Nest) -> None:
     generator, plan = _Contraction(nest), nest.plan
-    nest.for_each_tile(generator.pixel_loops, (plan.rows, plan.columns, plan.blocks), plan.channels_outer, lambda _: generator.emit_tile)
+    nest.for_each_tile(
+        generator.pixel_loops,
+        (plan.rows, plan.columns, plan.blocks),
+        plan.channels_outer,
+        lambda _: generator.emit_tile,
+    )
 
 
 def _windows(offsets: ir.Array, length: int) -> tuple[list[int], ir.Array]:
@@ -67,9 +72,14 @@ class _Contraction(DotKernel):
         code, target, group = self.code, self.nest.target, self.dot.group
         cursor, size = self.nest.cursor(self.activation, tile.point), self.dot.activation.dtype.itemsize
         origin, pixels = cursor.pointer(), [cursor.offset(delta) for delta in tile.pixels]
-        panel = code.offset(self._packed, tile.point[self.nest.channel] // target.block * self._panel * self._stored.itemsize)
+        panel = code.offset(
+            self._packed, tile.point[self.nest.channel] // target.block * self._panel * self._stored.itemsize
+        )
         step_size = target.block * group
-        vectors = [min(lanes) // target.block * self._panel + self._place_in_block(lanes) * target.lanes * group for lanes in tile.vectors]
+        vectors = [
+            min(lanes) // target.block * self._panel + self._place_in_block(lanes) * target.lanes * group
+            for lanes in tile.vectors
+        ]
         initial = self.initial_sums(tile)
 
         def chunk(index: Index, carried: list[Value]) -> Sequence[Value]:
@@ -85,7 +95,9 @@ class _Contraction(DotKernel):
                     sums[pixel, vector] = self.accumulate(sums[pixel, vector], activations, factors)
             return list(sums.values())
 
-        self.epilogue.finish(tile, dict(zip(initial, code.loop(len(self._chunks), chunk, list(initial.values())), strict=True)))
+        self.epilogue.finish(
+            tile, dict(zip(initial, code.loop(len(self._chunks), chunk, list(initial.values())), strict=True))
+        )
 
     def _place_in_block(self, lanes: tuple[int, ...]) -> int:
         return self.orders.index(tuple(lane % self.nest.target.block for lane in lanes))
@@ -97,7 +109,9 @@ class _Contraction(DotKernel):
 
     def _broadcast(self, pointer: Value) -> Value:
         element = element_name(self.dot.activation)
-        group = self.code.load(pointer, element if self.dot.group == 1 else f"i{self.dot.activation.width * self.dot.group}")
+        group = self.code.load(
+            pointer, element if self.dot.group == 1 else f"i{self.dot.activation.width * self.dot.group}"
+        )
         return self.code.reinterpret(self.code.splat(group, self.nest.target.lanes), element)
 
 

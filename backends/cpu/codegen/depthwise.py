@@ -45,7 +45,9 @@ class _Depthwise(DotKernel):
         columns = [self.weights[:, 0] * 0 if tap is None else self.weights[:, tap] for tap in taps]
         table = self.nest.constant(self.by_block(np.stack(columns, axis=1).astype(stored)))
         block = self.code.offset(table, tile.point[self.nest.channel] * (len(taps) * stored.itemsize))
-        return [self.load_weights(block, vector * target.lanes * len(taps), stored) for vector in range(len(tile.vectors))]
+        return [
+            self.load_weights(block, vector * target.lanes * len(taps), stored) for vector in range(len(tile.vectors))
+        ]
 
     def _emit_tile(self, tile: Tile) -> None:
         cursor = self.nest.cursor(self.activation, tile.point)
@@ -64,10 +66,18 @@ class _Depthwise(DotKernel):
         """Each vector's channels from every pixel of a group. A place that no tap wants may hold anything."""
         block, group = self.nest.target.block, len(addresses)
         if group == 1:
-            return [self.code.shuffle([min(lane, tile.valid - 1) for lane in lanes], cursor.read(addresses[0], tile.valid)) for lanes in tile.vectors]
+            return [
+                self.code.shuffle([min(lane, tile.valid - 1) for lane in lanes], cursor.read(addresses[0], tile.valid))
+                for lanes in tile.vectors
+            ]
         if addresses[1] - addresses[0] == block and len(self.orders) == 1:
             pixels = cursor.read(addresses[0], group * block)
         else:
             needed = [address for address, is_wanted in zip(addresses, wanted, strict=True) if is_wanted]
-            pixels = self.code.concatenate([cursor.read(address if address in needed else needed[0], block) for address in addresses])
-        return [self.code.shuffle([place * block + lane for lane in lanes for place in range(group)], pixels) for lanes in tile.vectors]
+            pixels = self.code.concatenate(
+                [cursor.read(address if address in needed else needed[0], block) for address in addresses]
+            )
+        return [
+            self.code.shuffle([place * block + lane for lane in lanes for place in range(group)], pixels)
+            for lanes in tile.vectors
+        ]

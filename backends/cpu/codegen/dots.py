@@ -18,7 +18,10 @@ class DotKernel:
     def __init__(self, nest: Nest) -> None:
         products, init = Products.of(nest.parts), nest.parts.init
         dot = next((dot for dot in nest.target.dots if dot.name == nest.plan.dot), None)
-        if not (products and init and dot) or products.activation.operand.value.type.dtype.itemsize != dot.activation.dtype.itemsize:
+        if (
+            not (products and init and dot)
+            or products.activation.operand.value.type.dtype.itemsize != dot.activation.dtype.itemsize
+        ):
             raise nest.parts.op.error(f"does not fit its plan on the target '{nest.target.name}'")
         self.nest, self.code, self.dot = nest, nest.code, dot
         self.orders = lane_orders(nest.target)
@@ -33,7 +36,9 @@ class DotKernel:
             bias = self.weights.sum(1, np.int64) * products.activation.offset
         known = init.constant_over(nest.parts.bounds) if init.map.dimensions <= {nest.channel} else None
         self._init = init if known is None else None
-        self._bias = nest.channel_table(bias if known is None else bias + known.ravel(), ir.element_type(init.value.type))
+        self._bias = nest.channel_table(
+            bias if known is None else bias + known.ravel(), ir.element_type(init.value.type)
+        )
 
     def by_block(self, weights: ir.Array) -> ir.Array:
         """[channel, ..., group] as [block, ..., lane, group], with the lanes of a block's vectors in their order."""
@@ -45,7 +50,9 @@ class DotKernel:
         """One vector of them, `offset` elements on. Weights that are stored narrower than the instruction's widen here."""
         element = element_name(self.dot.weight)
         loaded_as = f"i{8 * stored.itemsize}" if stored.kind == "i" else element
-        loaded = self.code.load(self.code.offset(pointer, offset * stored.itemsize), loaded_as, self.nest.target.lanes * self.dot.group)
+        loaded = self.code.load(
+            self.code.offset(pointer, offset * stored.itemsize), loaded_as, self.nest.target.lanes * self.dot.group
+        )
         return self.code.cast("sext", loaded, element)
 
     def biases(self, tile: Tile) -> list[Value]:

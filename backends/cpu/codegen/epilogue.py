@@ -45,14 +45,25 @@ class Epilogue:
         for pixel, delta in enumerate(tile.pixels):
             for vector, steps in enumerate(tile.vectors):
                 offsets = output.offsets(delta, nest.channel, steps)
-                places[pixel, vector] = [offset if step < tile.valid else None for offset, step in zip(offsets, steps, strict=True)]
+                places[pixel, vector] = [
+                    offset if step < tile.valid else None for offset, step in zip(offsets, steps, strict=True)
+                ]
         packs = clamp and self._can_pack(clamp, len(tile.vectors[0]))
-        in_order, together = sorted(places, key=lambda key: places[key][0] or 0), 32 // int(self._element[1:]) if packs else 1
+        in_order, together = (
+            sorted(places, key=lambda key: places[key][0] or 0),
+            32 // int(self._element[1:]) if packs else 1,
+        )
         for start in range(0, len(in_order), together):
             keys, values = in_order[start : start + together], []
             for key in keys:
-                given = {nest.parts.init.argument: accumulators[key]} if nest.parts.init and nest.parts.init.argument else {}
-                values.append(self.body.evaluate(clamp.source if clamp else self._result, self.lanes(tile, *key), given))
+                given = (
+                    {nest.parts.init.argument: accumulators[key]}
+                    if nest.parts.init and nest.parts.init.argument
+                    else {}
+                )
+                values.append(
+                    self.body.evaluate(clamp.source if clamp else self._result, self.lanes(tile, *key), given)
+                )
             if clamp and packs:
                 self._pack_and_store(output, clamp, values, [places[key] for key in keys])
             else:
@@ -60,7 +71,13 @@ class Epilogue:
 
     def _can_pack(self, clamp: Clamp, lanes: int) -> bool:
         fits = max(abs(clamp.low - clamp.offset), abs(clamp.high - clamp.offset), abs(clamp.offset), clamp.high) < 2**15
-        return bool(self._nest.target.packs) and lanes == self._nest.target.lanes and clamp.source.type == ir.I32 and not clamp.unsigned and fits
+        return (
+            bool(self._nest.target.packs)
+            and lanes == self._nest.target.lanes
+            and clamp.source.type == ir.I32
+            and not clamp.unsigned
+            and fits
+        )
 
     def _limit(self, value: Value, low: int, high: int, reached: tuple[int, int], prefix: str = "s") -> Value:
         value = self._code.overloaded(f"{prefix}max", value, low) if low > reached[0] else value

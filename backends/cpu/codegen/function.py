@@ -126,14 +126,20 @@ class Function:
     def reinterpret(self, value: Value, element: str) -> Value:
         """The same bits as a vector of other elements."""
         lanes = max(value.lanes, 1) * value.bits // Value("", element).bits
-        return value if value.element == element else self.pure(f"bitcast {value} to {type_text(element, lanes)}", element, lanes)
+        return (
+            value
+            if value.element == element
+            else self.pure(f"bitcast {value} to {type_text(element, lanes)}", element, lanes)
+        )
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         return self.pure(f"select {condition}, {if_true}, {if_false}", if_true.element, if_true.lanes)
 
     def intrinsic(self, name: str, result: Value, *arguments: Value) -> Value:
         """Calls `llvm.<name>`, which gives a value of the type of `result`."""
-        return self.pure(f"call {result.type} @llvm.{name}({', '.join(map(str, arguments))})", result.element, result.lanes)
+        return self.pure(
+            f"call {result.type} @llvm.{name}({', '.join(map(str, arguments))})", result.element, result.lanes
+        )
 
     def overloaded(self, name: str, first: Value, *rest: Value | float) -> Value:
         others = (each if isinstance(each, Value) else like(each, first) for each in rest)
@@ -150,7 +156,11 @@ class Function:
         if list(picks) == list(range(first.lanes)):
             return first
         mask = ", ".join([f"i32 {pick}" for pick in picks])
-        return self.pure(f"shufflevector {first}, {second or first.type + ' poison'}, <{len(picks)} x i32> <{mask}>", first.element, len(picks))
+        return self.pure(
+            f"shufflevector {first}, {second or first.type + ' poison'}, <{len(picks)} x i32> <{mask}>",
+            first.element,
+            len(picks),
+        )
 
     def concatenate(self, parts: Sequence[Value]) -> Value:
         """Joins vectors of one type."""
@@ -179,7 +189,9 @@ class Function:
 
     def load(self, pointer: Value, element: str, lanes: int = 0, reuse: bool = True) -> Value:
         """With `reuse`, the memory must not change while the function runs."""
-        return (self.pure if reuse else self.effect)(f"load {type_text(element, lanes)}, {pointer}, align 1", element, lanes)
+        return (self.pure if reuse else self.effect)(
+            f"load {type_text(element, lanes)}, {pointer}, align 1", element, lanes
+        )
 
     def store(self, value: Value, pointer: Value) -> None:
         self.statement(f"store {value}, {pointer}, align 1")
@@ -200,7 +212,9 @@ class Function:
                 value = self._variables[term.position]
             else:
                 lhs = term.lhs + term.rhs - 1 if term.kind == "ceildiv" else term.lhs
-                value = self.binary({"*": "mul", "mod": "urem"}.get(term.kind, "udiv"), self.integer(lhs), self.integer(term.rhs))
+                value = self.binary(
+                    {"*": "mul", "mod": "urem"}.get(term.kind, "udiv"), self.integer(lhs), self.integer(term.rhs)
+                )
             parts.append(value if factor == 1 else self.binary("mul", value, factor))
         total, *rest = parts + [constant(index.constant, "i64")] * (bool(index.constant) or not parts)
         for part in rest:
@@ -232,7 +246,10 @@ class Function:
         self.label(after)
 
     def loop(
-        self, count: Index | int, body: Callable[[Index, list[Value]], Sequence[Value] | None], carried: Sequence[Value] = ()
+        self,
+        count: Index | int,
+        body: Callable[[Index, list[Value]], Sequence[Value] | None],
+        carried: Sequence[Value] = (),
     ) -> list[Value]:
         """Runs `body(counter, carried)`, which gives the next carried values, `count` times."""
         count = Index.of(count)
@@ -240,7 +257,11 @@ class Function:
             return list(body(Index(), list(carried)) or () if count.constant == 1 else carried)
         trips, before = self.integer(count), self._block
         head, after = self.fresh("loop"), self.fresh("after")
-        guard = f"br {self.binary('icmp sgt', trips, 0)}, label %{head}, label %{after}" if count.terms else f"br label %{head}"
+        guard = (
+            f"br {self.binary('icmp sgt', trips, 0)}, label %{head}, label %{after}"
+            if count.terms
+            else f"br label %{head}"
+        )
         self.statement(guard)
         self.label(head)
         start = len(self._lines)
@@ -259,7 +280,10 @@ class Function:
         self.label(after)
         if not count.terms:
             return following
-        return [self.effect(phi(first, later), first.element, first.lanes) for first, later in zip(carried, following, strict=True)]
+        return [
+            self.effect(phi(first, later), first.element, first.lanes)
+            for first, later in zip(carried, following, strict=True)
+        ]
 
     def repeat(self, body: Callable[[], Value]) -> None:
         """Runs `body` until the condition that it gives is false."""

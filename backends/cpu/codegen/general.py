@@ -19,7 +19,11 @@ _SHORTEST_ROW = 4
 
 def emit_general(nest: Nest) -> None:
     target, blocked = nest.target, nest.has_blocked_operand
-    loops = [*nest.merge_loops(nest.parallel[:-1]), nest.channel] if blocked else nest.merge_loops(nest.parallel) or [nest.channel]
+    loops = (
+        [*nest.merge_loops(nest.parallel[:-1]), nest.channel]
+        if blocked
+        else nest.merge_loops(nest.parallel) or [nest.channel]
+    )
     *pixel_loops, nest.channel = loops
     reduced = nest.merge_loops(nest.reduced)
     if _reduces_rows(nest, reduced):
@@ -27,7 +31,13 @@ def emit_general(nest: Nest) -> None:
         nest.for_each_tile(pixel_loops, (1, 1, 1), False, lambda _: _RowReduction(nest, reduced).emit_tile)
         return
     extent = nest.bounds[nest.channel]
-    width = target.block if blocked else target.lanes if extent.terms else min(target.lanes, 1 << (extent.constant - 1).bit_length())
+    width = (
+        target.block
+        if blocked
+        else target.lanes
+        if extent.terms
+        else min(target.lanes, 1 << (extent.constant - 1).bit_length())
+    )
     width = width if nest.stride(nest.parts.output, nest.channel) is not None or blocked else 1
     lanes = min(width, target.lanes)
     nest.use_lanes([tuple(range(start, start + lanes)) for start in range(0, width, lanes)])
@@ -45,7 +55,12 @@ def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:
     along_row = [nest.stride(operand, reduced[-1]) for operand in nest.parts.inputs]
     single = nest.bounds[nest.channel] == Index.of(1)
     strided = single or any(nest.stride(operand, nest.channel) not in (0, 1) for operand in nest.parts.inputs)
-    return strided and set(along_row) <= {0, 1} and nest.bounds[reduced[-1]].constant >= _SHORTEST_ROW and not nest.has_blocked_operand
+    return (
+        strided
+        and set(along_row) <= {0, 1}
+        and nest.bounds[reduced[-1]].constant >= _SHORTEST_ROW
+        and not nest.has_blocked_operand
+    )
 
 
 class _LoopNest:
@@ -58,24 +73,35 @@ class _LoopNest:
         sums = []
         if init := self._nest.parts.init:
             self._body.move_to(tile.point)
-            sums = self._reduce(tile.point, list(lanes.values()), [self._body.load(init, each) for each in lanes.values()])
-        self._epilogue.finish(tile, {(pixel, vector): total for (pixel, vector), total in zip(lanes, sums, strict=False)})
+            sums = self._reduce(
+                tile.point, list(lanes.values()), [self._body.load(init, each) for each in lanes.values()]
+            )
+        self._epilogue.finish(
+            tile, {(pixel, vector): total for (pixel, vector), total in zip(lanes, sums, strict=False)}
+        )
 
     def _reduce(self, point: Point, lanes: Sequence[Lanes], sums: list[Value]) -> list[Value]:
         block = self._nest.parts.op.reduction.block
 
         def step(point: Point, sums: list[Value]) -> list[Value]:
             self._body.move_to(point)
-            return [self._body.evaluate(block.terminator.operands[0], each, {block.arguments[-1]: total}) for each, total in zip(lanes, sums, strict=True)]
+            return [
+                self._body.evaluate(block.terminator.operands[0], each, {block.arguments[-1]: total})
+                for each, total in zip(lanes, sums, strict=True)
+            ]
 
         return self._over(self._reduced, point, sums, step)
 
-    def _over(self, loops: Sequence[int], point: Point, sums: list[Value], step: Callable[[Point, list[Value]], list[Value]]) -> list[Value]:
+    def _over(
+        self, loops: Sequence[int], point: Point, sums: list[Value], step: Callable[[Point, list[Value]], list[Value]]
+    ) -> list[Value]:
         if not loops:
             return step(point, sums)
         loop, *rest = loops
         return self._nest.code.loop(
-            self._nest.bounds[loop], lambda index, sums: self._over(rest, (*point[:loop], index, *point[loop + 1 :]), sums, step), sums
+            self._nest.bounds[loop],
+            lambda index, sums: self._over(rest, (*point[:loop], index, *point[loop + 1 :]), sums, step),
+            sums,
         )
 
 
@@ -96,7 +122,9 @@ class _RowReduction(_LoopNest):
                 first = self._terms(point, Index.of(start), width)
                 (total,) = code.loop(
                     count - 1,
-                    lambda index, carried: [self._combine(carried[0], self._terms(point, (index + 1) * width + start, width))],  # noqa: B023
+                    lambda index, carried: [
+                        self._combine(carried[0], self._terms(point, (index + 1) * width + start, width))
+                    ],  # noqa: B023
                     [first],
                 )
                 folded = [self._combine(total, *folded)] if folded else [total]
@@ -109,7 +137,9 @@ class _RowReduction(_LoopNest):
 
     def _terms(self, point: Point, start: Index, width: int) -> Value:
         self._body.move_to((*point[: self._row], start, *point[self._row + 1 :]))
-        return self._body.evaluate(self._reduction.term, Lanes((0,) * len(point), self._row, tuple(range(width)), width), {})
+        return self._body.evaluate(
+            self._reduction.term, Lanes((0,) * len(point), self._row, tuple(range(width)), width), {}
+        )
 
     def _halve(self, value: Value) -> Value:
         half, shuffle = value.lanes // 2, self._nest.code.shuffle

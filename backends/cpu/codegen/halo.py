@@ -12,7 +12,9 @@ _UNROLLED_STORES = 4
 class HaloFiller:
     """Sizes and strides count elements of the fill value."""
 
-    def __init__(self, code: Function, target: Target, fill: Value, sizes: Sequence[Index], strides: Sequence[int]) -> None:
+    def __init__(
+        self, code: Function, target: Target, fill: Value, sizes: Sequence[Index], strides: Sequence[int]
+    ) -> None:
         self._code, self._fill, self._sizes, self._strides = code, fill, sizes, strides
         self._bytes = fill.bits // 8
         self._lanes = target.vector_bytes // self._bytes
@@ -22,7 +24,10 @@ class HaloFiller:
             return
         size = self._sizes[axis]
         self._box(pointer, axis, low[axis])
-        self._code.loop(size - low[axis] - high[axis], lambda index, _: self.emit(self._at(pointer, axis, low[axis] + index), low, high, axis + 1))
+        self._code.loop(
+            size - low[axis] - high[axis],
+            lambda index, _: self.emit(self._at(pointer, axis, low[axis] + index), low, high, axis + 1),
+        )
         self._box(self._at(pointer, axis, size - high[axis]), axis, high[axis])
 
     def _at(self, pointer: Value, axis: int, index: Index) -> Value:
@@ -34,7 +39,9 @@ class HaloFiller:
             self._run(pointer, 1)
             return
         run = 1
-        for size, stride in zip(reversed([count, *self._sizes[axis + 1 :]]), reversed(self._strides[axis:]), strict=True):
+        for size, stride in zip(
+            reversed([count, *self._sizes[axis + 1 :]]), reversed(self._strides[axis:]), strict=True
+        ):
             run = run * size.constant if stride == run and not size.terms else -1
         if run >= 0:
             self._run(pointer, run)

@@ -78,7 +78,9 @@ class Host:
             if handler := self._HANDLERS.get(type(op)):
                 handler(self, op)
             elif op is not block.last:
-                if len(op.results) != 1 or any(isinstance(value.type, ir.ShapedType) for value in (*op.operands, *op.results)):
+                if len(op.results) != 1 or any(
+                    isinstance(value.type, ir.ShapedType) for value in (*op.operands, *op.results)
+                ):
                     raise op.error("cannot be compiled")
                 self._values[op.results[0]] = self._scalars.emit(op, [self._values[value] for value in op.operands], 0)
         if any(isinstance(value.type, ir.ShapedType) for value in block.terminator.operands):
@@ -86,7 +88,11 @@ class Host:
         return [self._values[value] for value in block.terminator.operands]
 
     def _index(self, size: mixed.Size) -> Index:
-        return self._code.index(self._code.resize(self._values[size], "i64")) if isinstance(size, ir.Value) else Index.of(size)
+        return (
+            self._code.index(self._code.resize(self._values[size], "i64"))
+            if isinstance(size, ir.Value)
+            else Index.of(size)
+        )
 
     def _place(self, buffer: ir.Value, pointer: Value, sizes: Sequence[Index] | None = None) -> None:
         if sizes is None and not buffer.shaped.is_static:
@@ -110,8 +116,13 @@ class Host:
         _GENERATORS[nest.plan.generator](nest)
         sizes = [self._buffers[value].sizes if shape_of(value) else () for value in op.operands]
         sources = loop_sources(op.indexing_maps, list(map(shape_of, op.operands)))
-        bounds = [sizes[sources[loop][0]][sources[loop][1]] if bound == ir.DYNAMIC else Index.of(bound) for loop, bound in enumerate(op.bounds)]
-        dynamic = [self._code.integer(bound) for bound, static in zip(bounds, op.bounds, strict=True) if static == ir.DYNAMIC]
+        bounds = [
+            sizes[sources[loop][0]][sources[loop][1]] if bound == ir.DYNAMIC else Index.of(bound)
+            for loop, bound in enumerate(op.bounds)
+        ]
+        dynamic = [
+            self._code.integer(bound) for bound, static in zip(bounds, op.bounds, strict=True) if static == ir.DYNAMIC
+        ]
         for needed, size in self._extents(op, bounds, sizes):
             self._require(needed, size)
         if any(map(rounds_down, op.walk())):
@@ -119,10 +130,16 @@ class Host:
         elif any(map(rounds_to_nearest, op.walk())):
             self._round(rounding.TO_NEAREST)
         constants = self._code.offset(self._constants, self._library.constants.add(nest.constants.contents()))
-        arguments = [self._buffers[value].pointer if value in self._buffers else self._values[value] for value in nest.arguments]
-        self._code.call(self._library.add(nest.code, nest.plan.generator), "void", constants, self._status, *arguments, *dynamic)
+        arguments = [
+            self._buffers[value].pointer if value in self._buffers else self._values[value] for value in nest.arguments
+        ]
+        self._code.call(
+            self._library.add(nest.code, nest.plan.generator), "void", constants, self._status, *arguments, *dynamic
+        )
 
-    def _extents(self, op: kernel.FusedOp, bounds: Sequence[Index], sizes: Sequence[Sequence[Index]]) -> list[tuple[Index, Index]]:
+    def _extents(
+        self, op: kernel.FusedOp, bounds: Sequence[Index], sizes: Sequence[Sequence[Index]]
+    ) -> list[tuple[Index, Index]]:
         """How far the kernel reaches into each axis that the verifier could not check, and that axis's size."""
         extents = []
         for map, own in zip(op.indexing_maps, sizes, strict=True):
@@ -130,12 +147,19 @@ class Host:
                 if size.terms or any(bounds[loop].terms for loop in index.dimensions):
                     last = Index.of(index.evaluate([bound - 1 for bound in bounds]))
                     if last + 1 != size:
-                        extents.append((self._code.index(self._code.overloaded("smax", self._code.integer(last + 1), 0)), size))
+                        extents.append(
+                            (self._code.index(self._code.overloaded("smax", self._code.integer(last + 1), 0)), size)
+                        )
         return extents
 
     def _fill_halo(self, op: kernel.FillHaloOp) -> None:
         code, buffer = Function(), self._buffers[op.buffer]
-        arguments = [buffer.pointer, self._code.cast("zext" if op.value.type == ir.I1 else "sext", self._values[op.value], stored_name(op.value.type))]
+        arguments = [
+            buffer.pointer,
+            self._code.cast(
+                "zext" if op.value.type == ir.I1 else "sext", self._values[op.value], stored_name(op.value.type)
+            ),
+        ]
         pointer, fill = (code.parameter(argument.element) for argument in arguments)
 
         def passed(index: Index) -> Index:
@@ -143,24 +167,37 @@ class Host:
                 arguments.append(self._code.integer(index))
             return code.index(code.parameter("i64")) if index.terms else index
 
-        low, high = ([self._index(size) for size in mixed.merge(*side)] for side in ((op.static_low, op.low), (op.static_high, op.high)))
+        low, high = (
+            [self._index(size) for size in mixed.merge(*side)]
+            for side in ((op.static_low, op.low), (op.static_high, op.high))
+        )
         for before, after, size in zip(low, high, buffer.sizes, strict=True):
             self._require(before, size)
             self._require(after, size - before)
-        filler = HaloFiller(code, self._library.target, fill, list(map(passed, buffer.sizes)), layout_of(op.buffer).strides)
+        filler = HaloFiller(
+            code, self._library.target, fill, list(map(passed, buffer.sizes)), layout_of(op.buffer).strides
+        )
         filler.emit(pointer, list(map(passed, low)), list(map(passed, high)))
         self._code.call(self._library.add(code, "halo"), "void", *arguments)
 
     def _constant(self, op: kernel.ConstantOp) -> None:
         """A kernel packs its own constants, so only other users need this one in the pool."""
-        direct = any(not isinstance(user, kernel.FusedOp) and not isinstance(user.parent_op, kernel.FusedOp) for user in op.result.users)
-        self._place(op.result, self._code.offset(self._constants, self._library.constants.add(op.value.array.tobytes()) if direct else 0))
+        direct = any(
+            not isinstance(user, kernel.FusedOp) and not isinstance(user.parent_op, kernel.FusedOp)
+            for user in op.result.users
+        )
+        self._place(
+            op.result,
+            self._code.offset(self._constants, self._library.constants.add(op.value.array.tobytes()) if direct else 0),
+        )
 
     def _view(self, op: memref.ViewOp) -> None:
         self._place(op.result, self._code.offset(self._buffers[op.source].pointer, self._index(op.byte_shift)))
 
     def _element(self, buffer: ir.Value, indices: Sequence[Index]) -> Value:
-        offset = sum((index * stride for index, stride in zip(indices, layout_of(buffer).strides, strict=True)), Index())
+        offset = sum(
+            (index * stride for index, stride in zip(indices, layout_of(buffer).strides, strict=True)), Index()
+        )
         return self._code.offset(self._buffers[buffer].pointer, offset * buffer.type.dtype.itemsize)
 
     def _subview(self, op: memref.SubviewOp) -> None:
@@ -169,8 +206,17 @@ class Host:
             if offset.terms or size.terms or whole.terms:
                 self._require(size, whole)
                 self._require(offset, whole)
-                self._require(self._code.index(self._code.overloaded("smax", self._code.integer(offset + (size - 1) * step + 1), 0)), whole)
-        self._place(op.result, self._element(op.source, offsets), [sizes[axis] for axis in kept_dimensions(op.static_sizes, op.result.shape) or ()])
+                self._require(
+                    self._code.index(
+                        self._code.overloaded("smax", self._code.integer(offset + (size - 1) * step + 1), 0)
+                    ),
+                    whole,
+                )
+        self._place(
+            op.result,
+            self._element(op.source, offsets),
+            [sizes[axis] for axis in kept_dimensions(op.static_sizes, op.result.shape) or ()],
+        )
 
     def _reshape(self, op: Any) -> None:
         self._place(op.result, self._buffers[op.source].pointer)
@@ -179,7 +225,14 @@ class Host:
         pointer, sizes = self._buffers[op.source]
         for size, static in zip(sizes, op.result.shape, strict=True):
             self._require(Index() if static == ir.DYNAMIC else size - static, Index())
-        self._place(op.result, pointer, [size if static == ir.DYNAMIC else Index.of(static) for size, static in zip(sizes, op.result.shape, strict=True)])
+        self._place(
+            op.result,
+            pointer,
+            [
+                size if static == ir.DYNAMIC else Index.of(static)
+                for size, static in zip(sizes, op.result.shape, strict=True)
+            ],
+        )
 
     def _dim(self, op: memref.DimOp) -> None:
         if op.index.constant is None:
@@ -193,9 +246,13 @@ class Host:
             self._require(index + 1, size)
         pointer = self._element(op.memref, indices)
         if isinstance(op, memref.LoadOp):
-            self._values[op.result] = self._code.cast("trunc", self._code.load(pointer, stored, reuse=False), element_name(op.result.type))
+            self._values[op.result] = self._code.cast(
+                "trunc", self._code.load(pointer, stored, reuse=False), element_name(op.result.type)
+            )
         else:
-            self._code.store(self._code.cast("zext" if op.value.type == ir.I1 else "sext", self._values[op.value], stored), pointer)
+            self._code.store(
+                self._code.cast("zext" if op.value.type == ir.I1 else "sext", self._values[op.value], stored), pointer
+            )
 
     def _region(self, region: ir.Region, arguments: Sequence[Value] = ()) -> list[Value]:
         """Code that may run after other code than what precedes it, and so cannot know the rounding mode."""
@@ -208,13 +265,18 @@ class Host:
         """How often a loop runs."""
         self._require(step - 1, Index.of(2**62))
         span = upper - lower
-        return (self._code.index(self._code.overloaded("smax", self._code.integer(span), 0)) if span.terms else span).ceildiv(step)
+        return (
+            self._code.index(self._code.overloaded("smax", self._code.integer(span), 0)) if span.terms else span
+        ).ceildiv(step)
 
     def _for(self, op: scf.ForOp) -> None:
         lower, upper, step = map(self._index, (op.lower, op.upper, op.step))
 
         def body(index: Index, carried: list[Value]) -> list[Value]:
-            return self._region(op.body, [self._code.resize(self._code.integer(lower + index * step), element_name(op.lower.type)), *carried])
+            return self._region(
+                op.body,
+                [self._code.resize(self._code.integer(lower + index * step), element_name(op.lower.type)), *carried],
+            )
 
         results = self._code.loop(self._counted(lower, upper, step), body, [self._values[init] for init in op.inits])
         self._values.update(zip(op.results, results, strict=True))
@@ -222,7 +284,10 @@ class Host:
     def _parallel(self, op: scf.ForallOp | scf.ParallelOp) -> None:
         parts: Sequence[Sequence[mixed.Size]] = (op.lower, op.upper, op.step)
         if isinstance(op, scf.ForallOp):
-            parts = [mixed.merge(*each) for each in ((op.staticLowerBound, op.lower), (op.staticUpperBound, op.upper), (op.staticStep, op.step))]
+            parts = [
+                mixed.merge(*each)
+                for each in ((op.staticLowerBound, op.lower), (op.staticUpperBound, op.upper), (op.staticStep, op.step))
+            ]
         loops = [tuple(map(self._index, each)) for each in zip(*parts, strict=True)]
 
         def nest(counters: list[Value]) -> None:
@@ -230,7 +295,10 @@ class Host:
                 self._region(op.body, counters)
             else:
                 lower, upper, step = loops[len(counters)]
-                self._code.loop(self._counted(lower, upper, step), lambda index, _: nest([*counters, self._code.integer(lower + index * step)]))
+                self._code.loop(
+                    self._counted(lower, upper, step),
+                    lambda index, _: nest([*counters, self._code.integer(lower + index * step)]),
+                )
 
         nest([])
 
@@ -245,7 +313,10 @@ class Host:
             self._code.store(value, slot)
 
     def _read(self, values: Sequence[ir.Value], slots: Sequence[Value]) -> list[Value]:
-        return [self._code.load(slot, element_name(value.type), reuse=False) for value, slot in zip(values, slots, strict=True)]
+        return [
+            self._code.load(slot, element_name(value.type), reuse=False)
+            for value, slot in zip(values, slots, strict=True)
+        ]
 
     def _if(self, op: scf.IfOp) -> None:
         condition, slots = self._values[op.condition], self._slots(op.results)

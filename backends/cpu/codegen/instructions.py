@@ -32,7 +32,12 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
 def packed_order(first: Sequence[T], second: Sequence[T], bits: int) -> list[T]:
     """Where `pack` puts the lanes of two vectors of `bits`-wide elements: it alternates between them every 128 bits."""
     run = 128 // bits
-    return [item for start in range(0, len(first), run) for source in (first, second) for item in source[start : start + run]]
+    return [
+        item
+        for start in range(0, len(first), run)
+        for source in (first, second)
+        for item in source[start : start + run]
+    ]
 
 
 def pack(code: Function, target: Target, first: Value, second: Value, unsigned: bool = False) -> Value:

@@ -61,7 +61,9 @@ class Cursor:
     def __init__(self, code: Function, access: Access, point: Point) -> None:
         self._code, self._access, self._point = code, access, point
         self._origin = access.address.evaluate([0] * len(point))
-        self._start = code.offset(access.pointer, Index.of(access.address.evaluate(point)) * access.size + access.offset)
+        self._start = code.offset(
+            access.pointer, Index.of(access.address.evaluate(point)) * access.size + access.offset
+        )
         self._element = stored_name(access.type)
         # Loops along which a step's size depends on where it starts.
         self._uneven = {
@@ -93,7 +95,13 @@ class Cursor:
         """Touches nothing before the first element or after the last."""
         code = self._code
         if self._uneven and any(step or each == loop for each, step in enumerate(delta) if each in self._uneven):
-            points = ([index + step + lane * (each == loop) for each, (index, step) in enumerate(zip(self._point, delta, strict=True))] for lane in lanes)
+            points = (
+                [
+                    index + step + lane * (each == loop)
+                    for each, (index, step) in enumerate(zip(self._point, delta, strict=True))
+                ]
+                for lane in lanes
+            )
             loaded = code.vector([Cursor(code, self._access, point).read(0, 0) for point in points])
         else:
             offsets = self.offsets(delta, loop, lanes)
@@ -107,7 +115,9 @@ class Cursor:
     def store(self, value: Value, offsets: Sequence[int | None]) -> None:
         """Writes each lane that has an offset, in as few stores as the offsets allow."""
         code = self._code
-        value = code.cast("zext" if value.bits == 1 or getattr(self._access.type, "unsigned", False) else "sext", value, self._element)
+        value = code.cast(
+            "zext" if value.bits == 1 or getattr(self._access.type, "unsigned", False) else "sext", value, self._element
+        )
         lane_of = dict(sorted({offset: lane for lane, offset in enumerate(offsets) if offset is not None}.items()))
         lanes = list(lane_of.values())
         ordered = code.shuffle(lanes + [lane for lane in range(value.lanes) if lane not in lanes], value)

@@ -10,8 +10,8 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
 from qfuse.backends.cpu.codegen.memory import Access, ConstantPool, Cursor, Delta, Point
-from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.addresses import address_of, runs_on, stride_along
+from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, Operand
@@ -48,7 +48,10 @@ class Nest:
             for value in dict.fromkeys(outside)
             if value.constant is None
         }
-        self.bounds = [self.code.index(self.code.parameter("i64")) if bound == ir.DYNAMIC else Index.of(bound) for bound in op.bounds]
+        self.bounds = [
+            self.code.index(self.code.parameter("i64")) if bound == ir.DYNAMIC else Index.of(bound)
+            for bound in op.bounds
+        ]
         # A kernel without parallel loops gets one, of a single iteration, after all the others.
         self.bounds.append(Index.of(1))
         self.parallel = list(range(op.parallel_loops)) or [len(op.bounds)]
@@ -67,8 +70,16 @@ class Nest:
     def channel_table(self, values: ir.Array, type: ir.Type) -> Access:
         """Stores a value for each channel, so that every vector of them is one load."""
         order = [channel for lanes in self._orders for channel in lanes]
-        table = np.pad(values.astype(type.dtype), (0, -len(values) % len(order)), "edge").reshape(-1, len(order))[:, order]
-        return Access(self._pool, self.constants.add(table.tobytes()), type, ir.dims(len(self.bounds))[self.channel], np.argsort(order).tolist())
+        table = np.pad(values.astype(type.dtype), (0, -len(values) % len(order)), "edge").reshape(-1, len(order))[
+            :, order
+        ]
+        return Access(
+            self._pool,
+            self.constants.add(table.tobytes()),
+            type,
+            ir.dims(len(self.bounds))[self.channel],
+            np.argsort(order).tolist(),
+        )
 
     def access(self, operand: Operand) -> Access:
         if operand not in self._accesses:
@@ -104,11 +115,18 @@ class Nest:
         kept: list[int] = []
         for inner in (loop for loop in loops if self.bounds[loop] != Index.of(1)):
             size = self.bounds[inner]
-            if kept and not size.terms and not counted & {kept[-1], inner} and not (self.bounds[kept[-1]].terms and size.constant < shortest):
+            if (
+                kept
+                and not size.terms
+                and not counted & {kept[-1], inner}
+                and not (self.bounds[kept[-1]].terms and size.constant < shortest)
+            ):
                 if all(runs_on(address, kept[-1], inner, size.constant) for address in self._addresses.values()):
                     outer = kept.pop()
                     self.bounds[inner], self.bounds[outer] = self.bounds[outer] * size.constant, Index.of(1)
-                    self._addresses = {operand: _without(address, outer) for operand, address in self._addresses.items()}
+                    self._addresses = {
+                        operand: _without(address, outer) for operand, address in self._addresses.items()
+                    }
             kept.append(inner)
         return kept
 
@@ -131,13 +149,21 @@ class Nest:
             code.loop(extent // size, lambda index, _: body(index * size, size))
         elif self._may_repeat and (not extent.terms or granule > size):
             last = code.integer(extent - size)
-            code.loop(extent.ceildiv(size), lambda index, _: body(code.index(code.overloaded("umin", code.integer(index * size), last)), size))
+            code.loop(
+                extent.ceildiv(size),
+                lambda index, _: body(code.index(code.overloaded("umin", code.integer(index * size), last)), size),
+            )
         else:
             code.loop(extent // size, lambda index, _: body(index * size, size))
             rest = extent % size
-            code.loop(rest if rest.terms else 1, lambda index, _: body(extent - rest + index, 1 if rest.terms else rest.constant))
+            code.loop(
+                rest if rest.terms else 1,
+                lambda index, _: body(extent - rest + index, 1 if rest.terms else rest.constant),
+            )
 
-    def for_each_tile(self, pixel_loops: Sequence[int], shape: tuple[int, int, int], channels_outer: bool, emitter: TileEmitter) -> None:
+    def for_each_tile(
+        self, pixel_loops: Sequence[int], shape: tuple[int, int, int], channels_outer: bool, emitter: TileEmitter
+    ) -> None:
         """`shape` is a tile's rows, columns and blocks of channels."""
         sizes = dict(zip(reversed(pixel_loops), (shape[1], shape[0]), strict=False))
         origin = (Index(),) * len(self.bounds)
@@ -163,8 +189,17 @@ class Nest:
         extent, width = self.bounds[self.channel], sum(map(len, self._orders))
 
         def emit(first: Index, count: int) -> None:
-            vectors = [tuple(block + lane for lane in lanes) for block in range(0, count, width) for lanes in self._orders]
-            body(Tile(_placed(outer.point, self.channel, first), outer.pixels, [lanes for lanes in vectors if min(lanes) < count], count))
+            vectors = [
+                tuple(block + lane for lane in lanes) for block in range(0, count, width) for lanes in self._orders
+            ]
+            body(
+                Tile(
+                    _placed(outer.point, self.channel, first),
+                    outer.pixels,
+                    [lanes for lanes in vectors if min(lanes) < count],
+                    count,
+                )
+            )
 
         if self._has_room_for_whole_blocks():
             extent = extent.ceildiv(width) * width
@@ -178,8 +213,20 @@ class Nest:
     def _has_room_for_whole_blocks(self) -> bool:
         """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""
         moving = (operand for operand in self.parts.operands if self.channel in self._addresses[operand].dimensions)
-        roomy = all(self._is_blocked(operand) or (operand.value.constant is not None and (self.plan.dot and operand in self.parts.inputs or self._addresses[operand].dimension == self.channel)) for operand in moving)
-        return roomy and not any(op.name == "memref.load" and op.operands[0].constant is None for op in self.parts.op.walk())
+        roomy = all(
+            self._is_blocked(operand)
+            or (
+                operand.value.constant is not None
+                and (
+                    (self.plan.dot and operand in self.parts.inputs)
+                    or self._addresses[operand].dimension == self.channel
+                )
+            )
+            for operand in moving
+        )
+        return roomy and not any(
+            op.name == "memref.load" and op.operands[0].constant is None for op in self.parts.op.walk()
+        )
 
 
 def _comes_from_outside(value: ir.Value, op: ir.Operation) -> bool:

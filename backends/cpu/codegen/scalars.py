@@ -8,12 +8,32 @@ from qfuse.backends.cpu.codegen.function import Function, Value, constant, eleme
 from qfuse.backends.cpu.targets import Target
 from qfuse.transforms.analysis.ranges import Ranges
 
-_BINARY = dict(addi="add", subi="sub", muli="mul", andi="and", ori="or", xori="xor", addf="fadd", subf="fsub", mulf="fmul", divf="fdiv")
+_BINARY = dict(
+    addi="add",
+    subi="sub",
+    muli="mul",
+    andi="and",
+    ori="or",
+    xori="xor",
+    addf="fadd",
+    subf="fsub",
+    mulf="fmul",
+    divf="fdiv",
+)
 _INTRINSICS = dict(
     maxsi="smax", minsi="smin", maxui="umax", minui="umin", maximumf="maximum", minimumf="minimum", maxnumf="maxnum",
     minnumf="minnum", absf="fabs", sqrt="sqrt", copysign="copysign", ctpop="ctpop",
 )  # fmt: skip
-_CASTS = dict(extsi="sext", extui="zext", trunci="trunc", extf="fpext", truncf="fptrunc", sitofp="sitofp", uitofp="uitofp", bitcast="bitcast")
+_CASTS = dict(
+    extsi="sext",
+    extui="zext",
+    trunci="trunc",
+    extf="fpext",
+    truncf="fptrunc",
+    sitofp="sitofp",
+    uitofp="uitofp",
+    bitcast="bitcast",
+)
 _SHIFTS = dict(shli="shl", shrsi="ashr", shrui="lshr")
 _DIVISIONS = dict(divsi="sdiv", divui="udiv", remsi="srem", remui="urem")
 
@@ -34,7 +54,9 @@ class ScalarEmitter:
             return code.overloaded(_INTRINSICS[name], *operands)
         if name in _CASTS:
             return code.cast(_CASTS[name], operands[0], element)
-        method: Callable[..., Value] | None = getattr(self, "_shift" if name in _SHIFTS else "_divide" if name in _DIVISIONS else f"_{name}", None)
+        method: Callable[..., Value] | None = getattr(
+            self, "_shift" if name in _SHIFTS else "_divide" if name in _DIVISIONS else f"_{name}", None
+        )
         if method is None or not op.name.startswith(("arith.", "math.", "builtin.", "tosa.", "kernel.")):
             raise op.error("cannot be compiled")
         return method(op, *operands)
@@ -78,7 +100,11 @@ class ScalarEmitter:
         if self.ranges.of(op.operands[1]).within((0, value.bits - 1)):
             return code.binary(opcode, value, amount)
         shifted = code.binary(opcode, value, code.overloaded("umin", amount, value.bits - 1))
-        return shifted if opcode == "ashr" else code.select(code.binary("icmp ult", amount, value.bits), shifted, like(0, value))
+        return (
+            shifted
+            if opcode == "ashr"
+            else code.select(code.binary("icmp ult", amount, value.bits), shifted, like(0, value))
+        )
 
     def _divide(self, op: ir.Operation, top: Value, bottom: Value) -> Value:
         """Division by 0 gives 0, and the one that overflows wraps around."""
@@ -122,7 +148,11 @@ class ScalarEmitter:
         rounding = code.binary("lshr", code.binary("shl", like(1, wide), bits), 1)
         if op.rounding_mode == "DOUBLE_ROUND":
             nudge = code.select(code.binary("icmp ugt", bits, 31), like(2**30, wide), like(0, wide))
-            rounding = code.select(code.binary("icmp slt", value, 0), code.binary("sub", rounding, nudge), code.binary("add", rounding, nudge))
+            rounding = code.select(
+                code.binary("icmp slt", value, 0),
+                code.binary("sub", rounding, nudge),
+                code.binary("add", rounding, nudge),
+            )
         product = code.binary("add", code.binary("mul", wide, code.resize(multiplier, "i64")), rounding)
         return code.resize(code.binary("ashr", product, bits), element_name(op.results[0].type))
 

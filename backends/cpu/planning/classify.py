@@ -21,7 +21,11 @@ def classify(products: Products | None, target: Target) -> Plan:
     compounds = [term for index in indices for term, _ in index.terms if isinstance(term, Compound)]
     if channel_group(products) % target.block == 0 and all(term.lhs.dimension == channel for term in compounds):
         return Plan("contraction", dot.name)
-    own_channel = bool(indices) and indices[-1].dimension == channel and all(channel not in index.dimensions for index in indices[:-1])
+    own_channel = (
+        bool(indices)
+        and indices[-1].dimension == channel
+        and all(channel not in index.dimensions for index in indices[:-1])
+    )
     if own_channel and not compounds and math.prod(parts.bounds[channel + 1 :]) <= _MOST_TAPS:
         return Plan("depthwise", dot.name)
     return Plan()
@@ -41,7 +45,9 @@ def channel_group(products: Products) -> int:
 
 def _fits(products: Products, dot: Dot) -> bool:
     assert products.parts.init
-    accumulator, stored = (ir.element_type(each.value.type) for each in (products.parts.init, products.activation.operand))
+    accumulator, stored = (
+        ir.element_type(each.value.type) for each in (products.parts.init, products.activation.operand)
+    )
     if isinstance(dot.activation, ir.FloatType) or isinstance(dot.weight, ir.FloatType):
         return accumulator == stored == dot.activation
     if accumulator != ir.I32 or not isinstance(stored, ir.IntegerType) or not products.activation.operand.value.shape:

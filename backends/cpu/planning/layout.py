@@ -38,7 +38,9 @@ def lay_out(function: ir.Operation, target: str) -> None:
         plan = classify(products, machine)
         if products and plan.dot:
             activation = products.activation
-            wanted[op, products.parts.inputs.index(activation.operand)] = _encoding(activation, machine.dot(plan.dot).activation)
+            wanted[op, products.parts.inputs.index(activation.operand)] = _encoding(
+                activation, machine.dot(plan.dot).activation
+            )
         replace(Plan.of(op), generator=plan.generator, dot=plan.dot).attach(op)
 
     chosen: dict[ir.Value, Storage] = {}
@@ -69,11 +71,18 @@ def _encoding(activation: Factor, element: ir.IntegerType | ir.FloatType) -> Enc
 
 def _serves(existing: Encoding | None, wanted: Encoding) -> bool:
     """Any offset will do, since the kernel folds the difference into its bias."""
-    return existing is not None and (existing.element, existing.unsigned_source) == (wanted.element, wanted.unsigned_source)
+    return existing is not None and (existing.element, existing.unsigned_source) == (
+        wanted.element,
+        wanted.unsigned_source,
+    )
 
 
 def _tied(op: ir.Operation) -> Iterator[ir.Value]:
-    return (value for value in (*op.operands, *op.results) if isinstance(value.type, ir.TensorType) and not isinstance(value.owner, tensor.EmptyOp))
+    return (
+        value
+        for value in (*op.operands, *op.results)
+        if isinstance(value.type, ir.TensorType) and not isinstance(value.owner, tensor.EmptyOp)
+    )
 
 
 def _pads_with_constant(op: ir.Operation) -> bool:
@@ -97,12 +106,16 @@ def _family(start: ir.Value) -> list[ir.Value] | None:
     return list(members)
 
 
-def _private_copy(value: ir.Value, encoding: Encoding, copies: dict[tuple[ir.Value, Encoding | None], ir.Value]) -> ir.Value:
+def _private_copy(
+    value: ir.Value, encoding: Encoding, copies: dict[tuple[ir.Value, Encoding | None], ir.Value]
+) -> ir.Value:
     """A copy of the value that only dot products read. It is made before any padding, which then needs no copy."""
     if (value, encoding) not in copies:
         op = value.owner
         assert op
-        builder = ir.Builder.after(op) if isinstance(op, ir.Operation) else ir.Builder(op, op.first, value.users[0].location)
+        builder = (
+            ir.Builder.after(op) if isinstance(op, ir.Operation) else ir.Builder(op, op.first, value.users[0].location)
+        )
         if isinstance(op, tensor.PadOp) and _pads_with_constant(op):
             copy = builder.value(op.clone({op.source: _private_copy(op.source, encoding, copies)}))
         else:
@@ -166,7 +179,9 @@ def _empty_like(builder: ir.Builder, like: ir.Value, storage: Storage) -> ir.Val
     return builders.empty(builder, mixed.merge(type.shape, dynamic), type.element)
 
 
-def _rewrite_kernel(builder: ir.Builder, op: kernel.FusedOp, chosen: dict[ir.Value, Storage], stored: dict[ir.Value, ir.Value]) -> ir.Value:
+def _rewrite_kernel(
+    builder: ir.Builder, op: kernel.FusedOp, chosen: dict[ir.Value, Storage], stored: dict[ir.Value, ir.Value]
+) -> ir.Value:
     parts = KernelParts(op)
     for operand in (*parts.inputs, *parts.extras):
         if operand.value in chosen:
@@ -181,7 +196,9 @@ def _rewrite_dim(builder: ir.Builder, op: tensor.DimOp, storage: Storage, stored
     assert op.index.constant is not None
     axis = int(op.index.constant)
     size = op.source.shape[axis]
-    return as_value(builder, builders.size_of(builder, stored, axis + bool(axis and storage.block)) if size == ir.DYNAMIC else size)
+    return as_value(
+        builder, builders.size_of(builder, stored, axis + bool(axis and storage.block)) if size == ir.DYNAMIC else size
+    )
 
 
 def _rewrite_tie(builder: ir.Builder, op: ir.Operation, storage: Storage, stored: dict[ir.Value, ir.Value]) -> ir.Value:
@@ -189,6 +206,15 @@ def _rewrite_tie(builder: ir.Builder, op: ir.Operation, storage: Storage, stored
         fill = op.body.block.terminator.operands[0].constant
         assert fill is not None
         low, high = ([first, *([0] if storage.block else []), *rest] for first, *rest in pad_amounts(op))
-        return builders.pad(builder, stored[op.source], low, high, storage.encoding.of_constant(fill) if storage.encoding else fill.item())
-    operands = [_empty_like(builder, value, storage) if isinstance(value.owner, tensor.EmptyOp) else stored.get(value, value) for value in op.operands]
+        return builders.pad(
+            builder,
+            stored[op.source],
+            low,
+            high,
+            storage.encoding.of_constant(fill) if storage.encoding else fill.item(),
+        )
+    operands = [
+        _empty_like(builder, value, storage) if isinstance(value.owner, tensor.EmptyOp) else stored.get(value, value)
+        for value in op.operands
+    ]
     return builder.value(op.create(operands, [storage.type(op.results[0].shaped)], op.attributes))

@@ -21,7 +21,9 @@ class Plan:
 
     @staticmethod
     def of(op: kernel.FusedOp) -> "Plan":
-        values: dict[str, Any] = {name: getattr(value, "value", None) for name, value in op.plan.entries} if op.plan else {}
+        values: dict[str, Any] = (
+            {name: getattr(value, "value", None) for name, value in op.plan.entries} if op.plan else {}
+        )
         if unknown := values.keys() - {field.name for field in fields(Plan)}:
             raise op.error(f"has a plan with unknown entries: {', '.join(sorted(unknown))}")
         return Plan(**values)

@@ -54,7 +54,10 @@ def _extent(parts: KernelParts) -> tuple[int, int]:
     if len(loops) == 2 and columns != ir.DYNAMIC:
         values = [*(operand.value for operand in parts.operands[:-1]), *parts.op.results]
         pads = [[user.result for user in value.users if isinstance(user, tensor.PadOp)] for value in values]
-        addresses = [_address(operand, (*padded, value)[0].shape) for operand, value, padded in zip(parts.operands, values, pads, strict=False)]
+        addresses = [
+            _address(operand, (*padded, value)[0].shape)
+            for operand, value, padded in zip(parts.operands, values, pads, strict=False)
+        ]
         if all(runs_on(address, loops[0], loops[1], columns) for address in addresses):
             return 1, columns if rows == ir.DYNAMIC else rows * columns
     return 1 if rows == ir.DYNAMIC else rows, 4 if columns == ir.DYNAMIC else columns
@@ -75,23 +78,35 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     tile = _contraction_tile(extents, -(-depth // dot.group), channel_group(products) // target.block, dot, target)
     activations = abs(products.activation.operand.value.shaped.size) * dot.activation.dtype.itemsize
     weights = products.weights.size * dot.weight.dtype.itemsize
-    return replace(plan, rows=tile[0], columns=tile[1], blocks=tile[2], channels_outer=activations <= max(weights, _CACHE_BYTES))
+    return replace(
+        plan, rows=tile[0], columns=tile[1], blocks=tile[2], channels_outer=activations <= max(weights, _CACHE_BYTES)
+    )
 
 
 @functools.lru_cache(256)
-def _contraction_tile(extents: tuple[int, int, int], steps: int, group_blocks: int, dot: Dot, target: Target) -> tuple[int, ...]:
+def _contraction_tile(
+    extents: tuple[int, int, int], steps: int, group_blocks: int, dot: Dot, target: Target
+) -> tuple[int, ...]:
     per_block = target.block // target.lanes
 
     def fits(tile: tuple[int, ...]) -> bool:
         pixels, vectors = tile[0] * tile[1], tile[2] * per_block
         # Beside the accumulators: the smaller side of the product, one of the other side, and a sum before its addition.
-        return pixels * vectors + min(pixels, vectors) + (pixels > 1) + (not dot.accumulates) <= target.registers and group_blocks % tile[2] == 0
+        return (
+            pixels * vectors + min(pixels, vectors) + (pixels > 1) + (not dot.accumulates) <= target.registers
+            and group_blocks % tile[2] == 0
+        )
 
     def cost(tile: tuple[int, ...]) -> float:
         pixels, vectors = tile[0] * tile[1], tile[2] * per_block
         loads = pixels + 2 * vectors
         step = max(pixels * vectors, loads, _LATENCY if dot.accumulates else 0) + loads / 8
-        finish = pixels * vectors * _EPILOGUE + 2 * vectors + tile[2] * _store_cost(tile[0], tile[1], target) + _TILE_OVERHEAD
+        finish = (
+            pixels * vectors * _EPILOGUE
+            + 2 * vectors
+            + tile[2] * _store_cost(tile[0], tile[1], target)
+            + _TILE_OVERHEAD
+        )
         return _tile_count(extents, tile) * (steps * step + finish)
 
     sizes = (range(1, min(extent, limit) + 1) for extent, limit in zip(extents, (4, 16, 8), strict=True))
@@ -108,7 +123,9 @@ def _depthwise(products: Products, plan: Plan, target: Target) -> Plan:
 
 
 @functools.lru_cache(256)
-def _depthwise_tile(extents: tuple[int, int], strides: tuple[int, ...], taps: tuple[int, ...], dot: Dot, target: Target) -> tuple[int, ...]:
+def _depthwise_tile(
+    extents: tuple[int, int], strides: tuple[int, ...], taps: tuple[int, ...], dot: Dot, target: Target
+) -> tuple[int, ...]:
     per_block = target.block // target.lanes
 
     def cost(tile: tuple[int, ...]) -> float:
@@ -119,6 +136,9 @@ def _depthwise_tile(extents: tuple[int, int], strides: tuple[int, ...], taps: tu
         work = max(dots + len(groups), _LATENCY * dots / pixels / per_block) + reloads / 2 + pixels * _EPILOGUE
         return _tile_count(extents, tile) * (work * per_block + _store_cost(tile[0], tile[1], target) + _TILE_OVERHEAD)
 
-    most = min((target.registers - 6) // per_block * 2 // 3 + 1, max(_MOST_DOTS_IN_A_TILE * dot.group // len(taps) // per_block, 1))
+    most = min(
+        (target.registers - 6) // per_block * 2 // 3 + 1,
+        max(_MOST_DOTS_IN_A_TILE * dot.group // len(taps) // per_block, 1),
+    )
     tiles = itertools.product(range(1, min(extents[0], 4) + 1), range(1, min(extents[1], 16) + 1))
     return min((tile for tile in tiles if tile[0] * tile[1] <= most), key=cost)

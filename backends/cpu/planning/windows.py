@@ -37,7 +37,10 @@ def cover(outputs: Sequence[int], taps: Sequence[int], group: int) -> dict[tuple
 def _runs(taps: Sequence[int]) -> list[tuple[int, list[int]]]:
     """Splits the taps into runs of equal steps, such as the rows of a window."""
     order = sorted(range(len(taps)), key=taps.__getitem__)
-    step = min((taps[right] - taps[left] for left, right in zip(order, order[1:], strict=False) if taps[right] > taps[left]), default=1)
+    step = min(
+        (taps[right] - taps[left] for left, right in zip(order, order[1:], strict=False) if taps[right] > taps[left]),
+        default=1,
+    )
     runs: list[list[int]] = []
     for tap in order:
         if runs and taps[tap] - taps[runs[-1][-1]] == step:

@@ -54,13 +54,20 @@ class Callee:
 
 
 class _MethodDefinition(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 def make_builtin(callee: Callee, machine: Machine, keep_alive: object) -> Callable[..., Any]:
     engine = machine.load(machine.object_code(_Entry(callee).text(), optimization=1))
     definition = _MethodDefinition(b"run", engine.get_function_address("entry"), _METH_FASTCALL_WITH_KEYWORDS, None)
-    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(("PyCFunction_NewEx", ctypes.pythonapi))
+    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+        ("PyCFunction_NewEx", ctypes.pythonapi)
+    )
     builtin: Callable[..., Any] = create(ctypes.addressof(definition), (engine, definition, callee, keep_alive), None)
     return builtin
 
@@ -70,7 +77,9 @@ def _address(number: int) -> Value:
 
 
 def _new_array_address() -> int:
-    open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
     return int(open_capsule(np._core.multiarray._ARRAY_API, None)[_NEW_ARRAY_IN_API_TABLE])  # type: ignore[attr-defined]
 
 
@@ -92,7 +101,9 @@ class _Entry:
         else:
             self._return(self._call(callee.result_type, *outputs))
         code.label("slow")
-        code.statement(f"ret {self._python('PyObject_Vectorcall', 'ptr', _address(id(callee.slow_path)), self._arguments, self._count, self._keywords)}")
+        code.statement(
+            f"ret {self._python('PyObject_Vectorcall', 'ptr', _address(id(callee.slow_path)), self._arguments, self._count, self._keywords)}"
+        )
         return code.text("entry", "ptr", "external")
 
     def _python(self, name: str, result: str, *arguments: Value) -> Value:
@@ -106,7 +117,14 @@ class _Entry:
         return array
 
     def _call(self, function: object, *arguments: Value) -> Value:
-        return self._python("PyObject_Vectorcall", "ptr", _address(id(function)), self._on_stack(arguments), constant(len(arguments), "i64"), _NULL)
+        return self._python(
+            "PyObject_Vectorcall",
+            "ptr",
+            _address(id(function)),
+            self._on_stack(arguments),
+            constant(len(arguments), "i64"),
+            _NULL,
+        )
 
     def _return(self, result: Value) -> None:
         for array in self._owned:
@@ -148,10 +166,25 @@ class _Entry:
         return arrays, batch or constant(1, "i64")
 
     def _new_array(self, port: Port, batch: Value) -> Value:
-        shape = [batch if self._callee.batchwise and axis == 0 else constant(size, "i64") for axis, size in enumerate(port.shape)]
+        shape = [
+            batch if self._callee.batchwise and axis == 0 else constant(size, "i64")
+            for axis, size in enumerate(port.shape)
+        ]
         rank, type_number, zero = (constant(number, "i32") for number in (len(shape), port.dtype.num, 0))
-        arguments = (_address(id(np.ndarray)), rank, self._on_stack(shape), type_number, _NULL, _NULL, zero, zero, _NULL)
-        self._owned.append(self._return_on_error(self._code.call(_address(_new_array_address()).name, "ptr", *arguments)))
+        arguments = (
+            _address(id(np.ndarray)),
+            rank,
+            self._on_stack(shape),
+            type_number,
+            _NULL,
+            _NULL,
+            zero,
+            zero,
+            _NULL,
+        )
+        self._owned.append(
+            self._return_on_error(self._code.call(_address(_new_array_address()).name, "ptr", *arguments))
+        )
         return self._owned[-1]
 
     def _take_arena(self) -> Value:
@@ -178,7 +211,13 @@ class _Entry:
 
         def sample(index: Index, status: list[Value]) -> list[Value]:
             buffers = (code.offset(pointer, index * size) for pointer, size in zip(data, sizes, strict=True))
-            result = code.call(_address(callee.run).name, "i32", code.offset(link, callee.arena_header), _address(callee.constants), *buffers)
+            result = code.call(
+                _address(callee.run).name,
+                "i32",
+                code.offset(link, callee.arena_header),
+                _address(callee.constants),
+                *buffers,
+            )
             return [code.binary("or", status[0], result)]
 
         (status,) = code.loop(code.index(batch), sample, [constant(0, "i32")])

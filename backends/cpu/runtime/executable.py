@@ -50,30 +50,46 @@ class Executable:
         self.constants = allocate(len(artifact.constants))
         self.constants[:] = np.frombuffer(artifact.constants, np.uint8)
         self._free_arenas = ctypes.c_void_p()
-        self.arenas: list[ir.Array] = []
+        self._arenas: list[ir.Array] = []
+        self._add_arena()
+        self.restore(None)
 
     def _add_arena(self) -> None:
         memory = allocate(ARENA_ALIGNMENT + self.artifact.arena_bytes)
         link, arena = ctypes.c_void_p.from_buffer(memory), memory[ARENA_ALIGNMENT:]
-        self._reset(arena)
-        self.arenas.append(arena)
+        self._arenas.append(arena)
         address = ctypes.addressof(link)
         # No call comes between reading the head and writing it, so no other thread can.
         link.value, self._free_arenas.value = self._free_arenas.value, address
 
-    def _reset(self, arena: ir.Array) -> None:
-        arena[: len(self.artifact.initial_arena)] = np.frombuffer(self.artifact.initial_arena, np.uint8)
+    def state(self) -> bytes:
+        """Calls of a model with state take turns, so it never has a second arena."""
+        return self._arenas[0][: len(self.artifact.initial_arena)].tobytes()
 
-    def reset(self) -> None:
-        for arena in self.arenas:
-            self._reset(arena)
+    def restore(self, state: bytes | None) -> None:
+        state = self.artifact.initial_arena if state is None else state
+        self._arenas[0][: len(state)] = np.frombuffer(state, np.uint8)
 
     def builtin(
-        self, inputs: Sequence[Port], outputs: Sequence[Port], batchwise: bool, slow_path: Callable[..., Any], result_type: type[Any]
+        self,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        batchwise: bool,
+        slow_path: Callable[..., Any],
+        result_type: type[Any],
     ) -> Callable[..., Any]:
         callee = Callee(
-            self.run_address, self.constants.ctypes.data, ctypes.addressof(self._free_arenas), ARENA_ALIGNMENT,
-            inputs, outputs, batchwise, slow_path, self._add_arena, _fail, result_type,
+            self.run_address,
+            self.constants.ctypes.data,
+            ctypes.addressof(self._free_arenas),
+            ARENA_ALIGNMENT,
+            inputs,
+            outputs,
+            batchwise,
+            slow_path,
+            self._add_arena,
+            _fail,
+            result_type,
         )
         return make_builtin(callee, self._machine, self)
 

@@ -24,7 +24,9 @@ class Machine:
 
     def _llvm(self, optimization: int) -> llvm.TargetMachine:
         _initialize()
-        return llvm.Target.from_triple(self.triple).create_target_machine(self.cpu, self.features, optimization, "pic", "small")
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, self.features, optimization, "pic", "small"
+        )
 
     def _module(self, text: str) -> llvm.ModuleRef:
         module = llvm.parse_assembly(text, llvm.create_context())
@@ -60,7 +62,12 @@ def jit_machine(cpu: str = "host") -> Machine:
     present = {name for name, enabled in features.items() if enabled}
     machine = Machine(llvm.get_process_triple(), host, features.flatten(), PORTABLE)
     if cpu == "host" or (cpu == host and cpu not in TARGET_OF_CPU):
-        return Machine(machine.triple, host, machine.features, next(target for target in TARGETS.values() if target.features <= present))
+        return Machine(
+            machine.triple,
+            host,
+            machine.features,
+            next(target for target in TARGETS.values() if target.features <= present),
+        )
     if cpu not in TARGET_OF_CPU or (cpu != "generic" and not machine.is_x86):
         choices = ", ".join(sorted(TARGET_OF_CPU) if machine.is_x86 else ["generic"])
         raise ir.Error(f"cannot run code for the CPU '{cpu}' here; choose from host, {choices}")

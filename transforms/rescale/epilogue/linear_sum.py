@@ -40,7 +40,9 @@ def _wrapped(number: int) -> int:
     return (number + 2**31) % 2**32 - 2**31
 
 
-def fit_linear_sum(inputs: Sequence[ir.Array], wanted: ir.Array, slopes: Sequence[float], intercept: float) -> LinearSum | None:
+def fit_linear_sum(
+    inputs: Sequence[ir.Array], wanted: ir.Array, slopes: Sequence[float], intercept: float
+) -> LinearSum | None:
     """`inputs` list every case. `slopes` and `intercept` describe the function before it rounds and saturates."""
     ideal = sum((x * slope for x, slope in zip(inputs, slopes, strict=True)), np.float64(intercept + 0.5))
     if not np.abs(ideal).max() < 2**20:
@@ -58,7 +60,9 @@ def fit_linear_sum(inputs: Sequence[ir.Array], wanted: ir.Array, slopes: Sequenc
         return None
     for fine_bits, steps in ((0, range(-3, 4)), (_FINE_BITS, range(-96, 97, 3))):
         unit = 2 ** (shift + fine_bits)
-        candidates = np.array(list(itertools.product(steps, repeat=len(inputs)))) + [round(slope * unit) for slope in slopes]
+        candidates = np.array(list(itertools.product(steps, repeat=len(inputs)))) + [
+            round(slope * unit) for slope in slopes
+        ]
         least = (wanted[floors].astype(np.int64) * unit - candidates @ cases[:, floors]).max(1)
         most = ((wanted[ceilings].astype(np.int64) + 1) * unit - 1 - candidates @ cases[:, ceilings]).min(1)
         best = int(np.argmax(most - least))

@@ -147,7 +147,9 @@ class _Epilogue:
         if fit is None:
             return None
         x = Scalar(ir.Builder.after(chain.ops[-1]), chain.source)
-        high, low, offset = (self._parameter(x.builder, array.reshape(shape)) for array in (fit.high, fit.low, fit.offset))
+        high, low, offset = (
+            self._parameter(x.builder, array.reshape(shape)) for array in (fit.high, fit.low, fit.offset)
+        )
         if (fit.negative_offset != fit.offset).any():
             offset = (x < 0).select(self._parameter(x.builder, fit.negative_offset.reshape(shape)), offset)
         return x.apply(kernel.FloatScaleOp, high, low, offset).clip(*fit.limits) + fit.zero_point

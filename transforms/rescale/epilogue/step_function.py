@@ -77,7 +77,11 @@ class Chain:
             operands = [Evaluator().evaluate(operand, known) for operand in op.operands]
             (known[op.results[0]],) = Evaluator().apply(op, operands)
             ideal = IDEAL[type(op)](*(operand.astype(np.float64) for operand in operands))
-            fixed = (array for array, value in zip(operands, op.operands, strict=True) if value in parameters or value.constant is not None)
+            fixed = (
+                array
+                for array, value in zip(operands, op.operands, strict=True)
+                if value in parameters or value.constant is not None
+            )
             if isinstance(op, _SCALES) and any((array < 0).any() for array in fixed):
                 return False
             if not (np.abs(known[op.results[0]] - ideal) <= 1 + np.abs(ideal) * 2**-20).all():
@@ -119,7 +123,13 @@ def fit_float_scale(chain: Chain, parameters: Parameters, ends: ir.Array) -> Flo
 
 
 def _find_edges(
-    chain: Chain, parameters: Parameters, slope: ir.Array, bias: ir.Array, ends: ir.Array, limits: tuple[int, int], zero_point: int
+    chain: Chain,
+    parameters: Parameters,
+    slope: ir.Array,
+    bias: ir.Array,
+    ends: ir.Array,
+    limits: tuple[int, int],
+    zero_point: int,
 ) -> tuple[ir.Array, ir.Array] | None:
     """Inputs on both sides of every edge, and the reference's values there less the zero point."""
     levels = np.arange(limits[0], limits[1] + 1)
@@ -140,7 +150,9 @@ def _find_edges(
     return None
 
 
-def _search(points: ir.Array, values: ir.Array, slope: ir.Array, bias: ir.Array, limits: tuple[int, int]) -> ir.Array | None:
+def _search(
+    points: ir.Array, values: ir.Array, slope: ir.Array, bias: ir.Array, limits: tuple[int, int]
+) -> ir.Array | None:
     """For each channel: the two parts of the slope, and the offsets for either sign of the input."""
     found = np.empty((len(points), 4))
     pending = np.arange(len(points))

@@ -1,0 +1,121 @@
+"""Runs a model in every way there is, and checks that all of them agree."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from qfuse.api import pipeline
+from qfuse.api.compiler import build
+from qfuse.api.loading import ModelFile, entry_function, import_options
+from qfuse.api.signature import Signature
+from qfuse.backends.cpu.runtime.executable import Executable
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.backends.interpreter.evaluator import run_function
+from qfuse.dialects.kernel import convention
+
+# One CPU for each target. Those that this machine lacks run on the portable definitions of their instructions.
+CPUS = ("znver4", "alderlake", "haswell", "x86-64") if jit_machine().is_x86 else ("generic",)
+
+_LIBC = ctypes.CDLL(None)
+_NO_ACCESS = 0
+
+
+def load(source, inputs=None, entry=None, outputs=None, reference="litert", config=None):
+    """The module of a path, of bytes or of MLIR text, specialized to the inputs' shapes."""
+    file = ModelFile.read(source.encode() if isinstance(source, str) and "func.func" in source else source)
+    module = file.load(import_options(entry, outputs, reference, config, None))
+    shapes = inputs and tuple(np.shape(array) for array in inputs)
+    if shapes and shapes != Signature.of(entry_function(module)).input_shapes:
+        return file.load(import_options(entry, outputs, reference, config, shapes))
+    return module
+
+
+def assert_same(actual, expected, what, tolerance=1e-5):
+    """Integers must be equal. Floats may differ by `tolerance` times the largest magnitude in their tensor."""
+    assert len(actual) == len(expected), what
+    for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        message = f"output {index}, {what}"
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), message
+        if wanted.dtype.kind == "f":
+            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * largest, err_msg=message)
+        else:
+            np.testing.assert_array_equal(got, wanted, err_msg=message)
+
+
+def interpret_stage(module, signature, inputs):
+    """The outputs of the first call, whichever calling convention the module has reached, then the inputs it updates."""
+    function, inputs = entry_function(module), [np.array(array) for array in inputs]
+    state = [value.array.copy() for value in convention.state_of(function)]
+    if function.function_type.results or (not signature.outputs and convention.initial_arena(function) is None):
+        outputs = run_function(function, [*inputs, *state])[: len(signature.outputs)]
+    else:
+        outputs = _outputs(signature)
+        if convention.initial_arena(function) is not None:
+            state = [_dirty_arena(function.body.block.arguments[-1].shape[0], convention.initial_arena(function))]
+        run_function(function, [*inputs, *outputs, *state])
+    return [*map(np.asarray, outputs), *(inputs[position] for position in signature.written)]
+
+
+def run_compiled(module, inputs, machine):
+    """Like `interpret_stage`. The arena is full of garbage, and each buffer ends, or starts, at a page that faults."""
+    signature = Signature.of(entry_function(module))
+    return run_artifact(build(module, machine), signature, inputs, machine)
+
+
+def run_artifact(artifact, signature, inputs, machine):
+    executable = Executable(artifact, machine)
+    run = ctypes.CFUNCTYPE(ctypes.c_int32)(executable.run_address)
+    results = []
+    for at_end in (True, False):
+        arena = _guarded(_dirty_arena(artifact.arena_bytes, artifact.initial_arena), at_end)
+        buffers = [_guarded(np.asarray(array), at_end) for array in (*inputs, *_outputs(signature))]
+        status = run(*(ctypes.c_void_p(array.ctypes.data) for array in (arena, executable.constants, *buffers)))
+        assert status == 0, "an index was out of range"
+        for position, array in enumerate(inputs):
+            assert position in signature.written or buffers[position].tobytes() == np.asarray(array).tobytes()
+        results.append([*buffers[len(inputs) :], *(buffers[position] for position in signature.written)])
+    assert_same(results[1], results[0], "in other memory", tolerance=0)
+    return results[0]
+
+
+def run_everywhere(source, inputs, cpus=CPUS, tolerance=1e-5, **options):
+    """The outputs, which the interpreter gives after each pass and compiled code gives for each of `cpus`."""
+    original = load(source, inputs, **options)
+    signature = Signature.of(entry_function(original))
+    expected = interpret_stage(original, signature, inputs)
+
+    def check(finished, module):
+        assert_same(interpret_stage(module, signature, inputs), expected, f"after -{finished.FLAG}", tolerance)
+
+    pipeline.lower(original.clone(), jit_machine(cpus[0]).target, observe=check)
+    for cpu in cpus:
+        actual = run_compiled(original.clone(), inputs, jit_machine(cpu))
+        assert_same(actual, expected, f"compiled for {cpu}", tolerance)
+    return expected
+
+
+def _outputs(signature):
+    return [
+        np.full(shape, 77).astype(spec.dtype)
+        for spec, shape in zip(signature.outputs, signature.output_shapes, strict=True)
+    ]
+
+
+def _dirty_arena(size, initial):
+    arena = np.frombuffer(np.random.default_rng(size).bytes(size), np.int8).copy()
+    arena[: len(initial)] = np.frombuffer(initial, np.int8)
+    return arena
+
+
+def _guarded(array, at_end):
+    page = mmap.PAGESIZE
+    room = array.nbytes + -array.nbytes % page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for guard in (0, page + room):
+        assert _LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), _NO_ACCESS) == 0
+    start = page + (room - array.nbytes) * at_end
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from qfuse import ir
+from qfuse.dialects.linalg import interface
 from qfuse.dialects.linalg import ops_gen as linalg
-from qfuse.dialects.linalg.interface import indexing_maps, iterator_types
 from qfuse.dialects.linalg.named import input_count
 from qfuse.dialects.linalg.structure import loop_bounds, shape_of
 
@@ -23,13 +23,14 @@ def verify_named(op: ir.Operation) -> None:
         raise op.error(f"expected a permutation of {len(axes)} dimensions")
     if isinstance(op, linalg.ReduceOp | linalg.BroadcastOp) and len({*op.dimensions} & {*axes}) != len(op.dimensions):
         raise op.error(f"expected distinct dimensions in the range [0, {len(axes) - 1}]")
-    if not indexing_maps(op):
+    if not interface.indexing_maps(op):
         raise op.error("expected an indexing map for each operand")
     verify_generic(op)
 
 
 def verify_generic(op: ir.Operation) -> None:
-    shapes, maps, loops = [shape_of(operand) for operand in op.operands], indexing_maps(op), len(iterator_types(op))
+    shapes = [shape_of(operand) for operand in op.operands]
+    maps, loops = interface.indexing_maps(op), len(interface.iterator_types(op))
     verify_maps(op, maps, loops)
     bounds = loop_bounds(maps, shapes)
     if len(bounds) != loops:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from qfuse import ir
+from qfuse.dialects.linalg import bodies
 from qfuse.dialects.linalg import ops_gen as linalg
-from qfuse.dialects.linalg.bodies import implicit_body
 from qfuse.dialects.linalg.named import input_count
 
 _GROUPS = {"ins": "inputs", "outs": "outputs"}
@@ -110,7 +110,7 @@ def _implicit_body(parser: ir.Parser, state: ir.ParsedOp) -> ir.Region:
     if len(elements) != input_count(mnemonic) + 1:
         raise parser.error(f"'linalg.{mnemonic}' op expected {input_count(mnemonic)} inputs and one output")
     unsigned = "cast" in state.definition.attrs and "cast_unsigned" in str(state.attributes.get("cast"))
-    return implicit_body(mnemonic, elements, unsigned, parser.location())
+    return bodies.implicit_body(mnemonic, elements, unsigned, parser.location())
 
 
 def _print_results(printer: ir.Printer, op: ir.Operation) -> None:

@@ -39,7 +39,7 @@ def _run_where(
     if mask.all() or not mask.any():
         return frame.run(block, arguments) if mask.any() else list(others)
     copy, captured = _closed(block, block.terminator.operands)
-    arrays, counters = [*arguments, *map(frame.evaluate, captured)], frame.loop_indices
+    arrays, counters = [*arguments, *(frame.evaluate(value, {}) for value in captured)], frame.loop_indices
     is_scalar = [value.type == ir.element_type(value.type) for value in copy.arguments]
     shapes = (array.shape for array in (mask, *counters, *others, *itertools.compress(arrays, is_scalar)))
     mask = np.broadcast_to(mask, np.broadcast_shapes(*shapes))
@@ -90,7 +90,7 @@ def parallel(frame: Frame, op: scf.ParallelOp | scf.ForallOp, *operands: ir.Arra
     results = dict(zip(body.arguments[len(ranges) :], map(np.array, inits), strict=True))
     insertions = [inner for region in body.terminator.regions for inner in region.block]
     copy, captured = _closed(body, [value for inner in insertions for value in inner.operands])
-    fixed = [*inits, *map(frame.evaluate, captured)]
+    fixed = [*inits, *(frame.evaluate(value, {}) for value in captured)]
     for point in itertools.product(*itertools.starmap(range, bounds)):
         values = iter(frame.run(copy, [*(np.array(counter, np.int64) for counter in point), *fixed]))
         for inner in insertions:

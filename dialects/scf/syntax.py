@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.scf import ops_gen as scf
-from qfuse.dialects.scf.structure import Range, ranges_of
+from qfuse.dialects.scf import structure
 from qfuse.ir.parser import Use
 
 _STATIC = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}
@@ -126,7 +126,7 @@ def _print_ranges(printer: ir.Printer, op: ir.Operation, short: bool = False) ->
     def listed(sizes: Sequence[mixed.Size]) -> str:
         return f"({', '.join(printer.names([size]) if isinstance(size, ir.Value) else str(size) for size in sizes)})"
 
-    ranges = ranges_of(op)
+    ranges = structure.ranges_of(op)
     counters = listed(op.regions[0].block.arguments[: len(ranges)])
     lower, upper, step = map(listed, zip(*ranges, strict=True))
     printer.word(f"{counters} in {upper}" if short else f"{counters} = {lower} to {upper} step {step}")
@@ -135,7 +135,7 @@ def _print_ranges(printer: ir.Printer, op: ir.Operation, short: bool = False) ->
 def parse_parallel(parser: ir.Parser, state: ir.ParsedOp) -> None:
     """scf.parallel (%i) = (%lower) to (%upper) step (%step) { ... }"""
     counters = _parse_counters(parser)
-    for keyword, name in zip(("=", "to", "step"), Range._fields, strict=True):
+    for keyword, name in zip(("=", "to", "step"), structure.Range._fields, strict=True):
         parser.expect(keyword)
         state.operands[name] = parser.delimited("(", parser.operand, ")")
     if parser.accept("init"):
@@ -165,7 +165,7 @@ def parse_forall(parser: ir.Parser, state: ir.ParsedOp) -> None:
         for name, default in (("lower", 0), ("step", 1)):
             state.attributes[_STATIC[name]] = ir.DenseArray(ir.I64, (default,) * len(counters))
     else:
-        for keyword, name in zip(("=", "to", "step"), Range._fields, strict=True):
+        for keyword, name in zip(("=", "to", "step"), structure.Range._fields, strict=True):
             parser.expect(keyword)
             parse_bounds(name)
     arguments = counters + _parse_carried(parser, state, "shared_outs", "outputs")

@@ -136,6 +136,8 @@ class Scalar:
             return self._reinterpret(ir.IntegerType(source.width)).to(type, unsigned or source.unsigned)
         if isinstance(type, ir.IntegerType) and type.prefix != "i":
             return self.to(ir.IntegerType(type.width), unsigned or (self.is_float and type.unsigned))._reinterpret(type)
+        if type == ir.INDEX and (unsigned or source == ir.I1) and source != ir.I64:
+            return self.to(ir.I64, unsigned=True).to(type)
         return self.emit(_cast(source, type, unsigned or source == ir.I1)(self.value, ir.with_element(self.type, type)))
 
     def _reinterpret(self, type: ir.Type) -> Scalar:
@@ -155,4 +157,4 @@ def _cast(source: ir.Type, target: ir.Type, unsigned: bool) -> Callable[[ir.Valu
             return arith.UitofpOp if unsigned else arith.SitofpOp
         case ir.FloatType(), ir.IntegerType():
             return arith.FptouiOp if unsigned else arith.FptosiOp
-    return arith.IndexCastuiOp if unsigned else arith.IndexCastOp
+    return arith.IndexCastOp

@@ -1,0 +1,1 @@
+"""Expands math functions into plain arithmetic, which vectorizes and needs no library."""

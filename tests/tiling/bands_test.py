@@ -175,3 +175,23 @@ def test_a_band_may_lie_wholly_in_the_padding():
 def test_bad_bands_are_errors(band, message):
     with pytest.raises(ir.Error, match=message):
         transform(parse(blocked_chain(band)), "tile-bands")
+
+
+@pytest.mark.parametrize("parallel", ["", ", qfuse.parallel"])
+@pytest.mark.parametrize("length", [1, 6, 11])
+def test_dynamic_lengths(length, parallel):
+    text = f"""
+    !t = tensor<?xi32>
+    func.func @main(%x: !t, %taps: tensor<3xi32>, %init: !t) -> !t {{
+      %fill = arith.constant 5 : i32
+      %squares = linalg.mul {{qfuse.in_band}} ins(%x, %x : !t, !t) outs(%x : !t) -> !t
+      %padded = tensor.pad %squares low[1] high[1] {{
+      ^bb0(%i: index):
+        tensor.yield %fill : i32
+      }} : !t to !t
+      %sums = linalg.conv_1d {{qfuse.in_band}} ins(%padded, %taps : !t, tensor<3xi32>) outs(%init : !t) -> !t
+      %out = linalg.add {{qfuse.band = array<i64: 0, 4>{parallel}}} ins(%sums, %squares : !t, !t) outs(%x : !t) -> !t
+      return %out : !t
+    }}"""
+    (squares,) = ops(check(text, "tile-bands", [(length,), (3,), (length,)]), "linalg.mul")
+    assert squares.parent_op.name.startswith("scf.for")

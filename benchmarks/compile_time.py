@@ -16,6 +16,7 @@ import time
 from importlib import metadata
 from pathlib import Path
 
+import tflite
 from absl import app, flags
 
 import qfuse
@@ -47,10 +48,21 @@ def _qfuse_command(model: Path) -> Command:
     return [sys.executable, "-c", f"import sys, qfuse; qfuse.compile(sys.argv[1]{no_cache})", model]
 
 
+def _with_fixed_sizes(model: Path) -> bytearray:
+    """The model with its free sizes set to their stored values, which are those that qfuse compiles for."""
+    data = bytearray(model.read_bytes())
+    graph = tflite.Model.GetRootAs(data).Subgraphs(0)
+    for tensor in map(graph.Tensors, range(graph.TensorsLength())):
+        if tensor.ShapeSignatureLength():
+            tensor.ShapeSignatureAsNumpy()[:] = tensor.ShapeAsNumpy()
+    return data
+
+
 def _iree_command(model: Path, scratch: Path) -> Command:
     """Converts the model to TOSA first, which is not counted. IREE reads that text only in the generic form."""
-    tosa, generic = scratch / "tosa.mlir", scratch / "generic.mlir"
-    _seconds(["tosa-converter-for-tflite", model, "--text", "-o", tosa])
+    fixed, tosa, generic = scratch / "fixed.tflite", scratch / "tosa.mlir", scratch / "generic.mlir"
+    fixed.write_bytes(_with_fixed_sizes(model))
+    _seconds(["tosa-converter-for-tflite", fixed, "--text", "-o", tosa])
     _seconds([_MLIR_OPT, tosa, "-mlir-print-op-generic", "-o", generic])
     return ["iree-compile", generic, *_IREE_FLAGS, "-o", scratch / "model.vmfb"]
 
@@ -72,7 +84,7 @@ def main(argv: list[str]) -> int:
         try:
             theirs, ours = _race(model)
         except subprocess.CalledProcessError as error:
-            print(f"{model.stem}: {error.cmd[0]} failed:\n{error.stderr[-1000:]}", file=sys.stderr)
+            print(f"{model.stem}: {error.cmd[0]} failed:\n{error.stderr[:2000]}", file=sys.stderr)
             continue
         ratios.append(theirs / ours)
         print_row(model.stem, f"{theirs:.2f}", f"{ours:.2f}", f"{ratios[-1]:.2f}")

@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from absl import app, flags
@@ -20,7 +20,7 @@ import qfuse
 from benchmarks import peers
 from benchmarks.suite import SPEED_SUITE, find_models, print_header, print_row
 from qfuse import ir
-from qfuse.tools.cli.inputs import random_inputs
+from qfuse.tools.cli.inputs import Arguments, random_inputs
 from qfuse.tools.cli.timing import cpu_name, time_in_turns
 
 _THREADS = flags.DEFINE_integer("threads", 1, "Threads for each runtime.", lower_bound=1)
@@ -49,13 +49,13 @@ class Race(NamedTuple):
 
 
 def race(path: Path) -> Race:
-    keywords = {flag.name: flag.value for flag in (_THREADS, _TARGET_CPU) if flag.value != flag.default}
+    keywords: dict[str, Any] = {flag.name: flag.value for flag in (_THREADS, _TARGET_CPU) if flag.value != flag.default}
     model = qfuse.compile(path, **keywords)
     noise = random_inputs(model.inputs)
-    named = {spec.name: array for spec, array in zip(model.inputs, noise, strict=True)}
-    call = functools.partial(model, *noise) if len(noise) == 1 else functools.partial(model, **named)
+    arguments = Arguments.of(model.inputs, noise)
+    call = functools.partial(model, *arguments.positional, **arguments.named)
 
-    inputs = [noise[index] for index in peers.file_order(path, list(named), "inputs")]
+    inputs = [noise[index] for index in peers.file_order(path, [spec.name for spec in model.inputs], "inputs")]
     litert, openvino = peers.litert(path, inputs, _THREADS.value), peers.openvino_cpu(path, inputs, _THREADS.value)
     results = [call()] if len(model.outputs) == 1 else call()
     ours = [results[index] for index in peers.file_order(path, [spec.name for spec in model.outputs], "outputs")]

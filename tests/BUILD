@@ -40,7 +40,10 @@ pytest_tests(
         exclude = ["lit/lit_test.py"] + NOT_HERE,
         allow_empty = True,
     ),
-    deps = [":support"],
+    deps = [
+        ":support",
+        "//examples/digits",
+    ],
 )
 
 lit_test(

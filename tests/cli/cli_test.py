@@ -1,3 +1,4 @@
+import inspect
 import io
 import os
 import re
@@ -8,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from absl import flags as absl_flags
 
 import qfuse
 from qfuse.api.signature import TensorSpec
+from qfuse.tools.cli import compile_flags
 from qfuse.tools.cli.inputs import random_inputs
 from qfuse.tools.cli.main import COMMANDS, main
 from qfuse.tools.cli.timing import format_seconds, time_in_turns
@@ -142,6 +145,9 @@ def test_random_data_fits_each_kind_of_input():
         (["--output=y.npy"], "holds one array, but there are 2"),
         (["--output=missing/y.npz"], "missing/y.npz: cannot write the file"),
         (["--output=."], "cannot write the file"),
+        (["--target_cpu=z80"], "z80"),
+        (["--reference=best"], "litert|tflm"),
+        (["--input_shapes=1x4"], "as in 1,8,8,1:1,4"),
         (["--seconds=1"], "`qfuse run --help` lists the flags"),
         (["a.npy"], "takes one model, but got my model.mlir, a.npy"),
     ],
@@ -198,6 +204,15 @@ def test_help_shows_one_command(capsys):
         text = capsys.readouterr().out
         assert f"example: qfuse {name} " in text and "--logtostderr" not in text
         assert ("--seconds" in text) == (name == "bench")
+
+
+def test_the_compiler_s_flags_are_its_keywords():
+    values = absl_flags.FlagValues()
+    compile_flags.define(values)
+    _, *keywords = inspect.signature(qfuse.compile).parameters.values()
+    assert values.flag_values_dict().items() <= {(keyword.name, keyword.default) for keyword in keywords}
+    values(["qfuse", "--input_shapes=1, 8,3::4", "--outputs=a,b"])
+    assert (values.input_shapes, values.outputs) == ([(1, 8, 3), (), (4,)], ["a", "b"])
 
 
 def test_version(capsys):

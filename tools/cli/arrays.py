@@ -16,7 +16,8 @@ def read(path: str) -> ir.Array | dict[str, ir.Array]:
         with open(path, "rb") as file:
             # A pipe cannot seek, and NumPy looks ahead.
             loaded = np.load(file if file.seekable() else io.BytesIO(file.read()), allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            # Where a zip archive holds another kind of file, NumPy gives its bytes.
+            return loaded if isinstance(loaded, np.ndarray) else {name: np.asarray(loaded[name]) for name in loaded}
     except OSError as error:
         raise ir.Error(f"cannot read the file: {error.strerror or error}", ir.Location(path)) from None
     except Exception:  # A damaged file raises whatever zipfile, zlib or the parser of the header ran into.

@@ -1,19 +1,35 @@
 """The keywords of `qfuse.compile`, as flags that every command shares."""
 
+import re
+
 from absl import flags
 
 import qfuse
 
-_KEYWORDS = (
-    (flags.DEFINE_string, "entry", None, "The signature or function to run, where the model has several."),
-    (flags.DEFINE_list, "outputs", None, "Names of inner tensors to give instead of the outputs, with commas between."),
-)
+
+class _ShapesParser(flags.ArgumentParser[list[tuple[int, ...]]]):
+    def parse(self, argument: str) -> list[tuple[int, ...]]:
+        shapes = [re.findall(r"[^,\s]+", shape) for shape in argument.split(":")]
+        if not all(size.isdecimal() for shape in shapes for size in shape):
+            raise ValueError("expected sizes with commas between them, and a colon between inputs, as in 1,8,8,1:1,4")
+        return [tuple(map(int, shape)) for shape in shapes]
+
+
+_TEXT = flags.ArgumentParser[str]()
+_KEYWORDS = {
+    "target_cpu": (_TEXT, "host", "The CPU whose kernels to use: host, or an LLVM name such as haswell."),
+    "reference": (flags.EnumParser(["litert", "tflm"]), "litert", "Whose rounding a .tflite gets: litert or tflm."),
+    "entry": (_TEXT, None, "The signature or function to run, where the model has several."),
+    "outputs": (flags.ListParser(), None, "Inner tensors to give instead of the outputs, as in a,b."),
+    "input_shapes": (_ShapesParser(), None, "A shape for each input, in place of the model's, as in 1,8,8,1:1,4."),
+    "config": (_TEXT, None, "The tfcompile config that names a GraphDef's feeds and fetches."),
+}
 
 
 def define(values: flags.FlagValues) -> None:
-    for definer, name, default, help in _KEYWORDS:
-        definer(name, default, help, flag_values=values)
+    for name, (parser, default, help) in _KEYWORDS.items():
+        flags.DEFINE(parser, name, default, help, values)
 
 
 def compile_model(path: str, values: flags.FlagValues) -> qfuse.Model:
-    return qfuse.interpret(path, **{name: values[name].value for _, name, _, _ in _KEYWORDS if values[name].present})
+    return qfuse.compile(path, **{name: getattr(values, name) for name in _KEYWORDS})

@@ -17,6 +17,14 @@ class Arguments(NamedTuple):
     positional: list[ir.Array]
     named: dict[str, ir.Array]
 
+    @staticmethod
+    def of(specs: Sequence[TensorSpec], ordered: Sequence[ir.Array]) -> "Arguments":
+        """By position, which is the faster call, unless some inputs look alike: a model may insist on their names."""
+        kinds, names = {(spec.shape, spec.dtype) for spec in specs}, [spec.name for spec in specs]
+        if len(kinds) < len(specs) == len(set(names)):
+            return Arguments([], dict(zip(names, ordered, strict=False)))
+        return Arguments(list(ordered), {})
+
 
 def define(values: flags.FlagValues) -> None:
     help = "FILE.npy for the next input, NAME=FILE.npy for that input, or FILE.npz for several by name. Repeat it."
@@ -25,22 +33,22 @@ def define(values: flags.FlagValues) -> None:
 
 def arguments(specs: Sequence[TensorSpec], values: flags.FlagValues) -> Arguments:
     if values.input or not specs:
-        return _from_files(specs, values.input)
+        given = _from_files(specs, values.input)
+        if given.positional or sorted(given.named) != sorted(spec.name for spec in specs):
+            return given
+        return Arguments.of(specs, [given.named[spec.name] for spec in specs])
     print("No --input was given: using seeded random data.", file=sys.stderr)
-    noise = random_inputs(specs)
-    by_name = {spec.name: array for spec, array in zip(specs, noise, strict=True)}
-    # Some models take inputs only by name, and others give one name to several.
-    return Arguments([], by_name) if len(by_name) == len(specs) else Arguments(noise, {})
+    return Arguments.of(specs, random_inputs(specs, values.input_shapes))
 
 
-def random_inputs(specs: Sequence[TensorSpec], seed: int = 0) -> list[ir.Array]:
-    """Noise for each input. Free sizes are 1."""
-    generator = np.random.default_rng(seed)
-    return [_noise(spec, generator) for spec in specs]
+def random_inputs(specs: Sequence[TensorSpec], shapes: Sequence[Sequence[int]] | None = None) -> list[ir.Array]:
+    """The same noise every time. Without `shapes`, free sizes are 1."""
+    generator = np.random.default_rng(0)
+    shapes = shapes or [[1 if size < 0 else size for size in spec.shape] for spec in specs]
+    return [_noise(spec, shape, generator) for spec, shape in zip(specs, shapes, strict=False)]
 
 
-def _noise(spec: TensorSpec, generator: np.random.Generator) -> ir.Array:
-    shape = [1 if size < 0 else size for size in spec.shape]
+def _noise(spec: TensorSpec, shape: Sequence[int], generator: np.random.Generator) -> ir.Array:
     if spec.dtype.kind not in "iub":
         return generator.standard_normal(shape).astype(spec.dtype)
     # Wide integers without a scale are likely to be indices, which must stay in bounds.

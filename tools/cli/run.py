@@ -36,13 +36,19 @@ def execute(path: str, values: flags.FlagValues) -> None:
 
 
 def call(model: Model, arguments: inputs.Arguments) -> dict[str, ir.Array]:
-    """The outputs by name. A name that an earlier output has too gets the position added."""
+    """The outputs by name, then any inputs that were changed in place. A repeated name gets its position added."""
+    names = (spec.name for spec in model.inputs)
+    given = [*zip(names, arguments.positional, strict=False), *arguments.named.items()]
+    before = [array.tobytes() for _, array in given]
     results = model(*arguments.positional, **arguments.named)
-    results = [results] if len(model.outputs) == 1 else results
+    named = [
+        *zip((spec.name for spec in model.outputs), [results] if len(model.outputs) == 1 else results, strict=True)
+    ]
+    named += [(name, array) for (name, array), old in zip(given, before, strict=True) if array.tobytes() != old]
+
     outputs: dict[str, ir.Array] = {}
-    for position, (spec, result) in enumerate(zip(model.outputs, results, strict=True)):
-        name = spec.name
+    for position, (name, array) in enumerate(named):
         while name in outputs:
             name += f"_{position}"
-        outputs[name] = result
+        outputs[name] = array
     return outputs

@@ -23,7 +23,7 @@ from qfuse.ir.attributes import (
     scalar_attribute,
 )
 from qfuse.ir.literals import NUMBER
-from qfuse.ir.scanner import Scanner
+from qfuse.ir.scanner import ANY_STRING, Scanner
 from qfuse.ir.types import (
     DYNAMIC,
     F64,
@@ -53,7 +53,7 @@ _FLOAT_TYPE = re.compile(r"[bt]?f(16|32|64|80|128)|f([468])E[0-9]M[0-9][A-Z0-9]*
 _DIMENSION = re.compile(r"(\?|[0-9]{1,18})\s*x")
 _QUANTIZED_STORAGE = re.compile(r"(i|si|u|ui)([1-9][0-9]?)")
 SIGIL_NAME = re.compile(r"[#!][A-Za-z_][\w$.-]*", re.ASCII)
-_STRING_OR_ALIAS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"|' + SIGIL_NAME.pattern, re.ASCII)
+_STRING_OR_ALIAS = re.compile(f"{ANY_STRING}|{SIGIL_NAME.pattern}", re.ASCII)
 _RESOURCES = re.compile(r"^[ \t]*+(?=\{-#)", re.MULTILINE)
 
 
@@ -121,8 +121,7 @@ class AttributeParser(Scanner):
     def _new_type(self) -> Type:
         start = self.position
         if self.at("("):
-            with self.nested():
-                return self.function_type()
+            return self.function_type()
         if self.at("!"):
             return self._dialect_type()
         name = self.peek_name()
@@ -180,7 +179,8 @@ class AttributeParser(Scanner):
         start = self.position
         name = self.require(SIGIL_NAME, "a type")[0]
         if name == "!quant.uniform":
-            return self._quantized_type()
+            with self.nested():
+                return self._quantized_type()
         if "." in name or self.at("<"):
             return OpaqueType(name + self._opaque_body())
         aliased = self._expand(name, start)

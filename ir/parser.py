@@ -16,6 +16,7 @@ from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value, split_
 from qfuse.ir.diagnostics import HOOK_FAILURES, Error, Location
 from qfuse.ir.dialect import Dialect, OpTable
 from qfuse.ir.inference import infer_type
+from qfuse.ir.scanner import ANY_STRING
 from qfuse.ir.types import I32, Attribute, Type
 from qfuse.tools.tblgen.records import Arity, Definition, Trait
 
@@ -23,7 +24,7 @@ _VALUE = re.compile(r"(%[\w$.-]+)(?:#([0-9]{1,9}))?", re.ASCII)
 _RESULT = re.compile(r"(%[\w$.-]+)(?::([0-9]{1,9}))?", re.ASCII)
 _LABEL = re.compile(r"\^[\w$.-]+", re.ASCII)
 _NEXT_OPERAND = re.compile(r",\s*(?=%)")
-_PARENTHESIS = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[()]')
+_PARENTHESIS = re.compile(ANY_STRING + "|[()]")
 # A short line that gives one result and is followed by another result, so that its op cannot go on after it.
 _LINE = re.compile(r"(%[\w$.-]++) = ([^\n]{1,500}+)\n[ ]*+(?=%)", re.ASCII)
 _BARE_FUNC_OPS = ("func", "return", "call")

@@ -8,7 +8,7 @@ from qfuse.ir.affine import AffineMap
 from qfuse.ir.attributes import ArrayAttr, Dictionary, OpaqueAttr, quote
 from qfuse.ir.codecs import CODECS
 from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value
-from qfuse.ir.diagnostics import HOOK_FAILURES
+from qfuse.ir.diagnostics import HOOK_FAILURES, Error
 from qfuse.ir.types import Attribute, FunctionType
 from qfuse.tools.tblgen.records import Trait
 
@@ -173,7 +173,7 @@ class Printer:
             try:
                 self._custom_operation(op)
                 return
-            except HOOK_FAILURES:
+            except (Error, *HOOK_FAILURES):
                 # The generic form can show any op.
                 del self._parts[start:]
                 self._indent = indent

@@ -2,7 +2,6 @@
 
 import bisect
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -18,9 +17,9 @@ _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,1000}|[0-9]{1,1000})")
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"')
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
-_BRACKET = re.compile(_STRING.pattern + r"|->|>=|<=|[<>]")
-# The most Python frames that parsing, printing or a pass spends on one level of nesting.
-_FRAMES_PER_LEVEL = 20
+# For searches. It takes a string that is not closed too, or else each quote in that would start a scan of its own.
+ANY_STRING = _STRING.pattern + "?"
+_BRACKET = re.compile(ANY_STRING + r"|->|>=|<=|[<>]")
 
 
 class Scanner:
@@ -53,8 +52,7 @@ class Scanner:
             if depth > limits.NESTING:
                 raise self.error(f"nesting is deeper than {limits.NESTING} levels")
             self.deepest = depth
-            # Whatever handles this IR later recurses as deeply, so the limit stays raised. Usual text leaves it alone.
-            sys.setrecursionlimit(max(sys.getrecursionlimit(), 500 + _FRAMES_PER_LEVEL * depth))
+            limits.allow_recursion(depth)
 
     @contextmanager
     def nested(self) -> Iterator[None]:

@@ -52,12 +52,6 @@ def admits(types: TypeSet, candidate: Type) -> bool:
     return not isinstance(element, QuantizedType) and str(element).partition("<")[0] in types.elements
 
 
-def describe(types: TypeSet) -> str:
-    ranks = "/".join(f"{rank}D" for rank in types.ranks)
-    elements = f"of {' or '.join(types.elements)} values" if types.elements else ""
-    return " ".join(filter(None, (ranks, " or ".join(types.containers), elements)))
-
-
 class _Verifier:
     def __init__(self) -> None:
         # Most ops repeat the types and attributes of an earlier one. The verifier keeps no type alive; the IR does.
@@ -149,8 +143,7 @@ def _check_definition(op: Operation) -> None:
             if not kind.optional:
                 raise op.error(f"requires attribute '{name}'")
         elif CODECS[kind.storage].decode(op.attributes[name], kind) is None:
-            expected = ", ".join(kind.cases) or f"{kind.detail} {kind.storage.replace('_', ' ')}".strip()
-            raise op.error(f"attribute '{name}' failed to satisfy constraint: {expected}")
+            raise op.error(f"attribute '{name}' failed to satisfy constraint: {kind.describe()}")
     if len(op.regions) != len(definition.regions):
         raise op.error(f"requires {len(definition.regions)} regions, but has {len(op.regions)}")
     segments = op.attributes.get(SEGMENT_SIZES)
@@ -178,6 +171,6 @@ def _check_slots(
     for name, positions in groups.items():
         for position in positions:
             if not admits(slots[name].types, values[position].type):
-                expected = describe(slots[name].types)
+                expected = slots[name].types.describe(verbose=True)
                 raise op.error(f"{role} #{position} must be {expected}, but got '{values[position].type}'")
     return {name: [values[position].type for position in positions] for name, positions in groups.items()}

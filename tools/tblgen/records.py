@@ -1,5 +1,6 @@
 """The plain data that describes an op. Specs are built from it, generated modules hold it, `ir` acts on it."""
 
+import re
 from enum import Enum
 from typing import NamedTuple
 
@@ -14,6 +15,17 @@ class TypeSet(NamedTuple):
     containers: tuple[str, ...] = ()
     elements: tuple[str, ...] = ()
     ranks: tuple[int, ...] = ()
+
+    def describe(self, verbose: bool = False) -> str:
+        """Such as "1D tensor of i8 values". The verbose form spells integer types as MLIR's messages do."""
+        elements = " or ".join(self.elements)
+        if verbose:
+            elements = re.sub(r"\bi([0-9]+)", r"\1-bit signless integer", elements)
+        if self.containers == ("scalar",) and elements:
+            return elements
+        ranks = "/".join(f"{rank}D" for rank in self.ranks)
+        containers = " or ".join(self.containers) or "any type"
+        return " ".join(filter(None, (ranks, containers, elements and f"of {elements} values")))
 
 
 class Arity(Enum):
@@ -40,6 +52,11 @@ class AttrKind(NamedTuple):
     cases: tuple[str, ...] = ()
     optional: bool = False
     default: object = None
+
+    def describe(self) -> str:
+        if self.cases:
+            return f"{'one' if self.storage == 'enum' else 'a list'} of {', '.join(self.cases)}"
+        return f"{self.detail} {self.storage.replace('_', ' ')}".strip()
 
 
 class Trait(Enum):

@@ -22,17 +22,23 @@ def _references(attributes: Iterable[ir.Attribute]) -> Iterator[str]:
             yield from _references(value for _, value in attribute.entries)
 
 
-def erase_dead_symbols(module: ir.Operation) -> None:
+def modules_in(root: ir.Operation) -> list[ir.Operation]:
+    return [op for op in root.walk() if op.has(ir.Trait.SYMBOL_TABLE)]
+
+
+def erase_dead_symbols(root: ir.Operation) -> None:
+    for module in reversed(modules_in(root)):
+        _erase_unreached(module)
+
+
+def _erase_unreached(module: ir.Operation) -> None:
     symbols = symbol_table(module)
     unreached = {name: op for name, op in symbols.items() if op.attributes.get("sym_visibility") == _PRIVATE}
     private = set(unreached.values())
     pending = [op for op in module.regions[0].block if op not in private]
     pending += [unreached.pop(name) for name in _references(module.attributes.values()) if name in unreached]
-    while pending:
+    while pending and unreached:
         for op in pending.pop().walk():
             pending += [unreached.pop(name) for name in _references(op.attributes.values()) if name in unreached]
     for op in unreached.values():
         op.erase()
-    for op in module.regions[0].block:
-        if op.has(ir.Trait.SYMBOL_TABLE):
-            erase_dead_symbols(op)

@@ -91,8 +91,9 @@ def test_tiles_are_no_taller_than_they_must_be():
     (loop,) = ops(transform(module, "tile-bands"), "scf.for")
     heights = [visible_limit(mixed.merge(op.result.shape, op.sizes)[1]) for op in ops(loop, "tensor.empty")]
     assert heights == [9, 9, 4, 4, 4, 2]
-    indices = Indices()
-    assert [indices.limits(indices.extent(op.result, 1))[1] for op in ops(loop, "tensor.pad")] == [9, 4]
+    for pipeline in ("", "lower-affine,canonicalize,cse"):
+        pads, indices = ops(transform(module, pipeline), "tensor.pad")[1:], Indices()
+        assert [indices.limits(indices.extent(op.result, 1))[1] for op in pads] == [9, 4]
 
 
 @pytest.mark.parametrize("seed", range(40))

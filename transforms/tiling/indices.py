@@ -15,6 +15,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.affine import ops_gen as affine
+from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.scf.structure import Range, ranges_of
 from qfuse.dialects.shaped import Slice, kept_dimensions
@@ -85,7 +86,9 @@ class Indices:
         if not isinstance(size, ir.Value):
             return Expr.of(size)
         if size not in self._values:
-            self._values[size] = self._look_through(size) or self._intern(size)
+            # Narrower integers, which count some loops, may wrap around.
+            known = self._look_through(size) if size.type == ir.INDEX or size.constant is not None else None
+            self._values[size] = known or self._intern(size)
         return self._values[size]
 
     def _look_through(self, value: ir.Value) -> Expr | None:
@@ -99,6 +102,13 @@ class Indices:
             operands = [self.of(operand) for operand in op.operands]
             results = op.map.evaluate(operands, operands[op.map.dimension_count :])
             return self._extreme("max" if isinstance(op, affine.MaxOp) else "min", results)
+        if isinstance(op, arith.AddiOp | arith.SubiOp | arith.MuliOp | arith.MinsiOp | arith.MaxsiOp):
+            lhs, rhs = self.of(op.lhs), self.of(op.rhs)
+            if isinstance(op, arith.MinsiOp | arith.MaxsiOp):
+                return self._extreme("max" if isinstance(op, arith.MaxsiOp) else "min", [lhs, rhs])
+            if isinstance(op, arith.MuliOp):
+                return None if lhs.terms and rhs.terms else lhs * rhs
+            return lhs + rhs if isinstance(op, arith.AddiOp) else lhs - rhs
         return None
 
     def extent(self, value: ir.Value, axis: int) -> Expr:

@@ -1,24 +1,90 @@
-"""MLIR text in, a verified module out, whose first function is the one to run."""
+"""MLIR text in, a verified module out, whose first function is the one to run, specialized to its inputs' shapes."""
+
+from collections.abc import Sequence
 
 from qfuse import ir
+from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.registry import DIALECTS
+from qfuse.frontends.mlir.names import exported_names, port_names
 from qfuse.frontends.options import ImportOptions
+from qfuse.transforms.common.inline import inline_calls
+from qfuse.transforms.shapes.batchwise import is_batchwise
+from qfuse.transforms.shapes.specialize import check_limits, is_open, needs_specializing, specialize
 
 
 def recognizes(data: bytes) -> bool:
-    return b"func.func" in data
+    """Bytecode and UTF-16 count, so that they are refused by name."""
+    return data.startswith(b"ML\xefR") or any("func.func".encode(code) in data for code in ("utf-8", "utf-16-le"))
 
 
 def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
     if options.outputs is not None:
         raise ir.Error("MLIR text has no tensor names for `outputs` to choose from", ir.Location(file))
-    module = ir.parse(data.decode("utf-8-sig", "surrogateescape"), DIALECTS, file)
+    module = ir.parse(ir.decode_text(data, file), DIALECTS, file)
     ir.verify(module)
     block = module.regions[0].block
-    functions = {op.sym_name: op for op in block if isinstance(op, func.FuncOp) and op.body.blocks}
-    name = options.entry or (next(iter(functions)) if len(functions) == 1 else "main")
-    if name not in functions:
-        raise ir.Error(f"choose an entry from the module's functions: {list(functions)}", ir.Location(file))
-    block.insert(functions[name].detach(), block.first)
+    function = _choose_entry(block, options.entry, ir.Location(file))
+    block.insert(function.detach(), block.first)
+    function.attributes.pop("sym_visibility", None)
+    for op in module.walk():
+        for value in (*op.operands, *op.results):
+            check_limits(op, value.type)
+    declared = function.function_type
+    if options.input_shapes is not None or needs_specializing(module):
+        _specialize(module, function, options.input_shapes)
+    function.arg_attrs = _describe(
+        function, "inputs", function.arg_attrs, declared.inputs, function.function_type.inputs
+    )
+    function.res_attrs = _describe(
+        function, "outputs", function.res_attrs, declared.results, function.function_type.results
+    )
     return module
+
+
+def _choose_entry(block: ir.Block, name: str | None, location: ir.Location) -> func.FuncOp:
+    functions = {op.sym_name: op for op in block if isinstance(op, func.FuncOp) and op.body.blocks}
+    public = [op for op in functions.values() if op.attributes.get("sym_visibility") != ir.StringAttr("private")]
+    if name is None and "main" not in functions and len(candidates := public or list(functions.values())) == 1:
+        return candidates[0]
+    functions = {alias: op for op in functions.values() for alias in exported_names(op)} | functions
+    if (name or "main") not in functions:
+        raise ir.Error(f"choose an entry from the module's functions: {list(functions)}", location)
+    return functions[name or "main"]
+
+
+def _specialize(module: ir.Operation, function: func.FuncOp, shapes: Sequence[tuple[int, ...]] | None) -> None:
+    inline_calls(module)
+    declared = function.clone()
+    try:
+        specialize(function, shapes)
+        ir.verify(module)
+    except ir.Error as error:
+        if shapes is None and any(map(is_open, declared.function_type.inputs)):
+            raise ir.Error(
+                f"{error.message} (free sizes are 1 unless `input_shapes` says otherwise)", error.location
+            ) from None
+        raise
+    if is_batchwise(declared, function):
+        function.attributes[interface.BATCHWISE] = ir.UNIT
+
+
+def _describe(
+    function: func.FuncOp,
+    side: str,
+    attrs: Sequence[ir.Dictionary] | None,
+    declared: Sequence[ir.Type],
+    actual: Sequence[ir.Type],
+) -> tuple[ir.Dictionary, ...] | None:
+    """Adds names, and the sizes that were free, to the attributes of the arguments or of the results."""
+    attrs = attrs or [ir.Dictionary()] * len(declared)
+    names, described = port_names(function, side, attrs), []
+    for index, (each, before, after) in enumerate(zip(attrs, declared, actual, strict=True)):
+        entries = dict(each.entries)
+        if names:
+            entries[interface.NAME] = ir.StringAttr(names[index])
+        if is_open(before) and isinstance(after, ir.ShapedType):
+            sizes = getattr(before, "shape", [-1] * after.rank)
+            entries[interface.FREE_SHAPE] = ir.DenseArray(ir.I64, tuple(max(size, -1) for size in sizes))
+        described.append(ir.Dictionary.of(entries))
+    return tuple(described) if any(each.entries for each in described) else None

@@ -1,0 +1,1 @@
+"""Turns dynamic sizes into static ones."""

@@ -1,0 +1,14 @@
+from qfuse.tools.tblgen.passes import Option, Pass, Passes
+from qfuse.tools.tblgen.source import Module
+
+SPEC = Passes(
+    "Passes on the sizes of tensors.",
+    [
+        Pass(
+            "specialize-shapes",
+            "Fix the shapes of a function's arguments, and make static every size that follows from them.",
+            Module("qfuse.transforms.shapes.specialize").specialize_from_text,
+            options={"shapes": Option((), "One such as 2x49x10 for each argument. By default, free sizes are 1.", str)},
+        ),
+    ],
+)

@@ -1,0 +1,232 @@
+"""A function with dynamic sizes and its arguments' shapes in; the same function with static sizes out.
+
+Ops are visited once, in order. Sizes become constants, arithmetic on them folds, and each result learns its shape
+from a rule, or else from running the op on zeros. A size that depends on the contents of an argument stays dynamic.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.backends.interpreter.evaluator import Evaluator, can_evaluate
+from qfuse.dialects import mixed, shaped
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.tensor.checks import padded_shape
+from qfuse.dialects.tosa import builders, shapes
+from qfuse.ir import limits
+from qfuse.transforms.common.constants import materialize
+
+Shape = tuple[int, ...]
+_READS_SIZES = ("dim", "rank", "get_dimension_size")
+_CONTROL_FLOW = ("for", "while", "if", "case")
+
+
+def is_open(type: ir.Type) -> bool:
+    """Whether a size, or the rank, is unknown."""
+    return isinstance(type, ir.UnrankedType) or (isinstance(type, ir.ShapedType) and not type.is_static)
+
+
+def needs_specializing(module: ir.Operation) -> bool:
+    for op in module.walk():
+        arguments = (value for region in op.regions for block in region.blocks for value in block.arguments)
+        values = () if op.has(ir.Trait.CONSTANT) else (*op.results, *arguments)
+        if any(is_open(value.type) or _is_tosa_shape(value.type) for value in values):
+            return True
+    return False
+
+
+def specialize_from_text(function: ir.Operation, shapes: Sequence[str]) -> None:
+    for text in shapes:
+        if not re.fullmatch(r"([0-9]{1,18}(x[0-9]{1,18})*)?", text):
+            raise ir.Error(f"expected a shape such as 2x49x10, but got '{text}'", function.location)
+    specialize(function, [tuple(map(int, filter(None, text.split("x")))) for text in shapes] or None)
+
+
+def specialize(function: Any, input_shapes: Sequence[Shape] | None) -> None:
+    block = function.body.block
+    if input_shapes is not None and len(input_shapes) != len(block.arguments):
+        raise ir.Error(f"expected {len(block.arguments)} input shapes, but got {len(input_shapes)}", function.location)
+    for index, argument in enumerate(block.arguments):
+        _fix_argument(function, argument, None if input_shapes is None else tuple(input_shapes[index]))
+    if len(function.body.blocks) > 1:
+        raise function.error("has several blocks, so its sizes cannot be specialized")
+    _specialize_block(block)
+    ir.erase_dead_ops(function)
+    sides = (block.arguments, block.terminator.operands)
+    function.function_type = ir.FunctionType(*(tuple(value.type for value in side) for side in sides))
+
+
+def _fix_argument(function: ir.Operation, argument: ir.Value, shape: Shape | None) -> None:
+    type, name = argument.type, f"input {argument.index}"
+    declared = type.shape if isinstance(type, ir.ShapedType) else shape if isinstance(type, ir.UnrankedType) else ()
+    if declared is None:
+        raise ir.Error(f"{name} has type '{type}', so its shape must be given", function.location)
+    shape = tuple(1 if size == ir.DYNAMIC else size for size in declared) if shape is None else shape
+    if not shapes.compatible(declared, shape) or min(shape, default=0) < 0:
+        raise ir.Error(f"{name} has type '{type}', and cannot take the shape {list(shape)}", function.location)
+    _set_shape(function, argument, shape)
+
+
+def _set_shape(op: ir.Operation, value: ir.Value, shape: Sequence[int]) -> None:
+    type = value.type
+    if not is_open(type):
+        return
+    if isinstance(type, ir.UnrankedType):
+        type = (ir.TensorType if type.container == "tensor" else ir.MemRefType)(tuple(shape), type.element)
+    assert isinstance(type, ir.ShapedType)
+    if not shapes.compatible(type.shape, shape):
+        raise op.error(f"gives a result of shape {shapes.spell(shape)}, but its type is '{type}'")
+    value.type = replace(type, shape=tuple(map(max, type.shape, map(int, shape))))
+    check_limits(op, value.type)
+
+
+def check_limits(op: ir.Operation, type: ir.Type) -> None:
+    if isinstance(type, ir.ShapedType):
+        if type.rank > limits.RANK:
+            raise op.error(f"has a value of type '{type}', over the limit of rank {limits.RANK}")
+        if type.is_static and max((type.size, *type.shape)) > limits.ELEMENTS:
+            raise op.error(f"has a value of type '{type}', over the limit of 2^31 elements")
+
+
+def _is_tosa_shape(type: ir.Type) -> bool:
+    return isinstance(type, ir.OpaqueType) and type.text.startswith("!tosa.shape")
+
+
+def _may_be_size(value: ir.Value) -> bool:
+    """Whether it is a number or a short list of them."""
+    type = value.type
+    short = not is_open(type) and (not isinstance(type, ir.ShapedType) or (type.rank <= 1 and type.size <= limits.RANK))
+    return _is_tosa_shape(type) or (short and isinstance(ir.element_type(type), ir.IntegerType | ir.IndexType))
+
+
+def _specialize_block(block: ir.Block) -> None:
+    for op in block:
+        if op.regions and op.name.rpartition(".")[2] in _CONTROL_FLOW:
+            _specialize_control_flow(op)
+            continue
+        for region in op.regions:
+            if len(region.blocks) == 1:
+                _specialize_block(region.block)
+        if not _fold(op):
+            op = _absorb_constant_sizes(op)
+            if any(is_open(result.type) for result in op.results):
+                for result, shape in zip(op.results, _result_shapes(op), strict=False):
+                    _set_shape(op, result, shape)
+            if op.name.startswith("tosa."):
+                op.verify()
+
+
+def _specialize_control_flow(op: ir.Operation) -> None:
+    """Carried values keep their shapes, and come last among operands, block arguments and results."""
+
+    def bind(values: Sequence[ir.Value], sources: Sequence[ir.Value]) -> None:
+        for value, source in zip(reversed(values), reversed(sources), strict=False):
+            if isinstance(source.type, ir.ShapedType):
+                _set_shape(op, value, source.shape)
+
+    carried = yielded = op.operands
+    for block in (region.block for region in op.regions if region.blocks):
+        bind(block.arguments, carried)
+        _specialize_block(block)
+        yielded = block.terminator.operands
+        if block.terminator.name == "scf.condition":
+            carried = yielded
+    bind(op.results, carried if op.name == "scf.while" else yielded)
+
+
+def _stand_in(value: ir.Value) -> ir.Array:
+    if value.constant is not None:
+        return value.constant[: shapes.shape_rank(value)] if _is_tosa_shape(value.type) else value.constant
+    return np.broadcast_to(np.zeros((), value.type.dtype), getattr(value.type, "shape", ()))
+
+
+def _run(op: ir.Operation) -> list[ir.Array]:
+    op.verify()
+    try:
+        return Evaluator().apply(op, [_stand_in(value) for value in op.operands])
+    except ValueError as error:
+        raise op.error(f"does not fit the shapes of its operands: {error}") from None
+
+
+def _fold(op: ir.Operation) -> bool:
+    """Replaces an op that computes sizes by constants, and a cast that only hides them by its operand."""
+    if op.name in ("tensor.cast", "memref.cast") and not is_open(op.operands[0].type) and is_open(op.results[0].type):
+        _set_shape(op, op.results[0], op.operands[0].shape)
+    if op.name in ("tensor.cast", "memref.cast") and op.operands[0].type == op.results[0].type:
+        op.replace_with(op.operands)
+        return True
+    if op.regions or not op.operands or not op.results or not op.has(ir.Trait.PURE) or not can_evaluate(op):
+        return False
+    reads_sizes = op.name.rpartition(".")[2] in _READS_SIZES and not is_open(op.operands[0].type)
+    if any(value.constant is None for value in op.operands[reads_sizes:]) or not all(map(_may_be_size, op.results)):
+        return False
+    builder = ir.Builder.before(op)
+    op.replace_with(
+        [
+            builders.shape_constant(builder, array.tolist())
+            if _is_tosa_shape(result.type)
+            else materialize(builder, array, result.type)
+            for array, result in zip(_run(op), op.results, strict=True)
+        ]
+    )
+    return True
+
+
+def _absorb_constant_sizes(op: Any) -> ir.Operation:
+    """Moves constant operands into the `static_*` lists or the type that they fill."""
+    groups = {name: op.group(name) for name in op.DEFINITION.operands}
+    lists = {name: f"static_{name}" for name in groups if f"static_{name}" in op.DEFINITION.attrs}
+    allocates = op.name in ("tensor.empty", "memref.alloc", "memref.alloca")
+    names = list(groups)[:1] if allocates else list(lists)
+    if all(value.constant is None for name in names for value in groups[name]):
+        return op  # type: ignore[no-any-return]
+    attributes, types = dict(op.attributes), [result.type for result in op.results]
+    for name in names:
+        values = (value if value.constant is None else int(value.constant) for value in groups[name])
+        groups[name], static = mixed.split(
+            mixed.merge(types[0].shape if allocates else getattr(op, lists[name]), values)
+        )
+        if name in ("sizes", "output_shape") or allocates:
+            if any(size < 0 and size != ir.DYNAMIC for size in static):
+                raise op.error(f"has a negative size in {shapes.spell(static)}")
+            kept = shaped.kept_dimensions(types[0].shape if allocates else getattr(op, lists[name]), types[0].shape)
+            if "dest" not in groups and kept is not None:
+                _set_shape(op, op.results[0], [static[axis] for axis in kept])
+        if not allocates:
+            attributes[lists[name]] = ir.DenseArray(ir.I64, static)
+    if op.DEFINITION.segmented:
+        attributes["operandSegmentSizes"] = ir.DenseArray(ir.I32, tuple(map(len, groups.values())))
+    operands = [value for group in groups.values() for value in group]
+    regions = [region.take() for region in op.regions]
+    new = ir.Builder.before(op).add(op.create(operands, [result.type for result in op.results], attributes, regions))
+    op.replace_with(new.results)
+    return new  # type: ignore[no-any-return]
+
+
+def _result_shapes(op: ir.Operation) -> list[Shape]:
+    """Empty if they cannot be known."""
+    if type(op) is ir.Operation or any(is_open(value.type) for value in op.operands):
+        return []
+    if op.name.startswith("tosa."):
+        return [shape for shape in [shapes.output_shape(op)] if shape is not None]
+    if op.has(ir.Trait.ELEMENTWISE):
+        return [max((getattr(value.type, "shape", ()) for value in op.operands), key=len)] * len(op.results)
+    if destinations := [name for name in ("outputs", "dest") if name in op.DEFINITION.operands]:
+        return [value.shape for value in op.group(destinations[0])]
+    if isinstance(op, tensor.PadOp):
+        return [padded_shape(op.source.shape, op.static_low, op.static_high)]
+    inner = [each for each in op.walk() if each is not op]
+    local = {block for each in op.walk() for region in each.regions for block in region.blocks}
+    captured = [value for each in inner for value in each.operands if _block_of(value) not in local]
+    unknown = [value for value in op.operands if _may_be_size(value) and not op.regions] + captured
+    if any(value.constant is None for value in unknown) or not (ir.is_pure(op) and can_evaluate(op)):
+        return []
+    return [array.shape for array in _run(op)]
+
+
+def _block_of(value: ir.Value) -> ir.Block | None:
+    return value.owner.parent if isinstance(value.owner, ir.Operation) else value.owner

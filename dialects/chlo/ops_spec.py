@@ -1,4 +1,4 @@
-from qfuse.dialects.hlo.declarations import BINARY, FUNCTIONAL, Reals, comparison, operator
+from qfuse.dialects.hlo.declarations import BINARY, FUNCTIONAL, Reals, comparison, operator, unsupported_ops
 from qfuse.tools.tblgen.ops import AnyTensor, Dialect, I64Array, Optional
 
 ALIGNED = dict(broadcast_dimensions=Optional(I64Array))
@@ -24,6 +24,11 @@ SPEC = Dialect(
             operator(name, summary, dict(operand=types), {}, "$operand attr-dict `:` type($operand) `->` type($result)")
             for name, summary in UNARY.items()
             for types in [AnyTensor if name == "square" else Reals]
+        ),
+        *unsupported_ops(
+            "acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf_inv lgamma mulhi next_after polygamma "
+            "ragged_dot sinh top_k zeta",
+            "scan",
         ),
     ],
 )

@@ -24,6 +24,10 @@ def dense(values: Sequence[Any], element: ir.Type = ir.I64) -> ir.DenseElements:
     return ir.DenseElements.of(np.array(values, element.dtype), element)
 
 
+def integer(op: ir.Operation, name: str) -> int:
+    return int(getattr(op, name))
+
+
 def integers(op: ir.Operation, name: str, default: Sequence[int] = ()) -> Dimensions:
     """A list attribute, in the spelling of either dialect."""
     match op.attributes.get(name):

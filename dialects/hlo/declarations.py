@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from qfuse.tools.tblgen.ops import (
+    F32,
     I32,
     I64,
     AnyAttr,
@@ -28,7 +29,7 @@ from qfuse.tools.tblgen.ops import (
 from qfuse.tools.tblgen.records import AttrKind, Slot, Trait, TypeSet
 from qfuse.tools.tblgen.source import Function, Module
 
-checks, syntax = Module("qfuse.dialects.hlo.checks"), Module("qfuse.dialects.hlo.syntax")
+checks, support, syntax = (Module(f"qfuse.dialects.hlo.{name}") for name in ("checks", "support", "syntax"))
 Syntax = str | tuple[Function, Function] | None
 Integers, Booleans, Tensors = Tensor("integer", "index"), Tensor("i1"), Variadic(AnyTensor)
 Reals = Tensor("float", "quantized", "complex")
@@ -81,6 +82,16 @@ BINARY = {
     "subtract": ("Subtract.", AnyTensor),
     "xor": ("Bitwise exclusive or.", Integers),
 }
+ELEMENTWISE = (*UNARY, *MHLO_UNARY, *BINARY, "compare", "select", "clamp", "bitcast_convert")
+# By their number of regions.
+UNSUPPORTED = (
+    "after_all all_gather all_to_all batch_norm_grad batch_norm_training cholesky collective_broadcast "
+    "collective_permute complex create_token dynamic_conv dynamic_gather dynamic_pad einsum fft imag infeed outfeed "
+    "partition_id real real_dynamic_slice recv reduce_precision replica_id rng rng_bit_generator send "
+    "set_dimension_size torch_index_select triangular_solve",
+    "all_reduce collective_reduce map reduce_scatter scatter sort",
+    "select_and_scatter",
+)
 _COMMUTATIVE = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
 
 
@@ -119,6 +130,23 @@ def tensor_ops(dialect: str) -> list[Op]:
     stable = dialect == "stablehlo"
     groups = (_elementwise, _movement, _sums, _control)
     return [op for group in groups for op in group(dialect, stable, I64Array if stable else Elements)]
+
+
+def unsupported_ops(*by_region_count: str) -> list[Op]:
+    """Ops that are known only so that reading one can refuse all of them at once."""
+    return [
+        Op(
+            name,
+            "Not supported.",
+            operands=dict(inputs=Variadic(AnyType)),
+            results=dict(outputs=Variadic(AnyType)),
+            regions=["first", "second"][:count],
+            syntax=(support.refuse_text, syntax.print_compact),
+            verify=support.refuse,
+        )
+        for count, names in enumerate(by_region_count)
+        for name in names.split()
+    ]
 
 
 def buffer_ops() -> Iterator[Op]:
@@ -316,7 +344,7 @@ def _sums(dialect: str, stable: bool, integers: AttrKind) -> Iterator[Op]:
         "batch_norm_inference",
         "(operand - mean) / sqrt(variance + epsilon) * scale + offset, with vectors along one dimension.",
         dict.fromkeys(("operand", "scale", "offset", "mean", "variance"), Reals),
-        dict(epsilon=AnyAttr, feature_index=I64),
+        dict(epsilon=F32, feature_index=I64),
     )
 
 
@@ -341,6 +369,13 @@ def _control(dialect: str, stable: bool, _: AttrKind) -> Iterator[Op]:
     )
     yield operator(
         "if", "Run one of two regions.", dict(pred=Booleans), regions=["true_branch", "false_branch"], results=outputs
+    )
+    yield operator(
+        "case",
+        "Run one of any number of regions: the last, if the index is out of range.",
+        dict(index=Tensor("i32")),
+        regions=["branches"],
+        results=outputs,
     )
     yield operator(
         "optimization_barrier",

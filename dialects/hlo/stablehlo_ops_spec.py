@@ -1,9 +1,9 @@
-from qfuse.dialects.hlo.declarations import tensor_ops
+from qfuse.dialects.hlo.declarations import UNSUPPORTED, tensor_ops, unsupported_ops
 from qfuse.tools.tblgen.ops import Dialect
 
 SPEC = Dialect(
     "stablehlo",
     "The portable spelling of `mhlo`.",
     "qfuse.dialects.hlo.stablehlo_ops_gen",
-    tensor_ops("stablehlo"),
+    tensor_ops("stablehlo") + unsupported_ops(*UNSUPPORTED),
 )

@@ -10,6 +10,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, dense, integers
+from qfuse.dialects.hlo.support import refuse_text
 from qfuse.ir.parser import Use
 
 T = TypeVar("T")
@@ -98,7 +99,7 @@ def parse_constant(parser: ir.Parser, state: ir.ParsedOp) -> None:
         return _parse_types(parser, state)
     _parse_dictionary(parser, state)
     if _COMPLEX_CONSTANT.match(parser.text, parser.position):
-        raise parser.error("unsupported: complex numbers")
+        refuse_text(parser, state)
     value = state.attributes["value"] = parser.expecting(ir.DenseElements, parser.attribute, "a dense tensor")
     state.types["results"] = [value.type]
 

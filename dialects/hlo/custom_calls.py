@@ -1,0 +1,22 @@
+"""What the known targets of `custom_call` mean."""
+
+import re
+
+import numpy as np
+
+from qfuse import ir
+
+
+def assert_shapes(op: ir.Operation, holds: ir.Array, *sizes: ir.Array) -> list[ir.Array]:
+    """A constraint on the symbolic sizes of a JAX export. Its message refers to the other operands as {0}, {1}, ..."""
+    if np.all(holds):
+        return []
+    message, texts = op.attributes.get("error_message"), {f"{{{index}}}": str(size) for index, size in enumerate(sizes)}
+    text = message.value if isinstance(message, ir.StringAttr) else "the shapes of the inputs do not fit the model"
+    raise ir.Error(re.sub(r"\{[0-9]+\}", lambda found: texts.get(found[0], found[0]), text), op.location)
+
+
+def run_custom_call(op: ir.Operation, *operands: ir.Array) -> list[ir.Array]:
+    if not operands or op.results:
+        raise op.error("cannot be interpreted")
+    return assert_shapes(op, *operands)

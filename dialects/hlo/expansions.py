@@ -1,0 +1,161 @@
+"""The HLO ops that are defined by other ops. The interpreter and the lowering both run what they expand to.
+
+What is left is `mhlo` on static shapes and plain numbers, with one element type in each sum, and `tosa.rescale`.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from qfuse import ir
+from qfuse.dialects.arith.semantics import width_of
+from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo import quantized
+from qfuse.dialects.hlo.attributes import DotDimensions, dense, mnemonic
+from qfuse.dialects.hlo.requantization import cast
+from qfuse.dialects.hlo.shapes import STRUCTURAL, merge, placements, require, result_shape
+from qfuse.dialects.hlo.trace import Tensor, constant, rebuild
+
+Expansion = Callable[[ir.Builder, Any], ir.Value | Sequence[ir.Value]]
+SHAPED_BY_OPERAND = ("dynamic_iota", "dynamic_reshape", "dynamic_broadcast_in_dim")
+
+
+def _respell(attribute: ir.Attribute) -> ir.Attribute:
+    match attribute:
+        case ir.DenseArray(element, values):
+            return dense(values, element)
+        case ir.ArrayAttr(items):
+            return ir.ArrayAttr(tuple(map(_respell, items)))
+        case ir.OpaqueAttr(text):
+            return ir.OpaqueAttr(re.sub(r"^#(stablehlo|chlo)\b", "#mhlo", text))
+    return attribute
+
+
+def as_mhlo(op: ir.Operation, name: str, operands: Sequence[ir.Value]) -> ir.Operation:
+    """A new `mhlo` op of this mnemonic, with the results, attributes and regions of `op`."""
+    cls = mhlo.DIALECT.ops[f"mhlo.{name}"]
+    attributes = {
+        key: _respell(value) if key in cls.DEFINITION.attrs else value for key, value in op.attributes.items()
+    }
+    return cls.create(operands, (result.type for result in op.results), attributes, map(ir.Region.take, op.regions))
+
+
+def as_call(op: mhlo.CompositeOp) -> func.CallOp:
+    return func.CallOp(op.inputs, [result.type for result in op.results], callee=op.decomposition)
+
+
+def refine(op: ir.Operation) -> None:
+    """Gives the results of an op that is not structural the sizes that its operands imply."""
+    result = op.results[0]
+    if mnemonic(op) in SHAPED_BY_OPERAND and (sizes := op.operands[-1].constant) is not None:
+        require(op, sizes.ndim == 1 and sizes.min(initial=0) >= 0, "a shape that is a vector of sizes")
+        declared = [result.shape] if isinstance(result.type, ir.ShapedType) else []
+        result.type = ir.TensorType(merge(op, "its shapes", sizes.tolist(), *declared), ir.element_type(result.type))
+    shape = result_shape(op)
+    for result in op.results:
+        result.type = ir.TensorType(shape, ir.element_type(result.type))
+
+
+def _drop_shape(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+    return builder.value(as_mhlo(op, mnemonic(op).removeprefix("dynamic_"), op.operands[:-1]))
+
+
+def _broadcast_operands(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+    pairs = zip(op.operands, placements(op), strict=True)
+    operands = [Tensor(builder, value).broadcast(op.results[0].shape, axes).value for value, axes in pairs]
+    explicit = as_mhlo(op, mnemonic(op).removeprefix("broadcast_"), operands)
+    explicit.attributes.pop("broadcast_dimensions", None)
+    return builder.value(explicit)
+
+
+def _erfc(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+    """In float64, so that the difference keeps its digits far into the tail."""
+    erf = cast(Tensor(builder, op.operands[0]), ir.F64).apply(mhlo.ErfOp)
+    return cast(erf.like(1) - erf, op.results[0].shaped.element).value
+
+
+def dimension_size(builder: ir.Builder, op: mhlo.GetDimensionSizeOp) -> ir.Value:
+    return constant(builder, op.operand.shape[op.dimension], op.result.shaped.element).value
+
+
+def _dot(builder: ir.Builder, op: mhlo.DotOp) -> ir.Value:
+    numbers = DotDimensions.of(op).attribute()
+    return builder.value(mhlo.DotGeneralOp(op.lhs, op.rhs, op.result.type, dot_dimension_numbers=numbers))
+
+
+def _batch_norm(builder: ir.Builder, op: mhlo.BatchNormInferenceOp) -> ir.Value:
+    if quantized.type_of(op.result):
+        return quantized.through_floats(builder, op).value
+    operand, scale, offset, mean, variance = (Tensor(builder, value) for value in op.operands)
+    vectors = (mean, scale / (variance + op.epsilon).apply(mhlo.SqrtOp), offset)
+    mean, factor, offset = (vector.broadcast(operand.shape, [op.feature_index]) for vector in vectors)
+    return ((operand - mean) * factor + offset).value
+
+
+def _accumulator(op: ir.Operation) -> ir.Type:
+    """Floats are summed in at least 32 bits."""
+    elements = [value.shaped.element for value in (*op.operands, *op.results)]
+    floats = [element for element in elements if isinstance(element, ir.FloatType)]
+    return max([ir.F32, *floats], key=width_of) if floats else elements[-1]
+
+
+def _widen_sum(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+    wide, result = _accumulator(op), op.results[0].shaped
+    operands = [Tensor(builder, value).to(wide).value for value in op.operands]
+    return rebuild(builder, op, operands, [result.with_element(wide)])[0].to(result.element).value
+
+
+def _promote_inputs(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
+    pairs = zip(op.operands, op.results * 2, strict=True)
+    operands = [cast(Tensor(builder, value), result.shaped.element).value for value, result in pairs]
+    return [each.value for each in rebuild(builder, op, operands, [result.type for result in op.results])]
+
+
+_SHORTHAND: dict[str, Expansion] = {
+    **{f"mhlo.{name}": _drop_shape for name in SHAPED_BY_OPERAND},
+    "chlo.erf": lambda builder, op: builder.value(mhlo.ErfOp(op.operand, op.result.type)),
+    "chlo.erfc": _erfc,
+    "chlo.square": lambda builder, op: builder.value(mhlo.MultiplyOp(op.operand, op.operand, op.result.type)),
+    "mhlo.copy": lambda builder, op: cast(Tensor(builder, op.operand), op.result.shaped.element).value,
+    "mhlo.dot": _dot,
+    "mhlo.batch_norm_inference": _batch_norm,
+    "mhlo.get_dimension_size": dimension_size,
+}
+
+
+def expansion_of(op: ir.Operation) -> Expansion | None:
+    """What builds the equal of an op of static shapes from simpler ops, unless it is one of the simplest."""
+    if op.name.startswith("stablehlo."):
+        return lambda builder, op: builder.add(as_mhlo(op, mnemonic(op), op.operands)).results
+    if op.name.startswith("chlo.broadcast_"):
+        return _broadcast_operands
+    if op.name in _SHORTHAND:
+        return _SHORTHAND[op.name]
+    if not op.name.startswith("mhlo.") or mnemonic(op) in (*STRUCTURAL, "constant", "bitcast_convert"):
+        return None
+    elements = [value.shaped.element for value in op.operands]
+    if op.regions:
+        if elements != [result.shaped.element for result in op.results * 2]:
+            return _promote_inputs
+        return quantized.expand if quantized.simple_reduction(op) else None
+    if any(map(quantized.type_of, (*op.operands, *op.results))):
+        return quantized.expand
+    sums = isinstance(op, mhlo.ConvolutionOp | mhlo.DotGeneralOp)
+    return _widen_sum if sums and {*elements, op.results[0].shaped.element} != {_accumulator(op)} else None
+
+
+def expand_within(block: ir.Block) -> None:
+    """Expands the ops of a block in order, and then what they became, until none is left."""
+    op = block.first
+    while op:
+        if expansion := expansion_of(op):
+            rewriter, following = ir.Rewriter(op), op.next
+            values = expansion(rewriter, op)
+            op.replace_with([values] if isinstance(values, ir.Value) else values)
+            op = next(iter(rewriter.created), following)
+            continue
+        for region in op.regions:
+            for inner in region.blocks:
+                expand_within(inner)
+        op = op.next

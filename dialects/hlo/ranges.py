@@ -1,0 +1,73 @@
+"""Bounds on the elements of integer tensors, from the ops that define them."""
+
+import math
+from typing import NamedTuple
+
+from qfuse import ir
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions
+from qfuse.dialects.hlo.shapes import pick
+from qfuse.dialects.hlo.trace import storage_of
+
+_COPIES = (mhlo.ConvertOp, mhlo.BitcastConvertOp, mhlo.TransposeOp, mhlo.ReshapeOp, mhlo.BroadcastInDimOp)
+# How far back to look. A sum, its bias and a residual lie well within it, and the work stays bounded.
+_DEPTH = 24
+_BINARY_COST = 4
+
+
+class Range(NamedTuple):
+    low: int
+    high: int
+
+    @property
+    def peak(self) -> int:
+        return max(-self.low, self.high)
+
+    def plus(self, other: "Range") -> "Range":
+        return Range(self.low + other.low, self.high + other.high)
+
+    def minus(self, other: "Range") -> "Range":
+        return Range(self.low - other.high, self.high - other.low)
+
+    def within(self, limits: tuple[int, int]) -> bool:
+        return limits[0] <= self.low and self.high <= limits[1]
+
+
+def terms_of(op: ir.Operation) -> int:
+    """How many products each sum of a convolution or a dot has."""
+    if isinstance(op, mhlo.ConvolutionOp):
+        return math.prod(pick(op.rhs.shape, ConvDimensions.of(op).kernel[:-1]))
+    return math.prod(pick(op.operands[1].shape, DotDimensions.of(op).rhs_contracting_dimensions))
+
+
+def range_of(value: ir.Value, depth: int = _DEPTH) -> Range:
+    element = storage_of(value.shaped.element)
+    if not isinstance(element, ir.IntegerType):
+        return Range(-(2**64), 2**64)
+    found = _unwrapped_range(value, depth) if depth > 0 else None
+    return found if found and found.within(element.limits) else Range(*element.limits)
+
+
+def _unwrapped_range(value: ir.Value, depth: int) -> Range | None:
+    op = value.owner
+    if value.constant is not None and value.constant.size:
+        numbers = compact(value.constant)
+        return Range(int(numbers.min()), int(numbers.max()))
+    if isinstance(op, _COPIES) and (op.operand.shape == value.shape or not isinstance(op, mhlo.BitcastConvertOp)):
+        return range_of(op.operand, depth - 1)
+    if not isinstance(op, mhlo.AddOp | mhlo.SubtractOp | mhlo.ConvolutionOp | mhlo.DotGeneralOp):
+        return None
+    if any(operand.shaped.element != value.shaped.element for operand in op.operands) or not value.shaped.is_static:
+        return None
+    if isinstance(value.shaped.element, ir.QuantizedType):
+        return None
+    lhs, rhs = (range_of(operand, depth - _BINARY_COST) for operand in op.operands)
+    if isinstance(op, mhlo.AddOp | mhlo.SubtractOp):
+        return lhs.plus(rhs) if isinstance(op, mhlo.AddOp) else lhs.minus(rhs)
+    peak = lhs.peak * rhs.peak * terms_of(op)
+    return Range(-peak, peak)
+
+
+def compact(array: ir.Array) -> ir.Array:
+    """A broadcast array with size 1 along the axes where it only repeats."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

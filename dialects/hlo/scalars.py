@@ -1,0 +1,221 @@
+"""The formula of each elementwise op, on traced scalars. It is both the op's meaning and the body of its loop nest.
+
+Where the specification leaves a result open (division by zero, floats beyond an integer type), it is XLA's.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.semantics import width_of
+from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects.hlo.attributes import mnemonic
+from qfuse.dialects.hlo.shapes import is_elementwise
+from qfuse.dialects.hlo.trace import storage_of
+from qfuse.dialects.math import ops_gen as math
+
+Formula = Callable[..., Scalar]
+
+
+def _op(op: Callable[..., ir.Operation]) -> Formula:
+    return lambda first, *others: first.apply(op, *others)
+
+
+def _compare(lhs: Scalar, predicate: Any, rhs: Scalar | int) -> Scalar:
+    return lhs.emit(
+        (arith.CmpfOp if lhs.is_float else arith.CmpiOp)(lhs.value, lhs.like(rhs).value, predicate=predicate)
+    )
+
+
+def _divide(signed: bool, remainder: bool) -> Formula:
+    op = [[arith.DivuiOp, arith.RemuiOp], [arith.DivsiOp, arith.RemsiOp]][signed][remainder]
+
+    def divide(lhs: Scalar, rhs: Scalar) -> Scalar:
+        traps = by_zero = rhs.equals(0)
+        if signed:
+            traps |= lhs.equals(-(2 ** (width_of(lhs.type) - 1))) & rhs.equals(-1)
+        return by_zero.select(lhs if remainder else -1, _op(op)(lhs, traps.select(1, rhs)))
+
+    return divide
+
+
+def _power(signed: bool) -> Formula:
+    def power(base: Scalar, exponent: Scalar) -> Scalar:
+        result, square = base.like(1), base
+        for bit in range(width_of(base.type)):
+            result = ((exponent >> bit) & 1).equals(0).select(result, result * square)
+            square = square * square
+        return ((exponent < 0) & base.differs(1) & base.differs(-1)).select(0, result) if signed else result
+
+    return power
+
+
+def _shift(op: Callable[..., ir.Operation]) -> Formula:
+    def shift(value: Scalar, amount: Scalar) -> Scalar:
+        last = width_of(value.type) - 1
+        shifted = value.apply(op, amount.apply(arith.MinuiOp, last))
+        return shifted if op is arith.ShrsiOp else _compare(amount, "ule", last).select(shifted, 0)
+
+    return shift
+
+
+_COMMON: dict[str, Formula] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negate": operator.neg,
+    "maximum": Scalar.maximum,
+    "minimum": Scalar.minimum,
+}
+_FLOAT: dict[str, Formula] = _COMMON | {
+    "abs": _op(math.AbsfOp),
+    "atan2": _op(math.Atan2Op),
+    "cbrt": _op(math.CbrtOp),
+    "ceil": _op(math.CeilOp),
+    "cosine": _op(math.CosOp),
+    "divide": operator.truediv,
+    "erf": _op(math.ErfOp),
+    "exponential": _op(math.ExpOp),
+    "exponential_minus_one": _op(math.Expm1Op),
+    "floor": _op(math.FloorOp),
+    "is_finite": lambda x: x.apply(math.AbsfOp) < np.inf,
+    "log": _op(math.LogOp),
+    "log_plus_one": _op(math.Log1pOp),
+    "logistic": lambda x: 1 / (1 + (-x).apply(math.ExpOp)),
+    "power": _op(math.PowfOp),
+    "remainder": operator.mod,
+    "round_nearest_afz": _op(math.RoundOp),
+    "round_nearest_even": _op(math.RoundevenOp),
+    "rsqrt": _op(math.RsqrtOp),
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x)),
+    "sine": _op(math.SinOp),
+    "sqrt": _op(math.SqrtOp),
+    "tan": _op(math.TanOp),
+    "tanh": _op(math.TanhOp),
+}
+_LOGIC: dict[str, Formula] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}
+_BOOLEAN: dict[str, Formula] = _LOGIC | dict(
+    add=operator.or_, maximum=operator.or_, multiply=operator.and_, minimum=operator.and_
+)
+_SIGNED: dict[str, Formula] = {
+    **_COMMON,
+    **_LOGIC,
+    "abs": lambda x: (x < 0).select(-x, x),
+    "count_leading_zeros": _op(math.CtlzOp),
+    "divide": _divide(signed=True, remainder=False),
+    "popcnt": _op(math.CtpopOp),
+    "power": _power(signed=True),
+    "remainder": _divide(signed=True, remainder=True),
+    "shift_left": _shift(arith.ShliOp),
+    "shift_right_arithmetic": _shift(arith.ShrsiOp),
+    "shift_right_logical": _shift(arith.ShruiOp),
+    "sign": lambda x: x.clip(-1, 1),
+}
+_UNSIGNED: dict[str, Formula] = _SIGNED | {
+    "abs": lambda x: x,
+    "divide": _divide(signed=False, remainder=False),
+    "maximum": _op(arith.MaxuiOp),
+    "minimum": _op(arith.MinuiOp),
+    "power": _power(signed=False),
+    "remainder": _divide(signed=False, remainder=True),
+    "sign": lambda x: x.apply(arith.MinuiOp, 1),
+}
+
+
+def _is_unsigned(type: ir.Type) -> bool:
+    return isinstance(type, ir.IntegerType) and type.limits[0] == 0
+
+
+def _signless(value: Scalar) -> Scalar:
+    return value.to(ir.IntegerType(value.type.width)) if isinstance(value.type, ir.IntegerType) else value
+
+
+def _formulas(type: ir.Type) -> dict[str, Formula]:
+    if isinstance(type, ir.FloatType):
+        return _FLOAT
+    return _BOOLEAN if type == ir.I1 else _UNSIGNED if _is_unsigned(type) else _SIGNED
+
+
+def arithmetic(name: str, *operands: Scalar) -> Scalar:
+    """The op of this mnemonic, on operands of one type."""
+    type = operands[0].type
+    if name not in _formulas(type):
+        raise ir.Error(f"'{name}' is not defined on {type}", operands[0].builder.location)
+    result = _formulas(type)[name](*map(_signless, operands))
+    return result if name == "is_finite" else result.to(type)
+
+
+def convert(value: Scalar, type: ir.Type) -> Scalar:
+    """Floats saturate to an integer type, and NaN becomes 0."""
+    if type == ir.I1 != value.type:
+        return _signless(value).differs(0)
+    if not (value.is_float and isinstance(type, ir.IntegerType)):
+        return value.to(type)
+    value = value.to(ir.F32) if value.type == ir.F16 else value
+    (low, high), real = type.limits, value.type.dtype.type
+    top = real(high) if int(real(high)) <= high else np.nextafter(real(high), real(0))
+    inside = value.is_nan().select(0, value).clip(low, top).to(type)
+    return inside if int(top) == high else (value > top).select(inside.like(high), inside)
+
+
+def _ordered_bits(value: Scalar) -> Scalar:
+    """An integer that orders floats totally: -NaN, -infinity, ..., -0, +0, ..., +infinity, +NaN."""
+    width = width_of(value.type)
+    bits = value.bitcast(ir.IntegerType(width))
+    return (bits < 0).select(bits ^ (2 ** (width - 1) - 1), bits)
+
+
+def _comparison(op: Any, lhs: Scalar, rhs: Scalar) -> Scalar:
+    direction = op.comparison_direction.lower()
+    if lhs.is_float and op.compare_type != "TOTALORDER":
+        return _compare(lhs, "une" if direction == "ne" else f"o{direction}", rhs)
+    prefix = "" if direction in ("eq", "ne") else "u" if _is_unsigned(lhs.type) else "s"
+    bits = _ordered_bits if lhs.is_float else _signless
+    return _compare(bits(lhs), prefix + direction, bits(rhs))
+
+
+def bitcast(value: Scalar, type: ir.Type) -> Scalar:
+    if value.is_float == isinstance(type, ir.FloatType):
+        return value.to(type)
+    return value.bitcast(ir.IntegerType(width_of(type))).to(type) if value.is_float else _signless(value).bitcast(type)
+
+
+def compute(op: ir.Operation, operands: Sequence[Scalar]) -> Scalar:
+    """One element of an elementwise op's result."""
+    element = storage_of(ir.element_type(op.results[0].type))
+    match mnemonic(op):
+        case "convert":
+            return convert(operands[0], element)
+        case "bitcast_convert":
+            return bitcast(operands[0], element)
+        case "compare":
+            return _comparison(op, *operands)
+        case "select":
+            return operands[0].select(*operands[1:])
+        case "clamp":
+            return arithmetic("minimum", arithmetic("maximum", operands[1], operands[0]), operands[2])
+        case name:
+            return arithmetic(name, *operands)
+
+
+def compute_region(region: ir.Region, arguments: Sequence[Scalar], outer: Callable[[ir.Value], Scalar]) -> list[Scalar]:
+    """What the body of a reduction returns. `outer` gives a value that is defined outside it."""
+    known, builder = dict(zip(region.block.arguments, arguments, strict=True)), arguments[0].builder
+
+    def scalar(value: ir.Value) -> Scalar:
+        if value not in known and value.constant is not None:
+            return Scalar(builder, constant(builder, value.constant.item(), storage_of(value.shaped.element)))
+        return known[value] if value in known else outer(value)
+
+    for op in region.block:
+        if op is region.block.last or op.has(ir.Trait.CONSTANT):
+            continue
+        copies = mnemonic(op) in ("reshape", "broadcast_in_dim")
+        if not (copies or is_elementwise(op)) or any(value.shape for value in (*op.operands, *op.results)):
+            raise op.error("is unsupported in the body of a reduction, which must be arithmetic on tensors of rank 0")
+        known[op.results[0]] = scalar(op.operands[0]) if copies else compute(op, list(map(scalar, op.operands)))
+    return list(map(scalar, region.block.terminator.operands))

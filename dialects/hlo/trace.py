@@ -1,0 +1,124 @@
+"""Lets a computation on tensors of static shape be written as arithmetic. Each operator inserts one `mhlo` op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.attributes import dense
+from qfuse.dialects.hlo.shapes import pick
+
+BinaryOp = Callable[[ir.Value, ir.Value, ir.Type], ir.Operation]
+
+
+def storage_of(element: ir.Type) -> ir.Type:
+    return element.storage if isinstance(element, ir.QuantizedType) else element
+
+
+def constant(builder: ir.Builder, array: Any, element: ir.Type) -> Tensor:
+    """For a quantized type, `array` holds the stored integers."""
+    value = ir.DenseElements.of(array, storage_of(element))
+    return Tensor(builder, builder.value(mhlo.ConstantOp(value.type.with_element(element), value=value)))
+
+
+def combining(builder: ir.Builder, combiner: BinaryOp, element: ir.Type) -> ir.Region:
+    """The body of a reduction by one op."""
+    block = ir.Block([ir.TensorType((), element)] * 2)
+    inner, (total, value) = builder.inside(block), block.arguments
+    inner.add(mhlo.ReturnOp([inner.value(combiner(total, value, total.type))]))
+    return ir.Region(block)
+
+
+def rebuild(
+    builder: ir.Builder,
+    op: ir.Operation,
+    operands: Sequence[ir.Value],
+    types: Sequence[ir.Type],
+    changes: Mapping[str, ir.Attribute] = {},
+) -> list[Tensor]:
+    """An op like this one, on other operands. It takes over the regions."""
+    new = op.create(operands, types, {**op.attributes, **changes}, [region.take() for region in op.regions])
+    return [Tensor(builder, result) for result in builder.add(new).results]
+
+
+def _operator(op: BinaryOp) -> Callable[[Tensor, Tensor | float], Tensor]:
+    return lambda self, other: self.emit(op(self.value, self.like(other).value, self.value.type))
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    builder: ir.Builder
+    value: ir.Value
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def element(self) -> ir.Type:
+        return self.value.shaped.element
+
+    def emit(self, op: ir.Operation) -> Tensor:
+        return Tensor(self.builder, self.builder.value(op))
+
+    def apply(self, op: Callable[[ir.Value, ir.Type], ir.Operation], element: ir.Type | None = None) -> Tensor:
+        """A unary op, such as `x.apply(mhlo.SqrtOp)`."""
+        return self.emit(op(self.value, self.value.shaped.with_element(element or self.element)))
+
+    def like(self, other: Tensor | Any, axis: int | None = None) -> Tensor:
+        """A number, or a vector that lies along `axis`, in the type of this tensor."""
+        if isinstance(other, Tensor):
+            return other
+        numbers = np.asarray(other, self.element.dtype).ravel()
+        if axis is None or len(set(numbers.tolist())) == 1:
+            return constant(self.builder, np.broadcast_to(numbers[0], self.shape), self.element)
+        return constant(self.builder, numbers, self.element).broadcast(self.shape, [axis])
+
+    __add__ = _operator(mhlo.AddOp)
+    __sub__ = _operator(mhlo.SubtractOp)
+    __mul__ = _operator(mhlo.MultiplyOp)
+    __truediv__ = _operator(mhlo.DivideOp)
+    maximum = _operator(mhlo.MaximumOp)
+    minimum = _operator(mhlo.MinimumOp)
+
+    def to(self, element: ir.Type) -> Tensor:
+        return self if element == self.element else self.apply(mhlo.ConvertOp, element)
+
+    def bitcast(self, element: ir.Type) -> Tensor:
+        """To a type of the same width, such as from a quantized one to its storage."""
+        return self if element == self.element else self.apply(mhlo.BitcastConvertOp, element)
+
+    @property
+    def stored(self) -> Tensor:
+        return self.bitcast(storage_of(self.element))
+
+    def reshape(self, shape: Sequence[int]) -> Tensor:
+        type = ir.TensorType(tuple(shape), self.element)
+        return self if type.shape == self.shape else self.emit(mhlo.ReshapeOp(self.value, type))
+
+    def transpose(self, permutation: Sequence[int]) -> Tensor:
+        if list(permutation) == sorted(permutation):
+            return self
+        type = ir.TensorType(pick(self.shape, permutation), self._moved(permutation.index))
+        return self.emit(mhlo.TransposeOp(self.value, type, permutation=dense(permutation)))
+
+    def broadcast(self, shape: Sequence[int], dimensions: Sequence[int] = ()) -> Tensor:
+        if (self.shape, list(dimensions)) == (tuple(shape), sorted(dimensions)):
+            return self
+        stored = self.stored
+        type = ir.TensorType(tuple(shape), stored.element)
+        spread = self.emit(mhlo.BroadcastInDimOp(stored.value, type, broadcast_dimensions=dense(dimensions)))
+        return spread.bitcast(self._moved(dimensions.__getitem__))
+
+    def _moved(self, new_axis: Callable[[int], int]) -> ir.Type:
+        """The element type, with the axis of its scales followed to its new place."""
+        element = self.element
+        # TensorFlow gives the bounds of a clip the type of what they bound, whose axis they may lack.
+        if isinstance(element, ir.QuantizedType) and element.axis is not None and element.axis < len(self.shape):
+            return replace(element, axis=new_axis(element.axis))
+        return element

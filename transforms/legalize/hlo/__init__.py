@@ -1,0 +1,1 @@
+"""Lowers the mhlo, stablehlo and chlo dialects."""

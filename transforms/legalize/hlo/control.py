@@ -1,0 +1,53 @@
+"""Lowers `while`, `if` and `case` to scf."""
+
+from collections.abc import Sequence
+
+from qfuse import ir
+from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.scf import ops_gen as scf
+from qfuse.transforms.legalize.hlo.loops import element_of
+
+
+def _yielding(region: ir.Region) -> ir.Region:
+    end = region.block.terminator
+    ir.Builder.before(end).add(scf.YieldOp(end.operands))
+    end.erase()
+    return region.take()
+
+
+def _types(op: ir.Operation) -> list[ir.Type]:
+    return [result.type for result in op.results]
+
+
+def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
+    end = op.cond.block.terminator
+    inner = ir.Builder.before(end)
+    inner.add(scf.ConditionOp(element_of(inner, end.operands[0]).value, op.cond.block.arguments))
+    end.erase()
+    return builder.add(scf.WhileOp(op.inputs, _types(op), before=op.cond.take(), after=_yielding(op.body))).results
+
+
+def branch(builder: ir.Builder, op: mhlo.IfOp) -> Sequence[ir.Value]:
+    chosen, other = map(_yielding, op.regions)
+    condition = element_of(builder, op.pred).value
+    return builder.add(scf.IfOp(condition, _types(op), then_region=chosen, else_region=other)).results
+
+
+def switch(builder: ir.Builder, op: mhlo.CaseOp) -> Sequence[ir.Value]:
+    """A search by halves, so that the nesting stays shallow."""
+    index, last = element_of(builder, op.index), len(op.regions) - 1
+    index = (index < 0).select(last, index)
+
+    def choose(builder: ir.Builder, first: int, end: int) -> Sequence[ir.Value]:
+        if end - first == 1:
+            return builder.inline(op.regions[first].block, [])
+        middle, blocks = (first + end) // 2, (ir.Block(), ir.Block())
+        condition = Scalar(builder, index.value) < middle
+        for block, bounds in zip(blocks, ((first, middle), (middle, end)), strict=True):
+            inner = builder.inside(block)
+            inner.add(scf.YieldOp(choose(inner, *bounds)))
+        chosen, other = map(ir.Region, blocks)
+        return builder.add(scf.IfOp(condition.value, _types(op), then_region=chosen, else_region=other)).results
+
+    return choose(builder, 0, last + 1)

@@ -1,0 +1,69 @@
+"""A function of HLO ops in; linalg, tensor, scf and arith ops on plain numbers, and `tosa.rescale`, out."""
+
+from qfuse import ir
+from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo import support
+from qfuse.dialects.hlo.attributes import mnemonic
+from qfuse.dialects.hlo.expansions import as_call, as_mhlo, expand_within, expansion_of
+from qfuse.dialects.hlo.quantized import type_of
+from qfuse.dialects.hlo.shapes import is_static, require
+from qfuse.transforms.legalize.hlo import layout_rules_gen, lowering_rules_gen, sum_rules_gen
+
+
+def rename(module: ir.Operation) -> None:
+    support.check(module)
+    for op in list(module.walk()):
+        if op.name.startswith("stablehlo."):
+            old, op = op, ir.Builder.before(op).add(as_mhlo(op, mnemonic(op), op.operands))
+            old.replace_with(op.results)
+        if isinstance(op, mhlo.CompositeOp):
+            op.replace_with(ir.Builder.before(op).add(as_call(op)).results)
+
+
+def _require_static(function: ir.Operation) -> None:
+    for op in filter(support.is_hlo, function.walk()):
+        require(op, is_static(op), "tensors whose sizes follow from those of the model's inputs")
+
+
+def expand(function: ir.Operation) -> None:
+    _require_static(function)
+    expand_within(function.regions[0].block)
+    for op in function.walk():
+        arguments = [value for region in op.regions for block in region.blocks for value in block.arguments]
+        for value in (*arguments, *op.results):
+            if type := type_of(value):
+                value.type = ir.with_element(value.type, type.storage)
+    for op in function.walk():
+        if isinstance(op, mhlo.BitcastConvertOp) and op.operand.type == op.result.type:
+            op.replace_with(op.operands)
+        elif isinstance(op, mhlo.ConstantOp):
+            op.value = ir.DenseElements(op.result.shaped, op.value.array)
+    update_signature(function)
+    ir.erase_dead_ops(function)
+
+
+def update_signature(function: ir.Operation) -> None:
+    assert isinstance(function, func.FuncOp)
+    block = function.regions[0].block
+    sides = (tuple(value.type for value in values) for values in (block.arguments, block.terminator.operands))
+    function.function_type = ir.FunctionType(*sides)
+
+
+def _require_expanded(function: ir.Operation) -> None:
+    _require_static(function)
+    for op in function.walk():
+        require(op, not expansion_of(op), "-hlo-legalize-quant-to-int to have run")
+
+
+def propagate_layouts(function: ir.Operation) -> None:
+    _require_expanded(function)
+    ir.rewrite_greedily(function, layout_rules_gen.PATTERNS)
+
+
+def lower(function: ir.Operation) -> None:
+    _require_expanded(function)
+    # Sums go first, while they can still see how their operands were widened.
+    ir.rewrite_greedily(function, sum_rules_gen.PATTERNS)
+    ir.convert(function, ir.ConversionTarget(illegal=support.DIALECTS), lowering_rules_gen.PATTERNS)
+    ir.erase_dead_ops(function)

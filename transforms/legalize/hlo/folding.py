@@ -1,0 +1,31 @@
+"""Folds HLO ops on constants. A broadcast stays a view of its source, so no constant grows to an activation's size."""
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.backends.interpreter.evaluator import Evaluator
+from qfuse.dialects.arith.trace import constant_tensor
+from qfuse.dialects.hlo.ranges import compact
+from qfuse.dialects.hlo.shapes import is_elementwise
+from qfuse.dialects.hlo.trace import constant
+
+
+def has_constant_operands(op: ir.Operation) -> bool:
+    return all(value.constant is not None for value in op.operands)
+
+
+def fold(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+    operands = [np.asarray(value.constant) for value in op.operands]
+    (result,) = Evaluator().apply(op, list(map(compact, operands)) if is_elementwise(op) else operands)
+    return constant(builder, np.broadcast_to(result, op.results[0].shape), op.results[0].shaped.element).value
+
+
+def without_repeats(builder: ir.Builder, value: ir.Value) -> ir.Value:
+    """A constant without the leading dimensions along which it only repeats, and with size 1 in other such ones."""
+    if value.constant is None or not value.constant.size:
+        return value
+    array = compact(value.constant)
+    leading = next((axis for axis, size in enumerate(array.shape) if size > 1), array.ndim)
+    if array.shape[leading:] == value.shape:
+        return value
+    return constant_tensor(builder, array.reshape(array.shape[leading:]), value.shaped.element)

@@ -1,0 +1,55 @@
+from qfuse.dialects.hlo.declarations import ELEMENTWISE
+from qfuse.dialects.hlo.mhlo_ops_spec import SPEC as mhlo
+from qfuse.dialects.tosa.ops_spec import SPEC as tosa
+from qfuse.tools.tblgen.rules import Rule, Rules, _, variables
+from qfuse.tools.tblgen.source import Module
+
+layouts, folding = (Module(f"qfuse.transforms.legalize.hlo.{name}") for name in ("layouts", "folding"))
+op, inner, x = variables("op inner x")
+MOVES = ("transpose", "broadcast_in_dim", "reshape", "reverse", "slice", "pad", "concatenate")
+FOLDED = [tosa.rescale, *(mhlo.ops[name] for name in (*ELEMENTWISE, *MOVES, "gather"))]
+PERMUTED = (*ELEMENTWISE, "reverse", "slice", "pad", "concatenate", "reduce", "reduce_window")
+
+SPEC = Rules(
+    "Convolutions take their channels last. Transposes then move toward the outputs, until they meet and cancel.",
+    [
+        *(
+            Rule(f"fold_{each.mnemonic}", match=each()[op], when=folding.has_constant_operands(op), to=folding.fold(op))
+            for each in FOLDED
+        ),
+        Rule("channels_last", match=mhlo.convolution()[op], when=layouts.is_unusual(op), to=layouts.channels_last(op)),
+        Rule(
+            "weights_last",
+            match=mhlo.dot_general()[op],
+            when=layouts.has_weights_first(op),
+            to=layouts.weights_last(op),
+        ),
+        Rule("identity", match=mhlo.transpose(x)[op], when=layouts.is_identity(op), to=x),
+        Rule("compose", match=mhlo.transpose(mhlo.transpose(_)[inner])[op], to=layouts.compose(inner, op)),
+        Rule(
+            "transposed_broadcast",
+            match=mhlo.transpose(mhlo.broadcast_in_dim(_)[inner])[op],
+            to=layouts.rebroadcast(inner, op),
+        ),
+        Rule(
+            "broadcast_transpose",
+            match=mhlo.broadcast_in_dim(mhlo.transpose(_)[inner])[op],
+            to=layouts.rebroadcast(inner, op),
+        ),
+        Rule(
+            "broadcast_twice",
+            match=mhlo.broadcast_in_dim(mhlo.broadcast_in_dim(_)[inner])[op],
+            to=layouts.rebroadcast(inner, op),
+        ),
+        Rule(
+            "sink_rescale",
+            match=tosa.rescale(mhlo.transpose(_)[inner], _, _, _, _)[op],
+            when=layouts.keeps_channels(inner, op),
+            to=layouts.sink_rescale(inner, op),
+        ),
+        *(
+            Rule(f"sink_{name}", match=mhlo.ops[name]()[op], when=layouts.can_sink(op), to=layouts.sink(op))
+            for name in PERMUTED
+        ),
+    ],
+)

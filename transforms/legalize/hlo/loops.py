@@ -1,0 +1,71 @@
+"""Lowers the mhlo ops that compute each element on its own."""
+
+import functools
+import operator
+from collections.abc import Callable
+
+from qfuse import ir
+from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.semantics import width_of
+from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo import scalars
+from qfuse.dialects.hlo.shapes import is_elementwise
+from qfuse.dialects.linalg.builders import Indexed, elementwise, generic, loop_index
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.tensor.builders import empty
+from qfuse.transforms.legalize.hlo.folding import without_repeats
+
+
+def is_empty(op: ir.Operation) -> bool:
+    return 0 in op.results[0].shape
+
+
+def nothing(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
+    return [empty(builder, result.shape, result.shaped.element) for result in op.results]
+
+
+def map_elements(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+    operands, type = [without_repeats(builder, value) for value in op.operands], op.results[0].shaped
+    return elementwise(builder, operands, type.element, lambda *inputs: scalars.compute(op, inputs), type.shape)
+
+
+def generate(builder: ir.Builder, type: ir.ShapedType, body: Callable[..., Scalar], *inputs: Indexed) -> ir.Value:
+    """`body` takes the inputs' elements and then, to build its ops near, a scalar of no meaning."""
+    return generic(builder, inputs, (empty(builder, type.shape, type.element), ir.dims(type.rank)), body, type.rank)
+
+
+def element_of(builder: ir.Builder, source: ir.Value) -> Scalar:
+    """The element of a tensor of rank 0."""
+    return Scalar(builder, builder.value(tensor.ExtractOp(source, [])))
+
+
+def iota(builder: ir.Builder, op: mhlo.IotaOp) -> ir.Value:
+    return generate(
+        builder,
+        op.result.shaped,
+        lambda near: scalars.convert(loop_index(near, op.iota_dimension).to(ir.I32), op.result.shaped.element),
+    )
+
+
+def changes_width(op: mhlo.BitcastConvertOp) -> bool:
+    return not is_elementwise(op)
+
+
+def regroup_bits(builder: ir.Builder, op: mhlo.BitcastConvertOp) -> ir.Value:
+    type, loops = op.result.shaped, ir.dims(op.result.shaped.rank)
+    source, target = (ir.IntegerType(width_of(value.type)) for value in (op.operand, op.result))
+
+    def split(whole: Scalar, near: Scalar) -> Scalar:
+        shift = loop_index(near, type.rank - 1).to(source) * target.width
+        return scalars.bitcast(scalars.bitcast(whole, source).apply(arith.ShruiOp, shift).to(target), type.element)
+
+    def join(*pieces: Scalar) -> Scalar:
+        wide = (scalars.bitcast(piece, source).to(target, unsigned=True) for piece in pieces[:-1])
+        shifted = (piece << index * source.width for index, piece in enumerate(wide))
+        return scalars.bitcast(functools.reduce(operator.or_, shifted), type.element)
+
+    if source.width > target.width:
+        return generate(builder, type, split, (op.operand, loops[:-1]))
+    pieces: list[Indexed] = [(op.operand, (*loops, index)) for index in range(op.operand.shape[-1])]
+    return generate(builder, type, join, *pieces)

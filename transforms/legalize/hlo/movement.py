@@ -1,0 +1,147 @@
+"""Lowers the mhlo ops that move elements."""
+
+from collections.abc import Sequence
+
+from qfuse import ir
+from qfuse.dialects import mixed
+from qfuse.dialects.arith.trace import Scalar, constant_tensor
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo import scalars
+from qfuse.dialects.hlo.attributes import GatherDimensions, integers, spread
+from qfuse.dialects.linalg.builders import Indexed, loop_index
+from qfuse.dialects.shaped import Slice
+from qfuse.dialects.tensor import builders as tensors
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.transforms.legalize.hlo.layouts import destinations
+from qfuse.transforms.legalize.hlo.loops import element_of, generate
+
+
+def _copy(builder: ir.Builder, source: Indexed, shape: Sequence[int]) -> ir.Value:
+    type = ir.TensorType(tuple(shape), source[0].shaped.element)
+    return generate(builder, type, lambda element, _: element, source)
+
+
+def rearrange(builder: ir.Builder, op: mhlo.TransposeOp | mhlo.BroadcastInDimOp) -> ir.Value:
+    loops, placed = ir.dims(op.result.shaped.rank), list(zip(op.operand.shape, destinations(op), strict=True))
+    order = [axis for size, axis in placed if size > 1]
+    if isinstance(op, mhlo.TransposeOp) and order == sorted(order):
+        return tensors.reshape(builder, op.operand, op.result.shape)
+    indices = [loops[axis] if size == op.result.shape[axis] else 0 for size, axis in placed]
+    return _copy(builder, (op.operand, indices), op.result.shape)
+
+
+def reverse(builder: ir.Builder, op: mhlo.ReverseOp) -> ir.Value:
+    shape, flipped = op.result.shape, integers(op, "dimensions")
+    indices = [
+        loop * -1 + (shape[axis] - 1) if axis in flipped else loop for axis, loop in enumerate(ir.dims(len(shape)))
+    ]
+    return _copy(builder, (op.operand, indices), shape)
+
+
+def extract(
+    builder: ir.Builder,
+    source: ir.Value,
+    starts: Sequence[mixed.Size],
+    shape: Sequence[int],
+    strides: Sequence[int] = (),
+) -> ir.Value:
+    if tuple(shape) == source.shape:
+        return source
+    box, type = Slice(starts, shape, strides or [1] * len(shape)), ir.TensorType(tuple(shape), source.shaped.element)
+    return builder.value(tensor.ExtractSliceOp(source, result_type=type, **box.arguments()))
+
+
+def _insert(
+    builder: ir.Builder, source: ir.Value, dest: ir.Value, starts: Sequence[mixed.Size], strides: Sequence[int] = ()
+) -> ir.Value:
+    if 0 in source.shape:
+        return dest
+    box = Slice(starts, source.shape, strides or [1] * len(starts))
+    return (
+        source if source.shape == dest.shape else builder.value(tensor.InsertSliceOp(source, dest, **box.arguments()))
+    )
+
+
+def static_slice(builder: ir.Builder, op: mhlo.SliceOp) -> ir.Value:
+    return extract(builder, op.operand, integers(op, "start_indices"), op.result.shape, integers(op, "strides"))
+
+
+def padded(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, amounts: Sequence[Sequence[int]]) -> ir.Value:
+    """`amounts` has the low padding, the high padding and the step between elements of each dimension."""
+    shape, starts, counts, places, steps = [], [], [], [], []
+    for size, (low, high, step) in zip(source.shape, amounts, strict=True):
+        shape.append(low + spread(size, step) + high)
+        starts.append(max(0, -(low // step)))
+        counts.append(max(0, min(size, (shape[-1] - 1 - low) // step + 1) - starts[-1]))
+        places.append(low + starts[-1] * step)
+        steps.append(step if counts[-1] > 1 else 1)
+    fill = fill if isinstance(fill, ir.Value) else constant_tensor(builder, fill, source.shaped.element)
+    if 0 in counts:
+        return _copy(builder, (fill, []), shape)
+    kept = extract(builder, source, starts, counts)
+    if fill.constant is None or max(steps, default=1) > 1:
+        return _insert(builder, kept, _copy(builder, (fill, []), shape), places, steps)
+    after = [size - place - count for size, place, count in zip(shape, places, counts, strict=True)]
+    return tensors.pad(builder, kept, places, after, fill.constant.item())
+
+
+def pad(builder: ir.Builder, op: mhlo.PadOp) -> ir.Value:
+    amounts = zip(*(integers(op, name) for name in op.DEFINITION.attrs), strict=True)
+    return padded(builder, op.operand, op.padding_value, [(low, high, gap + 1) for low, high, gap in amounts])
+
+
+def concatenate(builder: ir.Builder, op: mhlo.ConcatenateOp) -> ir.Value:
+    result, corner = tensors.empty(builder, op.result.shape, op.result.shaped.element), [0] * op.result.shaped.rank
+    for input in op.inputs:
+        result = _insert(builder, input, result, corner)
+        corner[op.dimension] += input.shape[op.dimension]
+    return result
+
+
+def _fitted(start: Scalar, last: int) -> Scalar:
+    """An index of any integer type, moved into [0, last]."""
+    if start.type == ir.IntegerType(64, "ui"):
+        start = scalars.arithmetic("minimum", start, start.like(last))
+    return start.to(ir.I64).clip(0, last).to(ir.INDEX)
+
+
+def _corner(
+    builder: ir.Builder, op: mhlo.DynamicSliceOp | mhlo.DynamicUpdateSliceOp, box: ir.Value
+) -> list[mixed.Size]:
+    triples = zip(op.start_indices, op.operand.shape, box.shape, strict=True)
+    return [
+        _fitted(element_of(builder, start), whole - size).value if whole > size else 0 for start, whole, size in triples
+    ]
+
+
+def dynamic_slice(builder: ir.Builder, op: mhlo.DynamicSliceOp) -> ir.Value:
+    return extract(builder, op.operand, _corner(builder, op, op.result), op.result.shape)
+
+
+def dynamic_update_slice(builder: ir.Builder, op: mhlo.DynamicUpdateSliceOp) -> ir.Value:
+    return _insert(builder, op.update, op.operand, _corner(builder, op, op.update))
+
+
+def gather(builder: ir.Builder, op: mhlo.GatherOp) -> ir.Value:
+    numbers, shape, sizes = GatherDimensions.of(op), op.operand.shape, integers(op, "slice_sizes")
+    loops, vector = ir.dims(op.result.shaped.rank), numbers.index_vector_dim
+    batch = [axis for axis in range(len(loops)) if axis not in numbers.offset_dims]
+    # The loop that runs along each dimension of the operand, if one does.
+    running = dict(zip(numbers.kept(len(shape)), numbers.offset_dims, strict=True))
+    for axis, paired in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
+        running[axis] = batch[paired - (paired > vector)]
+
+    def component(index: int) -> Indexed:
+        indices: list[ir.AffineExpr | int] = [loops[axis] for axis in batch]
+        indices.insert(vector, index)
+        return op.start_indices, indices[: op.start_indices.shaped.rank]
+
+    def element(*inputs: Scalar) -> Scalar:
+        *starts, near = inputs
+        corner, place = dict(zip(numbers.start_index_map, starts, strict=True)), []
+        for axis, size in enumerate(shape):
+            index = loop_index(near, running[axis]) if axis in running else near.like(0, ir.INDEX)
+            place.append(index + _fitted(corner[axis], size - sizes[axis]) if axis in corner else index)
+        return near.emit(tensor.ExtractOp(op.operand, [index.value for index in place]))
+
+    return generate(builder, op.result.shaped, element, *map(component, range(len(numbers.start_index_map))))

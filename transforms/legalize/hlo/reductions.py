@@ -1,0 +1,90 @@
+"""Lowers `reduce` and `reduce_window`."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from qfuse import ir
+from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.attributes import integers, window_of
+from qfuse.dialects.hlo.scalars import compute_region
+from qfuse.dialects.hlo.shapes import pick, require
+from qfuse.dialects.hlo.trace import Tensor
+from qfuse.dialects.linalg.builders import Indexed, elementwise, generic
+from qfuse.dialects.scf import ops_gen as scf
+from qfuse.dialects.tensor.builders import empty, reshape
+from qfuse.transforms.legalize.hlo.contractions import Factor, narrow, pad_for
+from qfuse.transforms.legalize.hlo.loops import element_of
+from qfuse.transforms.legalize.hlo.movement import extract
+
+
+def _combine(op: ir.Operation, position: int, *arguments: Scalar) -> Scalar:
+    """The totals come first, and then the elements."""
+    return compute_region(op.regions[0], arguments, functools.partial(element_of, arguments[0].builder))[position]
+
+
+def _initial(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
+    inits, shape = op.operands[len(op.results) :], op.results[0].shape
+    return [elementwise(builder, [init], init.shaped.element, lambda init: init, shape) for init in inits]
+
+
+def _fold(builder: ir.Builder, op: ir.Operation, input: Factor, inputs: Sequence[Indexed], loops: int) -> ir.Value:
+    """The result's loops come first."""
+
+    def accumulate(*elements: Scalar) -> Scalar:
+        return _combine(op, 0, elements[-1], input.element(elements[0], elements[-1].type))
+
+    return generic(builder, inputs, (_initial(builder, op)[0], ir.dims(op.results[0].shaped.rank)), accumulate, loops)
+
+
+def reduce(builder: ir.Builder, op: mhlo.ReduceOp) -> list[ir.Value]:
+    shape, reduced = op.operands[0].shape, integers(op, "dimensions")
+    order = sorted(range(len(shape)), key=lambda axis: axis in reduced)
+    if 0 in shape:
+        return _initial(builder, op)
+    if len(op.results) > 1:
+        return _reduce_together(
+            builder, op, [Tensor(builder, input).transpose(order) for input in op.operands[: len(op.results)]]
+        )
+    input, loops = narrow(builder, op.operands[0]), ir.dims(len(shape))
+    return [
+        _fold(builder, op, input, [(input.stored, [loops[order.index(axis)] for axis in sorted(order)])], len(shape))
+    ]
+
+
+def _reduce_together(builder: ir.Builder, op: mhlo.ReduceOp, inputs: Sequence[Tensor]) -> list[ir.Value]:
+    """A loop that takes one element of each row at a time, for results that depend on each other, as in an argmax."""
+    shape = op.results[0].shape
+    length = math.prod(inputs[0].shape[len(shape) :])
+    rows, inits = [input.reshape((*shape, length)).value for input in inputs], _initial(builder, op)
+    body = ir.Block([ir.INDEX, *(init.type for init in inits)])
+    inner, (counter, *totals) = builder.inside(body), body.arguments
+    columns = [reshape(inner, extract(inner, row, [*[0] * len(shape), counter], (*shape, 1)), shape) for row in rows]
+    updated = [
+        elementwise(inner, [*totals, *columns], total.shaped.element, functools.partial(_combine, op, position), shape)
+        for position, total in enumerate(totals)
+    ]
+    inner.add(scf.YieldOp(updated))
+    lower, upper, step = (constant(builder, bound, ir.INDEX) for bound in (0, length, 1))
+    return list(
+        builder.add(scf.ForOp(lower, upper, step, inits, [init.type for init in inits], body=ir.Region(body))).results
+    )
+
+
+def reduce_window(builder: ir.Builder, op: mhlo.ReduceWindowOp) -> ir.Value:
+    require(op, len(op.results) == 1, "one input: several are unsupported")
+    (source, init), window = op.operands, window_of(op)
+    moving = [axis for axis, each in enumerate(window) if each.size > 1]
+    loops = ir.dims(len(window) + len(moving))
+    taps = dict(zip(moving, loops[len(window) :], strict=True))
+    indices = [loops[axis] * each.stride + taps.get(axis, 0) * each.dilation for axis, each in enumerate(window)]
+    # The narrow form can be padded only with its zero.
+    if init.constant is not None and not init.constant and source.type.dtype.kind == "i" and 0 not in source.shape:
+        input = narrow(builder, source)
+        image = pad_for(builder, *input, window)
+    else:
+        input, image = Factor(source), pad_for(builder, source, init, window)
+    # Only its shape matters: it gives the inner loops their sizes.
+    extent = empty(builder, pick([each.size for each in window], moving), source.shaped.element)
+    return _fold(builder, op, input, [(image, indices), (extent, list(taps.values()))], len(loops))

@@ -36,6 +36,7 @@ class _Interpreted:
         self._function = entry_function(file.load(options))
         self._slow_path, self.signature = slow_path, Signature.of(self._function)
         self.call: Callable[..., Any] = self._call
+        self._state: list[ir.Array] = []
         self.restore(None)
 
     def _call(self, *inputs: Any, **named_inputs: object) -> Any:

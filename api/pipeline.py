@@ -2,15 +2,19 @@
 
 import importlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 from qfuse import ir
-from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanTiles
+from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanBands, CpuPlanTiles, CpuShareKernels
 from qfuse.backends.cpu.targets import Target
 from qfuse.transforms.bufferize.passes_gen import AssignArena, BufferizeKernels
 from qfuse.transforms.common.passes_gen import Canonicalize, Inline, SymbolDce
 from qfuse.transforms.fusion.passes_gen import FormKernels, LinalgFuseElementwiseOps
 from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
-from qfuse.transforms.tiling.passes_gen import LinalgGeneralizeNamedOps, LowerAffine
+from qfuse.transforms.tiling.passes_gen import LinalgGeneralizeNamedOps, LowerAffine, TileBands
+
+MOST_THREADS = 256
 
 # From the highest level down: the dialects that a stage removes, and the package that holds its passes.
 _LEGALIZATION = (
@@ -22,7 +26,21 @@ _LEGALIZATION = (
 )
 
 
-def lowering(target: Target) -> list[ir.Pass]:
+@dataclass(frozen=True)
+class Goal:
+    """What the code should be good at. No result depends on it."""
+
+    threads: int = 1
+    optimize: Literal["speed", "memory"] = "speed"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.threads, int) or not 1 <= self.threads <= MOST_THREADS:
+            raise ir.Error(f"expected from 1 to {MOST_THREADS} threads, but got {self.threads!r}")
+        if self.optimize not in ("speed", "memory"):
+            raise ir.Error(f"expected to optimize 'speed' or 'memory', but got {self.optimize!r}")
+
+
+def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
     """From linalg on."""
     return [
         LinalgGeneralizeNamedOps(),
@@ -32,23 +50,29 @@ def lowering(target: Target) -> list[ir.Pass]:
         FormKernels(),
         SimplifyEpilogues(float_scale=target.float_scale),
         CpuLayOut(target=target.name),
-        CpuPlanTiles(target=target.name),
+        CpuPlanBands(target=target.name, threads=goal.threads, optimize=goal.optimize),
+        TileBands(),
+        LowerAffine(),
         BufferizeKernels(),
-        AssignArena(slack=target.vector_bytes),
+        CpuPlanTiles(target=target.name),
+        CpuShareKernels(target=target.name, threads=goal.threads),
+        AssignArena(threads=goal.threads, slack=target.vector_bytes),
     ]
 
 
-def passes(module: ir.Operation, target: Target) -> Iterator[ir.Pass]:
+def passes(module: ir.Operation, target: Target, goal: Goal) -> Iterator[ir.Pass]:
     """Each must have run before the next is asked for, since the dialects in the module decide what comes next."""
     yield from (Inline(), SymbolDce())
     for dialects, package in _LEGALIZATION:
         if any(op.name.partition(".")[0] in dialects for op in module.walk()):
             yield from importlib.import_module(f"qfuse.transforms.{package}.stage").PASSES
-    yield from lowering(target)
+    yield from lowering(target, goal)
 
 
-def lower(module: ir.Operation, target: Target, observe: Callable[[ir.Pass, ir.Operation], None] | None = None) -> None:
+def lower(
+    module: ir.Operation, target: Target, goal: Goal, observe: Callable[[ir.Pass, ir.Operation], None] | None = None
+) -> None:
     """With an observer, which sees the module after each pass, each result is verified too. Otherwise only the last is."""
-    for current in passes(module, target):
+    for current in passes(module, target, goal):
         ir.PassManager([current], verify_each=bool(observe), observers=[observe] if observe else []).run(module)
     ir.verify(module)

@@ -17,6 +17,10 @@ from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import convention
 
 
+def _shape(type: ir.Type) -> tuple[int, ...]:
+    return tuple(max(size, -1) for size in type.shape) if isinstance(type, ir.ShapedType) else ()
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     """An input or an output. A size of -1 is free. `scale` and `zero_point` are None unless it is quantized."""
@@ -28,9 +32,9 @@ class TensorSpec:
     zero_point: int | tuple[int, ...] | None = None
 
     @staticmethod
-    def of(name: str, type: ir.Type, attrs: ir.Dictionary | None = None) -> TensorSpec:
-        shape = tuple(max(size, -1) for size in type.shape) if isinstance(type, ir.ShapedType) else ()
-        if attrs and isinstance(free := attrs.get(interface.FREE_SHAPE), ir.DenseArray):
+    def of(name: str, type: ir.Type, attrs: ir.Dictionary) -> TensorSpec:
+        shape = _shape(type)
+        if isinstance(free := attrs.get(interface.FREE_SHAPE), ir.DenseArray):
             shape = free.values
         element = ir.element_type(type)
         if not isinstance(element, ir.QuantizedType):
@@ -80,14 +84,19 @@ class Signature:
             types: Sequence[ir.Type], attrs: Sequence[ir.Dictionary] | None, prefix: str
         ) -> tuple[TensorSpec, ...]:
             return tuple(
-                map(TensorSpec.of, interface.names_of(attrs, len(types), prefix), types, attrs or [None] * len(types))
+                map(
+                    TensorSpec.of,
+                    interface.names_of(attrs, len(types), prefix),
+                    types,
+                    attrs or [ir.Dictionary()] * len(types),
+                )
             )
 
         return Signature(
             specs(inputs, function.arg_attrs, "input"),
             specs(outputs, function.res_attrs, "output"),
-            tuple(TensorSpec.of("", type).shape for type in inputs),
-            tuple(TensorSpec.of("", type).shape for type in outputs),
+            tuple(_shape(type) for type in inputs),
+            tuple(_shape(type) for type in outputs),
             tuple(index for index, type in enumerate(inputs) if isinstance(type, ir.MemRefType)),
             interface.UNORDERED in function.attributes,
             interface.BATCHWISE in function.attributes and not state,

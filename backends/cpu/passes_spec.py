@@ -2,6 +2,7 @@ from qfuse.tools.tblgen.passes import Option, Pass, Passes
 from qfuse.tools.tblgen.source import Module
 
 TARGET = {"target": Option("portable", "avx512vnni, avxvnni, avx2 or portable.")}
+THREADS = {"threads": Option(1, "How many threads run the model.")}
 
 SPEC = Passes(
     "Passes that decide how kernels run on a CPU.",
@@ -11,6 +12,18 @@ SPEC = Passes(
             "Choose each kernel's generator and dot product, and store tensors in the form that those read best.",
             Module("qfuse.backends.cpu.planning.layout").lay_out,
             options=TARGET,
+        ),
+        Pass(
+            "cpu-plan-bands",
+            "Mark the chains of kernels that should run together over bands of rows.",
+            Module("qfuse.backends.cpu.planning.bands").plan_bands,
+            options=TARGET | THREADS | {"optimize": Option("speed", "speed or memory.")},
+        ),
+        Pass(
+            "cpu-share-kernels",
+            "Put each large kernel on buffers into a parallel loop, in which each thread computes a share of it.",
+            Module("qfuse.backends.cpu.planning.shares").share_kernels,
+            options=TARGET | THREADS,
         ),
         Pass(
             "cpu-plan-tiles",

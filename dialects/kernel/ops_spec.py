@@ -58,6 +58,13 @@ SPEC = Dialect(
             results=dict(result=SameAs("value")),
             traits=[Pure, Elementwise],
         ),
+        Op(
+            "share",
+            "Of the work in the region, do part `index` of `count`. Which outputs a part has is up to the back end.",
+            operands=dict(index=Index),
+            attrs=dict(count=I64),
+            regions=["body"],
+        ),
         Op("worker", "Which thread runs this iteration of a parallel loop, from 0.", results=dict(result=Index)),
         Op(
             "constant",

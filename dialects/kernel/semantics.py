@@ -39,6 +39,12 @@ def fused(frame: Frame, op: kernel.FusedOp, *operands: ir.Array) -> list[ir.Arra
     return [output] if op.results else []
 
 
+@SEMANTICS.with_frame(kernel.ShareOp)
+def share(frame: Frame, op: kernel.ShareOp, index: ir.Array) -> list[ir.Array]:
+    """The first part takes everything."""
+    return frame.run(op.body.block, []) if index == 0 else []
+
+
 def round_down_to_float32(exact: ir.Array, below: ir.Array | bool = False) -> ir.Array:
     """The greatest float32, as a float64, not above `exact`; where `below`, not above a number a hair less than it.
 

@@ -17,6 +17,8 @@ from qfuse.dialects.kernel import convention
 # One CPU for each target. Those that this machine lacks run on the portable definitions of their instructions.
 CPUS = ("znver4", "alderlake", "haswell", "x86-64") if jit_machine().is_x86 else ("generic",)
 
+SPEED = pipeline.Goal()
+
 _LIBC = ctypes.CDLL(None)
 _NO_ACCESS = 0
 
@@ -58,10 +60,10 @@ def interpret_stage(module, signature, inputs):
     return [*map(np.asarray, outputs), *(inputs[position] for position in signature.written)]
 
 
-def run_compiled(module, inputs, machine):
+def run_compiled(module, inputs, machine, goal=SPEED):
     """Like `interpret_stage`. The arena is full of garbage, and each buffer ends, or starts, at a page that faults."""
     signature = Signature.of(entry_function(module))
-    return run_artifact(build(module, machine), signature, inputs, machine)
+    return run_artifact(build(module, machine, goal), signature, inputs, machine)
 
 
 def run_artifact(artifact, signature, inputs, machine):
@@ -80,7 +82,7 @@ def run_artifact(artifact, signature, inputs, machine):
     return results[0]
 
 
-def run_everywhere(source, inputs, cpus=CPUS, tolerance=1e-5, **options):
+def run_everywhere(source, inputs, cpus=CPUS, tolerance=1e-5, goal=SPEED, **options):
     """The outputs, which the interpreter gives after each pass and compiled code gives for each of `cpus`."""
     original = load(source, inputs, **options)
     signature = Signature.of(entry_function(original))
@@ -89,9 +91,9 @@ def run_everywhere(source, inputs, cpus=CPUS, tolerance=1e-5, **options):
     def check(finished, module):
         assert_same(interpret_stage(module, signature, inputs), expected, f"after -{finished.FLAG}", tolerance)
 
-    pipeline.lower(original.clone(), jit_machine(cpus[0]).target, observe=check)
+    pipeline.lower(original.clone(), jit_machine(cpus[0]).target, goal, observe=check)
     for cpu in cpus:
-        actual = run_compiled(original.clone(), inputs, jit_machine(cpu))
+        actual = run_compiled(original.clone(), inputs, jit_machine(cpu), goal)
         assert_same(actual, expected, f"compiled for {cpu}", tolerance)
     return expected
 

@@ -108,7 +108,7 @@ class Function:
 
     def alloca(self, type: str) -> Value:
         slot = Value(self.fresh("%v"), "ptr")
-        self._lines.insert(1, f"{slot.name} = alloca {type}, align 8")
+        self._lines[0] += f"\n{slot.name} = alloca {type}, align 8"
         return slot
 
     def binary(self, opcode: str, lhs: Value, rhs: Value | float) -> Value:

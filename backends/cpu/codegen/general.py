@@ -1,4 +1,4 @@
-"""Generates any kernel, vectorized along its output's last loop, or along the reduction where that runs through rows."""
+"""Generates any kernel, vectorized along its output's last loop, or along a reduction that runs through rows."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,7 +8,7 @@ from qfuse.backends.cpu.codegen.body import Body, Lanes
 from qfuse.backends.cpu.codegen.epilogue import Epilogue
 from qfuse.backends.cpu.codegen.function import Index, Value
 from qfuse.backends.cpu.codegen.memory import Point
-from qfuse.backends.cpu.codegen.nest import Nest, Tile
+from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.dialects.linalg.structure import Reduction
 
 # A tile has up to this many vectors, as long as their code stays under `_OPS_IN_A_TILE` ops.
@@ -100,7 +100,7 @@ class _LoopNest:
         loop, *rest = loops
         return self._nest.code.loop(
             self._nest.bounds[loop],
-            lambda index, sums: self._over(rest, (*point[:loop], index, *point[loop + 1 :]), sums, step),
+            lambda index, sums: self._over(rest, placed(point, loop, index), sums, step),
             sums,
         )
 
@@ -113,20 +113,12 @@ class _RowReduction(_LoopNest):
         return self._over(outer, point, sums, lambda point, sums: [self._combine(sums[0], self._fold_row(point))])
 
     def _fold_row(self, point: Point) -> Value:
-        code, length = self._nest.code, self._nest.bounds[self._row].constant
-        start, folded = 0, []
+        length, start, folded = self._nest.bounds[self._row].constant, 0, list[Value]()
         # Whole vectors, then what is left in ever narrower ones.
         width = self._nest.target.lanes
         while start < length:
             if count := (length - start) // width:
-                first = self._terms(point, Index.of(start), width)
-                (total,) = code.loop(
-                    count - 1,
-                    lambda index, carried: [
-                        self._combine(carried[0], self._terms(point, (index + 1) * width + start, width))
-                    ],  # noqa: B023
-                    [first],
-                )
+                total = self._fold_vectors(point, start, width, count)
                 folded = [self._combine(total, *folded)] if folded else [total]
                 start += count * width
             folded, width = list(map(self._halve, folded)), width // 2
@@ -135,8 +127,14 @@ class _RowReduction(_LoopNest):
             total = self._halve(total)
         return total
 
+    def _fold_vectors(self, point: Point, start: int, width: int, count: int) -> Value:
+        def step(index: Index, carried: list[Value]) -> list[Value]:
+            return [self._combine(carried[0], self._terms(point, (index + 1) * width + start, width))]
+
+        return self._nest.code.loop(count - 1, step, [self._terms(point, Index.of(start), width)])[0]
+
     def _terms(self, point: Point, start: Index, width: int) -> Value:
-        self._body.move_to((*point[: self._row], start, *point[self._row + 1 :]))
+        self._body.move_to(placed(point, self._row, start))
         return self._body.evaluate(
             self._reduction.term, Lanes((0,) * len(point), self._row, tuple(range(width)), width), {}
         )

@@ -39,6 +39,10 @@ def stored_name(type: ir.Type) -> str:
     return f"i{8 * type.dtype.itemsize}" if name.startswith("i") else name
 
 
+def to_stored(code: Function, value: Value, type: ir.Type) -> Value:
+    return code.cast("sext" if type.dtype.kind == "i" else "zext", value, stored_name(type))
+
+
 @dataclass
 class Access:
     """An operand in memory. It starts `offset` bytes after `pointer`; `address` counts elements from there."""
@@ -115,9 +119,7 @@ class Cursor:
     def store(self, value: Value, offsets: Sequence[int | None]) -> None:
         """Writes each lane that has an offset, in as few stores as the offsets allow."""
         code = self._code
-        value = code.cast(
-            "zext" if value.bits == 1 or getattr(self._access.type, "unsigned", False) else "sext", value, self._element
-        )
+        value = to_stored(code, value, self._access.type)
         lane_of = dict(sorted({offset: lane for lane, offset in enumerate(offsets) if offset is not None}.items()))
         lanes = list(lane_of.values())
         ordered = code.shuffle(lanes + [lane for lane in range(value.lanes) if lane not in lanes], value)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, Operand
-from qfuse.transforms.bufferize.buffers import layout_of, root_of
+from qfuse.transforms.bufferize.buffers import root_of
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ TileEmitter = Callable[[Tile], Callable[[Tile], None]]
 
 
 class Nest:
-    """The function's parameters are its constants, a status word, then `arguments`, then each dynamic bound."""
+    """The function's parameters are its constants, a status word, `arguments`, each dynamic bound, and its share."""
 
-    def __init__(self, op: kernel.FusedOp, target: Target) -> None:
+    def __init__(self, op: kernel.FusedOp, target: Target, shares: int) -> None:
         self.code, self.target, self.parts, self.plan = Function(), target, KernelParts(op), Plan.of(op)
         self.constants = ConstantPool()
         self._pool, self.status = self.code.parameter("ptr"), self.code.parameter("ptr")
@@ -52,6 +52,8 @@ class Nest:
             self.code.index(self.code.parameter("i64")) if bound == ir.DYNAMIC else Index.of(bound)
             for bound in op.bounds
         ]
+        self._shares, self._share = shares, self.code.index(self.code.parameter("i64")) if shares > 1 else Index()
+        self._divided: int | None = None
         # A kernel without parallel loops gets one, of a single iteration, after all the others.
         self.bounds.append(Index.of(1))
         self.parallel = list(range(op.parallel_loops)) or [len(op.bounds)]
@@ -59,10 +61,7 @@ class Nest:
         self.channel = self.parallel[-1]
         self._orders: Sequence[tuple[int, ...]] = ()
         self._accesses: dict[Operand, Access] = {}
-        self._addresses = {
-            operand: address_of(operand.map, layout_of(operand.value).strides if operand.map.results else ())
-            for operand in self.parts.operands
-        }
+        self._addresses = {operand: address_of(operand) for operand in self.parts.operands}
 
     def constant(self, array: ir.Array) -> Value:
         return self.code.offset(self._pool, self.constants.add(array.tobytes()))
@@ -115,18 +114,12 @@ class Nest:
         kept: list[int] = []
         for inner in (loop for loop in loops if self.bounds[loop] != Index.of(1)):
             size = self.bounds[inner]
-            if (
-                kept
-                and not size.terms
-                and not counted & {kept[-1], inner}
-                and not (self.bounds[kept[-1]].terms and size.constant < shortest)
-            ):
-                if all(runs_on(address, kept[-1], inner, size.constant) for address in self._addresses.values()):
-                    outer = kept.pop()
-                    self.bounds[inner], self.bounds[outer] = self.bounds[outer] * size.constant, Index.of(1)
-                    self._addresses = {
-                        operand: _without(address, outer) for operand, address in self._addresses.items()
-                    }
+            allowed = kept and not size.terms and not counted & {kept[-1], inner}
+            allowed = allowed and (size.constant >= shortest or not self.bounds[kept[-1]].terms)
+            if allowed and all(runs_on(each, kept[-1], inner, size.constant) for each in self._addresses.values()):
+                outer = kept.pop()
+                self.bounds[inner], self.bounds[outer] = self.bounds[outer] * size.constant, Index.of(1)
+                self._addresses = {operand: _without(each, outer) for operand, each in self._addresses.items()}
             kept.append(inner)
         return kept
 
@@ -140,33 +133,46 @@ class Nest:
         read = (value for value in self.parts.op.operands[:-1] if isinstance(value.type, ir.MemRefType))
         return root_of(self.parts.output.value) not in map(root_of, read)
 
-    def _spans(self, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
+    def _loop(self, loop: int, count: Index, body: Callable[[Index], None]) -> None:
+        """Runs all iterations, or this thread's share of them if this is the loop that threads divide."""
+        first = Index()
+        if loop == self._divided:
+            first, end = (count * share // self._shares for share in (self._share, self._share + 1))
+            first, count = (self.code.index(self.code.integer(index)) for index in (first, end - first))
+        self.code.loop(count, lambda index, _: body(first + index))
+
+    def _spans(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
         """Covers a range with spans of `size`. The last one steps back over its neighbour, so one body serves all."""
         code = self.code
-        size = size if extent.terms else max(min(size, extent.constant), 1)
+        if extent == Index():
+            return
+        size = size if extent.terms else min(size, extent.constant)
         granule = math.gcd(extent.constant, *(factor for _, factor in extent.terms))
-        if granule % size == 0:
-            code.loop(extent // size, lambda index, _: body(index * size, size))
-        elif self._may_repeat and (not extent.terms or granule > size):
+        if granule % size and granule > size and self._may_repeat:
             last = code.integer(extent - size)
-            code.loop(
+            self._loop(
+                loop,
                 extent.ceildiv(size),
-                lambda index, _: body(code.index(code.overloaded("umin", code.integer(index * size), last)), size),
+                lambda index: body(code.index(code.overloaded("umin", code.integer(index * size), last)), size),
             )
         else:
-            code.loop(extent // size, lambda index, _: body(index * size, size))
-            rest = extent % size
-            code.loop(
-                rest if rest.terms else 1,
-                lambda index, _: body(extent - rest + index, 1 if rest.terms else rest.constant),
-            )
+            self._loop(loop, extent // size, lambda index: body(index * size, size))
+            self._remainder(loop, extent, size, body)
+
+    def _remainder(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
+        rest = extent % size
+        if rest.terms:
+            self._loop(loop, rest, lambda index: body(extent - rest + index, 1))
+        elif rest.constant:
+            self._loop(loop, Index.of(1), lambda _: body(extent - rest, rest.constant))
 
     def for_each_tile(
         self, pixel_loops: Sequence[int], shape: tuple[int, int, int], channels_outer: bool, emitter: TileEmitter
     ) -> None:
         """`shape` is a tile's rows, columns and blocks of channels."""
         sizes = dict(zip(reversed(pixel_loops), (shape[1], shape[0]), strict=False))
-        origin = (Index(),) * len(self.bounds)
+        if self._shares > 1:
+            self._divided = self.channel if self.plan.shares_channels or not pixel_loops else pixel_loops[0]
 
         def pixels(loops: Sequence[int], tile: Tile, body: Callable[[Tile], None]) -> None:
             if not loops:
@@ -175,11 +181,11 @@ class Nest:
 
             def span(start: Index, count: int) -> None:
                 moved = [_moved(pixel, loops[0], step) for pixel in tile.pixels for step in range(count)]
-                pixels(loops[1:], Tile(_placed(tile.point, loops[0], start), moved, tile.vectors, tile.valid), body)
+                pixels(loops[1:], replace(tile, point=placed(tile.point, loops[0], start), pixels=moved), body)
 
-            self._spans(self.bounds[loops[0]], sizes.get(loops[0], 1), span)
+            self._spans(loops[0], self.bounds[loops[0]], sizes.get(loops[0], 1), span)
 
-        start = Tile(origin, [(0,) * len(self.bounds)], (), 0)
+        start = Tile((Index(),) * len(self.bounds), [(0,) * len(self.bounds)], (), 0)
         if channels_outer:
             self._channels(start, shape[2], lambda tile: pixels(pixel_loops, tile, emitter(tile)))
         else:
@@ -189,26 +195,16 @@ class Nest:
         extent, width = self.bounds[self.channel], sum(map(len, self._orders))
 
         def emit(first: Index, count: int) -> None:
-            vectors = [
+            vectors = (
                 tuple(block + lane for lane in lanes) for block in range(0, count, width) for lanes in self._orders
-            ]
-            body(
-                Tile(
-                    _placed(outer.point, self.channel, first),
-                    outer.pixels,
-                    [lanes for lanes in vectors if min(lanes) < count],
-                    count,
-                )
             )
+            needed = [lanes for lanes in vectors if min(lanes) < count]
+            body(Tile(placed(outer.point, self.channel, first), outer.pixels, needed, count))
 
         if self._has_room_for_whole_blocks():
             extent = extent.ceildiv(width) * width
-        self._spans(extent // width, blocks, lambda block, count: emit(block * width, count * width))
-        rest = extent % width
-        if rest.terms:
-            self.code.loop(rest, lambda index, _: emit(extent - rest + index, 1))
-        elif rest.constant:
-            emit(extent - rest, rest.constant)
+        self._spans(self.channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
+        self._remainder(self.channel, extent, width, emit)
 
     def _has_room_for_whole_blocks(self) -> bool:
         """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""
@@ -238,7 +234,7 @@ def _without(address: ir.AffineExpr, loop: int) -> ir.AffineExpr:
     return ir.AffineExpr(tuple(item for item in address.terms if item[0] != ("d", loop)), address.constant)
 
 
-def _placed(point: Point, loop: int, index: Index) -> Point:
+def placed(point: Point, loop: int, index: Index) -> Point:
     return (*point[:loop], index, *point[loop + 1 :])
 
 

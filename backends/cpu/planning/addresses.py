@@ -1,16 +1,18 @@
 """An operand's address as an expression of a kernel's loops, counted in elements."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.kernel.parts import KernelParts
+from qfuse.dialects.kernel.parts import KernelParts, Operand
+from qfuse.dialects.linalg.structure import shape_of
 from qfuse.ir.affine import Compound
 
 
-def address_of(map: ir.AffineMap, strides: Sequence[int]) -> ir.AffineExpr:
-    return sum((index * stride for index, stride in zip(map.results, strides, strict=True)), ir.AffineExpr())
+def address_of(operand: Operand) -> ir.AffineExpr:
+    """A tensor counts as contiguous."""
+    type = operand.value.type
+    strides = type.strided.strides if isinstance(type, ir.MemRefType) else ir.row_major_strides(shape_of(operand.value))
+    return sum((index * stride for index, stride in zip(operand.map.results, strides, strict=True)), ir.AffineExpr())
 
 
 def stride_along(address: ir.AffineExpr, loop: int) -> int | None:

@@ -18,6 +18,8 @@ class Plan:
     blocks: int = 1
     # Whether the loop over channels lies outside those over pixels.
     channels_outer: bool = True
+    # Whether threads that share the kernel divide its channels, and not its pixels.
+    shares_channels: bool = False
 
     @staticmethod
     def of(op: kernel.FusedOp) -> "Plan":

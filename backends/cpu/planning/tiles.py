@@ -14,8 +14,7 @@ from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.windows import cover
 from qfuse.backends.cpu.targets import Dot, Target
-from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in
-from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.kernel.parts import KernelParts, kernels_in
 from qfuse.transforms.analysis.products import Products
 
 # Costs are in issue slots of a dot product, of which current cores have two a cycle.
@@ -25,6 +24,8 @@ _TILE_OVERHEAD = 12
 # What the second-level cache holds beside everything else.
 _CACHE_BYTES = 256 * 1024
 _MOST_DOTS_IN_A_TILE = 256
+# What a dynamic size is taken to be.
+_SOME_ROWS = 6
 
 
 def plan_tiles(function: ir.Operation, target: str) -> None:
@@ -36,31 +37,20 @@ def plan_tiles(function: ir.Operation, target: str) -> None:
             choose(products, plan, machine).attach(op)
 
 
-def pixel_loops(parts: KernelParts) -> list[int]:
+def _pixel_loops(parts: KernelParts) -> list[int]:
     """The loops of a tile's rows and columns: the last two before the channel that run more than once."""
     return [loop for loop in range(parts.parallel_loops - 1) if parts.bounds[loop] != 1][-2:]
 
 
-def _address(operand: Operand, shape: tuple[int, ...]) -> ir.AffineExpr:
-    # A dynamic size stands for some large one.
-    strides = ir.row_major_strides(tuple(1021 if size == ir.DYNAMIC else size for size in shape))
-    return address_of(operand.map, strides)
-
-
 def _extent(parts: KernelParts) -> tuple[int, int]:
     """Rows and columns. Rows that follow each other in every operand's buffer count as one long row."""
-    loops = pixel_loops(parts)
+    loops = _pixel_loops(parts)
     rows, columns = [1, 1, *(parts.bounds[loop] for loop in loops)][-2:]
     if len(loops) == 2 and columns != ir.DYNAMIC:
-        values = [*(operand.value for operand in parts.operands[:-1]), *parts.op.results]
-        pads = [[user.result for user in value.users if isinstance(user, tensor.PadOp)] for value in values]
-        addresses = [
-            _address(operand, (*padded, value)[0].shape)
-            for operand, value, padded in zip(parts.operands, values, pads, strict=False)
-        ]
-        if all(runs_on(address, loops[0], loops[1], columns) for address in addresses):
-            return 1, columns if rows == ir.DYNAMIC else rows * columns
-    return 1 if rows == ir.DYNAMIC else rows, 4 if columns == ir.DYNAMIC else columns
+        merged = all(runs_on(address_of(operand), loops[0], loops[1], columns) for operand in parts.operands)
+        if merged:
+            return 1, columns * (_SOME_ROWS if rows == ir.DYNAMIC else rows)
+    return _SOME_ROWS if rows == ir.DYNAMIC else rows, _SOME_ROWS if columns == ir.DYNAMIC else columns
 
 
 def _tile_count(extents: tuple[int, ...], tile: tuple[int, ...]) -> int:
@@ -76,7 +66,7 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     dot, (channels, depth) = target.dot(plan.dot), products.weights.shape
     extents = (*_extent(products.parts), -(-channels // target.block))
     tile = _contraction_tile(extents, -(-depth // dot.group), channel_group(products) // target.block, dot, target)
-    activations = abs(products.activation.operand.value.shaped.size) * dot.activation.dtype.itemsize
+    activations = max(products.activation.operand.value.shaped.size, 0) * dot.activation.dtype.itemsize
     weights = products.weights.size * dot.weight.dtype.itemsize
     return replace(
         plan, rows=tile[0], columns=tile[1], blocks=tile[2], channels_outer=activations <= max(weights, _CACHE_BYTES)
@@ -115,9 +105,9 @@ def _contraction_tile(
 
 def _depthwise(products: Products, plan: Plan, target: Target) -> Plan:
     parts, operand = products.parts, products.activation.operand
-    address = _address(operand, operand.value.shape)
+    address = address_of(operand)
     taps = reduction_offsets(address, parts)
-    strides = [0, 0, *(stride_along(address, loop) or 0 for loop in pixel_loops(parts))][-2:]
+    strides = [0, 0, *(stride_along(address, loop) or 0 for loop in _pixel_loops(parts))][-2:]
     rows, columns = _depthwise_tile(_extent(parts), tuple(strides), tuple(taps.tolist()), target.dot(plan.dot), target)
     return replace(plan, rows=rows, columns=columns)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
 from qfuse.backends.cpu.runtime.machine import Machine
+from qfuse.backends.cpu.runtime.memory import address, address_of_python_function
 
 _NULL = Value("null", "ptr")
 _POINTER = ctypes.sizeof(ctypes.c_void_p)
@@ -72,10 +73,6 @@ def make_builtin(callee: Callee, machine: Machine, keep_alive: object) -> Callab
     return builtin
 
 
-def _address(number: int) -> Value:
-    return Value(f"inttoptr (i64 {number} to ptr)", "ptr")
-
-
 def _new_array_address() -> int:
     open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -101,14 +98,12 @@ class _Entry:
         else:
             self._return(self._call(callee.result_type, *outputs))
         code.label("slow")
-        code.statement(
-            f"ret {self._python('PyObject_Vectorcall', 'ptr', _address(id(callee.slow_path)), self._arguments, self._count, self._keywords)}"
-        )
+        arguments = (address(id(callee.slow_path)), self._arguments, self._count, self._keywords)
+        code.statement(f"ret {self._python('PyObject_Vectorcall', 'ptr', *arguments)}")
         return code.text("entry", "ptr", "external")
 
     def _python(self, name: str, result: str, *arguments: Value) -> Value:
-        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-        return self._code.call(_address(address or 0).name, result, *arguments)
+        return self._code.call(address_of_python_function(name).name, result, *arguments)
 
     def _on_stack(self, values: Sequence[Value]) -> Value:
         array = self._code.alloca(f"[{len(values)} x i64]")
@@ -120,7 +115,7 @@ class _Entry:
         return self._python(
             "PyObject_Vectorcall",
             "ptr",
-            _address(id(function)),
+            address(id(function)),
             self._on_stack(arguments),
             constant(len(arguments), "i64"),
             _NULL,
@@ -150,8 +145,8 @@ class _Entry:
         arrays, batch = [], None
         for position, port in enumerate(callee.inputs):
             array = self._field(self._arguments, position * _POINTER, "ptr")
-            self._expect(self._field(array, _TYPE, "ptr"), _address(id(np.ndarray)))
-            self._expect(self._field(array, _DTYPE, "ptr"), _address(id(port.dtype)))
+            self._expect(self._field(array, _TYPE, "ptr"), address(id(np.ndarray)))
+            self._expect(self._field(array, _DTYPE, "ptr"), address(id(port.dtype)))
             self._expect(self._field(array, _RANK, "i32"), len(port.shape))
             flags = _CONTIGUOUS_AND_ALIGNED | _WRITEABLE * port.written
             self._expect(code.binary("and", self._field(array, _FLAGS, "i32"), flags), flags)
@@ -172,7 +167,7 @@ class _Entry:
         ]
         rank, type_number, zero = (constant(number, "i32") for number in (len(shape), port.dtype.num, 0))
         arguments = (
-            _address(id(np.ndarray)),
+            address(id(np.ndarray)),
             rank,
             self._on_stack(shape),
             type_number,
@@ -183,13 +178,13 @@ class _Entry:
             _NULL,
         )
         self._owned.append(
-            self._return_on_error(self._code.call(_address(_new_array_address()).name, "ptr", *arguments))
+            self._return_on_error(self._code.call(address(_new_array_address()).name, "ptr", *arguments))
         )
         return self._owned[-1]
 
     def _take_arena(self) -> Value:
         """The GIL guards the list."""
-        code, head = self._code, _address(self._callee.free_arenas)
+        code, head = self._code, address(self._callee.free_arenas)
 
         def refill() -> Value:
             empty = code.binary("icmp eq", self._field(head, 0, "ptr"), _NULL)
@@ -204,7 +199,7 @@ class _Entry:
 
     def _run(self, arrays: Sequence[Value], batch: Value) -> Value:
         code, callee = self._code, self._callee
-        link, head = self._take_arena(), _address(callee.free_arenas)
+        link, head = self._take_arena(), address(callee.free_arenas)
         data = [self._field(array, _DATA, "ptr") for array in arrays]
         sizes = [int(np.prod(port.shape)) * port.dtype.itemsize for port in (*callee.inputs, *callee.outputs)]
         thread = self._python("PyEval_SaveThread", "ptr")
@@ -212,10 +207,10 @@ class _Entry:
         def sample(index: Index, status: list[Value]) -> list[Value]:
             buffers = (code.offset(pointer, index * size) for pointer, size in zip(data, sizes, strict=True))
             result = code.call(
-                _address(callee.run).name,
+                address(callee.run).name,
                 "i32",
                 code.offset(link, callee.arena_header),
-                _address(callee.constants),
+                address(callee.constants),
                 *buffers,
             )
             return [code.binary("or", status[0], result)]

@@ -1,8 +1,6 @@
 """A compiled model: its code and constants, and their life in this process."""
 
-import contextlib
 import ctypes
-import mmap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +10,9 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.runtime.entry import Callee, Port, make_builtin
 from qfuse.backends.cpu.runtime.machine import Machine
+from qfuse.backends.cpu.runtime.memory import allocate
+from qfuse.backends.cpu.runtime.pool import thread_pool
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
-
-_HUGE_PAGE = 2**21
 
 
 @dataclass(frozen=True)
@@ -25,19 +23,7 @@ class Artifact:
     constants: bytes
     arena_bytes: int
     initial_arena: bytes
-
-
-def allocate(size: int) -> ir.Array:
-    """Zeroed bytes that start a page. Large ones ask for huge pages, which spare the TLB on every run."""
-    alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 8 and hasattr(mmap, "MADV_HUGEPAGE") else 1
-    memory = mmap.mmap(-1, max(size + -size % alignment + alignment - 1, 1), access=mmap.ACCESS_COPY)
-    if alignment > 1:
-        # A kernel without huge pages refuses the advice.
-        with contextlib.suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    whole = np.frombuffer(memory, np.uint8)
-    start = -whole.ctypes.data % alignment
-    return whole[start : start + size]
+    threads: int
 
 
 class Executable:
@@ -49,6 +35,9 @@ class Executable:
         self.run_address: int = self._engine.get_function_address("run")
         self.constants = allocate(len(artifact.constants))
         self.constants[:] = np.frombuffer(artifact.constants, np.uint8)
+        if artifact.threads > 1:
+            # Code with parallel loops finds the pool in its first constants.
+            self.constants[:16].view(np.uintp)[:2] = thread_pool(artifact.threads).addresses
         self._free_arenas = ctypes.c_void_p()
         self._arenas: list[ir.Array] = []
         self._add_arena()
@@ -56,7 +45,7 @@ class Executable:
 
     def _add_arena(self) -> None:
         memory = allocate(ARENA_ALIGNMENT + self.artifact.arena_bytes)
-        link, arena = ctypes.c_void_p.from_buffer(memory), memory[ARENA_ALIGNMENT:]
+        link, arena = ctypes.c_void_p.from_address(memory.ctypes.data), memory[ARENA_ALIGNMENT:]
         self._arenas.append(arena)
         address = ctypes.addressof(link)
         # No call comes between reading the head and writing it, so no other thread can.

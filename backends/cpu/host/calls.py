@@ -1,0 +1,93 @@
+"""Generates a function for each kernel and each halo, and calls it."""
+
+from collections.abc import Sequence
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.contraction import emit_contraction
+from qfuse.backends.cpu.codegen.depthwise import emit_depthwise
+from qfuse.backends.cpu.codegen.function import Function, Index, Value
+from qfuse.backends.cpu.codegen.general import emit_general
+from qfuse.backends.cpu.codegen.memory import to_stored
+from qfuse.backends.cpu.codegen.nest import Nest
+from qfuse.backends.cpu.host import rounding
+from qfuse.backends.cpu.host.frame import Frame, Handlers
+from qfuse.backends.cpu.host.halo import HaloFiller
+from qfuse.dialects import mixed
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.rounding import rounds_down, rounds_to_nearest
+from qfuse.dialects.linalg.structure import loop_sources, shape_of
+from qfuse.transforms.bufferize.buffers import layout_of
+
+_GENERATORS = {"contraction": emit_contraction, "depthwise": emit_depthwise, "general": emit_general}
+
+
+def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
+    code, library = frame.code, frame.library
+    nest = Nest(op, library.target, frame.share[1] if frame.share else 1)
+    _GENERATORS[nest.plan.generator](nest)
+    sizes = [frame.buffers[value].sizes if shape_of(value) else () for value in op.operands]
+    bounds = list(map(Index.of, op.bounds))
+    dynamic = [loop for loop, bound in enumerate(op.bounds) if bound == ir.DYNAMIC]
+    for loop, (operand, axis) in loop_sources(op.indexing_maps, list(map(shape_of, op.operands))).items():
+        bounds[loop] = sizes[operand][axis] if loop in dynamic else bounds[loop]
+    _check_accesses(frame, op, bounds, sizes)
+    if any(map(rounds_down, op.walk())):
+        frame.round(rounding.DOWN)
+    elif any(map(rounds_to_nearest, op.walk())):
+        frame.round(rounding.TO_NEAREST)
+    arguments = [
+        code.offset(frame.constants, library.constants.add(nest.constants.contents())),
+        frame.status,
+        *(frame.buffers[value].pointer if value in frame.buffers else frame.values[value] for value in nest.arguments),
+        *(code.integer(bounds[loop]) for loop in dynamic),
+        *(frame.share[:1] if frame.share else ()),
+    ]
+    _call(frame, op, library.add(nest.code, nest.plan.generator), arguments)
+
+
+def _check_accesses(
+    frame: Frame, op: kernel.FusedOp, bounds: Sequence[Index], sizes: Sequence[Sequence[Index]]
+) -> None:
+    """Checks at run time the axes that the verifier could not."""
+    for map, own in zip(op.indexing_maps, sizes, strict=True):
+        for index, size in zip(map.results, own, strict=True):
+            if size.terms or any(bounds[loop].terms for loop in index.dimensions):
+                reach = Index.of(index.evaluate([bound - 1 for bound in bounds])) + 1
+                if reach != size:
+                    frame.require(frame.at_least_zero(reach), size)
+
+
+def _fill_halo(frame: Frame, op: kernel.FillHaloOp) -> None:
+    code, buffer = Function(), frame.buffers[op.buffer]
+    arguments = [buffer.pointer, to_stored(frame.code, frame.values[op.value], op.value.type)]
+    pointer, fill = (code.parameter(argument.element) for argument in arguments)
+
+    def passed(index: Index) -> Index:
+        if not index.terms:
+            return index
+        arguments.append(frame.code.integer(index))
+        return code.index(code.parameter("i64"))
+
+    low, high = (
+        list(map(frame.index, mixed.merge(*side))) for side in ((op.static_low, op.low), (op.static_high, op.high))
+    )
+    for before, after, size in zip(low, high, buffer.sizes, strict=True):
+        frame.require(before, size)
+        frame.require(after, size - before)
+    filler = HaloFiller(code, frame.library.target, fill, list(map(passed, buffer.sizes)), layout_of(op.buffer).strides)
+    filler.emit(pointer, list(map(passed, low)), list(map(passed, high)))
+    _call(frame, op, frame.library.add(code, "halo"), arguments)
+
+
+def _call(frame: Frame, op: ir.Operation, name: str, arguments: Sequence[Value]) -> None:
+    code, library = frame.code, frame.library
+    start = code.call("@llvm.readcyclecounter", "i64") if library.timed else None
+    code.call(name, "void", *arguments)
+    if start:
+        elapsed = code.binary("sub", code.call("@llvm.readcyclecounter", "i64"), start)
+        counter = code.offset(Value("@cycles", "ptr"), 8 * len(library.calls))
+        code.store(code.binary("add", code.load(counter, "i64", reuse=False), elapsed), counter)
+    library.calls.append((op, name.removeprefix("@")))
+
+
+HANDLERS: Handlers = {kernel.FusedOp: _call_kernel, kernel.FillHaloOp: _fill_halo}

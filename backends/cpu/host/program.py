@@ -1,0 +1,68 @@
+"""A function on one arena in, the LLVM IR and the constants of a whole program out.
+
+    i32 run(ptr arena, ptr constants, ptr input..., ptr output...)
+
+gives 0, or `OUT_OF_BOUNDS` if an index or a size that arrived at run time was out of range.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.function import Function, constant
+from qfuse.backends.cpu.host import calls, control, parallel, rounding, views
+from qfuse.backends.cpu.host.frame import Frame, Library
+from qfuse.backends.cpu.targets import Target
+from qfuse.dialects.kernel.rounding import rounds_down, rounds_to_nearest
+
+_HANDLERS = {**calls.HANDLERS, **views.HANDLERS, **control.HANDLERS, **parallel.HANDLERS}
+
+
+class Program(NamedTuple):
+    text: str
+    constants: bytes
+    # 1 if the program has no parallel loop.
+    threads: int
+    # For each call of a kernel or a halo, in order: the op, and the name of its function.
+    calls: Sequence[tuple[ir.Operation, str]]
+
+
+def emit_program(function: ir.Operation, target: Target, x86: bool, threads: int = 1, timed: bool = False) -> Program:
+    """A `timed` program adds each call's cycles to an i64 of its global `cycles`, and must have one thread."""
+    if not any(isinstance(op, parallel.ParallelLoop) for op in function.walk()):
+        threads = 1
+    library = Library(target, x86, threads, _HANDLERS, timed)
+    if threads > 1:
+        library.constants.add(parallel.POOL_HEADER)
+    body = _emit_body(function, library)
+
+    code = Function()
+    arguments = [code.parameter("ptr") for _ in range(len(function.regions[0].block.arguments) + 1)]
+    status = code.alloca("i32")
+    code.store(constant(0, "i32"), status)
+    saved = (
+        rounding.read_control(code)
+        if x86 and any(rounds_down(op) or rounds_to_nearest(op) for op in function.walk())
+        else None
+    )
+    if saved:
+        rounding.write_control(code, rounding.TO_NEAREST)
+    code.call(body, "void", status, *arguments)
+    if saved:
+        rounding.write_control(code, saved)
+    code.statement(f"ret {code.load(status, 'i32')}")
+    counters = [f"@cycles = global [{len(library.calls)} x i64] zeroinitializer"] if timed else []
+    text = "\n".join([*library.texts(), code.text("run", "i32", "external"), *counters])
+    return Program(text, library.constants.contents(), threads, library.calls)
+
+
+def _emit_body(function: ir.Operation, library: Library) -> str:
+    code = Function()
+    status, arena, constants = (code.parameter("ptr") for _ in range(3))
+    frame, arguments = Frame(library, code, status, constants), function.regions[0].block.arguments
+    for argument in arguments:
+        if argument.type != ir.MemRefType(argument.shape, argument.shaped.element):
+            raise function.error(f"needs contiguous buffers, but has a '{argument.type}'")
+        frame.place(argument, arena if argument is arguments[-1] else code.parameter("ptr"))
+    frame.emit(function.regions[0])
+    return library.add(code, "body")

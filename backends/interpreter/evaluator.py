@@ -38,6 +38,19 @@ class Evaluator:
         self._values: dict[ir.Value, ir.Array] = {}
 
     def run(self, block: ir.Block, arguments: Sequence[ir.Array]) -> list[ir.Array]:
+        results, visited = self._run_block(block, arguments), {block}
+        while (last := block.terminator).successors:
+            if (branch := _meaning(type(last))) is None:
+                raise last.error("cannot be interpreted")
+            block, arguments = branch(self, last, *results)
+            results = self._run_block(block, arguments)
+            visited.add(block)
+        for each in visited:
+            for value in (*each.arguments, *(result for op in each for result in op.results)):
+                self._values.pop(value, None)
+        return results
+
+    def _run_block(self, block: ir.Block, arguments: Sequence[ir.Array]) -> list[ir.Array]:
         self._values.update(zip(block.arguments, arguments, strict=True))
         # Each value is dropped after its last use, so that memory follows the widest layer and not the whole model.
         uses_left = {result: len(result.uses) for op in block for result in op.results}
@@ -51,10 +64,7 @@ class Evaluator:
                 uses_left[value] -= 1
                 if not uses_left[value]:
                     del self._values[value]
-        results = [self.evaluate(value) for value in block.terminator.operands]
-        for value in (*block.arguments, *uses_left):
-            self._values.pop(value, None)
-        return results
+        return [self.evaluate(value) for value in block.terminator.operands]
 
     def evaluate(self, value: ir.Value, given: Mapping[ir.Value, ir.Array] = {}) -> ir.Array:
         return self._values[value] if value in self._values else self._compute(value, dict(given))

@@ -30,7 +30,7 @@ def fused(frame: Frame, op: kernel.FusedOp, *operands: ir.Array) -> list[ir.Arra
     verify_accesses(op, maps, shapes, bounds, exact=False)
     output = operands[-1].copy() if op.results else operands[-1]
     if all(bounds[: op.parallel_loops]):
-        nest = LoopNest(frame, bounds, range(op.parallel_loops, len(bounds)))
+        nest = LoopNest(frame, bounds, range(op.parallel_loops, len(bounds)), maps)
         elements = [nest.read(array, map) for array, map in zip(operands[:-1], maps, strict=False)]
         reduced = elements[:count][-1:]
         if count and all(bounds):

@@ -145,3 +145,22 @@ def test_errors_at_run_time(op, message):
 def test_lowered_affine_ops_round_as_maps_do(op, division):
     body = f"%r = affine.{op} affine_map<(d0)[s0] -> ((d0 * 3 - s0) {division} 4, d0 + s0)>(%x)[%old]"
     assert not ops(check(str(elementwise(body)), "lower-affine"), f"affine.{op}")
+
+
+@pytest.mark.parametrize("generic", [False, True])
+def test_branches(generic):
+    module = parse("""
+    func.func @main(%n: i32) -> i32 {
+      %one = arith.constant 1 : i32
+      cf.br ^test(%n, %one : i32, i32)
+    ^test(%i: i32, %product: i32):
+      %more = arith.cmpi sgt, %i, %one : i32
+      cf.cond_br %more, ^step, ^done(%product : i32)
+    ^step:
+      %less = arith.subi %i, %one : i32
+      %next = arith.muli %product, %i : i32
+      cf.br ^test(%less, %next : i32, i32)
+    ^done(%factorial: i32):
+      return %factorial : i32
+    }""")
+    assert observe(parse(ir.print_op(module, generic)), [np.array(5, "i4")])[0] == 120

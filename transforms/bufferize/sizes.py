@@ -9,6 +9,7 @@ from qfuse.dialects.shaped import Slice, kept_dimensions
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.ir import limits
 from qfuse.transforms.analysis.ranges import Ranges
+from qfuse.transforms.tiling.indices import Indices
 
 
 def as_value(builder: ir.Builder, size: mixed.Size) -> ir.Value:
@@ -27,7 +28,7 @@ def carried_inits(loop: ir.Operation) -> list[ir.Value]:
 class Sizes:
     def __init__(self) -> None:
         self._known: dict[ir.Value, list[mixed.Size]] = {}
-        self._ranges = Ranges()
+        self._ranges, self._indices = Ranges(), Indices()
 
     def of(self, value: ir.Value) -> list[mixed.Size]:
         if value.shaped.is_static:
@@ -41,12 +42,14 @@ class Sizes:
 
     def capacity(self, value: ir.Value, location: ir.Location) -> tuple[int, ...]:
         """A static shape that has room for the tensor."""
-        shape = tuple(
-            max(self._ranges.of(size).high, 0) if isinstance(size, ir.Value) else size for size in self.of(value)
-        )
+        shape = tuple(self._greatest(size) if isinstance(size, ir.Value) else size for size in self.of(value))
         if max(shape, default=0) > limits.ELEMENTS:
             raise ir.Error(f"the size of a '{value.type}' has no bound that is known at compile time", location)
         return shape
+
+    def _greatest(self, size: ir.Value) -> int:
+        _, high = self._indices.limits(self._indices.of(size))
+        return max(int(min(high, self._ranges.of(size).high)), 0)
 
     def _trace(self, value: ir.Value) -> list[mixed.Size]:
         op = value.owner.parent.parent if isinstance(value.owner, ir.Block) and value.owner.parent else value.owner

@@ -48,6 +48,9 @@ def _sink_reshape(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
         return None
     if any(_is_fusable(value) and not isinstance(value.owner, tosa.ReshapeOp) for value in data):
         return None
+    # What several ops read is stored, and is better stored narrow.
+    if result.dtype.itemsize > source.type.dtype.itemsize and len(op.results[0].users) > 1:
+        return None
     targets = [target for value in data if (target := _shape_before(value, result.shape, source.shape)) is not None]
     if len(targets) != len(data):
         return None

@@ -113,7 +113,9 @@ def rescale(
 @SEMANTICS.of(tosa.CastOp)
 def cast(op: tosa.CastOp, input: ir.Array) -> Any:
     target = elements.storage(op.output)
-    if not (elements.is_float(op.input) and isinstance(target, ir.IntegerType) and target != ir.I1):
+    if target == ir.I1:
+        return input != 0
+    if not (elements.is_float(op.input) and isinstance(target, ir.IntegerType)):
         return input
     low, high = target.limits
     whole = np.rint(np.nan_to_num(input.astype(np.float64)))

@@ -47,7 +47,7 @@ def assert_same(actual, expected, what, tolerance=1e-5):
 
 
 def interpret_stage(module, signature, inputs):
-    """The outputs of the first call, whichever calling convention the module has reached, then the inputs it updates."""
+    """The first call's outputs, in whichever calling convention the module has by now, then the updated inputs."""
     function, inputs = entry_function(module), [np.array(array) for array in inputs]
     state = [value.array.copy() for value in convention.state_of(function)]
     if function.function_type.results or (not signature.outputs and convention.initial_arena(function) is None):

@@ -26,7 +26,7 @@ class Factor:
 
 @dataclass(frozen=True)
 class Products:
-    """Each output sums activation * weight over the reduced loops. The last parallel loop, the channel, picks the weights."""
+    """Each output sums activation * weight. Of the parallel loops only the last, the channel, picks weights."""
 
     parts: KernelParts
     activation: Factor

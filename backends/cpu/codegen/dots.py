@@ -13,7 +13,7 @@ from qfuse.transforms.analysis.products import Products
 
 
 class DotKernel:
-    """The dot product takes activations as they are stored. What they differ by from the real ones goes into the bias."""
+    """The dot product takes activations as they are stored. Their offset from the real ones goes into the bias."""
 
     def __init__(self, nest: Nest) -> None:
         products, init = Products.of(nest.parts), nest.parts.init
@@ -47,7 +47,7 @@ class DotKernel:
         return np.moveaxis(padded.reshape(-1, len(order), *weights.shape[1:])[:, order], 1, -2)
 
     def load_weights(self, pointer: Value, offset: int, stored: np.dtype[np.generic]) -> Value:
-        """One vector of them, `offset` elements on. Weights that are stored narrower than the instruction's widen here."""
+        """One vector of them, `offset` elements on. Those stored narrower than the instruction's widen here."""
         element = element_name(self.dot.weight)
         loaded_as = f"i{8 * stored.itemsize}" if stored.kind == "i" else element
         loaded = self.code.load(

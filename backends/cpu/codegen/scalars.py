@@ -119,7 +119,7 @@ class ScalarEmitter:
         return code.select(unusual, special, code.binary(opcode, top, code.select(unusual, like(1, top), bottom)))
 
     def _to_integer(self, kind: str, value: Value) -> Value:
-        """`kind` is roundeven, floor, ceil or trunc. Without the instruction, adding a huge number drops the fraction."""
+        """`kind` is roundeven, floor, ceil or trunc. Without an instruction, adding 2^23 drops the fraction."""
         code = self.code
         if self._target.float_scale:
             return code.overloaded(kind, value)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Function, constant
+from qfuse.backends.cpu.codegen.function import Function, Value, constant
 from qfuse.backends.cpu.host import calls, control, parallel, rounding, views
 from qfuse.backends.cpu.host.frame import Frame, Library
 from qfuse.backends.cpu.targets import Target
@@ -28,7 +28,7 @@ class Program(NamedTuple):
 
 
 def emit_program(function: ir.Operation, target: Target, x86: bool, threads: int = 1, timed: bool = False) -> Program:
-    """A `timed` program adds each call's cycles to an i64 of its global `cycles`, and must have one thread."""
+    """A `timed` program adds each call's cycles to an i64 of its global `cycles`, and leaves the clock in one more."""
     if not any(isinstance(op, parallel.ParallelLoop) for op in function.walk()):
         threads = 1
     library = Library(target, x86, threads, _HANDLERS, timed)
@@ -50,8 +50,12 @@ def emit_program(function: ir.Operation, target: Target, x86: bool, threads: int
     code.call(body, "void", status, *arguments)
     if saved:
         rounding.write_control(code, saved)
+    if timed:
+        code.store(
+            code.call("@llvm.readcyclecounter", "i64"), code.offset(Value("@cycles", "ptr"), 8 * len(library.calls))
+        )
     code.statement(f"ret {code.load(status, 'i32')}")
-    counters = [f"@cycles = global [{len(library.calls)} x i64] zeroinitializer"] if timed else []
+    counters = [f"@cycles = global [{len(library.calls) + 1} x i64] zeroinitializer"] if timed else []
     text = "\n".join([*library.texts(), code.text("run", "i32", "external"), *counters])
     return Program(text, library.constants.contents(), threads, library.calls)
 

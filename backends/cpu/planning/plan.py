@@ -30,6 +30,9 @@ class Plan:
             raise op.error(f"has a plan with unknown entries: {', '.join(sorted(unknown))}")
         return Plan(**values)
 
+    def __str__(self) -> str:
+        return f"{self.generator} {self.dot} {self.rows}x{self.columns}x{self.blocks}" if self.dot else self.generator
+
     def attach(self, op: kernel.FusedOp) -> None:
         op.plan = ir.Dictionary.of({name: _attribute(value) for name, value in asdict(self).items()})
 

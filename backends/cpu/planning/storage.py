@@ -37,7 +37,7 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Storage:
-    """With a `block`, [n, ..., c] is stored as [n, c / block, ..., block], so that each block has a plane of its own."""
+    """With a `block`, [n, ..., c] is stored as [n, c / block, ..., block]: each block has a plane of its own."""
 
     encoding: Encoding | None = None
     block: int | None = None

@@ -81,7 +81,7 @@ def _contraction_tile(
 
     def fits(tile: tuple[int, ...]) -> bool:
         pixels, vectors = tile[0] * tile[1], tile[2] * per_block
-        # Beside the accumulators: the smaller side of the product, one of the other side, and a sum before its addition.
+        # Beside the accumulators: the product's smaller side, one of the other, and a sum before its addition.
         return (
             pixels * vectors + min(pixels, vectors) + (pixels > 1) + (not dot.accumulates) <= target.registers
             and group_blocks % tile[2] == 0

@@ -35,7 +35,7 @@ class Port:
 
 @dataclass(frozen=True)
 class Callee:
-    """What the builtin calls. Addresses are those of `run`, of its constants, and of the head of the list of free arenas.
+    """What the builtin calls. Addresses are those of `run`, its constants, and the head of the list of free arenas.
 
     A free arena is listed by the address of a word that links to the next one. It starts `arena_header` bytes on.
     """

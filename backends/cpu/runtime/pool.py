@@ -75,7 +75,7 @@ class _PoolCode:
         return count
 
     def _drain(self) -> str:
-        """Runs tasks until no range has any. A range is one word, the next index below the end, so it is claimed whole."""
+        """Runs tasks until no range has any. A range is one word: its end above, and its next index below."""
         code = Function()
         pool, worker = code.parameter("ptr"), code.parameter("i64")
 

@@ -1,4 +1,4 @@
-"""Scalar ops as functions on real numbers, without their rounding. They suggest candidates; they prove nothing alone."""
+"""Scalar ops as functions on real numbers, without their rounding. They suggest candidates, and prove nothing."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -132,7 +132,7 @@ def _find_edges(
     zero_point: int,
 ) -> tuple[ir.Array, ir.Array] | None:
     """Inputs on both sides of every edge, and the reference's values there less the zero point."""
-    levels = np.arange(limits[0], limits[1] + 1)
+    levels = np.arange(limits[0] + 1, limits[1] + 1)
     with np.errstate(over="ignore"):
         edges = np.ceil((levels - 0.5 - np.where(levels > 0, bias, -bias)) / np.maximum(slope, 2.0**-100))
     least, most = ends[:, :1], ends[:, 1:]

@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 from qfuse import ir
 
+# In place of an intrinsic: LLVM makes the instruction from its definition.
+FOUND_BY_LLVM = "definition"
+
 
 @dataclass(frozen=True)
 class Dot:
@@ -18,6 +21,8 @@ class Dot:
     group: int
     intrinsic: str | None = None
     accumulates: bool = True
+    # Whether the intrinsic takes the weights first, since only its last operand can be one lane of a register.
+    weights_first: bool = False
 
     @property
     def name(self) -> str:
@@ -36,12 +41,14 @@ class Target:
     block: int
     # In order of preference.
     dots: tuple[Dot, ...]
-    # The pattern of the intrinsics that narrow two vectors with saturation, within each 128 bits.
+    # The pattern of the intrinsics that narrow two vectors with saturation, within each 128 bits, or `FOUND_BY_LLVM`.
     packs: str | None = None
     # Whether `kernel.float_scale` is cheap: there is a fused multiply-add, and MXCSR sets its rounding.
     float_scale: bool = False
     # Whether the intrinsics may be used. Otherwise their definitions run the same plan on any machine.
     native: bool = True
+    # How the triples of its CPUs start. None if it suits any.
+    architecture: str | None = None
 
     @property
     def vector_bytes(self) -> int:
@@ -67,6 +74,7 @@ AVX2 = Target(
     (Dot(ir.I16, ir.I16, 2, "x86.avx2.pmadd.wd", accumulates=False), _FLOAT),
     "x86.avx2.{}",
     float_scale=True,
+    architecture="x86_64",
 )
 AVX_VNNI = replace(
     AVX2,
@@ -83,17 +91,42 @@ AVX512_VNNI = Target(
     (Dot(ir.UI8, ir.I8, 4, "x86.avx512.vpdpbusd.512"), Dot(ir.I16, ir.I16, 2, "x86.avx512.vpdpwssd.512"), _FLOAT),
     "x86.avx512.{}.512",
     float_scale=True,
+    architecture="x86_64",
 )
+# A product of 16-bit elements that is added to 32 bits becomes `smlal`.
+NEON = Target(
+    "neon",
+    frozenset({"neon"}),
+    4,
+    32,
+    16,
+    (Dot(ir.I16, ir.I16, 1), Dot(ir.F32, ir.F32, 1, "fma.v4f32")),
+    FOUND_BY_LLVM,
+    architecture="aarch64",
+)
+NEON_DOT = replace(
+    NEON,
+    name="neondot",
+    features=NEON.features | {"dotprod"},
+    dots=(Dot(ir.I8, ir.I8, 4, "aarch64.neon.sdot.v4i32.v16i8", weights_first=True), *NEON.dots),
+)
+# For CPUs without vectors and with little memory. A "vector" is a pair of scalar registers, and bytes stay bytes.
+COMPACT = Target("compact", frozenset(), 2, 6, 2, (Dot(ir.I8, ir.I8, 1), Dot(ir.I16, ir.I16, 1), _FLOAT))
 
 # From the best to the most common.
-TARGETS = {target.name: target for target in (AVX512_VNNI, AVX_VNNI, AVX2, PORTABLE)}
+TARGETS = {target.name: target for target in (AVX512_VNNI, AVX_VNNI, AVX2, NEON_DOT, NEON, PORTABLE, COMPACT)}
 
 _CPUS = {
-    AVX512_VNNI: "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids "
-    "graniterapids znver4 znver5",
+    AVX512_VNNI: "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids "
+    "emeraldrapids graniterapids znver4 znver5",
     AVX_VNNI: "alderlake raptorlake meteorlake arrowlake lunarlake pantherlake gracemont sierraforest",
     AVX2: "x86-64-v3 x86-64-v4 haswell broadwell skylake skylake-avx512 cannonlake znver1 znver2 znver3",
     PORTABLE: "generic x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
+    NEON_DOT: "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a510 cortex-a520 cortex-a710 cortex-a715 "
+    "cortex-a720 cortex-x1 cortex-x2 cortex-x3 cortex-x4 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 ampere1 "
+    "apple-m1 apple-m2 apple-m3 apple-m4",
+    NEON: "cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73",
+    COMPACT: "cortex-m0 cortex-m0plus cortex-m3 cortex-m4 cortex-m7 cortex-m23 cortex-m33 cortex-m55 cortex-m85",
 }
 # LLVM's names of the CPUs that each target serves.
 TARGET_OF_CPU = {cpu: target for target, cpus in _CPUS.items() for cpu in cpus.split()}

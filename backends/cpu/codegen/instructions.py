@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Value
-from qfuse.backends.cpu.targets import Dot, Target
+from qfuse.backends.cpu.targets import FOUND_BY_LLVM, Dot, Target
 
 T = TypeVar("T")
 
@@ -13,11 +13,12 @@ T = TypeVar("T")
 def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weights: Value, fused: bool) -> Value:
     """Adds `dot.group` neighbouring products to each lane of `total`."""
     if isinstance(dot.activation, ir.FloatType):
-        if fused:
+        if fused or dot.intrinsic:
             return code.overloaded("fma", activations, weights, total)
         return code.binary("fadd", total, code.binary("fmul", activations, weights))
     if dot.intrinsic and dot.accumulates:
-        return code.intrinsic(dot.intrinsic, total, total, activations, weights)
+        factors = (weights, activations) if dot.weights_first else (activations, weights)
+        return code.intrinsic(dot.intrinsic, total, total, *factors)
     if dot.intrinsic:
         total = code.binary("add", total, code.intrinsic(dot.intrinsic, total, activations, weights))
         # LLVM would regroup the additions of a whole tile, and spill it. An empty asm pins each one in place.
@@ -43,12 +44,15 @@ def packed_order(first: Sequence[T], second: Sequence[T], bits: int) -> list[T]:
 def pack(code: Function, target: Target, first: Value, second: Value, unsigned: bool = False) -> Value:
     """Narrows two vectors of signed integers to one of half the width, with saturation."""
     result = Value("", f"i{first.bits // 2}", 2 * first.lanes)
-    if target.native and target.packs:
+    if target.native and target.packs and target.packs != FOUND_BY_LLVM:
         name = f"pack{'us' if unsigned else 'ss'}{'dw' if first.bits == 32 else 'wb'}"
         return code.intrinsic(target.packs.format(name), result, first, second)
     low, high = ir.IntegerType(result.bits, "ui" if unsigned else "i").limits
-    joined = code.shuffle(packed_order(range(first.lanes), range(first.lanes, result.lanes), first.bits), first, second)
-    return code.resize(code.overloaded("smin", code.overloaded("smax", joined, low), high), result.element)
+    halves = (
+        code.resize(code.overloaded("smin", code.overloaded("smax", half, low), high), result.element)
+        for half in (first, second)
+    )
+    return code.shuffle(packed_order(range(first.lanes), range(first.lanes, result.lanes), first.bits), *halves)
 
 
 def lane_orders(target: Target) -> list[tuple[int, ...]]:

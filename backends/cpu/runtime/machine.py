@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from qfuse import ir
-from qfuse.backends.cpu.targets import PORTABLE, TARGET_OF_CPU, TARGETS, Target
+from qfuse.backends.cpu.targets import COMPACT, NEON, TARGET_OF_CPU, TARGETS, Target
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,28 @@ def _initialize() -> None:
 
 def jit_machine(cpu: str = "host") -> Machine:
     """Code for this process with the plans of a CPU. If this one lacks their instructions, definitions stand in."""
-    host, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    triple, host, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), _host_features()
     present = {name for name, enabled in features.items() if enabled}
-    machine = Machine(llvm.get_process_triple(), host, features.flatten(), PORTABLE)
     if cpu == "host" or (cpu == host and cpu not in TARGET_OF_CPU):
-        return Machine(
-            machine.triple,
-            host,
-            machine.features,
-            next(target for target in TARGETS.values() if target.features <= present),
+        target = next(target for target in TARGETS.values() if target.features <= present)
+    elif cpu not in TARGET_OF_CPU:
+        raise ir.Error(
+            f"cannot run code for the CPU '{cpu}' here; choose from host, {', '.join(sorted(TARGET_OF_CPU))}"
         )
-    if cpu not in TARGET_OF_CPU or (cpu != "generic" and not machine.is_x86):
-        choices = ", ".join(sorted(TARGET_OF_CPU) if machine.is_x86 else ["generic"])
-        raise ir.Error(f"cannot run code for the CPU '{cpu}' here; choose from host, {choices}")
-    target = TARGET_OF_CPU[cpu]
-    if not target.features <= present:
-        return Machine(machine.triple, host, machine.features, target.emulated())
-    return Machine(machine.triple, cpu, ",".join(f"-{name}" for name in features if name not in present), target)
+    elif not (target := TARGET_OF_CPU[cpu]).features <= present:
+        target = target.emulated()
+    elif triple.startswith("x86_64") and target is not COMPACT:
+        return Machine(triple, cpu, ",".join(f"-{name}" for name in features if name not in present), target)
+    return Machine(triple, host, ",".join("-+"[enabled] + name for name, enabled in sorted(features.items())), target)
+
+
+def _host_features() -> dict[str, bool]:
+    """On Arm, LLVM lists only some features, and on macOS none. The CPU's name tells the rest."""
+    try:
+        features = dict(llvm.get_host_cpu_features())
+    except RuntimeError:
+        features = {}
+    if llvm.get_process_triple().startswith(("aarch64", "arm64")):
+        known = TARGET_OF_CPU.get(llvm.get_host_cpu_name(), NEON)
+        return dict.fromkeys(sorted(known.features | NEON.features), True) | features
+    return features

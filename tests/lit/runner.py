@@ -28,11 +28,11 @@ class Outcome(NamedTuple):
 
 
 def run_tool(tool, arguments, stdin=""):
-    out, err = io.StringIO(), io.StringIO()
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
     piped = io.TextIOWrapper(io.BytesIO(stdin if isinstance(stdin, bytes) else stdin.encode()))
     with mock.patch("sys.stdin", piped), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = tool([str(argument) for argument in arguments])
-    return Outcome(status, out.getvalue(), err.getvalue())
+    return Outcome(status, out.buffer.getvalue().decode(), err.getvalue())
 
 
 def run_file(path, tools=TOOLS):

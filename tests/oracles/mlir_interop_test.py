@@ -6,7 +6,11 @@ import subprocess
 import pytest
 
 from qfuse import ir
+from qfuse.api import pipeline
+from qfuse.backends.cpu.runtime.machine import jit_machine
 from tests.support.op_samples import SAMPLES, read
+from tests.support.running import load
+from tests.support.shared import SHARED
 
 GENERIC = "-mlir-print-op-generic"
 
@@ -44,3 +48,10 @@ def test_long_constants_keep_their_values(type):
     ours, again = (read(each, allow_unregistered=True) for each in (text, theirs))
     assert again.regions[0].block.first.attributes == ours.regions[0].block.first.attributes
     assert mlir_opt(ir.print_op(ours)) == theirs
+
+
+@pytest.mark.parametrize("model", ["mlperf_tiny/kws_ref_model.tflite", "mlperf_tiny/pretrainedResnet_quant.tflite"])
+def test_every_stage_of_the_pipeline(model):
+    module = load(SHARED / "models" / model)
+    assert_interoperates(module)
+    pipeline.lower(module, jit_machine("haswell").target, observe=lambda _, lowered: assert_interoperates(lowered))

@@ -3,21 +3,23 @@
 import gc
 import os
 import re
+import signal
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from qfuse import ir
 from qfuse.dialects.registry import DIALECTS
 from qfuse.ir import limits
+from qfuse.tools.files import write_whole
 from qfuse.tools.opt.diagnostics import Diagnostic, diagnostics_of, mismatches
 from qfuse.tools.opt.options import Options, help_text, parse_options
 from qfuse.tools.opt.registry import PASSES
 
 _MARKER = "// -----"
-_SPLIT = re.compile(rf"{_MARKER}(?!-)")
+_SPLIT = re.compile(rf"^[ \t]*{_MARKER}(?![-/])", re.MULTILINE)
 
 
 class _Job:
@@ -26,7 +28,7 @@ class _Job:
     def __init__(self, options: Options, dialects: Iterable[ir.Dialect]) -> None:
         self._options, self._dialects = options, dialects
         self._file = "<stdin>" if options.file == "-" else options.file
-        self._seconds = Counter[str]()
+        self._seconds = defaultdict[str, float](float)
         self._lap_start = time.perf_counter()
 
     def run(self) -> bool:
@@ -41,10 +43,11 @@ class _Job:
             problems += mismatches(produced, part, self._file, first_line) if options.verify_diagnostics else produced
         lines = text.split("\n") if problems else []
         sys.stderr.writelines(problem.render(lines) for problem in problems)
+        output = f"{_MARKER}\n".join(outputs).encode("utf-8", "surrogateescape")
         if options.o == "-":
-            sys.stdout.write(f"{_MARKER}\n".join(outputs))
+            sys.stdout.buffer.write(output)
         elif not problems:
-            _write_whole(options.o, f"{_MARKER}\n".join(outputs))
+            write_whole(options.o, output)
         if options.mlir_timing:
             self._report_times()
         return not problems
@@ -83,7 +86,7 @@ class _Job:
 
     def _lap(self, step: str) -> None:
         start, self._lap_start = self._lap_start, time.perf_counter()
-        self._seconds[step] += self._lap_start - start  # type: ignore[assignment]
+        self._seconds[step] += self._lap_start - start
 
     def _report_times(self) -> None:
         total = sum(self._seconds.values())
@@ -98,20 +101,6 @@ def _parts(text: str) -> Iterator[tuple[str, int]]:
     for index, part in enumerate(_SPLIT.split(text)):
         yield _MARKER + part if index else part, line
         line += part.count("\n")
-
-
-def _write_whole(file: str, text: str) -> None:
-    path = Path(file).resolve()
-    # A device or a pipe cannot be replaced, only written to.
-    draft = path if path.exists() and not path.is_file() else path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8", errors="surrogateescape")
-        if draft != path:
-            draft.replace(path)
-    except OSError as error:
-        if draft != path and draft.exists():
-            draft.unlink()
-        raise ir.Error(f"cannot write the file: {error.strerror}", ir.Location(file)) from None
 
 
 def main(
@@ -133,6 +122,8 @@ def main(
 def run() -> None:
     # Nearly all that is allocated stays in use, so frequent collections, and one at exit, would only cost time.
     gc.set_threshold(1_000_000)
+    # As other commands do, end quietly when the reader of a pipe has had enough.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

@@ -16,7 +16,7 @@ def emit_rules(spec: Rules) -> Iterator[str]:
     body: list[str] = []
     unconditional: dict[tuple[str, ...], Rule] = {}
     for rule in spec.rules:
-        if sum(other.name == rule.name for other in spec.rules) > 1:
+        if next(other for other in spec.rules if other.name == rule.name) is not rule:
             raise SpecError(rule.origin, f"rule '{rule.name}' is declared twice")
         for index, pattern in enumerate(_operand_orders(rule.match)):
             matcher = _Matcher(rule, imports)
@@ -110,6 +110,9 @@ class _Matcher:
     def _build(self, pattern: OpPattern) -> str:
         op = pattern.definition
         fields = {name: self._expression(node) for name, node in self._fields(pattern).items()}
+        for name in (*op.operands, *(name for name, kind in op.attrs.items() if not kind.optional)):
+            if name not in fields:
+                raise SpecError(self._rule.origin, f"'{op.name}' needs '{name}' to be built")
         result_type = fields.pop("type", "root.results[0].type")
         arguments = [
             f"{identifier(name)}={f'rewriter.converted({value})' if name in op.operands else value}"

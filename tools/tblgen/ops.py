@@ -89,7 +89,11 @@ def Optional(kind: AttrKind, default: object = None) -> AttrKind:
 
 
 # Members of `ir.Operation`, and parameters of every builder.
-_RESERVED = {"name", "operands", "results", "attributes", "regions", "successors", "location", "parent", "self"}
+RESERVED = {
+    *("name", "operands", "results", "attributes", "regions", "successors", "location", "parent", "parent_op", "next"),
+    *("create", "build", "set_declared", "has", "group", "form", "error", "verify", "result_name", "parse", "print"),
+    *("is_used", "set_operand", "walk", "detach", "erase", "replace_with", "clone", "self"),
+}
 
 
 class Op:
@@ -120,6 +124,12 @@ class Op:
         self.custom_syntax = syntax if isinstance(syntax, tuple) else None
         self.verify, self.result_name = verify, result_name
         self.module = ""
+        for name, slot in (*operands.items(), *results.items()):
+            if not isinstance(slot, TypeSet | Slot):
+                raise SpecError(self.origin, f"'{name}' needs a type set, such as AnyTensor")
+        for name, kind in attrs.items():
+            if not isinstance(kind, AttrKind):
+                raise SpecError(self.origin, f"'{name}' needs an attribute kind, such as I64")
         self.definition = Definition(
             mnemonic, _slots(operands), _slots(results), dict(attrs), tuple(regions), frozenset(traits), ()
         )
@@ -129,7 +139,7 @@ class Op:
 
     def _check_names(self, names: list[str]) -> None:
         for name in names:
-            if name in _RESERVED or names.count(name) > 1:
+            if name in RESERVED or names.count(name) > 1:
                 raise SpecError(self.origin, f"'{self.mnemonic}' cannot use the name '{name}': it is taken")
         for name, slot in (self.definition.operands | self.definition.results).items():
             if slot.inferred and slot.inferred[0] != "fixed" and slot.inferred[1] not in names:

@@ -134,7 +134,7 @@ class ShapedType(Type):
 
     def _spell(self, keyword: str, *extras: Attribute | None) -> str:
         sizes = "".join(f"{size_text(size)}x" for size in self.shape)
-        return f"{keyword}<{sizes}{self.element}{''.join(f', {extra}' for extra in extras if extra is not None)}>"
+        return f"{keyword}<{sizes}{self.element}{_extras_text(*extras)}>"
 
 
 @dataclass(frozen=True, repr=False)
@@ -185,7 +185,7 @@ class UnrankedType(Type):
         return self.element.dtype
 
     def __str__(self) -> str:
-        return f"{self.container}<*x{self.element}{f', {self.memory_space}' if self.memory_space else ''}>"
+        return f"{self.container}<*x{self.element}{_extras_text(self.memory_space)}>"
 
 
 @dataclass(frozen=True, repr=False)
@@ -227,6 +227,10 @@ def with_element(type: Type, element: Type) -> Type:
 def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     inner = [shape[axis + 1 :] for axis in range(len(shape))]
     return tuple(DYNAMIC if DYNAMIC in sizes else math.prod(sizes) for sizes in inner)
+
+
+def _extras_text(*extras: Attribute | None) -> str:
+    return "".join(f", {extra}".removesuffix(" : i64") for extra in extras if extra is not None)
 
 
 def size_text(size: int) -> str:

@@ -156,8 +156,9 @@ def _check_definition(op: Operation) -> None:
             if slot.inferred and actual != (expected_type := infer_type(slot.inferred, types, op.attributes)):
                 raise op.error(f"requires '{name}' to have type '{expected_type}', but got '{actual}'")
     if op.has(Trait.ELEMENTWISE):
-        shapes = {with_element(value.type, I1) for value in (*op.operands, *op.results)}
-        if not shapes <= {I1, with_element(op.results[0].type, I1)}:
+        # Scalars may stand among shaped operands, as the condition of a select does.
+        shapes = {with_element(value.type, I1) for value in op.operands} - {I1} or {I1}
+        if len(shapes) > 1 or shapes != {with_element(value.type, I1) for value in op.results}:
             raise op.error("requires the same shape for all operands and results")
 
 

@@ -43,7 +43,8 @@ def _attribute(text):
 
 def _loops(depth):
     loops = "".join(f"scf.for %i{level} = %n to %n step %n {{\n" for level in range(depth))
-    return f"func.func @f(%n: index, %m: memref<index>) {{{loops}memref.store %n, %m[] : memref<index>{'}' * depth}return}}"
+    store = "memref.store %n, %m[] : memref<index>"
+    return f"func.func @f(%n: index, %m: memref<index>) {{{loops}{store}{'}' * depth}return}}"
 
 
 def _aliases(depth, copies):

@@ -64,13 +64,16 @@ def test_patterns_that_undo_each_other_end_in_an_error():
 
 
 def test_only_ops_without_effects_are_dead():
-    module = read("""func.func @f(%c: i1, %m: memref<i1>) {
+    module = read(
+        """func.func @f(%c: i1, %m: memref<i1>) {
       scf.if %c { memref.store %c, %m[] : memref<i1> }
       scf.if %c { %0 = arith.addi %c, %c : i1 }
       linalg.fill ins(%c : i1) outs(%m : memref<i1>)
       "t.unknown"() : () -> ()
       return
-    }""", allow_unregistered=True)
+    }""",
+        allow_unregistered=True,
+    )
     ir.erase_dead_ops(module)
     assert names(module) == ["if", "fill", "unknown", "return"]
 

@@ -26,7 +26,7 @@ def attribute(text, before="", after=""):
         "() -> (() -> i1)",
         "tuple<i32, tensor<2xf32>>",
         "!quant.uniform<u8<1:255>:f32:1, {5.000000e-01:3,0.123456789}>",
-        "#t.thing<(a >= b) -> \">\"> : tensor<2xi8>",
+        '#t.thing<(a >= b) -> ">"> : tensor<2xi8>',
         "[1, 2 : i8, true, {a, b = @f::@g}]",
         "array<i16: -3, 4>",
         "dense<[[1, 2], [3, 4]]> : tensor<2x2xi48>",

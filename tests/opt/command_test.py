@@ -25,7 +25,12 @@ def opt(*arguments, stdin=TEXT):
 
 @pytest.mark.parametrize(
     "saved",
-    [TEXT.replace("\n", "\r\n").encode(), TEXT.encode("utf-8-sig"), f"// naïve ☃\n{TEXT}", b"// \xe9\n" + TEXT.encode()],
+    [
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.encode("utf-8-sig"),
+        f"// naïve ☃\n{TEXT}",
+        b"// \xe9\n" + TEXT.encode(),
+    ],
     ids=["crlf", "bom", "comment", "latin-1 comment"],
 )
 def test_how_a_file_was_saved_changes_nothing(saved):

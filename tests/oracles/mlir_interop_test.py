@@ -50,8 +50,8 @@ def test_long_constants_keep_their_values(type):
     assert mlir_opt(ir.print_op(ours)) == theirs
 
 
-@pytest.mark.parametrize("model", ["mlperf_tiny/kws_ref_model.tflite", "mlperf_tiny/pretrainedResnet_quant.tflite"])
+@pytest.mark.parametrize("model", ["tiny_kws_int8", "tiny_resnet_int8"])
 def test_every_stage_of_the_pipeline(model):
-    module = load(SHARED / "models" / model)
+    module = load(SHARED / "models" / "tflite" / f"{model}.tflite")
     assert_interoperates(module)
     pipeline.lower(module, jit_machine("haswell").target, observe=lambda _, lowered: assert_interoperates(lowered))

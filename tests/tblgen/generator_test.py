@@ -25,7 +25,8 @@ x, y = variables("x y")
 FILES = {
     "toy_ops_spec.py": """
         SPEC = Dialect("toy", "Toys.", "toy_ops_gen", [
-            Op("mix", "Mix | blend.", operands=dict(lhs=Scalar("i8"), rhs=SameAs("lhs")), results=dict(out=SameAs("lhs")),
+            Op("mix", "Mix | blend.",
+               operands=dict(lhs=Scalar("i8"), rhs=SameAs("lhs")), results=dict(out=SameAs("lhs")),
                attrs=dict(mode=Optional(Enum("soft", "hard"), "soft")), traits=[Pure, Commutative],
                syntax="$lhs `,` $rhs (`in` $mode^)? attr-dict `:` type($lhs)"),
             Op("flip", "Flip.", operands=dict(input=Scalar("i8")), results=dict(out=SameAs("input")), traits=[Pure],
@@ -36,7 +37,7 @@ FILES = {
         from toy_ops_spec import SPEC as toy
         SPEC = Rules("Toy rules.", [
             Rule("cancel", match=toy.mix(toy.flip(x), x, mode="hard"), to=x),
-            Rule("flip_twice", match=toy.flip(toy.flip(x)[y]), when=Module("toy_code").has_one_use(y), to=toy.mix(x, x)),
+            Rule("twice", match=toy.flip(toy.flip(x)[y]), when=Module("toy_code").has_one_use(y), to=toy.mix(x, x)),
         ])""",
     "toy_passes_spec.py": """
         SPEC = Passes("Toy passes.", [
@@ -110,7 +111,9 @@ def test_pages_are_written_and_checked(project):
     def tblgen(*flags):
         command = [sys.executable, "-m", "qfuse.tools.tblgen.main", f"--docs={project / 'docs'}", *flags]
         specs = [project / "toy_ops_spec.py", project / "toy_passes_spec.py"]
-        return subprocess.run([*command, *specs], env={"PYTHONPATH": ":".join(sys.path)}, capture_output=True, text=True)
+        return subprocess.run(
+            [*command, *specs], env={"PYTHONPATH": ":".join(sys.path)}, capture_output=True, text=True
+        )
 
     assert "out of date" in tblgen("--check").stderr
     assert tblgen().returncode == tblgen("--check").returncode == 0

@@ -50,8 +50,11 @@ def test_long_constants_keep_their_values(type):
     assert mlir_opt(ir.print_op(ours)) == theirs
 
 
-@pytest.mark.parametrize("model", ["tiny_kws_int8", "tiny_resnet_int8"])
-def test_every_stage_of_the_pipeline(model):
+@pytest.mark.parametrize(
+    ("model", "goal"),
+    [("tiny_kws_int8", pipeline.Goal(threads=2)), ("tiny_resnet_int8", pipeline.Goal(optimize="memory"))],
+)
+def test_every_stage_of_the_pipeline(model, goal):
     module = load(SHARED / "models" / "tflite" / f"{model}.tflite")
     assert_interoperates(module)
-    pipeline.lower(module, jit_machine("haswell").target, observe=lambda _, lowered: assert_interoperates(lowered))
+    pipeline.lower(module, jit_machine("haswell").target, goal, lambda _, lowered: assert_interoperates(lowered))

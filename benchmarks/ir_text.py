@@ -23,6 +23,16 @@ def chain(count: int, op: str, type: str, signature: str) -> str:
     return f"func.func @main(%0: {type}, %x: {type}) -> {type} {{\n{body}  return %{count} : {type}\n}}\n"
 
 
+def varied(count: int) -> str:
+    """No two ops have the same types, so nothing that is remembered from one line helps with another."""
+    types = [f"tensor<{index + 1}xi32>" for index in range(count // 2)]
+    lines = (
+        f"  %e{n} = tensor.empty() : {type}\n  %{n} = tosa.add %e{n}, %e{n} : ({type}, {type}) -> {type}\n"
+        for n, type in enumerate(types)
+    )
+    return f"func.func @main() {{\n{''.join(lines)}  return\n}}\n"
+
+
 def weights(size: int) -> str:
     return f'%0 = arith.constant dense<"0x{random.Random(0).randbytes(size).hex()}"> : tensor<{size}xi8>\n'
 
@@ -43,6 +53,7 @@ def main(_: list[str]) -> None:
     for size in (count, 2 * count):
         texts[f"{size:,} arith.addi"] = chain(size, "arith.addi", "i32", "i32")
         texts[f"{size:,} tosa.add"] = chain(size, "tosa.add", tensor, f"({tensor}, {tensor}) -> {tensor}")
+    texts[f"{count:,} ops, no two alike"] = varied(count)
     texts[f"{_MEGABYTES.value} MiB of weights"] = weights(_MEGABYTES.value * 2**20)
     print("| Input | qfuse-opt, CPU s | mlir-opt, CPU s | Ratio |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 SEGMENT_SIZES = "operandSegmentSizes"
-_ONE = Arity.ONE
+# Looking up the member of an enum is slow, and these are on hot paths.
+_ONE, _CONSTANT = Arity.ONE, Trait.CONSTANT
 
 
 class Value:
@@ -32,7 +33,7 @@ class Value:
 
     @property
     def users(self) -> list[Operation]:
-        return list(dict.fromkeys(op for op, _ in self.uses))
+        return list({op: None for op, _ in self.uses})
 
     @property
     def block(self) -> Block | None:
@@ -55,7 +56,7 @@ class Value:
     def constant(self) -> Array | None:
         """The contents, if a constant op defines this value."""
         op = self.owner
-        if isinstance(op, Operation) and op.has(Trait.CONSTANT):
+        if isinstance(op, Operation) and _CONSTANT in op.DEFINITION.traits:
             attribute = op.attributes.get(next(iter(op.DEFINITION.attrs)))
             return None if attribute is None else numeric_value(attribute)
         return None
@@ -139,7 +140,7 @@ class Operation:
     ) -> None:
         """The body of every generated builder. A result type of None is inferred."""
         definition = self.DEFINITION
-        self._assemble((value for group in groups for value in group), {}, (region or Region() for region in regions))
+        self._assemble([value for group in groups for value in group], {}, [region or Region() for region in regions])
         for name, value in attrs.items():
             self.set_declared(name, value)
         if definition.segmented:
@@ -152,7 +153,7 @@ class Operation:
                 infer_type(slot.inferred, known, self.attributes) if slot.inferred else given
                 for slot, given in zip(definition.results.values(), result_types, strict=True)
             ]
-        self.results = tuple(Value(cast(Type, type), self, index) for index, type in enumerate(result_types))
+        self.results = tuple([Value(cast(Type, type), self, index) for index, type in enumerate(result_types)])
 
     def set_declared(self, name: str, value: Any) -> None:
         kind = self.DEFINITION.attrs[name]
@@ -368,10 +369,14 @@ class Region:
 
     def walk(self) -> Iterator[Operation]:
         for block in self.blocks:
-            for op in block:
+            # As `Block.__iter__` does, without the cost of one more generator.
+            op = block.first
+            while op:
+                following = op._next
                 yield op
                 for region in op.regions:
                     yield from region.walk()
+                op = op._next if op.parent is block else following
 
     def take(self) -> Region:
         """Moves the blocks into a new region, for another op to own."""

@@ -13,6 +13,7 @@ from qfuse.ir.diagnostics import Error, Location
 T = TypeVar("T")
 
 _SPACE = re.compile(r"(?:[ \t\r\n]+|//[^\n]*)*+")
+_SPACE_STARTS = " \t\r\n/"
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,1000}|[0-9]{1,1000})")
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"')
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
@@ -33,9 +34,11 @@ class Scanner:
         self.advance(0)
 
     def advance(self, position: int) -> None:
-        space = _SPACE.match(self.text, position)
-        assert space
-        self.position = space.end()
+        if self.text[position : position + 1] in _SPACE_STARTS:
+            space = _SPACE.match(self.text, position)
+            assert space
+            position = space.end()
+        self.position = position
 
     def location(self, position: int | None = None) -> Location:
         position = self.position if position is None else position

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -35,14 +36,14 @@ class IntegerType(Type):
     def unsigned(self) -> bool:
         return self.prefix == "ui"
 
-    @property
+    @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value. Signless integers wider than a bit count as signed."""
         if self.unsigned or self.width <= 1:
             return 0, 2**self.width - 1
         return -(2 ** (self.width - 1)), 2 ** (self.width - 1) - 1
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         if self.width == 1:
             return np.dtype(bool)
@@ -68,7 +69,7 @@ class FloatType(Type):
     name: str
     width: int
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype({"f16": np.float16, "f64": np.float64}.get(self.name, np.float32))
 
@@ -96,6 +97,11 @@ class QuantizedType(Type):
         return self.storage.dtype
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        """Kept, since a per-channel type has hundreds of scales to spell."""
         storage = f"{'u' if self.storage.unsigned else 'i'}{self.storage.width}"
         if self.limits != self.storage.limits:
             storage += "<{}:{}>".format(*self.limits)

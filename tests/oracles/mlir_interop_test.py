@@ -1,5 +1,6 @@
 """mlir-opt reads what qfuse prints, and qfuse what mlir-opt prints, in the custom and the generic form."""
 
+import functools
 import re
 import subprocess
 
@@ -15,6 +16,7 @@ from tests.support.shared import SHARED
 GENERIC = "-mlir-print-op-generic"
 
 
+@functools.cache
 def mlir_opt(text, *flags):
     done = subprocess.run(
         ["mlir-opt-22", "-allow-unregistered-dialect", *flags], input=text, capture_output=True, text=True

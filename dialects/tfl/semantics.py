@@ -1,88 +1,115 @@
-"""What the tfl ops mean: the arithmetic of LiteRT's reference kernels."""
+"""What the tfl ops mean: their definitions, computed on NumPy arrays."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.semantics import constant
-from qfuse.dialects.math.semantics import round_half_away
-from qfuse.dialects.semantics import Semantics
-from qfuse.dialects.tfl import fixed_point
+from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.linalg import ops_gen as linalg
+from qfuse.dialects.semantics import Frame, Semantics
+from qfuse.dialects.tfl import definitions
 from qfuse.dialects.tfl import ops_gen as tfl
-from qfuse.dialects.tfl import quantization as q
-from qfuse.dialects.tfl.fixed_point import double_round
-from qfuse.dialects.tfl.geometry import reduced_axes, window_of
-from qfuse.dialects.windows import convolve
+from qfuse.dialects.tfl.fixed_point import Multiplier
+from qfuse.dialects.tfl.formats import Format
+from qfuse.dialects.tfl.tensors import Factor, Fold, Formula, Step, Tensor, neutral
+from qfuse.dialects.windows import Window, convolve
 
 SEMANTICS = Semantics()
 SEMANTICS.of(tfl.PseudoConstOp)(constant)
 
-
-def _centred(stored: ir.Array, value: ir.Value) -> ir.Array:
-    return stored.astype(np.int64) - q.zero_point(value)
-
-
-def _activate(op: ir.Operation, stored: ir.Array) -> ir.Array:
-    return stored.clip(*q.activation_limits(op.results[0], getattr(op, "fused_activation_function", "NONE")))
+# A maximum or a minimum passes over NaN.
+_FOLDS: dict[Fold, np.ufunc] = {"sum": np.add, "product": np.multiply, "max": np.fmax, "min": np.fmin}
 
 
-def _store(op: ir.Operation, steps: ir.Array) -> ir.Array:
-    return _activate(op, steps + q.zero_point(op.results[0]))
+@SEMANTICS.with_frame(*definitions.DEFINITIONS)
+def evaluate(frame: Frame, op: ir.Operation, *operands: ir.Array) -> list[ir.Array]:
+    held = [Format(value.shaped.element).hold(array) for value, array in zip(op.operands, operands, strict=True)]
+    results = definitions.apply(op, Arrays(frame, op.location), held)
+    return [result.content.astype(np.int16) + 128 if result.format.offset else result.content for result in results]
 
 
-@SEMANTICS.of(tfl.Conv2dOp, tfl.DepthwiseConv2dOp)
-def convolution(
-    op: tfl.Conv2dOp | tfl.DepthwiseConv2dOp, input: ir.Array, filter: ir.Array, bias: ir.Array | int = 0
-) -> ir.Array:
-    if isinstance(op, tfl.DepthwiseConv2dOp):
-        filter = filter.transpose(3, 1, 2, 0)
-    sums = convolve(window_of(op), _centred(input, op.input), filter, groups=input.shape[3] // filter.shape[3]) + bias
-    return _store(op, double_round(sums, q.Multiplier.of(q.accumulator_scale(op))))
+def _centred(x: Tensor) -> Any:
+    return x.content if x.format.is_float else x.content.astype(np.int64) - x.format.zero_point
 
 
-@SEMANTICS.of(tfl.FullyConnectedOp)
-def fully_connected(op: tfl.FullyConnectedOp, input: ir.Array, filter: ir.Array, bias: ir.Array | int = 0) -> ir.Array:
-    rows = _centred(input, op.input).reshape(-1, filter.shape[1]).astype(np.float64)
-    sums = ((rows @ filter.T).astype(np.int64) + bias).astype(np.int32)
-    return _store(op, round_half_away(sums * q.accumulator_scale(op))).reshape(op.output.shape)
+class Arrays:
+    """The engine whose contents are NumPy arrays. It traces a formula once, and runs it on whole arrays."""
 
+    def __init__(self, frame: Frame, location: ir.Location) -> None:
+        self._frame, self._location = frame, location
 
-@SEMANTICS.of(tfl.AddOp)
-def add(op: tfl.AddOp, lhs: ir.Array, rhs: ir.Array) -> ir.Array:
-    to_common_lhs, to_common_rhs, to_output = q.add_multipliers(op)
-    lhs = double_round(_centred(lhs, op.lhs) << q.ADD_HEADROOM, to_common_lhs)
-    rhs = double_round(_centred(rhs, op.rhs) << q.ADD_HEADROOM, to_common_rhs)
-    return _store(op, double_round(np.asarray(lhs + rhs), to_output))
+    def constant(self, type: ir.TensorType, array: ir.Array) -> Any:
+        return array
 
+    def reshape(self, type: ir.TensorType, x: Tensor) -> Any:
+        return x.content.reshape(type.shape)
 
-@SEMANTICS.of(tfl.AveragePool2dOp)
-def average_pool(op: tfl.AveragePool2dOp, input: ir.Array) -> ir.Array:
-    window = window_of(op)
-    return _activate(op, round_half_away(window.view(input, 0).sum((4, 5)) / window.cell_counts(input.shape)))
+    def transpose(self, type: ir.TensorType, x: Tensor, order: Sequence[int]) -> Any:
+        return x.content.transpose(order)
 
+    def slice(self, type: ir.TensorType, x: Tensor, ranges: Sequence[range]) -> Any:
+        return x.content[np.ix_(*(np.arange(part.start, part.stop, part.step) for part in ranges))]
 
-@SEMANTICS.of(tfl.MaxPool2dOp)
-def max_pool(op: tfl.MaxPool2dOp, input: ir.Array) -> ir.Array:
-    return _activate(op, window_of(op).view(input, np.iinfo(input.dtype).min).max((4, 5)))
+    def pad(self, type: ir.TensorType, x: Tensor, amounts: Sequence[Sequence[int]], fill: float) -> Any:
+        return np.pad(x.content, np.array(amounts), constant_values=fill)
 
+    def concatenate(self, type: ir.TensorType, parts: Sequence[Tensor], axis: int) -> Any:
+        return np.concatenate([part.content for part in parts], axis)
 
-@SEMANTICS.of(tfl.MeanOp)
-def mean(op: tfl.MeanOp, input: ir.Array, _axis: ir.Array) -> ir.Array:
-    sums = np.asarray(_centred(input, op.input).sum(reduced_axes(op), keepdims=op.keep_dims))
-    return _store(op, double_round(sums, q.mean_multiplier(op)))
+    def map(self, type: ir.TensorType, formula: Formula, operands: Sequence[Tensor], reads: Sequence[Tensor]) -> Any:
+        block = ir.Block([*(x.format.held for x in operands), *(ir.TensorType(x.shape, x.format.held) for x in reads)])
+        builder = ir.Builder(block, location=self._location)
+        builder.add(linalg.YieldOp([formula(*(Scalar(builder, argument) for argument in block.arguments)).value]))
+        self._frame.loop_indices = np.indices(type.shape, sparse=True)
+        (result,) = self._frame.run(block, [np.asarray(x.content) for x in (*operands, *reads)])
+        return np.broadcast_to(result, type.shape)
 
+    def fold(
+        self,
+        type: ir.TensorType,
+        fold: Fold,
+        axes: Sequence[int],
+        term: Formula,
+        operands: Sequence[Tensor],
+        reads: Sequence[Tensor],
+    ) -> Any:
+        terms = self.map(replace(type, shape=operands[0].shape), term, operands, reads)
+        return self._fold(type, fold, terms, axes)
 
-@SEMANTICS.of(tfl.ReshapeOp)
-def reshape(op: tfl.ReshapeOp, input: ir.Array, *_shape: ir.Array) -> ir.Array:
-    return input.reshape(op.output.shape)
+    def pool(self, type: ir.TensorType, fold: Fold, x: Tensor, window: Window) -> Any:
+        return self._fold(type, fold, window.view(x.content, neutral(fold, type.element)), (4, 5))
 
+    def _fold(self, type: ir.TensorType, fold: Fold, terms: ir.Array, axes: Sequence[int]) -> Any:
+        wide = np.float64 if type.dtype.kind == "f" else np.int64
+        total = _FOLDS[fold].reduce(terms, tuple(axes), wide, initial=neutral(fold, type.element))
+        return np.asarray(total).astype(type.dtype).reshape(type.shape)
 
-@SEMANTICS.of(tfl.SoftmaxOp)
-def softmax(op: tfl.SoftmaxOp, input: ir.Array) -> Any:
-    distances = input.max(-1, keepdims=True).astype(np.int64) - input
-    exponentials = fixed_point.softmax_exponentials(op.beta, q.scale(op.input))[distances]
-    total = fixed_point.shift_right(exponentials, fixed_point.SUM_INTEGER_BITS).sum(-1, keepdims=True) & 0xFFFFFFFF
-    leading_zeros = 32 - np.frexp(total)[1].astype(np.int64)
-    reciprocal = fixed_point.softmax_reciprocal(total, leading_zeros)
-    return _store(op, fixed_point.softmax_share(exponentials, reciprocal, leading_zeros))
+    def convolve(
+        self, type: ir.TensorType, x: Tensor, filter: Tensor, bias: Tensor, window: Window, depthwise: bool
+    ) -> Any:
+        weights = _centred(filter).transpose(3, 1, 2, 0) if depthwise else _centred(filter)
+        return (convolve(window, _centred(x), weights, x.shape[3] if depthwise else 1) + bias.content).astype(
+            type.dtype
+        )
+
+    def contract(self, type: ir.TensorType, lhs: Factor, rhs: Factor, bias: Tensor) -> Any:
+        factors = [part for x, loops in (lhs, rhs) for part in (_centred(x).astype(np.float64), list(loops))]
+        sums = np.einsum(*factors, list(range(type.rank)), optimize=True)
+        return ((sums if type.dtype.kind == "f" else sums.astype(np.int64)) + bias.content).astype(type.dtype)
+
+    def rescale(
+        self, type: ir.TensorType, sums: Tensor, multiplier: Multiplier, zero_point: int, limits: tuple[int, int]
+    ) -> Any:
+        stored = (multiplier.on_array(np.asarray(sums.content)) + zero_point).astype(np.int32)
+        return np.asarray(stored.clip(*limits), type.dtype)
+
+    def scan(self, type: ir.TensorType, step: Step, rows: Tensor, carried: Sequence[Tensor]) -> Sequence[Any]:
+        stacked = np.empty(type.shape, type.dtype)
+        for index, content in enumerate(rows.content):
+            row, carried = step(Tensor(rows.shape[1:], rows.format, self, content), *carried)
+            stacked[index] = row.content
+        return [stacked, *(each.content for each in carried)]

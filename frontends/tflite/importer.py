@@ -1,9 +1,8 @@
 """The bytes of a .tflite file in, a verified module of tfl ops out."""
 
+import contextlib
 import struct
-from collections.abc import Sequence
-
-import tflite
+from collections.abc import Iterator, Sequence
 
 from qfuse import ir
 from qfuse.dialects.builtin import ops_gen as builtin
@@ -11,129 +10,137 @@ from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.frontends.options import ImportOptions
-from qfuse.frontends.tflite.operators import op_class, operator_name, read_options
-from qfuse.frontends.tflite.tensors import tensor_contents, tensor_name, tensor_type
+from qfuse.frontends.tflite.batching import BatchProof
+from qfuse.frontends.tflite.graph import Function, GraphBuilder, retyped
+from qfuse.frontends.tflite.operators import check_support
+from qfuse.frontends.tflite.reader import File, Signature, Tensor
 
-Port = tuple[str, int]
+Shapes = Sequence[tuple[int, ...]]
+
+# A free height or length is stored as 1, which may be too small for the model's windows. These are tried next.
+_STAND_IN_SIZES = (32, 256)
 
 
 def recognizes(data: bytes) -> bool:
     return data[4:8] == b"TFL3"
 
 
-def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    """The schema bindings follow offsets unchecked, and fail in these ways on one that leaves the file."""
     try:
-        function = _Importer(data, file, options.entry).function(options.outputs)
-    except (struct.error, ValueError, TypeError, OverflowError) as error:
-        # The schema bindings follow offsets unchecked, and fail in these ways on one that leaves the file.
-        raise ir.Error("the .tflite file is damaged or cut short", ir.Location(file)) from error
+        yield
+    except (struct.error, ValueError, TypeError, OverflowError, IndexError, AssertionError) as error:
+        raise ir.Error("the .tflite file is damaged or cut short", ir.Location(name)) from error
+
+
+def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+    with reading(file):
+        function = _import_function(File(data, file), options)
     module = builtin.ModuleOp(body=ir.Region(ir.Block()))
     module.body.block.insert(function)
+    ir.erase_dead_ops(module)
     ir.verify(module)
     return module
 
 
-class _Importer:
-    def __init__(self, data: bytes, file: str, entry: str | None) -> None:
-        self._data, self._location = data, ir.Location(file)
-        self._model = tflite.Model.GetRootAs(data)
-        self._signature = self._find_signature(entry)
-        subgraph = self._signature.SubgraphIndex() if self._signature else 0
-        self._graph = self._model.Subgraphs(self._checked(subgraph, self._model.SubgraphsLength(), "subgraph"))
-        self._builder = ir.Builder(ir.Block(), location=self._location)
-        self._values: dict[int, ir.Value] = {}
+def _import_function(file: File, options: ImportOptions) -> func.FuncOp:
+    entry = _entry(file, options.entry)
+    check_support(file, entry.subgraph, options.reference == "tflm")
+    if options.outputs is not None:
+        known = {tensor.name: tensor for tensor in entry.subgraph.tensors} | dict(entry.outputs)
+        if missing := [name for name in options.outputs if name not in known]:
+            raise ir.Error(f"the model has no tensor named {', '.join(map(repr, missing))}", file.location)
+        entry = entry._replace(outputs=[(name, known[name]) for name in options.outputs])
+    if options.input_shapes is not None:
+        if len(options.input_shapes) != len(entry.inputs):
+            raise ir.Error(f"expected a shape for each of the {len(entry.inputs)} inputs", file.location)
+        return _function(file, entry, options.input_shapes, options)
+    stored = [tensor.shape for _, tensor in entry.inputs]
+    try:
+        return _function(file, entry, stored, options)
+    except ir.Error:
+        for size in _STAND_IN_SIZES:
+            shapes = [_free_shape(tensor, tensor.shape, size, first_axis=1) for _, tensor in entry.inputs]
+            with contextlib.suppress(ir.Error):
+                if shapes != stored:
+                    return _function(file, entry, shapes, options)
+        raise
 
-    def function(self, wanted: Sequence[str] | None) -> func.FuncOp:
-        graph = self._graph
-        operators = [graph.Operators(index) for index in range(graph.OperatorsLength())]
-        classes = self._op_classes(operators)
-        inputs, outputs = self._ports("Inputs"), self._ports("Outputs")
-        for _, index in inputs:
-            self._define(index, self._builder.block.add_argument(self._type(index)))
-        for position, (operator, cls) in enumerate(zip(operators, classes, strict=True)):
-            self._add_operator(position, operator, cls)
-        if wanted is not None:
-            known = {tensor_name(graph.Tensors(index)): index for index in range(graph.TensorsLength())} | dict(outputs)
-            if missing := [name for name in wanted if name not in known]:
-                raise ir.Error(f"the model has no tensor named {', '.join(map(repr, missing))}", self._location)
-            outputs = [(name, known[name]) for name in wanted]
-        results = [self._value(index) for _, index in outputs]
-        self._builder.add(func.ReturnOp(results))
-        block = self._builder.block
-        function = func.FuncOp(
-            sym_name="main",
-            function_type=ir.FunctionType(
-                tuple(value.type for value in block.arguments), tuple(value.type for value in results)
-            ),
-            arg_attrs=interface.named([name for name, _ in inputs]),
-            res_attrs=interface.named([name for name, _ in outputs]),
-            body=ir.Region(block),
-        )
-        function.location = self._location
-        if self._signature:
-            function.attributes[interface.UNORDERED] = ir.UNIT
-        return function
 
-    def _find_signature(self, entry: str | None) -> tflite.SignatureDef | None:
-        found = map(self._model.SignatureDefs, range(self._model.SignatureDefsLength()))
-        signatures = {(signature.SignatureKey() or b"").decode(errors="replace"): signature for signature in found}
-        if entry is None and len(signatures) <= 1:
-            return next(iter(signatures.values()), None)
-        if (entry or "main") not in signatures:
-            raise ir.Error(f"choose an entry from the model's signatures: {list(signatures)}", self._location)
-        return signatures[entry or "main"]
+def _entry(file: File, name: str | None) -> Signature:
+    signatures = file.signatures
+    if name is None and not signatures:
+        graph = file.subgraph(0)
+        return Signature(graph, *([(tensor.name, tensor) for tensor in side] for side in (graph.inputs, graph.outputs)))
+    if name is None and len(signatures) == 1:
+        return next(iter(signatures.values()))
+    if (name or "main") not in signatures:
+        raise ir.Error(f"choose an entry from the model's signatures: {list(signatures)}", file.location)
+    return signatures[name or "main"]
 
-    def _ports(self, side: str) -> list[Port]:
-        """The names and tensors of the "Inputs" or the "Outputs"."""
-        owner = self._signature or self._graph
-        items = [getattr(owner, side)(index) for index in range(getattr(owner, f"{side}Length")())]
-        if self._signature:
-            return [((item.Name() or b"").decode(errors="replace"), item.TensorIndex()) for item in items]
-        return [(tensor_name(self._tensor(index)), index) for index in items]
 
-    def _op_classes(self, operators: Sequence[tflite.Operator]) -> list[type[ir.Operation]]:
-        codes = [operator_name(self._model.OperatorCodes(index)) for index in range(self._model.OperatorCodesLength())]
-        names = [codes[self._checked(operator.OpcodeIndex(), len(codes), "operator code")] for operator in operators]
-        if unsupported := sorted({name for name in names if not op_class(name)}):
-            raise ir.Error(f"unsupported operators: {', '.join(unsupported)}", self._location)
-        return [cls for cls in map(op_class, names) if cls]
+def _free_shape(tensor: Tensor, shape: tuple[int, ...], free: int = -1, first_axis: int = 0) -> tuple[int, ...]:
+    """The shape, with `free` for each size that the tensor's signature leaves open."""
+    if len(tensor.signature) != len(shape):
+        return shape
+    return tuple(
+        free if axis >= first_axis and tensor.signature[axis] == -1 else size for axis, size in enumerate(shape)
+    )
 
-    def _add_operator(self, position: int, operator: tflite.Operator, cls: type[ir.Operation]) -> None:
-        inputs = [operator.Inputs(index) for index in range(operator.InputsLength())]
-        outputs = [operator.Outputs(index) for index in range(operator.OutputsLength())]
-        # An index of -1 stands for an optional input that is absent.
-        while inputs[-1:] == [-1]:
-            inputs.pop()
-        op = cls.create(list(map(self._value, inputs)), map(self._type, outputs))
-        names = ", ".join(repr(tensor_name(self._tensor(index))) for index in outputs)
-        op.location = self._location._replace(name=f"operator {position} ({names})")
-        read_options(op, operator)
-        for index, result in zip(outputs, self._builder.add(op).results, strict=True):
-            self._define(index, result)
 
-    def _checked(self, index: int, count: int, what: str) -> int:
-        if not 0 <= index < count:
-            raise ir.Error(f"{what} {index} does not exist; there are {count}", self._location)
-        return index
+def _port(name: str, shape: tuple[int, ...]) -> ir.Dictionary:
+    free = {interface.FREE_SHAPE: ir.DenseArray(ir.I64, shape)} if -1 in shape else {}
+    return ir.Dictionary.of({interface.NAME: ir.StringAttr(name), **free})
 
-    def _tensor(self, index: int) -> tflite.Tensor:
-        return self._graph.Tensors(self._checked(index, self._graph.TensorsLength(), "tensor"))
 
-    def _tensor_location(self, index: int) -> ir.Location:
-        return self._location._replace(name=f"tensor {index} ({tensor_name(self._tensor(index))!r})")
+def _distinct(names: Sequence[str], prefix: str) -> list[str]:
+    """Files that were stripped of their names have the empty one throughout."""
+    return list(names) if len(set(names)) == len(names) and all(names) else [f"{prefix}{i}" for i in range(len(names))]
 
-    def _type(self, index: int) -> ir.TensorType:
-        return tensor_type(self._tensor(index), self._tensor_location(index))
 
-    def _define(self, index: int, value: ir.Value) -> None:
-        if self._values.setdefault(index, value) is not value:
-            raise ir.Error("it is written twice", self._tensor_location(index))
+def _function(file: File, entry: Signature, shapes: Shapes, options: ImportOptions) -> func.FuncOp:
+    block, inputs = ir.Block(), []
+    for (_, tensor), shape in zip(entry.inputs, shapes, strict=True):
+        if 0 in tensor.checked_shape(shape):
+            raise tensor.error(f"an input cannot have the empty shape {list(shape)}")
+        inputs.append((tensor, block.add_argument(ir.TensorType(shape, tensor.element))))
+    free_inputs = [_free_shape(tensor, value.shape) for tensor, value in inputs]
+    shared = Function(file, block, options.reference == "tflm", BatchProof(block.arguments), 8 * len(file.data) + 2**20)
+    builder = ir.Builder(block, location=file.location)
+    graph = GraphBuilder(shared, builder, entry.subgraph)
+    graph.build(inputs)
+    builder.location = file.location
+    outputs = [graph.value(tensor) for _, tensor in entry.outputs]
 
-    def _value(self, index: int) -> ir.Value:
-        if index not in self._values:
-            type, location = self._type(index), self._tensor_location(index)
-            contents = tensor_contents(self._model, self._data, self._tensor(index), type, location)
-            if contents is None:
-                raise ir.Error("it is read before anything writes it", location)
-            self._values[index] = self._builder.value(tfl.PseudoConstOp(type, value=contents))
-        return self._values[index]
+    only_batch_is_free = all(shape[:1] == (-1,) and -1 not in shape[1:] for shape in free_inputs)
+    batchwise = (
+        inputs and only_batch_is_free and all(shape[0] == 1 for shape in shapes) and shared.batches.holds_for(outputs)
+    )
+    free_outputs = [value.shape for value in outputs]
+    if batchwise:
+        free_outputs = [(-1, *shape[1:]) for shape in free_outputs]
+    elif any(-1 in shape for shape in free_inputs):
+        free_outputs = [
+            _free_shape(tensor, shape) for (_, tensor), shape in zip(entry.outputs, free_outputs, strict=True)
+        ]
+    arg_attrs = list(map(_port, _distinct([name for name, _ in entry.inputs], "input"), free_inputs))
+    res_attrs = list(map(_port, _distinct([name for name, _ in entry.outputs], "output"), free_outputs))
+
+    for variable in shared.stateful:
+        assert variable.initial and variable.current and isinstance(variable.initial.owner, tfl.PseudoConstOp)
+        outputs.append(retyped(builder, variable.current, variable.initial.type))
+        arg_attrs.append(ir.Dictionary.of({interface.STATE: variable.initial.owner.value}))
+        res_attrs.append(ir.Dictionary())
+    builder.add(func.ReturnOp(outputs))
+    function = func.FuncOp(
+        sym_name="main",
+        function_type=ir.FunctionType(*(tuple(value.type for value in side) for side in (block.arguments, outputs))),
+        arg_attrs=tuple(arg_attrs),
+        res_attrs=tuple(res_attrs),
+        body=ir.Region(block),
+    )
+    function.location = file.location
+    flags = {interface.UNORDERED: file.signatures, interface.BATCHWISE: batchwise}
+    function.attributes.update({name: ir.UNIT for name, holds in flags.items() if holds})
+    return function

@@ -1,44 +1,150 @@
-"""Finds the tfl op for an operator of a .tflite file, and fills its attributes from the operator's options."""
+"""Finds the tfl op for an operator of a .tflite file, reads its options, and lists all that qfuse cannot run."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from qfuse import ir
 from qfuse.dialects.tfl import ops_gen as tfl
-from qfuse.frontends.tflite.tensors import enum_name
+from qfuse.dialects.tfl.definitions import DEFINITIONS
+from qfuse.dialects.tfl.formats import Format
+from qfuse.frontends.tflite import micro
+from qfuse.frontends.tflite.reader import File, Operator, Subgraph, Tensor, enum_name
 from qfuse.tools.tblgen.source import camel_case
+
+# Operators that become regions or state, not ops. Each has the options that name its subgraphs.
+STRUCTURAL = {
+    "CALL_ONCE": ("init_subgraph_index",),
+    "IF": ("then_subgraph_index", "else_subgraph_index"),
+    "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
+    **dict.fromkeys(("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"), ()),
+}
+CUSTOM_OPS: dict[str, type[ir.Operation]] = {"TFLite_Detection_PostProcess": tfl.DetectionPostprocessOp}
+_BUILTIN_OPS = {
+    op.DEFINITION.name.removeprefix("tfl.").upper(): op for op in DEFINITIONS if op not in CUSTOM_OPS.values()
+}
 
 _ENUMS = {
     "fused_activation_function": tflite.ActivationFunctionType,
+    "mode": tflite.MirrorPadMode,
     "padding": tflite.Padding,
+    "quantized_bias_type": tflite.TensorType,
     "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
 }
+# The positions of an LSTM's inputs that the op takes: the input, weights, biases and states.
+_LSTM_INPUTS = (*range(9), *range(12, 16), 18, 19)
+_LSTM_FEATURES = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer normalization": range(20, 24)}
+_MOST_LISTED = 100
 
 
-def operator_name(code: tflite.OperatorCode) -> str:
-    # Codes up to 127 may be stored in the older, narrower field alone.
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-    if number == tflite.BuiltinOperator.CUSTOM:
-        return f"the custom operator {(code.CustomCode() or b'').decode(errors='replace')!r}"
-    return enum_name(tflite.BuiltinOperator, number)
+def op_class(operator: Operator) -> type[ir.Operation] | None:
+    return (CUSTOM_OPS if operator.custom else _BUILTIN_OPS).get(operator.name)
 
 
-def op_class(name: str) -> type[ir.Operation] | None:
-    return tfl.DIALECT.ops.get(f"tfl.{name.lower()}")
+def is_structural(operator: Operator) -> bool:
+    return not operator.custom and operator.name in STRUCTURAL
 
 
-def read_options(op: ir.Operation, operator: tflite.Operator) -> None:
-    table, table_name = operator.BuiltinOptions(), enum_name(tflite.BuiltinOptions, operator.BuiltinOptionsType())
-    options: Any = None
-    if table and hasattr(tflite, table_name):
-        options = getattr(tflite, table_name)()
-        options.Init(table.Bytes, table.Pos)
+def operands(operator: Operator) -> list[Tensor]:
+    inputs = list(operator.inputs)
+    if op_class(operator) is tfl.UnidirectionalSequenceLstmOp:
+        inputs = [tensor for position, tensor in enumerate(inputs) if position in _LSTM_INPUTS]
+    while inputs[-1:] == [None]:
+        inputs.pop()
+    if None in inputs:
+        raise ir.Error(f"{operator.name} lacks its input {inputs.index(None)}", operator.location)
+    return list(filter(None, inputs))
+
+
+def option(file: File, operator: Operator, name: str) -> Any:
+    """None if the operator has no such option."""
+    if operator.custom:
+        data = file.vector(operator.table, "CustomOptions").astype(np.uint8).tobytes()
+        fields = flexbuffers.GetRoot(data).AsMap
+        try:
+            field = fields[name]
+        except KeyError:
+            return None
+        return field.AsFloat if field.IsFloat else field.AsInt
+    table, kind = operator.table.BuiltinOptions(), enum_name(tflite.BuiltinOptions, operator.table.BuiltinOptionsType())
+    if not (table and hasattr(getattr(tflite, kind, None), field := camel_case(name))):
+        return None
+    options = getattr(tflite, kind)()
+    options.Init(table.Bytes, table.Pos)
+    if hasattr(options, f"{field}AsNumpy"):
+        return tuple(file.vector(options, field).tolist())
+    value = getattr(options, field)()
+    return enum_name(_ENUMS[name], value) if name in _ENUMS else value
+
+
+def required_option(file: File, operator: Operator, name: str) -> Any:
+    if (value := option(file, operator, name)) is None:
+        raise ir.Error(f"{operator.name} lacks the option '{name}'", operator.location)
+    return value
+
+
+def subgraphs(file: File, operator: Operator) -> list[Subgraph]:
+    return [file.subgraph(required_option(file, operator, name)) for name in STRUCTURAL[operator.name]]
+
+
+def set_attributes(file: File, operator: Operator, op: ir.Operation, for_micro: bool) -> None:
+    given: dict[str, Any] = {"micro": for_micro}
+    if isinstance(op, tfl.UnidirectionalSequenceLstmOp) and len(operator.intermediates) == 5:
+        hidden = Format(operator.intermediates[4].element)
+        if isinstance(hidden.element, ir.QuantizedType):
+            given |= dict(hidden_scale=hidden.element.scales[0], hidden_zero_point=hidden.element.zero_points[0])
     for name, kind in op.DEFINITION.attrs.items():
-        field = getattr(options, camel_case(name), None)
-        if field is None and (options or not kind.optional):
-            raise op.error(f"has no option '{name}'")
-        value = kind.default if field is None else enum_name(_ENUMS[name], field()) if kind.cases else field()
-        if kind.cases and value not in kind.cases:
-            raise op.error(f"does not support the {name.replace('_', ' ')} {value}")
-        op.set_declared(name, value)
+        value = given[name] if name in given else (option if kind.optional else required_option)(file, operator, name)
+        if value is not None:
+            op.set_declared(name, value)
+
+
+def check_support(file: File, entry: Subgraph, for_micro: bool) -> None:
+    """Raises one error for all the operators, types and options that stand in the way."""
+    graphs, problems = [entry], set[str]()
+    seen = {entry}
+    for graph in graphs:
+        problems.update(tensor.unsupported for tensor in (*graph.inputs, *graph.outputs) if tensor.unsupported)
+        for operator in graph.operators:
+            if is_structural(operator):
+                called = [each for each in subgraphs(file, operator) if each not in seen]
+                graphs += called
+                seen.update(called)
+            else:
+                problems.update(_problems(file, operator, for_micro))
+    if problems:
+        listed = sorted(problems)[:_MOST_LISTED] + ["and more"] * (len(problems) > _MOST_LISTED)
+        raise ir.Error(f"the model needs what qfuse does not support: {'; '.join(listed)}", file.location)
+
+
+def _problems(file: File, operator: Operator, for_micro: bool) -> Iterator[str]:
+    cls, name = op_class(operator), operator.name
+    lacking = [tensor.unsupported for tensor in (*operator.inputs, *operator.outputs) if tensor and tensor.unsupported]
+    yield from lacking
+    if cls is None:
+        yield _describe_custom(name) if operator.custom else f"the operator {name}"
+        return
+    if not lacking and (subject := next(iter(operator.inputs[DEFINITIONS[cls].subject :]), None)):
+        kind = Format(subject.element).kind
+        if kind not in DEFINITIONS[cls].types:
+            yield f"{name} on {kind}"
+        elif for_micro and (mismatch := micro.mismatch(cls, kind, operator)):
+            yield f"{name} {mismatch} with reference='tflm'"
+    for attribute, declared in cls.DEFINITION.attrs.items():
+        if declared.cases and (value := option(file, operator, attribute)) not in (None, *declared.cases):
+            yield f"{name} with the {attribute.replace('_', ' ')} {value}"
+    if cls is tfl.UnidirectionalSequenceLstmOp:
+        present = {position for position, tensor in enumerate(operator.inputs) if tensor}
+        yield from (f"{name} with {feature}" for feature, places in _LSTM_FEATURES.items() if present & set(places))
+        yield from [f"{name} with coupled gates"] * (1 not in present)
+
+
+def _describe_custom(name: str) -> str:
+    if name == "edgetpu-custom-op":
+        return "code for the Edge TPU (use the model as it was before edgetpu_compiler)"
+    if name.startswith("Flex"):
+        return f"the Flex operator {name[:100]!r}, which needs TensorFlow"
+    return f"the custom operator {name[:100]!r}"

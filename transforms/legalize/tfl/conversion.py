@@ -1,18 +1,69 @@
 """A module of tfl ops on quantized types in; TOSA and linalg on their storage integers out."""
 
 from qfuse import ir
+from qfuse.dialects.linalg.builders import elementwise
+from qfuse.dialects.tfl import definitions
+from qfuse.dialects.tfl.formats import Format
+from qfuse.dialects.tosa.builders import constant
 from qfuse.transforms.common import signatures
-from qfuse.transforms.legalize.tfl import rules_gen
+from qfuse.transforms.legalize.tfl import padding_gen, rules_gen
+from qfuse.transforms.legalize.tfl.engine import Emitter
 
 
 def storage_type(type: ir.Type) -> ir.Type:
-    element = ir.element_type(type)
-    return ir.with_element(type, element.storage) if isinstance(element, ir.QuantizedType) else type
+    return ir.with_element(type, Format(ir.element_type(type)).stored)
+
+
+class _Lowering:
+    """Ops work on uint8 as int8, less 128. Conversions cancel, except where a function or a region starts or ends."""
+
+    def __init__(self) -> None:
+        self._held: dict[ir.Value, ir.Value] = {}
+
+    def operator(self, op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
+        operands = [self._hold(rewriter, rewriter.converted(value)) for value in op.operands]
+        results = definitions.apply(op, Emitter(rewriter), operands)
+        return [self._store(rewriter, result.content) if result.format.offset else result.content for result in results]
+
+    def _hold(self, builder: ir.Builder, stored: ir.Value) -> ir.Value:
+        if stored.shaped.element != ir.UI8:
+            return stored
+        if stored.constant is not None:
+            return constant(builder, Format(ir.UI8).hold(stored.constant), ir.I8)
+        return self._held.get(stored) or elementwise(builder, [stored], ir.I8, lambda value: value.to(ir.I8) ^ -128)
+
+    def _store(self, builder: ir.Builder, held: ir.Value) -> ir.Value:
+        stored = elementwise(builder, [held], ir.UI8, lambda value: (value ^ -128).to(ir.UI8))
+        self._held[stored] = held
+        return stored
+
+
+def _is_quantized_control(op: ir.Operation) -> bool:
+    return op.name.startswith("scf.") and any(storage_type(v.type) != v.type for v in (*op.operands, *op.results))
+
+
+def _convert_control(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
+    if not _is_quantized_control(op):
+        return None
+    regions = [region.take() for region in op.regions]
+    for block in (block for region in regions for block in region.blocks):
+        rewriter.convert_arguments(block)
+    types = [storage_type(result.type) for result in op.results]
+    return rewriter.add(op.create(map(rewriter.converted, op.operands), types, op.attributes, regions)).results
 
 
 def lower_tfl(module: ir.Operation) -> None:
     types = ir.TypeConverter(storage_type)
-    target = ir.ConversionTarget(illegal=["tfl"], illegal_if=lambda op: signatures.needs_conversion(op, types))
+    target = ir.ConversionTarget(
+        illegal=["tfl"], illegal_if=lambda op: signatures.needs_conversion(op, types) or _is_quantized_control(op)
+    )
+    patterns = ir.Patterns(rules_gen.PATTERNS, signatures.PATTERNS)
+    patterns.on(*definitions.DEFINITIONS)(_Lowering().operator)
+    patterns.on(ir.Operation)(_convert_control)
     ir.erase_dead_ops(module)
-    ir.convert(module, target, ir.Patterns(rules_gen.PATTERNS, signatures.PATTERNS), types)
+    ir.convert(module, target, patterns, types)
     ir.erase_dead_ops(module)
+
+
+def fold_padding(module: ir.Operation) -> None:
+    ir.rewrite_greedily(module, padding_gen.PATTERNS)

@@ -1,5 +1,5 @@
 """The passes that take a program out of the tfl dialect."""
 
-from qfuse.transforms.legalize.tfl.passes_gen import TflToTosa
+from qfuse.transforms.legalize.tfl.passes_gen import TflFoldPadding, TflToTosa
 
-PASSES = (TflToTosa(),)
+PASSES = (TflFoldPadding(), TflToTosa())

@@ -1,0 +1,75 @@
+"""Ops that fold a tensor along axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.linalg.builders import loop_index
+from qfuse.dialects.tfl import ops_gen as tfl
+from qfuse.dialects.tfl.definitions.table import ANY, FLOATS, INTEGERS, NUMBERS, Definitions, require_alike
+from qfuse.dialects.tfl.fixed_point import Multiplier
+from qfuse.dialects.tfl.formats import BOOL, INT8, INT32, INT64, Format, require
+from qfuse.dialects.tfl.tensors import Fold, Tensor, elementwise, reduce
+
+defines = Definitions()
+
+_FOLDS: dict[type[ir.Operation], Fold] = {
+    tfl.SumOp: "sum",
+    tfl.ReduceProdOp: "product",
+    **dict.fromkeys((tfl.ReduceMaxOp, tfl.ReduceAnyOp, tfl.ArgMaxOp), "max"),
+    **dict.fromkeys((tfl.ReduceMinOp, tfl.ReduceAllOp, tfl.ArgMinOp), "min"),
+}
+
+
+def _axes(x: Tensor, axes: Tensor) -> list[int]:
+    """A scalar has nothing to fold, whatever the axes say."""
+    return sorted({x.axis(axis) for axis in axes.integers("axes") if x.rank})
+
+
+@defines(NUMBERS, tfl.ReduceMaxOp, tfl.ReduceMinOp)
+@defines(FLOATS + INTEGERS, tfl.ReduceProdOp)
+@defines(("bool",), tfl.ReduceAnyOp, tfl.ReduceAllOp)
+def fold(op: Any, out: Format, x: Tensor, axes: Tensor) -> Tensor:
+    require_alike(x.format, out)
+    format = INT8 if out == BOOL else out
+    result = reduce(_FOLDS[type(op)], _axes(x, axes), format, lambda v: v.to(format.held), x, keep_dims=op.keep_dims)
+    return elementwise(BOOL, lambda value: value > 0, result) if out == BOOL else result
+
+
+@defines(NUMBERS, tfl.SumOp, tfl.MeanOp)
+def total(op: tfl.SumOp | tfl.MeanOp, out: Format, x: Tensor, axes: Tensor) -> Tensor:
+    require_alike(x.format, out)
+    folded = _axes(x, axes)
+    count = max(math.prod(x.shape[axis] for axis in folded), 1) if isinstance(op, tfl.MeanOp) else 1
+    if not out.is_quantized:
+        wide = out if out.is_float else INT64
+        sums = reduce("sum", folded, wide, lambda value: value.to(wide.held), x, keep_dims=op.keep_dims)
+        return elementwise(out, lambda total: (total / count if count > 1 else total).to(out.held), sums)
+    significand, exponent = Multiplier.of(x.format.scale / out.scale)
+    extra_bits = np.minimum(count.bit_length() - 1, 31 + exponent)
+    sums = reduce("sum", folded, INT32, x.format.centred, x, keep_dims=op.keep_dims)
+    return sums.rescale(Multiplier((significand << extra_bits) // count, exponent - extra_bits), out)
+
+
+def first_extreme(fold: Fold, x: Tensor, axis: int, keep_dims: bool) -> Tensor:
+    """The position of the first greatest, or least, element. As in the reference, only a leading NaN counts."""
+
+    def candidate(value: Scalar, extreme: Scalar) -> Scalar:
+        position = loop_index(value, axis).to(ir.I32)
+        hit = value.equals(extreme) | (value.is_nan() & position.equals(0)) if value.is_float else value.equals(extreme)
+        return hit.select(position, x.shape[axis] - 1)
+
+    extremes = reduce(fold, [axis], x.format, lambda value: value, x)
+    return reduce("min", [axis], INT32, candidate, x, extremes, keep_dims=keep_dims)
+
+
+@defines(ANY, tfl.ArgMaxOp, tfl.ArgMinOp)
+def position_of_extreme(op: ir.Operation, out: Format, x: Tensor, axis: Tensor) -> Tensor:
+    require(out.kind in INTEGERS, f"does not support {out.kind} results")
+    if x.format == BOOL:
+        x = elementwise(INT8, lambda value: value.to(ir.I8), x)
+    positions = first_extreme(_FOLDS[type(op)], x, x.axis(*axis.integers("axis", 1)), keep_dims=False)
+    return positions if out == INT32 else elementwise(out, lambda position: position.to(out.held), positions)

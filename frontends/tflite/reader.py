@@ -1,0 +1,233 @@
+"""The bytes of a .tflite file in; its subgraphs, tensors and operators out, with every index checked."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import tflite
+
+from qfuse import ir
+from qfuse.ir import limits
+
+_ELEMENTS: dict[str, ir.Type] = {
+    "FLOAT32": ir.F32,
+    "FLOAT16": ir.F16,
+    "INT8": ir.I8,
+    "UINT8": ir.UI8,
+    "INT16": ir.I16,
+    "INT32": ir.I32,
+    "INT64": ir.I64,
+    "BOOL": ir.I1,
+}
+# What `spend` is told for a table, which takes some dozens of bytes in a file that does not share it.
+TABLE_COST = 64
+
+
+def enum_name(enum: type, value: int) -> str:
+    return next((name for name, known in vars(enum).items() if known == value), f"number {value}")
+
+
+class Operator(NamedTuple):
+    """An input of None is absent. `name` is that of a builtin operator, or else `custom` is set."""
+
+    name: str
+    custom: bool
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    intermediates: list[Tensor]
+    table: Any
+    location: ir.Location
+
+
+class Signature(NamedTuple):
+    subgraph: Subgraph
+    inputs: list[tuple[str, Tensor]]
+    outputs: list[tuple[str, Tensor]]
+
+
+class File:
+    def __init__(self, data: bytes, name: str) -> None:
+        self.data, self.location, self.model = data, ir.Location(name), tflite.Model.GetRootAs(data)
+        self._allowance = 8 * len(data) + 2**17
+        self._subgraphs: dict[int, Subgraph] = {}
+
+    def spend(self, amount: int) -> None:
+        """Tables can share their parts and subgraphs can call each other, so that a small file could stand for a vast
+        model. All work that grows with a count in the file is charged here."""
+        self._allowance -= amount
+        if self._allowance < 0:
+            raise ir.Error("the file is damaged: it describes far more than it holds", self.location)
+
+    def checked(self, index: int, count: int, what: str) -> int:
+        if not 0 <= index < count:
+            raise ir.Error(f"{what} {index} does not exist; there are {count}", self.location)
+        return index
+
+    def vector(self, table: Any, field: str) -> ir.Array:
+        array: ir.Array = (
+            getattr(table, f"{field}AsNumpy")() if getattr(table, f"{field}Length")() else np.empty(0, int)
+        )
+        self.spend(len(array))
+        return array
+
+    def tables(self, table: Any, field: str) -> list[Any]:
+        count = getattr(table, f"{field}Length")()
+        self.spend(count * TABLE_COST)
+        return list(map(getattr(table, field), range(count)))
+
+    def text(self, raw: bytes | None) -> str:
+        self.spend(len(raw or b""))
+        return (raw or b"").decode(errors="replace")
+
+    def subgraph(self, index: int) -> Subgraph:
+        if index not in self._subgraphs:
+            table = self.model.Subgraphs(self.checked(index, self.model.SubgraphsLength(), "subgraph"))
+            self._subgraphs[index] = Subgraph(self, table, index)
+        return self._subgraphs[index]
+
+    @cached_property
+    def operator_names(self) -> list[tuple[str, bool]]:
+        names = []
+        for code in self.tables(self.model, "OperatorCodes"):
+            # Codes up to 127 may be stored in the older, narrower field alone.
+            name = enum_name(tflite.BuiltinOperator, max(code.BuiltinCode(), code.DeprecatedBuiltinCode()))
+            names.append((self.text(code.CustomCode()), True) if name == "CUSTOM" else (name, False))
+        return names
+
+    @cached_property
+    def signatures(self) -> dict[str, Signature]:
+        signatures = {}
+        for table in self.tables(self.model, "SignatureDefs"):
+            graph = self.subgraph(table.SubgraphIndex())
+            inputs, outputs = (
+                [(self.text(port.Name()), graph.tensor(port.TensorIndex())) for port in self.tables(table, side)]
+                for side in ("Inputs", "Outputs")
+            )
+            signatures[self.text(table.SignatureKey())] = Signature(graph, inputs, outputs)
+        return signatures
+
+
+class Subgraph:
+    def __init__(self, file: File, table: Any, index: int) -> None:
+        self.file, self.index, self._table = file, index, table
+        self.tensors = [Tensor(self, tensor, position) for position, tensor in enumerate(file.tables(table, "Tensors"))]
+        self.inputs, self.outputs = self._listed(table, "Inputs"), self._listed(table, "Outputs")
+
+    def tensor(self, index: int) -> Tensor:
+        return self.tensors[self.file.checked(index, len(self.tensors), "tensor")]
+
+    def location(self, place: str) -> ir.Location:
+        return self.file.location._replace(name=f"subgraph {self.index}, {place}" if self.index else place)
+
+    def _listed(self, table: Any, field: str) -> list[Tensor]:
+        return list(map(self.tensor, self.file.vector(table, field).tolist()))
+
+    @cached_property
+    def operators(self) -> list[Operator]:
+        names, operators = self.file.operator_names, []
+        for position, table in enumerate(self.file.tables(self._table, "Operators")):
+            name, custom = names[self.file.checked(table.OpcodeIndex(), len(names), "operator code")]
+            inputs = [
+                None if index == -1 else self.tensor(index) for index in self.file.vector(table, "Inputs").tolist()
+            ]
+            outputs, intermediates = self._listed(table, "Outputs"), self._listed(table, "Intermediates")
+            location = self.location(f"operator {position}" + (f" ({outputs[0].name!r})" if outputs else ""))
+            self.file.spend(len(location.name))
+            operators.append(Operator(name, custom, inputs, outputs, intermediates, table, location))
+        return operators
+
+
+class Tensor:
+    def __init__(self, graph: Subgraph, table: Any, index: int) -> None:
+        self._graph, self._file, self._table, self.index = graph, graph.file, table, index
+
+    @cached_property
+    def name(self) -> str:
+        return self._file.text(self._table.Name())
+
+    def error(self, message: str) -> ir.Error:
+        return ir.Error(message, self._graph.location(f"tensor {self.index} ({self.name!r})"))
+
+    @cached_property
+    def type_name(self) -> str:
+        return enum_name(tflite.TensorType, self._table.Type())
+
+    @cached_property
+    def unsupported(self) -> str | None:
+        """The feature of this tensor that qfuse lacks."""
+        if self._table.Sparsity():
+            return "sparse tensors"
+        return None if self.type_name in _ELEMENTS else f"{self.type_name} tensors"
+
+    @property
+    def is_variable(self) -> bool:
+        return bool(self._table.IsVariable())
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """What the file stores. It counts only for inputs and constants."""
+        return self.checked_shape(self._file.vector(self._table, "Shape").tolist())
+
+    def checked_shape(self, shape: list[int] | tuple[int, ...]) -> tuple[int, ...]:
+        if len(shape) > limits.RANK:
+            raise self.error(f"rank {len(shape)} is over the limit of {limits.RANK}")
+        if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > limits.ELEMENTS:
+            raise self.error(f"the shape {list(shape)} must have between 0 and 2^31 elements")
+        return tuple(shape)
+
+    @cached_property
+    def signature(self) -> tuple[int, ...]:
+        """Its sizes with -1 for each that is free, or nothing."""
+        return tuple(self._file.vector(self._table, "ShapeSignature").tolist())
+
+    @cached_property
+    def quantization(self) -> tuple[ir.Array, ir.Array, int]:
+        """The scales, the zero points and the axis, unchecked."""
+        parameters = self._table.Quantization()
+        if not parameters:
+            return np.empty(0), np.empty(0), 0
+        scales, zero_points = (self._file.vector(parameters, field) for field in ("Scale", "ZeroPoint"))
+        return scales, zero_points, parameters.QuantizedDimension()
+
+    @cached_property
+    def element(self) -> ir.Type:
+        if self.unsupported:
+            raise self.error(f"{self.unsupported} are not supported")
+        storage = _ELEMENTS[self.type_name]
+        # The scale of a wider integer, a bias, follows from its op's other scales.
+        if storage not in (ir.I8, ir.UI8, ir.I16) or not len(self.quantization[0]):
+            return storage
+        assert isinstance(storage, ir.IntegerType)
+        scales, zero_points, axis = self.quantization
+        if len(zero_points) not in (1, len(scales)):
+            raise self.error(f"{len(scales)} scales come with {len(zero_points)} zero points")
+        if len(scales) > 1 and (axis < 0 or self.shape[axis : axis + 1] != (len(scales),)):
+            raise self.error(f"{len(scales)} scales do not fit axis {axis} of the shape {list(self.shape)}")
+        if not (np.isfinite(scales) & (scales > 0)).all():
+            raise self.error("every scale must be positive and finite")
+        if zero_points.min() < storage.limits[0] or zero_points.max() > storage.limits[1]:
+            raise self.error(f"a zero point lies outside the range of {storage.dtype}")
+        zero_points = np.broadcast_to(zero_points, scales.shape)
+        along = axis if len(scales) > 1 else None
+        return ir.QuantizedType(storage, ir.F32, tuple(scales.tolist()), tuple(zero_points.tolist()), along)
+
+    @cached_property
+    def contents(self) -> ir.Array | None:
+        """A view of the file, or None if the tensor is not a constant."""
+        model, index, dtype = self._file.model, self._table.Buffer(), self.element.dtype
+        if index >= max(model.BuffersLength(), 1):
+            raise self.error(f"buffer {index} does not exist")
+        buffer, size = model.Buffers(index) if index else None, math.prod(self.shape)
+        # An offset above 1 points past the flatbuffer, where large models keep their weights.
+        if buffer and buffer.Offset() > 1:
+            data = np.frombuffer(self._file.data, np.uint8, buffer.Size(), buffer.Offset())
+        elif buffer and buffer.DataLength():
+            data = buffer.DataAsNumpy()
+        else:
+            return None if size else np.empty(self.shape, dtype)
+        if len(data) != size * dtype.itemsize:
+            raise self.error(f"{len(data)} bytes of data do not fill the shape {list(self.shape)} with {dtype}")
+        return (data != 0 if self.element == ir.I1 else data.view(dtype)).reshape(self.shape)

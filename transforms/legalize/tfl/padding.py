@@ -1,0 +1,27 @@
+"""Merges a `tfl.pad` into the padding of a convolution."""
+
+from qfuse import ir
+from qfuse.dialects.tfl import ops_gen as tfl
+from qfuse.dialects.tfl.definitions.layers import window_of
+
+
+def is_image_padding(pad: tfl.PadOp) -> bool:
+    """Whether it puts zeros around the height and the width alone."""
+    kept = pad.input.shape[::3] == pad.output.shape[::3] and pad.input.shaped.element == pad.output.shaped.element
+    return kept and pad.fill is None
+
+
+def merge(_rewriter: ir.Rewriter, op: tfl.Conv2dOp | tfl.DepthwiseConv2dOp, pad: tfl.PadOp) -> ir.Operation:
+    assert pad.paddings.constant is not None
+    window, (top, bottom, left, right) = (
+        window_of(op, op.input.shape, op.filter.shape[1:3]),
+        pad.paddings.constant.flat[2:6],
+    )
+    op.explicit_padding = (
+        top + window.before[0],
+        bottom + window.after[0],
+        left + window.before[1],
+        right + window.after[1],
+    )
+    op.set_operand(0, pad.input)
+    return op

@@ -61,7 +61,9 @@ class Program:
         for op in block:
             signature = ir.FunctionType(tuple(value.type for value in op.operands), (op.results[0].type,))
             operands = ", ".join(names[value] for value in op.operands)
-            lines.append(f'{names[op.results[0]]} = "{op.name}"({operands}) {ir.Dictionary.of(op.attributes)} : {signature}')
+            lines.append(
+                f'{names[op.results[0]]} = "{op.name}"({operands}) {ir.Dictionary.of(op.attributes)} : {signature}'
+            )
         return "\n".join([*lines, f"return {', '.join(names[value] for value in self.results)} : {types}", "}"])
 
 
@@ -171,31 +173,48 @@ def reductions(p):
     p.add(tosa.ArgmaxOp, p.input((40,), I16), axis=0, element=I32)
 
 
+def sums_of_products(p, element, stored, wide):
+    def layer(op, image, weight, channels, **attrs):
+        factors = p.input(image, element), p.weights(weight, stored), p.weights((channels,), wide, -99, 99)
+        p.add(op, *factors, p.zero_point(element), p.zero_point(stored, 3), acc_type=wide, element=wide, **attrs)
+
+    window = dict(pad=(1, 0, 2, 1), stride=(2, 1), dilation=(1, 2))
+    layer(tosa.Conv2dOp, (2, 6, 5, 3), (5, 3, 2, 3), 5, **window)
+    layer(tosa.DepthwiseConv2dOp, (2, 6, 5, 3), (3, 2, 3, 2), 6, **window)
+    window = dict(pad=(1, 1, 0, 1, 1, 0), stride=(2, 1, 1), dilation=(1, 1, 2))
+    layer(tosa.Conv3dOp, (1, 4, 3, 5, 2), (3, 2, 3, 2, 2), 1, **window)
+    for out_pad, stride in (((0, 0, 0, 0), (2, 2)), ((-2, 3, 1, -1), (2, 3)), ((4, -2, -1, 0), (4, 1))):
+        layer(tosa.TransposeConv2dOp, (2, 3, 4, 3), (2, 3, 2, 3), 2, out_pad=out_pad, stride=stride)
+    for b in (p.input((2, 9, 17), element), p.weights((1, 9, 17), element)):
+        a = p.input((b.shape[0], 3, 9), element)
+        p.add(tosa.MatmulOp, a, b, p.zero_point(element), p.zero_point(element, 3), element=wide)
+
+
 def convolutions(p):
-    for element, wide in ((I8, I32), (I16, I48), (F32, F32)):
-        stored = F32 if element == F32 else I8
+    sums_of_products(p, I8, I8, I32)
+    sums_of_products(p, F32, F32, F32)
 
-        def layer(op, image, weight, channels, element=element, wide=wide, stored=stored, **attrs):
-            factors = p.input(image, element), p.weights(weight, stored), p.weights((channels,), wide, -99, 99)
-            p.add(op, *factors, p.zero_point(element), p.zero_point(stored, 3), acc_type=wide, element=wide, **attrs)
 
-        window = dict(pad=(1, 0, 2, 1), stride=(2, 1), dilation=(1, 2))
-        layer(tosa.Conv2dOp, (2, 6, 5, 3), (5, 3, 2, 3), 5, **window)
-        layer(tosa.DepthwiseConv2dOp, (2, 6, 5, 3), (3, 2, 3, 2), 6, **window)
-        layer(tosa.Conv3dOp, (1, 4, 3, 5, 2), (3, 2, 3, 2, 2), 1, pad=(1, 1, 0, 1, 1, 0), stride=(2, 1, 1), dilation=(1, 1, 2))
-        for out_pad, stride in (((0, 0, 0, 0), (2, 2)), ((-2, 3, 1, -1), (2, 3)), ((4, -2, -1, 0), (4, 1))):
-            layer(tosa.TransposeConv2dOp, (2, 3, 4, 3), (2, 3, 2, 3), 2, out_pad=out_pad, stride=stride)
-        for b in (p.input((2, 9, 17), element), p.weights((1, 9, 17), element)):
-            a = p.input((b.shape[0], 3, 9), element)
-            p.add(tosa.MatmulOp, a, b, p.zero_point(element), p.zero_point(element, 3), element=wide)
+def wide_convolutions(p):
+    sums_of_products(p, I16, I8, I48)
 
 
 def pools(p):
     for element in (I8, I16, F32):
         image, accumulator = p.input((2, 7, 6, 5), element), F32 if element == F32 else I32
-        for window in (dict(kernel=(3, 4), stride=(2, 1), pad=(1, 1, 3, 2)), dict(kernel=(7, 6), stride=(1, 1), pad=(0,) * 4)):
+        for window in (
+            dict(kernel=(3, 4), stride=(2, 1), pad=(1, 1, 3, 2)),
+            dict(kernel=(7, 6), stride=(1, 1), pad=(0,) * 4),
+        ):
             p.add(tosa.MaxPool2dOp, image, **window)
-            p.add(tosa.AvgPool2dOp, image, p.zero_point(element), p.zero_point(element, 90), acc_type=accumulator, **window)
+            p.add(
+                tosa.AvgPool2dOp,
+                image,
+                p.zero_point(element),
+                p.zero_point(element, 90),
+                acc_type=accumulator,
+                **window,
+            )
 
 
 def resizes(p):
@@ -260,7 +279,7 @@ def simplified_forms(p):
 
 CASES = [
     *(integer_arithmetic, bits, booleans, float_arithmetic, nans, casts_and_tables, reductions, convolutions),
-    *(pools, resizes, movement, rescales, simplified_forms),
+    *(wide_convolutions, pools, resizes, movement, rescales, simplified_forms),
 ]
 
 

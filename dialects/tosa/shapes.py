@@ -30,10 +30,9 @@ def is_elementwise(op: object) -> bool:
     return (
         isinstance(op, ir.Operation)
         and op.name.startswith("tosa.")
-        and type(op) not in _rules()
+        and type(op) not in (*_rules(), tosa.ApplyScaleOp, ir.Operation)
         and bool(op.operands and op.results)
         and all(isinstance(value.type, ir.TensorType) for value in (*op.operands, *op.results))
-        and type(op) is not ir.Operation
     )
 
 

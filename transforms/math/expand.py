@@ -58,7 +58,7 @@ _INTEGERS: Expansions = {
     math.CttzOp: integers.trailing_zeros,
     math.CtpopOp: integers.population_count,
 }
-_OTHERS = arith.MulsiExtendedOp, arith.MuluiExtendedOp, arith.IndexCastuiOp
+_OTHERS: list[type[ir.Operation]] = [arith.MulsiExtendedOp, arith.MuluiExtendedOp, arith.IndexCastuiOp]
 _PATTERNS = ir.Patterns()
 
 

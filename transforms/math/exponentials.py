@@ -56,7 +56,7 @@ def exp2(x: Scalar) -> Scalar:
 def expm1(x: Scalar) -> Scalar:
     exponent, p = _split(x.clip(-50, format_of(x).maxexp * _LN2 + 0.1))
     half = power_of_two(exponent - 1, x)
-    return (magnitude(x) < format_of(x).eps / 4).select(x, (half * p + (half - 0.5)) * 2)
+    return (magnitude(x) < float(format_of(x).eps) / 4).select(x, (half * p + (half - 0.5)) * 2)
 
 
 def tanh(x: Scalar) -> Scalar:
@@ -69,7 +69,7 @@ def tanh(x: Scalar) -> Scalar:
 def _log_parts(x: Scalar) -> tuple[Scalar, Scalar]:
     """k and ln m, where x = 2^k * m and m is within a factor of sqrt(2) of 1."""
     layout = format_of(x)
-    subnormal = x < layout.tiny
+    subnormal = x < float(layout.tiny)
     raw = bits(subnormal.select(x * 2.0**layout.nmant, x))
     exponent = (raw - bits(x.like(math.sqrt(0.5)))) >> layout.nmant
     f = (raw - (exponent << layout.nmant)).bitcast(x.element) - 1

@@ -11,7 +11,7 @@ from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.math import ops_gen as math
 
 
-def format_of(x: Scalar) -> Any:
+def format_of(x: Scalar) -> "np.finfo[np.float64]":
     return np.finfo(x.element.dtype)
 
 
@@ -24,7 +24,7 @@ def magnitude(x: Scalar) -> Scalar:
 
 
 def copysign(x: Scalar, sign: Scalar) -> Scalar:
-    top = 2 ** (format_of(x).bits - 1)
+    top = 1 << (format_of(x).bits - 1)
     return ((bits(x) & (top - 1)) | (bits(sign) & -top)).bitcast(x.element)
 
 

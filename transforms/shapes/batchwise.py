@@ -41,7 +41,7 @@ def _is_understood(op: ir.Operation) -> bool:
 
 
 def _doubles(single: ir.Type, double: ir.Type) -> bool:
-    shape = getattr(single, "shape", ())
+    shape: tuple[int, ...] = getattr(single, "shape", ())
     return bool(shape) and ir.DYNAMIC not in shape and getattr(double, "shape", ()) == (2 * shape[0], *shape[1:])
 
 

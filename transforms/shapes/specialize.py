@@ -180,7 +180,7 @@ def _absorb_constant_sizes(op: Any) -> ir.Operation:
     """Moves constant operands into the `static_*` lists or the type that they fill."""
     groups = {name: op.group(name) for name in op.DEFINITION.operands}
     lists = {name: f"static_{name}" for name in groups if f"static_{name}" in op.DEFINITION.attrs}
-    allocates = op.name in ("tensor.empty", "memref.alloc", "memref.alloca")
+    allocates = op.name in ("tensor.empty", "tensor.generate", "memref.alloc", "memref.alloca")
     names = list(groups)[:1] if allocates else list(lists)
     if all(value.constant is None for name in names for value in groups[name]):
         return op  # type: ignore[no-any-return]
@@ -222,8 +222,9 @@ def _result_shapes(op: ir.Operation) -> list[Shape]:
     inner = [each for each in op.walk() if each is not op]
     local = {block for each in op.walk() for region in each.regions for block in region.blocks}
     captured = [value for each in inner for value in each.operands if _block_of(value) not in local]
-    unknown = [value for value in op.operands if _may_be_size(value) and not op.regions] + captured
-    if any(value.constant is None for value in unknown) or not (ir.is_pure(op) and can_evaluate(op)):
+    # Beside a region, a number is an initial value, unless it is an index.
+    sizes = [value for value in op.operands if (value.type == ir.INDEX if op.regions else _may_be_size(value))]
+    if any(value.constant is None for value in (*sizes, *captured)) or not (ir.is_pure(op) and can_evaluate(op)):
         return []
     return [array.shape for array in _run(op)]
 

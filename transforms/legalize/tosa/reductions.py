@@ -82,7 +82,7 @@ def lower_average_pool(op: tosa.AvgPool2dOp, rewriter: ir.Rewriter) -> ir.Replac
     def divide(total: Scalar, offset: Scalar, multiplier: Scalar, shift: Scalar) -> Scalar:
         operands = (total - offset).value, multiplier.value, shift.value
         mean = total.emit(tosa.ApplyScaleOp(*operands, ir.I32, rounding_mode="SINGLE_ROUND"))
-        return (mean + output_zp).clip(*element.limits).to(element)
+        return (mean + int(output_zp)).clip(*element.limits).to(element)
 
     parameters = zip((counts * input_zp, *reciprocal_scale(counts)), (ir.I32, ir.I32, ir.I8), strict=True)
     return elementwise(rewriter, [sums, *(constant_tensor(rewriter, *each) for each in parameters)], element, divide)

@@ -21,7 +21,7 @@ _LEVELS = {
 def validate(
     module: ir.Operation, strict_op_spec_alignment: bool, allow_invalid_op_datatype_combinations: bool
 ) -> None:
-    target, errors = Target.of(module), []
+    target, errors = Target.of(module), list[ir.Error]()
     for op in module.walk():
         if not op.name.startswith("tosa.") or type(op) is ir.Operation:
             continue

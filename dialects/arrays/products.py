@@ -1,0 +1,79 @@
+"""Matrix products and convolutions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays.geometry import Window, output_sizes
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, dense
+
+
+def matmul(
+    a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False, element: ir.Type | None = None
+) -> Tensor:
+    """`numpy.matmul`. Without `element`, all three tensors have one element type."""
+    if a.rank > 1 and b.rank > 2:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (each.broadcast_to([*batch, *each.shape[-2:]]) for each in (a, b))
+    batching = tuple(range(a.rank - 2)) if b.rank > 2 else ()
+    left, right = a.axis(-2 if transpose_a else -1), b.axis(-1 if transpose_b or b.rank == 1 else -2)
+    if a.shape[left] != b.shape[right]:
+        raise a.error(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
+    shape = [*movement.replaced(a.shape, left), *movement.replaced(b.shape, right)[len(batching) :]]
+    numbers = DotDimensions(batching, batching, (left,), (right,)).attribute()
+    type = a.typed(shape, element or a.like(b).element)
+    return a.emit(mhlo.DotGeneralOp(a.value, b.value, type, dot_dimension_numbers=numbers))
+
+
+def convolution_op(
+    x: ir.Value, w: ir.Value, type: ir.Type, window: Window, layout: ConvDimensions, groups: int, batch_groups: int = 1
+) -> mhlo.ConvolutionOp:
+    return mhlo.ConvolutionOp(
+        x,
+        w,
+        type,
+        dimension_numbers=layout.attribute(),
+        window_strides=dense([axis.stride for axis in window]),
+        padding=dense([(axis.low, axis.high) for axis in window]),
+        lhs_dilation=dense([axis.base_dilation for axis in window]),
+        rhs_dilation=dense([axis.dilation for axis in window]),
+        feature_group_count=groups,
+        batch_group_count=batch_groups,
+    )
+
+
+def convolved_shape(x: Tensor, w: Tensor, window: Window, layout: ConvDimensions, groups: int) -> list[int]:
+    mismatch = x.error(f"cannot convolve {list(x.shape)} with weights of {list(w.shape)} in {groups} group(s)")
+    if not 2 < x.rank == w.rank == len(layout.input):
+        raise mismatch
+    batch, *image, channels = (x.shape[axis] for axis in layout.input)
+    inputs, outputs = (w.shape[axis] for axis in layout.kernel[-2:])
+    if groups < 1 or channels != inputs * groups or outputs % groups:
+        raise mismatch
+    sizes = [batch, *output_sizes(window, image, x.builder.location), outputs]
+    return [size for _, size in sorted(zip(layout.output, sizes, strict=True))]
+
+
+def convolve(
+    x: Tensor, w: Tensor, window: Window, layout: ConvDimensions, groups: int, element: ir.Type | None = None
+) -> Tensor:
+    """Without `element`, all three tensors have one element type."""
+    type = x.typed(convolved_shape(x, w, window, layout, groups), element or x.like(w).element)
+    return x.emit(convolution_op(x.value, w.value, type, window, layout, groups))
+
+
+def convolve_transposed(
+    x: Tensor, w: Tensor, window: Window, layout: ConvDimensions, groups: int, extra: Sequence[int]
+) -> Tensor:
+    """The gradient of a convolution by `window`. `extra` lengthens each axis of the result at its end."""
+    spread = [
+        axis._replace(
+            stride=1, base_dilation=axis.stride, low=axis.span - 1 - axis.low, high=axis.span - 1 - axis.high + more
+        )
+        for axis, more in zip(window, extra, strict=True)
+    ]
+    return convolve(x, movement.reverse(w, layout.kernel[:-2]), spread, layout, groups)

@@ -1,0 +1,99 @@
+"""Reductions along axes, and pools."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays.geometry import Window, output_sizes
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.attributes import WindowAxis, dense
+from qfuse.dialects.hlo.trace import BinaryOp, combining
+
+
+def _extremes(element: ir.Type) -> tuple[float, float]:
+    return element.limits if isinstance(element, ir.IntegerType) else (-math.inf, math.inf)
+
+
+def _reduce(x: Tensor, axes: Sequence[int], keep: bool, combine: BinaryOp, start: float) -> Tensor:
+    reduced = sorted(set(map(x.axis, axes)))
+    if not reduced:
+        return x
+    type = x.typed([size for axis, size in enumerate(x.shape) if axis not in reduced])
+    body = combining(x.builder, combine, x.element)
+    result = x.emit(mhlo.ReduceOp([x.value, x.like(start).value], [type], dimensions=dense(reduced), body=body))
+    return movement.unsqueeze(result, reduced) if keep else result
+
+
+def total(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    return _reduce(x, axes, keep, mhlo.AddOp, 0)
+
+
+def product(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    return _reduce(x, axes, keep, mhlo.MultiplyOp, 1)
+
+
+def maximum(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    return _reduce(x, axes, keep, mhlo.MaximumOp, _extremes(x.element)[0])
+
+
+def minimum(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    return _reduce(x, axes, keep, mhlo.MinimumOp, _extremes(x.element)[1])
+
+
+def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    reduced = sorted(set(map(x.axis, axes)))
+    wide = x if x.is_float else x.to(ir.I64)
+    result = (total(wide, reduced, False) / math.prod(x.shape[axis] for axis in reduced)).to(x.element)
+    return movement.unsqueeze(result, reduced) if keep else result
+
+
+def position_of(x: Tensor, extreme: Tensor, axis: int, keep: bool, last: bool = False) -> Tensor:
+    """Where along an axis `x` first, or last, equals its `extreme`. A NaN counts as the extreme."""
+    found = x.compare("EQ", extreme).apply(mhlo.OrOp, x.compare("NE", x))
+    positions = found.select(movement.iota(x, x.shape, x.axis(axis), ir.I32), 0 if last else x.shape[axis] - 1)
+    return (maximum if last else minimum)(positions, [axis], keep).to(ir.I64)
+
+
+def _pool(x: Tensor, window: Window, first_axis: int, combine: BinaryOp, start: float) -> Tensor:
+    if x.rank != len(window) + 2:
+        raise x.error(f"a window of {len(window)} axes cannot move over a tensor of rank {x.rank}")
+    if any(max(axis.low, axis.high) >= axis.span for axis in window):
+        raise x.error("the padding must be smaller than the window")
+    whole = [*[WindowAxis(1)] * first_axis, *window, *[WindowAxis(1)] * (2 - first_axis)]
+    return x.emit(
+        mhlo.ReduceWindowOp(
+            [x.value, x.like(start).value],
+            [x.typed(output_sizes(whole, x.shape, x.builder.location))],
+            window_dimensions=dense([axis.size for axis in whole]),
+            window_strides=dense([axis.stride for axis in whole]),
+            window_dilations=dense([axis.dilation for axis in whole]),
+            padding=dense([(axis.low, axis.high) for axis in whole]),
+            body=combining(x.builder, combine, x.element),
+        )
+    )
+
+
+def max_pool(x: Tensor, window: Window, first_axis: int) -> Tensor:
+    """The window moves over the axes from `first_axis` on: 1 for channels last, 2 for channels first."""
+    return _pool(x, window, first_axis, mhlo.MaximumOp, _extremes(x.element)[0])
+
+
+def average_pool(x: Tensor, window: Window, first_axis: int, counted: Window | None = None) -> Tensor:
+    """Padding is left out of the count, apart from as much of it as `counted` has."""
+    sums = _pool(x, window, first_axis, mhlo.AddOp, 0)
+    axes = range(first_axis, first_axis + len(window))
+    counts = []
+    for index, axis, margins in zip(axes, window, counted or [WindowAxis(1)] * len(window), strict=True):
+        starts = np.arange(sums.shape[index]) * axis.stride - axis.low
+        # The first and the last of each window's cells that count.
+        first = np.maximum(0, -((starts + margins.low) // axis.dilation))
+        last = np.minimum(axis.size - 1, (x.shape[index] + margins.high - 1 - starts) // axis.dilation)
+        count = last - first + 1
+        counts.append(count[:1] if (count == count[0]).all() else count)
+    table = functools.reduce(np.multiply.outer, counts)
+    return sums / x.like(table).broadcast_to(sums.shape, axes)

@@ -1,0 +1,1 @@
+"""Quantization: casts, fake quantization and kernel regions."""

@@ -1,0 +1,1 @@
+"""The TensorFlow ops that quantized programs use."""

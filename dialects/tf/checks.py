@@ -1,0 +1,14 @@
+"""Checks the tf ops."""
+
+from qfuse import ir
+
+
+def verify_while(op: ir.Operation) -> None:
+    if any(len(region.blocks) != 1 for region in op.regions):
+        raise op.error("needs one block in each region")
+    cond, body = (region.block for region in op.regions)
+    carried = (op.operands, op.results, cond.arguments, body.arguments, body.terminator.operands)
+    if len({tuple(ir.element_type(value.type) for value in values) for values in carried}) > 1:
+        raise op.error("must carry the same element types through its operands, regions and results")
+    if [value.type for value in cond.terminator.operands] != [ir.TensorType((), ir.I1)]:
+        raise op.error("condition should yield a tensor<i1>")

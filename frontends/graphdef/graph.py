@@ -1,0 +1,124 @@
+"""Checks a GraphDef, and builds the nodes between its feeds and its fetches."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from qfuse import ir
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.tf import protos, types
+from qfuse.frontends.graphdef import arithmetic, layers, ports, quantized, shapes
+from qfuse.frontends.graphdef.ports import Port, node_name, tensor_name
+from qfuse.frontends.options import ImportOptions
+from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
+
+OPERATORS: dict[str, Handler] = {**arithmetic.OPERATORS, **shapes.OPERATORS, **layers.OPERATORS, **quantized.OPERATORS}
+# The attributes that may give the type of a node's output, the most specific first.
+_OUTPUT_TYPES = ("dtype", "Tout", "DstT", "out_type", "output_type", "T")
+
+
+def read_graph(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+    if options.entry not in (None, "main"):
+        raise ir.Error(f"a GraphDef has no entry {options.entry!r}", ir.Location(file))
+    return _Reader(ports.read_message("GraphDef", data, file, skip_unknown=True), file).module(options)
+
+
+class _Reader:
+    def __init__(self, graph: Any, file: str) -> None:
+        self._function = TracedFunction(file)
+        self._tensors: dict[str, Tensor] = {}
+        self._nodes: dict[str, Any] = {}
+        for node in graph.node:
+            if self._nodes.setdefault(node.name, node) is not node:
+                raise self._error(f"two nodes are named {node.name!r}")
+
+    def module(self, options: ImportOptions) -> ir.Operation:
+        function = self._function
+        feeds, fetches = ports.implied(self._nodes) if options.config is None else ports.configured(options.config)
+        if options.outputs is not None:
+            fetches = list(map(Port.of, options.outputs))
+        for feed, shape in zip(feeds, function.given_shapes(options.input_shapes, len(feeds)), strict=True):
+            with function.at(f"feed {feed.name!r}"):
+                self._add_feed(feed, shape)
+        wanted = self._producers([fetch.tensor for fetch in fetches])
+        order = dependency_order(wanted, lambda name: self._producers(self._inputs(name)), function.location.file)
+        nodes = [self._nodes[name] for name in order]
+        if unfed := [node.name for node in nodes if node.op == "Placeholder"]:
+            raise self._error(f"the config does not feed the placeholders {', '.join(map(repr, unfed))}")
+        if unsupported := sorted({node.op for node in nodes} - OPERATORS.keys()):
+            raise self._error(f"unsupported operators: {', '.join(unsupported)}")
+        for node in nodes:
+            with function.at(f"{node.op} node {node.name!r}"):
+                self._build(node)
+        return function.module([(fetch.name, self._fetched(fetch)) for fetch in fetches])
+
+    def _error(self, message: str) -> ir.Error:
+        return ir.Error(message, self._function.location)
+
+    def _node(self, name: str) -> Any:
+        if name not in self._nodes:
+            raise self._error(f"the graph has no node named {name!r}")
+        return self._nodes[name]
+
+    def _inputs(self, name: str) -> list[str]:
+        """Control inputs are left out: no supported op has an effect that they could order."""
+        return [tensor_name(each) for each in self._node(name).input if not each.startswith("^")]
+
+    def _producers(self, tensors: Sequence[str]) -> list[str]:
+        return [node_name(name) for name in tensors if name not in self._tensors]
+
+    def _tensor(self, name: str) -> Tensor:
+        if name not in self._tensors:
+            raise self._error(f"the output {name!r} does not exist, or is unsupported")
+        return self._tensors[name]
+
+    def _element(self, data_type: int) -> ir.Type:
+        return types.storage_type(protos.element_type(data_type, self._function.location))
+
+    def _add_feed(self, feed: Port, given: Sequence[int] | None) -> None:
+        attributes = {each.key: each.value for each in self._node(node_name(feed.tensor)).attr}
+        data_type = feed.type or next((attributes[key].type for key in _OUTPUT_TYPES if key in attributes), 0)
+        shape = feed.shape
+        if shape is None and "shape" in attributes and not attributes["shape"].shape.unknown_rank:
+            shape = protos.sizes(attributes["shape"].shape)
+        if not data_type or (shape is None and given is None):
+            raise self._error(f"its {'shape' if data_type else 'type'} is unknown; give it in a config")
+        if feed.tensor in self._tensors:
+            raise self._error("it is fed twice")
+        declared = [-1] * len(given or ()) if shape is None else [max(size, -1) for size in shape]
+        self._tensors[feed.tensor] = self._function.add_input(feed.name, declared, given, self._element(data_type))
+
+    def _fetched(self, fetch: Port) -> Tensor:
+        tensor = self._tensor(fetch.tensor)
+        if fetch.type and self._element(fetch.type) != tensor.element:
+            raise self._error(f"the fetch {fetch.name!r} has elements of {tensor.element}, unlike in the config")
+        return tensor
+
+    def _build(self, node: Any) -> None:
+        """A handler gets the attributes that it names. The others give types that its inputs have, or hints."""
+        handler = OPERATORS[node.op]
+        parameters = inspect.signature(handler).parameters
+        attributes = {
+            each.key: self._attribute(each.value)
+            for each in node.attr
+            if each.key in parameters or ("attributes" in parameters and not each.key.startswith("_"))
+        }
+        built = handler(*map(self._tensor, self._inputs(node.name)), **attributes)
+        for index, tensor in enumerate([built] if isinstance(built, Tensor) else built):
+            if not isinstance(tensor, Tensor):
+                raise self._error("its value is not a tensor")
+            self._tensors.setdefault(f"{node.name}:{index}", tensor)
+
+    def _attribute(self, value: Any) -> Any:
+        match value.WhichOneof("value"):
+            case "tensor":
+                elements = protos.contents(value.tensor, self._function.location)
+                return Tensor.of(self._function, elements.array, elements.type.element)
+            case "type":
+                return self._element(value.type)
+            case "s":
+                return value.s.decode("utf-8", "surrogateescape")
+            case "list":
+                return list(value.list.i)
+            case kind:
+                return getattr(value, kind)

@@ -1,0 +1,166 @@
+"""TensorFlow's ops that move elements, or that give shapes."""
+
+import math
+from collections.abc import Sequence
+from types import EllipsisType
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.frontends.traced import Operators
+
+
+def _axis(axis: Tensor) -> int:
+    (number,) = axis.integers(axis, "axis")
+    return number
+
+
+def _pairs(pads: Tensor) -> list[tuple[int, int]]:
+    amounts = pads.integers(pads, "paddings")
+    if min(amounts, default=0) < 0:
+        raise pads.error("paddings must not be negative")
+    return list(zip(amounts[::2], amounts[1::2], strict=True))
+
+
+OPERATORS = Operators(
+    Shape=lambda x, *, out_type=ir.I32: x.like(x.shape, out_type),
+    Fill=lambda dims, value: value.broadcast_to(dims.integers(dims, "dims"), []),
+    Range=lambda start, limit, delta: movement.steps(start, limit, delta),
+    Reshape=lambda x, shape: x.reshape(x.integers(shape, "shape")),
+    Squeeze=lambda x, *, squeeze_dims=(): movement.squeeze(x, squeeze_dims or None),
+    ExpandDims=lambda x, axis: movement.unsqueeze(x, [_axis(axis)]),
+    Transpose=lambda x, order: x.transpose(x.integers(order, "perm")),
+    BroadcastTo=lambda x, shape: x.broadcast_to(x.integers(shape, "shape")),
+    Tile=lambda x, multiples: movement.tile(x, x.integers(multiples, "multiples")),
+    ConcatV2=lambda *inputs: movement.concatenate(inputs[:-1], _axis(inputs[-1])),
+    Pack=lambda *inputs, axis=0: movement.concatenate([movement.unsqueeze(x, [axis]) for x in inputs], axis),
+    Pad=lambda x, pads: movement.pad(x, _pairs(pads), 0),
+    PadV2=lambda x, pads, fill: movement.pad(x, _pairs(pads), fill),
+    MirrorPad=lambda x, pads, *, mode: movement.pad_from_inside(x, _pairs(pads), _MIRRORS[mode]),
+)
+_MIRRORS: dict[str, movement.PadMode] = {"REFLECT": "reflect", "SYMMETRIC": "symmetric"}
+
+
+@OPERATORS.of("Split")
+def split(axis: Tensor, x: Tensor, *, num_split: int) -> Sequence[Tensor]:
+    return movement.split_evenly(x, num_split, _axis(axis))
+
+
+@OPERATORS.of("SplitV")
+def split_unevenly(x: Tensor, size_splits: Tensor, axis: Tensor) -> Sequence[Tensor]:
+    sizes = x.integers(size_splits, "size_splits")
+    rest = x.shape[_axis(axis)] - sum(sizes) - 1
+    return movement.split(x, [rest if size == -1 else size for size in sizes], _axis(axis))
+
+
+@OPERATORS.of("Unpack")
+def unpack(x: Tensor, *, axis: int = 0) -> Sequence[Tensor]:
+    return [movement.squeeze(part, [axis]) for part in movement.split_evenly(x, x.shape[axis], axis)]
+
+
+@OPERATORS.of("Slice")
+def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+    slices = []
+    for start, length, whole in zip(x.integers(begin, "begin"), x.integers(size, "size"), x.shape, strict=True):
+        slices.append(slice(start, end := whole if length == -1 else start + length))
+        if not 0 <= start <= end <= whole:
+            raise x.error(f"cannot take the elements from {start} to {end} of {whole}")
+    return movement.cut(x, slices)
+
+
+@OPERATORS.of("StridedSlice")
+def strided_slice(
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    strides: Tensor,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """The masks spell a NumPy index, with one bit for each of its entries."""
+    index: list[slice | int | EllipsisType | None] = []
+    bounds = zip(x.integers(begin, "begin"), x.integers(end, "end"), x.integers(strides, "strides"), strict=True)
+    for bit, (start, stop, step) in enumerate(bounds):
+        if ellipsis_mask >> bit & 1:
+            index.append(...)
+        elif new_axis_mask >> bit & 1:
+            index.append(None)
+        elif shrink_axis_mask >> bit & 1:
+            index.append(start)
+        else:
+            index.append(slice(None if begin_mask >> bit & 1 else start, None if end_mask >> bit & 1 else stop, step))
+    shape = np.broadcast_to(False, x.shape)[tuple(index)].shape
+    entries = [entry for entry in (index if ... in index else [*index, ...]) if entry is not None]
+    slices: list[slice] = []
+    for entry in entries:
+        if isinstance(entry, EllipsisType):
+            slices += [slice(None)] * (x.rank - len(entries) + 1)
+        else:
+            slices.append(slice(entry, entry + 1 or None) if isinstance(entry, int) else entry)
+    return movement.cut(x, slices).reshape(shape)
+
+
+@OPERATORS.of("GatherV2")
+def gather(x: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int = 0) -> Tensor:
+    if batch_dims:
+        raise x.error("unsupported attribute: batch_dims")
+    return movement.take(x, indices, _axis(axis), from_end=False)
+
+
+@OPERATORS.of("SpaceToBatchND")
+def space_to_batch(x: Tensor, block_shape: Tensor, pads: Tensor) -> Tensor:
+    blocks = x.integers(block_shape, "block_shape")
+    count, rest = len(blocks), x.shape[len(blocks) + 1 :]
+    x = movement.pad(x, [(0, 0), *_pairs(pads), *[(0, 0)] * len(rest)], 0)
+    sizes = [size // block for size, block in zip(x.shape[1 : count + 1], blocks, strict=True)]
+    x = x.reshape([x.shape[0], *(size for pair in zip(sizes, blocks, strict=True) for size in pair), -1])
+    return x.transpose(_blocks_first(count)).reshape([-1, *sizes, *rest])
+
+
+@OPERATORS.of("BatchToSpaceND")
+def batch_to_space(x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
+    blocks = x.integers(block_shape, "block_shape")
+    sizes, rest = x.shape[1 : len(blocks) + 1], x.shape[len(blocks) + 1 :]
+    x = x.reshape([*blocks, -1, *sizes, math.prod(rest)]).transpose(np.argsort(_blocks_first(len(blocks))).tolist())
+    x = x.reshape([-1, *(size * block for size, block in zip(sizes, blocks, strict=True)), *rest])
+    return movement.pad(x, [(0, 0), *((-low, -high) for low, high in _pairs(crops)), *[(0, 0)] * len(rest)], 0)
+
+
+def _blocks_first(count: int) -> list[int]:
+    """From [batch, size, block, size, block, ..., rest] to [blocks..., batch, sizes..., rest]."""
+    return [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)]
+
+
+def _source_positions(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> ir.Array:
+    """Where the centre of each output pixel lies, counted from the edge of the input if centres are at halves."""
+    scale = (
+        np.float32(old - 1) / np.float32(new - 1) if align_corners and new > 1 else np.float32(old) / np.float32(new)
+    )
+    return np.asarray((np.arange(new, dtype=np.float32) + np.float32(half_pixel_centers / 2)) * scale)
+
+
+@OPERATORS.of("ResizeNearestNeighbor")
+def resize_nearest(x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+    for axis, new in zip((1, 2), x.integers(size, "size"), strict=True):
+        x.typed(movement.replaced(x.shape, axis, new))
+        positions = _source_positions(x.shape[axis], new, align_corners, half_pixel_centers)
+        nearest = np.floor(positions.astype(np.float64) + align_corners / 2).clip(0, x.shape[axis] - 1)
+        x = movement.take(x, x.like(nearest, ir.I32), axis)
+    return x
+
+
+@OPERATORS.of("ResizeBilinear")
+def resize_bilinear(
+    x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    for axis, new in zip((1, 2), x.integers(size, "size"), strict=True):
+        x.typed(movement.replaced(x.shape, axis, new))
+        positions = _source_positions(x.shape[axis], new, align_corners, half_pixel_centers) - half_pixel_centers / 2
+        x = movement.interpolate(x.to(ir.F32), positions.clip(0, x.shape[axis] - 1), axis)
+    return x

@@ -1,0 +1,157 @@
+"""Checks an ONNX graph, and builds the nodes that its outputs need."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from qfuse import ir
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.frontends.onnx import arithmetic, layers, quantized, shapes, tensors
+from qfuse.frontends.options import ImportOptions
+from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
+
+OPERATORS: dict[str, Handler] = {**arithmetic.OPERATORS, **shapes.OPERATORS, **layers.OPERATORS, **quantized.OPERATORS}
+# Before this version, broadcasting had other rules.
+_OLDEST_OPSET = 7
+
+
+def read_graph(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise ir.Error("the ONNX file is damaged or cut short", ir.Location(file)) from None
+    if options.entry not in (None, "main", model.graph.name):
+        raise ir.Error(f"an ONNX model has one graph, and no entry {options.entry!r}", ir.Location(file))
+    return _Reader(model, file).module(options)
+
+
+def _operator_name(node: onnx.NodeProto) -> str:
+    return f"{node.op_type}" if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+class _Reader:
+    def __init__(self, model: onnx.ModelProto, file: str) -> None:
+        self._graph, self._function = model.graph, TracedFunction(file)
+        self._opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
+        self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._tensors: dict[str, Tensor] = {}
+        self._producers: dict[str, onnx.NodeProto] = {}
+
+    def module(self, options: ImportOptions) -> ir.Operation:
+        function, graph = self._function, self._graph
+        inputs = [info for info in graph.input if info.name not in self._initializers]
+        self._find_producers([info.name for info in inputs])
+        wanted = [info.name for info in graph.output] if options.outputs is None else options.outputs
+        order = dependency_order(wanted, self._inputs_of, function.location.file)
+        self._check_operators([self._producers[name] for name in order if name in self._producers])
+        for info, shape in zip(inputs, function.given_shapes(options.input_shapes, len(inputs)), strict=True):
+            with function.at(f"input {info.name!r}"):
+                self._add_input(info, shape)
+        for name in order:
+            if name not in self._tensors:
+                self._build(name)
+        declared = {info.name: tensors.declared_shape(info) for info in graph.output}
+        is_free = any(-1 in tensors.declared_shape(info) for info in inputs)
+        return function.module(
+            [(f"{name}", self._tensors[name]) for name in wanted],
+            [declared.get(name, ()) for name in wanted if is_free],
+        )
+
+    def _error(self, message: str) -> ir.Error:
+        return ir.Error(message, self._function.location)
+
+    def _find_producers(self, inputs: Sequence[str]) -> None:
+        written = set(self._initializers)
+        sources = [(name, None) for name in inputs]
+        for name, node in [*sources, *((name, node) for node in self._graph.node for name in node.output if name)]:
+            if name in written:
+                raise self._error(f"the tensor {name!r} is written twice")
+            written.add(name)
+            if node is not None:
+                self._producers[name] = node
+
+    def _inputs_of(self, name: str) -> list[str]:
+        return [each for each in self._producers[name].input if each] if name in self._producers else []
+
+    def _check_operators(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        if unsupported := sorted(set(map(_operator_name, nodes)) - {*OPERATORS, "Constant"}):
+            raise self._error(f"unsupported operators: {', '.join(unsupported)}")
+        if not self._opset and not self._graph.node:
+            raise self._error("the ONNX file is damaged or cut short")
+        if not _OLDEST_OPSET <= self._opset <= (newest := onnx.defs.onnx_opset_version()):
+            raise self._error(f"unsupported operator set {self._opset}; those from {_OLDEST_OPSET} to {newest} work")
+
+    def _add_input(self, info: onnx.ValueInfoProto, shape: Sequence[int] | None) -> None:
+        type = info.type.tensor_type
+        if not info.type.HasField("tensor_type"):
+            raise self._error(f"unsupported kind of input: {info.type.WhichOneof('value')}")
+        if not type.HasField("shape") and shape is None:
+            raise self._error("its rank is unknown; give input shapes")
+        declared = tensors.declared_shape(info) if type.HasField("shape") else [-1] * len(shape or ())
+        element = tensors.element_type(type.elem_type, self._function.location)
+        self._tensors[info.name] = self._function.add_input(f"{info.name}", declared, shape, element)
+
+    def _build(self, name: str) -> None:
+        if name in self._initializers:
+            with self._function.at(f"initializer {name!r}"):
+                self._tensors[name] = self._constant(self._initializers[name])
+            return
+        if name not in self._producers:
+            raise self._error(f"the model has no tensor named {name!r}")
+        node = self._producers[name]
+        with self._function.at(f"{_operator_name(node)} node {node.name or name!r}"):
+            built = self._apply(node)
+            self._tensors.update(zip(node.output, [built] if isinstance(built, Tensor) else built, strict=False))
+            if name not in self._tensors:
+                raise self._error(f"unsupported output {list(node.output).index(name)} ({name!r})")
+
+    def _apply(self, node: onnx.NodeProto) -> Tensor | Sequence[Tensor]:
+        attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
+        if node.op_type == "Constant":
+            return self._constant_node(attributes)
+        if node.domain == "":
+            self._check_schema(node)
+        handler = OPERATORS[_operator_name(node)]
+        parameters = inspect.signature(handler).parameters
+        if "attributes" not in parameters and (unknown := sorted(attributes.keys() - parameters.keys())):
+            raise self._error(f"unsupported attributes: {', '.join(unknown)}")
+        context = {"opset": self._opset, "output_count": len(node.output)}
+        inputs = [self._tensors[name] if name else None for name in node.input]
+        for parameter, input in zip(parameters.values(), inputs, strict=False):
+            if input is None and parameter.default is not None and "None" not in str(parameter.annotation):
+                raise self._error(f"its input '{parameter.name}' is missing")
+        return handler(*inputs, **attributes, **{key: context[key] for key in context.keys() & parameters.keys()})
+
+    def _check_schema(self, node: onnx.NodeProto) -> None:
+        """The counts of inputs and outputs, and the names and kinds of attributes."""
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self._opset)
+        except onnx.defs.SchemaError:
+            raise self._error(f"operator set {self._opset} has no such operator") from None
+        if not schema.min_input <= len(node.input) <= schema.max_input:
+            raise self._error(f"it cannot have {len(node.input)} inputs")
+        kinds = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+        for attribute in node.attribute:
+            if kinds.get(attribute.name) != attribute.type:
+                raise self._error(f"its attribute {attribute.name!r} is unknown, or of the wrong kind")
+
+    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            return self._constant(value)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def _constant(self, tensor: onnx.TensorProto) -> Tensor:
+        elements = tensors.contents(tensor, self._function.location)
+        return Tensor.of(self._function, elements.array, elements.type.element)
+
+    def _constant_node(self, attributes: dict[str, Any]) -> Tensor:
+        ((name, value),) = attributes.items()
+        if isinstance(value, Tensor):
+            return value
+        if name not in ("value_int", "value_ints", "value_float", "value_floats"):
+            raise self._error(f"unsupported attributes: {name}")
+        return Tensor.of(self._function, value, ir.I64 if "int" in name else ir.F32)

@@ -1,0 +1,22 @@
+"""The bytes of an .onnx file in, a verified module of mhlo and quant ops out."""
+
+import importlib.util
+import re
+
+from qfuse import ir
+from qfuse.frontends.options import ImportOptions
+
+# A model begins with its IR version. Then comes its producer, domain, version, doc string, graph or an operator set.
+_START = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
+
+
+def recognizes(data: bytes) -> bool:
+    return bool(_START.match(data))
+
+
+def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+    if not importlib.util.find_spec("onnx"):
+        raise ir.Error("ONNX models need the onnx package: pip install 'qfuse[onnx]'", ir.Location(file))
+    from qfuse.frontends.onnx.graph import read_graph
+
+    return read_graph(data, file, options)

@@ -1,0 +1,67 @@
+"""Reads the element types, shapes and constants of an ONNX model, and its external data."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from qfuse import ir
+from qfuse.dialects.arrays.tensor import check_shape
+
+_ELEMENTS: dict[int, ir.Type] = {
+    onnx.TensorProto.FLOAT: ir.F32,
+    onnx.TensorProto.DOUBLE: ir.F64,
+    onnx.TensorProto.BOOL: ir.I1,
+    onnx.TensorProto.INT8: ir.I8,
+    onnx.TensorProto.INT16: ir.I16,
+    onnx.TensorProto.INT32: ir.I32,
+    onnx.TensorProto.INT64: ir.I64,
+    onnx.TensorProto.UINT8: ir.UI8,
+    onnx.TensorProto.UINT16: ir.IntegerType(16, "ui"),
+    onnx.TensorProto.UINT32: ir.IntegerType(32, "ui"),
+}
+
+
+def element_type(data_type: int, location: ir.Location) -> ir.Type:
+    if data_type not in _ELEMENTS:
+        raise ir.Error(f"unsupported element type {onnx.TensorProto.DataType.Name(data_type)}", location)
+    return _ELEMENTS[data_type]
+
+
+def declared_shape(info: onnx.ValueInfoProto) -> list[int]:
+    """Symbolic and unknown sizes are -1."""
+    return [max(dim.dim_value, -1) if dim.HasField("dim_value") else -1 for dim in info.type.tensor_type.shape.dim]
+
+
+def contents(tensor: onnx.TensorProto, location: ir.Location) -> ir.DenseElements:
+    type = ir.TensorType(tuple(tensor.dims), element_type(tensor.data_type, location))
+    check_shape(type.shape, location)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raw = _external_data(tensor, type.size * type.dtype.itemsize, location)
+        array = np.frombuffer(raw, type.dtype).reshape(type.shape)
+    else:
+        array = onnx.numpy_helper.to_array(tensor)
+    return ir.DenseElements(type, array.view(np.uint8) != 0 if type.element == ir.I1 else array)
+
+
+def _external_data(tensor: onnx.TensorProto, length: int, location: ir.Location) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    name, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    model = Path(location.file)
+    if not model.is_file():
+        raise ir.Error(f"its data is in the file {name!r}, so pass the model's path and not its bytes", location)
+    # A download cache may keep the model and its data as links into one other folder.
+    folders = model.parent.resolve(), model.resolve().parent
+    try:
+        path = (model.parent / name).resolve()
+        if Path(name).is_absolute() or ".." in Path(name).parts or not any(map(path.is_relative_to, folders)):
+            raise ir.Error(f"its data file {name!r} is outside the model's folder", location)
+        if not path.is_file():
+            raise ir.Error(f"its data file {name!r} is missing from the model's folder", location)
+        if int(entries.get("length", length)) != length or not 0 <= offset <= path.stat().st_size - length:
+            raise ir.Error(f"its data file {name!r} does not hold {length} bytes for it at offset {offset}", location)
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except (OSError, RuntimeError) as error:
+        raise ir.Error(f"cannot read its data file {name!r}: {error}", location) from None

@@ -1,0 +1,132 @@
+"""What the GraphDef and ONNX frontends share: a function that is built node by node, on static shapes.
+
+An op on constants is folded at once. So shape arithmetic leaves nothing behind, and a node that needs a shape or an
+axis finds a constant.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from qfuse import ir
+from qfuse.backends.interpreter.evaluator import Evaluator
+from qfuse.dialects.arrays.tensor import Tensor, check_shape
+from qfuse.dialects.builtin import ops_gen as builtin
+from qfuse.dialects.func import interface
+from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+
+# A result may be folded if it has at most this many elements, or no more than its operands.
+_SMALL = 1 << 16
+
+
+class TracedFunction(ir.Builder):
+    def __init__(self, file: str) -> None:
+        super().__init__(ir.Block(), location=ir.Location(file))
+        self._inputs: list[ir.Dictionary] = []
+
+    def value(self, op: ir.Operation) -> ir.Value:
+        result = super().value(op)
+        ir.verify(op)
+        operands = [constant for value in op.operands if (constant := value.constant) is not None]
+        if op.has(ir.Trait.CONSTANT) or len(operands) < len(op.operands) or not _is_worth_folding(op, operands):
+            return result
+        (array,) = Evaluator().apply(op, operands)
+        op.erase()
+        return Tensor.of(self, array, result.shaped.element).value
+
+    def add_input(self, name: str, declared: Sequence[int], given: Sequence[int] | None, element: ir.Type) -> Tensor:
+        """`declared` has -1 for each free size, which is taken as 1 unless a shape is `given`."""
+        shape = tuple(1 if size < 0 else size for size in declared) if given is None else tuple(given)
+        if len(shape) != len(declared) or any(size not in (-1, own) for size, own in zip(declared, shape, strict=True)):
+            raise ir.Error(f"its shape is {list(declared)}, and cannot be {list(shape)}", self.location)
+        check_shape(shape, self.location)
+        attributes: dict[str, ir.Attribute] = {interface.NAME: ir.StringAttr(name)}
+        if -1 in declared:
+            attributes[interface.FREE_SHAPE] = ir.DenseArray(ir.I64, tuple(declared))
+        self._inputs.append(ir.Dictionary.of(attributes))
+        return Tensor(self, self.block.add_argument(ir.TensorType(shape, element)))
+
+    def given_shapes(self, shapes: Sequence[Sequence[int]] | None, count: int) -> Sequence[Sequence[int] | None]:
+        if shapes is not None and len(shapes) != count:
+            raise ir.Error(f"the model has {count} inputs, but {len(shapes)} shapes are given", self.location)
+        return shapes or [None] * count
+
+    @contextlib.contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        """Ops and errors get this place. A value of the wrong kind or length in the file ends as an error too."""
+        outer, self.location = self.location, self.location._replace(name=place)
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            raise ir.Error(f"its inputs or attributes are malformed ({error})", self.location) from error
+        self.location = outer
+
+    def module(self, outputs: Sequence[tuple[str, Tensor]], free: Sequence[Sequence[int]] = ()) -> ir.Operation:
+        """`free` has the declared shape of each output, if any are known."""
+        if not outputs:
+            raise ir.Error("the model has no outputs", self.location)
+        results = [tensor.value for _, tensor in outputs]
+        self.add(func.ReturnOp(results))
+        attributes = list(interface.named([name for name, _ in outputs]))
+        for index, declared in enumerate(free):
+            if -1 in declared and len(declared) == len(results[index].shape):
+                sizes = (size if size < 0 else own for size, own in zip(declared, results[index].shape, strict=True))
+                shape = {interface.FREE_SHAPE: ir.DenseArray(ir.I64, tuple(sizes))}
+                attributes[index] = ir.Dictionary.of(dict(attributes[index].entries) | shape)
+        function = func.FuncOp(
+            sym_name="main",
+            function_type=ir.FunctionType(
+                tuple(value.type for value in self.block.arguments), tuple(value.type for value in results)
+            ),
+            arg_attrs=tuple(self._inputs),
+            res_attrs=tuple(attributes),
+            body=ir.Region(self.block),
+        )
+        function.location = self.location
+        module = builtin.ModuleOp(body=ir.Region(ir.Block()))
+        module.body.block.insert(function)
+        ir.erase_dead_ops(function)
+        ir.verify(module)
+        return module
+
+
+def _is_worth_folding(op: ir.Operation, operands: Sequence[ir.Array]) -> bool:
+    """Casts between quantized and float values stay, as later passes read the quantization from them."""
+    if not op.name.startswith("mhlo.") or isinstance(op, mhlo.CustomCallOp):
+        return False
+    if any(isinstance(value.shaped.element, ir.QuantizedType) for value in (*op.operands, *op.results)):
+        return False
+    return op.results[0].shaped.size <= max(_SMALL, sum(operand.size for operand in operands))
+
+
+def dependency_order(wanted: Iterable[str], inputs_of: Callable[[str], Iterable[str]], file: str) -> list[str]:
+    """The wanted names and all that they need, each after its inputs."""
+    done: dict[str, None] = {}
+    path: dict[str, Iterator[str]] = {}
+    for root in wanted:
+        if root not in done:
+            path[root] = iter(inputs_of(root))
+        while path:
+            name = next(reversed(path))
+            needed = next((each for each in path[name] if each not in done), None)
+            if needed is None:
+                done[path.popitem()[0]] = None
+            elif needed in path:
+                raise ir.Error(f"the graph has a cycle through {needed!r}", ir.Location(file))
+            else:
+                path[needed] = iter(inputs_of(needed))
+    return list(done)
+
+
+Handler = Callable[..., Tensor | Sequence[Tensor]]
+
+
+class Operators(dict[str, Handler]):
+    """For each operator's name, the function that builds it: inputs by position, attributes by keyword."""
+
+    def of(self, *names: str) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            self.update(dict.fromkeys(names, handler))
+            return handler
+
+        return register

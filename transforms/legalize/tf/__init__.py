@@ -1,0 +1,1 @@
+"""Lowers the tf dialect to mhlo."""

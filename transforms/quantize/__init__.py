@@ -1,0 +1,1 @@
+"""Turns float kernels between quantization marks into integer arithmetic."""

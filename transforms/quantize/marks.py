@@ -1,0 +1,54 @@
+"""Lowers the marks of quantization, fake quantization and casts, to the arithmetic that they stand for."""
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.ranges import compact
+from qfuse.dialects.quant import casts
+from qfuse.dialects.quant import ops_gen as quant
+from qfuse.dialects.quant.grid import Grid
+from qfuse.dialects.quant.semantics import dequantize, quantize, spec_of
+
+
+def gives_type_of(op: ir.Operation, value: ir.Value) -> bool:
+    return op.results[0].type == value.type
+
+
+def real_constant(value: ir.Value) -> ir.Array | None:
+    """The numbers in a constant, quantized or not. An axis along which they only repeat may have size 1."""
+    source = value.owner.input if isinstance(value.owner, quant.DcastOp) else value
+    if (array := source.constant) is None:
+        return None
+    return compact(array) if source is value else dequantize(compact(array), spec_of(source))
+
+
+def is_constant(value: ir.Value) -> bool:
+    return (value.owner.input if isinstance(value.owner, quant.DcastOp) else value).constant is not None
+
+
+def quantize_constant(rewriter: ir.Rewriter, op: quant.QcastOp) -> ir.Value:
+    real, spec = np.asarray(real_constant(op.input)), spec_of(op.result)
+    return Tensor.of(rewriter, np.broadcast_to(quantize(real, spec), op.result.shape), spec).value
+
+
+def expand_fake_quant(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value:
+    real, grid = Tensor(rewriter, op.operands[0]), Grid.of(op)
+    spec, source = grid.spec(real.rank), real.value.owner
+    if isinstance(source, quant.DcastOp) and spec_of(source.input) == spec and not grid.is_empty.any():
+        return real.value
+    zero_points = np.reshape(spec.zero_points, grid.scale.shape)
+    if real.constant is not None:
+        stored = np.nan_to_num(grid.levels(real.constant) + zero_points).clip(*spec.limits)
+        return casts.dcast(Tensor.of(rewriter, stored, spec)).value
+    whole = grid.levels(real, lambda x: x.apply(mhlo.FloorOp)) + zero_points
+    return casts.dcast(casts.scast(casts.saturate(whole, spec.limits, spec.storage), spec)).value
+
+
+def expand_qcast(rewriter: ir.Rewriter, op: quant.QcastOp) -> ir.Value:
+    """Not `mhlo.uniform_quantize`, which adds the zero point before it rounds."""
+    real, spec = Tensor(rewriter, op.input), spec_of(op.result)
+    scale = real.like(spec.scales).along(spec.axis or 0, real)
+    zero_point = real.like(spec.zero_points, spec.storage).along(spec.axis or 0, real)
+    return casts.scast(casts.quantize(real, scale, zero_point, spec.limits), spec).value

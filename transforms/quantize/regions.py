@@ -1,0 +1,71 @@
+"""Builds the `quant.region` of a kernel, and reads its specs from the marks around it."""
+
+from collections.abc import Sequence
+
+from qfuse import ir
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.quant import ops_gen as quant
+from qfuse.dialects.quant.grid import Grid, is_fake_quant
+from qfuse.dialects.quant.semantics import spec_of
+from qfuse.dialects.quant.specs import KERNEL, set_specs
+
+
+def is_splat(op: mhlo.ConstantOp, number: float) -> bool:
+    return op.value.is_splat and bool(op.value.array.flat[0] == number)
+
+
+def can_fuse(ops: Sequence[ir.Operation]) -> bool:
+    """Only the last op's results may be needed elsewhere. Constants and broadcasts are cheap, and are copied."""
+    computed = [op for op in ops[:-1] if not isinstance(op, mhlo.ConstantOp | mhlo.BroadcastInDimOp)]
+    values = [value for op in ops for value in (*op.operands, *op.results)]
+    return (
+        all(len(op.results[0].uses) == 1 for op in computed)
+        and all(isinstance(ir.element_type(value.type), ir.FloatType) for value in values)
+        and not any(map(_captures, ops))
+    )
+
+
+def _captures(op: ir.Operation) -> bool:
+    inside = list(op.walk())[1:]
+    owners = {*inside, *(each.parent for each in inside)}
+    return any(value.owner not in owners for each in inside for value in each.operands)
+
+
+def fuse(rewriter: ir.Rewriter, kernel: str, ops: Sequence[ir.Operation]) -> Sequence[ir.Value]:
+    inputs = [value for op in ops for value in op.operands if value.owner not in ops]
+    inner = rewriter.inside(ir.Block(value.type for value in inputs))
+    arguments, copies = iter(inner.block.arguments), dict[ir.Value, ir.Value]()
+    for op in ops:
+        # Each use has an argument of its own, as a weight and a bias have different specs even if they are one value.
+        copy = inner.add(op.clone(copies))
+        for position, value in enumerate(op.operands):
+            if value.owner not in ops:
+                copy.set_operand(position, next(arguments))
+    results = ops[-1].results
+    inner.add(quant.ReturnOp([copies[value] for value in results]))
+    region = quant.RegionOp(inputs, [value.type for value in results], body=ir.Region(inner.block))
+    region.attributes[KERNEL] = ir.StringAttr(kernel)
+    set_specs(region, "input_specs", map(_spec_before, inputs))
+    set_specs(region, "output_specs", map(_spec_after, results))
+    return rewriter.add(region).results
+
+
+def _spec_before(value: ir.Value) -> ir.Type:
+    """The levels that a value is known to lie on."""
+    if isinstance(value.owner, quant.DcastOp):
+        return spec_of(value.owner.input)
+    if isinstance(value.owner, ir.Operation) and is_fake_quant(value.owner):
+        return Grid.of(value.owner).spec(len(value.shape))
+    return ir.element_type(value.type)
+
+
+def _spec_after(value: ir.Value) -> ir.Type:
+    """The levels that all users round a value to."""
+    specs = {_rounding(user) for user in value.users}
+    return (specs.pop() if len(specs) == 1 else None) or ir.element_type(value.type)
+
+
+def _rounding(op: ir.Operation) -> ir.Type | None:
+    if isinstance(op, quant.QcastOp):
+        return spec_of(op.result)
+    return Grid.of(op).spec(len(op.results[0].shape)) if is_fake_quant(op) else None

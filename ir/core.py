@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 from qfuse.ir.attributes import Array, DenseArray, StringAttr, numeric_value
 from qfuse.ir.codecs import CODECS
 from qfuse.ir.diagnostics import UNKNOWN, Error, Location
+from qfuse.ir.groups import span
+from qfuse.ir.groups import split_groups as split_groups
 from qfuse.ir.inference import infer_type
 from qfuse.ir.types import I32, Attribute, ShapedType, Type
-from qfuse.tools.tblgen.records import Arity, Definition, Slot, Trait
+from qfuse.tools.tblgen.records import Definition, Trait
 
 if TYPE_CHECKING:
     from qfuse.ir.parser import ParsedOp, Parser
@@ -18,8 +20,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 SEGMENT_SIZES = "operandSegmentSizes"
-# Looking up the member of an enum is slow, and these are on hot paths.
-_ONE, _CONSTANT = Arity.ONE, Trait.CONSTANT
+# Looking up the member of an enum is slow, and this is on a hot path.
+_CONSTANT = Trait.CONSTANT
 
 
 class Value:
@@ -169,9 +171,9 @@ class Operation:
         """The values of one declared operand or result."""
         slots = self.DEFINITION.results
         if name in slots:
-            return self.results[_span(slots, name, len(self.results), None)]
+            return self.results[span(slots, name, len(self.results), None)]
         return self.operands[
-            _span(self.DEFINITION.operands, name, len(self.operands), self.attributes.get(SEGMENT_SIZES))
+            span(self.DEFINITION.operands, name, len(self.operands), self.attributes.get(SEGMENT_SIZES))
         ]
 
     def form(self) -> tuple[object, ...]:
@@ -262,37 +264,6 @@ class Operation:
         from qfuse.ir.printer import print_op
 
         return print_op(self)
-
-
-def _span(slots: Mapping[str, Slot], name: str, count: int, segments: Attribute | None) -> slice:
-    """Where one slot lies among the `count` values of a verified op."""
-    start = 0
-    for index, (each, slot) in enumerate(slots.items()):
-        if isinstance(segments, DenseArray):
-            size = segments.values[index]
-        else:
-            size = 1 if slot.arity is _ONE else count - len(slots) + 1
-        if each == name:
-            return slice(start, start + size)
-        start += size
-    raise KeyError(name)
-
-
-def split_groups(items: Sequence[T], slots: Mapping[str, Slot], segments: Attribute | None) -> dict[str, Sequence[T]]:
-    """Deals a flat list out to named slots. Raises ValueError if the count does not fit."""
-    if isinstance(segments, DenseArray):
-        sizes = list(segments.values)
-    else:
-        sizes = [1 if slot.arity is Arity.ONE else len(items) - len(slots) + 1 for slot in slots.values()]
-    groups, start = {}, 0
-    for (name, slot), size in zip(slots.items(), sizes, strict=True):
-        if size != 1 and (size < 0 or slot.arity is Arity.ONE or (size > 1 and slot.arity is Arity.OPTIONAL)):
-            raise ValueError(name)
-        groups[name] = items[start : start + size]
-        start += size
-    if start != len(items):
-        raise ValueError(start)
-    return groups
 
 
 class Block:

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from qfuse.ir import literals, syntax
 from qfuse.ir.attribute_parser import SIGIL_NAME, AttributeParser
 from qfuse.ir.attributes import DenseArray
-from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value, split_groups
+from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value
 from qfuse.ir.diagnostics import HOOK_FAILURES, Error, Location
 from qfuse.ir.dialect import Dialect, OpTable
+from qfuse.ir.groups import equal_segments, split_groups
 from qfuse.ir.inference import infer_type
 from qfuse.ir.scanner import ANY_STRING
 from qfuse.ir.types import I32, Attribute, Type
-from qfuse.tools.tblgen.records import Arity, Definition, Trait
+from qfuse.tools.tblgen.records import Definition, Trait
 
 _VALUE = re.compile(r"(%[\w$.-]+)(?:#([0-9]{1,9}))?", re.ASCII)
 _RESULT = re.compile(r"(%[\w$.-]+)(?::([0-9]{1,9}))?", re.ASCII)
@@ -303,7 +304,7 @@ class Parser(AttributeParser):
         self.expect(":")
         type = self.function_type()
         if cls.DEFINITION.segmented and SEGMENT_SIZES not in attributes:
-            attributes[SEGMENT_SIZES] = _equal_segments(cls.DEFINITION, len(uses))
+            attributes[SEGMENT_SIZES] = equal_segments(cls.DEFINITION, len(uses))
         op = cls.create(self._resolve_all(uses, type.inputs, start), type.results, attributes, regions, name)
         op.successors = tuple(successors)
         return op
@@ -358,10 +359,3 @@ class Parser(AttributeParser):
             state.attributes[SEGMENT_SIZES] = DenseArray(I32, sizes)
         results = [type for name in definition.results for type in types.get(name, ())]
         return self._resolve_all(all_uses, all_types, start), results
-
-
-def _equal_segments(definition: Definition, count: int) -> DenseArray:
-    """MLIR states no sizes for ops, such as `linalg.reduce`, whose runs of operands are all equally long."""
-    single = [slot.arity is Arity.ONE for slot in definition.operands.values()]
-    size = (count - sum(single)) // single.count(False)
-    return DenseArray(I32, tuple(1 if is_single else size for is_single in single))

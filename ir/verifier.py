@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from qfuse.ir.attributes import DenseArray
 from qfuse.ir.codecs import CODECS
-from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value, split_groups
+from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value
 from qfuse.ir.diagnostics import HOOK_FAILURES, Error, Note
 from qfuse.ir.dominance import dominator_tree
+from qfuse.ir.groups import split_groups
 from qfuse.ir.inference import infer_type
 from qfuse.ir.types import (
     I1,

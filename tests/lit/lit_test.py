@@ -9,6 +9,7 @@ from tests.lit.runner import run_file
 
 ROOT = Path(__file__).parent
 CASES = [Path(name) for name in os.environ.get("LIT_FILES", "").split()] or sorted(ROOT.rglob("*.mlir"))
+assert CASES, "there are no .mlir files to run"
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.parent.name}/{case.name}")

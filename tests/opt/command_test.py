@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from qfuse.tools.opt.main import main
+from qfuse.tools.opt.registry import PASSES
 from tests.lit.runner import run_tool
 
 TEXT = """func.func @f(%x: i8) -> i8 {
@@ -128,6 +129,10 @@ def test_help_lists_flags_and_passes():
     status, out, _ = opt("--help")
     assert status == 0
     assert all(flag in out for flag in ("-split-input-file", "-loop-invariant-code-motion"))
+
+
+def test_no_two_passes_share_a_flag():
+    assert len({each.FLAG for each in PASSES}) == len(PASSES)
 
 
 def test_only_the_dialects_in_the_file_are_loaded_and_never_llvm():

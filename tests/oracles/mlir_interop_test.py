@@ -1,15 +1,18 @@
 """mlir-opt reads what qfuse prints, and qfuse what mlir-opt prints, in the custom and the generic form."""
 
+import contextlib
 import functools
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from qfuse import ir
 from qfuse.api import pipeline
 from qfuse.backends.cpu.runtime.machine import jit_machine
-from tests.support.op_samples import SAMPLES, read
+from qfuse.dialects.registry import DIALECTS
+from tests.support.op_samples import CORE, SAMPLES, read
 from tests.support.running import load
 from tests.support.shared import SHARED
 
@@ -60,3 +63,24 @@ def test_every_stage_of_the_pipeline(model, goal):
     module = load(SHARED / "models" / "tflite" / f"{model}.tflite")
     assert_interoperates(module)
     pipeline.lower(module, jit_machine("haswell").target, goal, lambda _, lowered: assert_interoperates(lowered))
+
+
+def _shared_programs():
+    """The parts of upstream's files, and of our lit cases, that qfuse reads and that use only dialects of MLIR."""
+    files = [*SHARED.glob("mlir/tosa/llvm22/*.mlir"), *SHARED.glob("mlir/linalg_fusion/llvm22/*.mlir")]
+    for path in sorted([*files, *Path(__file__).parents[1].glob("lit/**/*.mlir")]):
+        for part in path.read_text().split("// -----"):
+            with contextlib.suppress(ir.Error):
+                module = read(part)
+                dialects = {op.name.partition(".")[0] for op in module.walk()}
+                if "expected-error" not in part and dialects <= {*CORE, "tosa", "cf", "shape", "bufferization"}:
+                    yield module
+
+
+def test_every_tosa_op_and_the_lit_cases():
+    together = read("")
+    for module in _shared_programs():
+        together.regions[0].block.insert(module)
+    tosa = next(dialect for dialect in DIALECTS if dialect.name == "tosa")
+    assert not tosa.ops.keys() - {op.name for op in together.walk()}
+    assert_interoperates(together)

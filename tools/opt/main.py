@@ -43,11 +43,11 @@ class _Job:
             problems += mismatches(produced, part, self._file, first_line) if options.verify_diagnostics else produced
         lines = text.split("\n") if problems else []
         sys.stderr.writelines(problem.render(lines) for problem in problems)
-        output = f"{_MARKER}\n".join(outputs).encode("utf-8", "surrogateescape")
+        data = f"{_MARKER}\n".join(outputs).encode("utf-8", "surrogateescape")
         if options.o == "-":
-            sys.stdout.buffer.write(output)
+            sys.stdout.buffer.write(data)
         elif not problems:
-            write_whole(options.o, output)
+            write_whole(options.o, data)
         if options.mlir_timing:
             self._report_times()
         return not problems

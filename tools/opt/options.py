@@ -49,7 +49,7 @@ class _PassFlag(flags.Flag[str]):
 
 
 def parse_options(arguments: Sequence[str], registry: Registry) -> Options:
-    values: Any = flags.FlagValues()  # type: ignore[no-untyped-call]
+    values: Any = flags.FlagValues()
     passes: list[ir.Pass] = []
     for name, each in _FLAGS.items():
         define: Any = flags.DEFINE_bool if isinstance(each.default, bool) else flags.DEFINE_string

@@ -1,7 +1,7 @@
 from qfuse.tools.tblgen.passes import Option, Pass, Passes
 from qfuse.tools.tblgen.source import Module
 
-TARGET = {"target": Option("portable", "avx512vnni, avxvnni, avx2 or portable.")}
+TARGET = {"target": Option("portable", "The name of a target, such as avx512vnni, avx2 or portable.")}
 THREADS = {"threads": Option(1, "How many threads run the model.")}
 
 SPEC = Passes(
@@ -11,7 +11,7 @@ SPEC = Passes(
             "cpu-lay-out",
             "Choose each kernel's generator and dot product, and store tensors in the form that those read best.",
             Module("qfuse.backends.cpu.planning.layout").lay_out,
-            options=TARGET,
+            options=TARGET | {"scratch": Option(True, "Allow plans that need memory of their own.")},
         ),
         Pass(
             "cpu-plan-bands",

@@ -45,6 +45,8 @@ class Target:
     packs: str | None = None
     # Whether `kernel.float_scale` is cheap: there is a fused multiply-add, and MXCSR sets its rounding.
     float_scale: bool = False
+    # The intrinsic that picks bytes of a table, and how many of the table's bytes it reaches.
+    byte_lookup: tuple[str, int] | None = None
     # Whether the intrinsics may be used. Otherwise their definitions run the same plan on any machine.
     native: bool = True
     # How the triples of its CPUs start. None if it suits any.
@@ -74,6 +76,7 @@ AVX2 = Target(
     (Dot(ir.I16, ir.I16, 2, "x86.avx2.pmadd.wd", accumulates=False), _FLOAT),
     "x86.avx2.{}",
     float_scale=True,
+    byte_lookup=("x86.avx2.pshuf.b", 16),
     architecture="x86_64",
 )
 AVX_VNNI = replace(
@@ -91,7 +94,14 @@ AVX512_VNNI = Target(
     (Dot(ir.UI8, ir.I8, 4, "x86.avx512.vpdpbusd.512"), Dot(ir.I16, ir.I16, 2, "x86.avx512.vpdpwssd.512"), _FLOAT),
     "x86.avx512.{}.512",
     float_scale=True,
+    byte_lookup=("x86.avx512.pshuf.b.512", 16),
     architecture="x86_64",
+)
+AVX512_VBMI = replace(
+    AVX512_VNNI,
+    name="avx512vbmi",
+    features=AVX512_VNNI.features | {"avx512vbmi"},
+    byte_lookup=("x86.avx512.vpermi2var.qi.512", 128),
 )
 # A product of 16-bit elements that is added to 32 bits becomes `smlal`.
 NEON = Target(
@@ -114,11 +124,14 @@ NEON_DOT = replace(
 COMPACT = Target("compact", frozenset(), 2, 6, 2, (Dot(ir.I8, ir.I8, 1), Dot(ir.I16, ir.I16, 1), _FLOAT))
 
 # From the best to the most common.
-TARGETS = {target.name: target for target in (AVX512_VNNI, AVX_VNNI, AVX2, NEON_DOT, NEON, PORTABLE, COMPACT)}
+TARGETS = {
+    target.name: target for target in (AVX512_VBMI, AVX512_VNNI, AVX_VNNI, AVX2, NEON_DOT, NEON, PORTABLE, COMPACT)
+}
 
 _CPUS = {
-    AVX512_VNNI: "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids "
-    "emeraldrapids graniterapids znver4 znver5",
+    AVX512_VBMI: "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids "
+    "znver4 znver5",
+    AVX512_VNNI: "cascadelake cooperlake",
     AVX_VNNI: "alderlake raptorlake meteorlake arrowlake lunarlake pantherlake gracemont sierraforest",
     AVX2: "x86-64-v3 x86-64-v4 haswell broadwell skylake skylake-avx512 cannonlake znver1 znver2 znver3",
     PORTABLE: "generic x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",

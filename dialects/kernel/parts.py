@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,11 +58,11 @@ class KernelParts:
         self.extras.append(Operand(value, map, argument))
         return argument
 
-    def rebuild(self) -> kernel.FusedOp:
+    def rebuild(self, keep_unused: bool = False) -> kernel.FusedOp:
         """Inserts a kernel of the current parts before the old one, which loses its regions. Unused extras go."""
         old, block = self.op, self.op.epilogue.block
         ir.erase_dead_ops(old)
-        self.extras = [extra for extra in self.extras if extra.argument and extra.argument.uses]
+        self.extras = [extra for extra in self.extras if extra.argument and (extra.argument.uses or keep_unused)]
         block.arguments[bool(self.init) :] = [extra.argument for extra in self.extras if extra.argument]
         for index, argument in enumerate(block.arguments):
             argument.index = index
@@ -80,15 +81,19 @@ class KernelParts:
         self.op.attributes = old.attributes | self.op.attributes
         return ir.Builder.before(old).add(self.op)
 
-    def commit(self) -> kernel.FusedOp:
+    def commit(self, keep_unused: bool = False) -> kernel.FusedOp:
         """Replaces the old kernel."""
         old = self.op
-        old.replace_with(self.rebuild().results)
+        old.replace_with(self.rebuild(keep_unused).results)
         return self.op
 
 
-def copy_kernel(builder: ir.Builder, source: ir.Value, destination: ir.Value) -> kernel.FusedOp:
+def copy_kernel(
+    builder: ir.Builder, source: ir.Value, destination: ir.Value, axes: Sequence[int] | None = None
+) -> kernel.FusedOp:
+    """`axes` gives the source's axis for each of the destination's, if they differ."""
     rank, body = len(destination.shape), ir.Block([source.shaped.element])
+    axes = range(rank) if axes is None else axes
     builder.inside(body).add(kernel.YieldOp(body.arguments[0]))
     return builder.add(
         kernel.FusedOp(
@@ -96,8 +101,11 @@ def copy_kernel(builder: ir.Builder, source: ir.Value, destination: ir.Value) ->
             [source],
             destination,
             [destination.type] if isinstance(destination.type, ir.TensorType) else [],
-            indexing_maps=(ir.AffineMap.identity(rank),) * 2,
-            bounds=tuple(map(max, source.shape, destination.shape)),
+            indexing_maps=(
+                ir.AffineMap.of(rank, [ir.dims(rank)[axes.index(axis)] for axis in range(rank)]),
+                ir.AffineMap.identity(rank),
+            ),
+            bounds=tuple(max(source.shape[axis], size) for axis, size in zip(axes, destination.shape, strict=True)),
             parallel_loops=rank,
             epilogue=ir.Region(body),
         )

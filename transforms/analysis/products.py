@@ -1,4 +1,4 @@
-"""Recognizes a kernel that sums products of an activation and constant weights, and bounds any kernel's sums."""
+"""Recognizes a kernel that sums products of two operands, and bounds any kernel's sums."""
 
 import math
 from dataclasses import dataclass
@@ -23,10 +23,14 @@ class Factor:
     unsigned: bool = False
     range: Range | None = None
 
+    def is_stored_as(self, element: ir.IntegerType | ir.FloatType) -> bool:
+        same_sign = not self.range or self.unsigned == getattr(element, "unsigned", False)
+        return same_sign and self.operand.value.type.dtype.itemsize == element.dtype.itemsize
+
 
 @dataclass(frozen=True)
 class Products:
-    """Each output sums activation * weight. Of the parallel loops only the last, the channel, picks weights."""
+    """Each output sums activation * weight. The last parallel loop, the channel, picks the weights."""
 
     parts: KernelParts
     activation: Factor
@@ -37,16 +41,29 @@ class Products:
         reduction = Reduction.of(parts.op.reduction.block) if parts.init and parts.parallel_loops else None
         if not reduction or not reduction.factors:
             return None
-        own_loops = {parts.parallel_loops - 1, *parts.reduced_loops}
-        if any(parts.bounds[loop] < 1 for loop in own_loops):
-            return None
         lhs, rhs = (_factor(value, parts) for value in reduction.factors)
-        for activation, weight in ((lhs, rhs), (rhs, lhs)):
-            if activation and weight and weight.operand.value.constant is not None:
-                varying = {loop for loop in weight.operand.map.dimensions if parts.bounds[loop] != 1}
-                if varying <= own_loops:
-                    return Products(parts, activation, weight)
-        return None
+        if not lhs or not rhs or min(parts.bounds[parts.parallel_loops - 1 :]) < 1:
+            return None
+        orders = Products(parts, lhs, rhs), Products(parts, rhs, lhs)
+        matrices = (each for each in orders if each._is_matrix_product)
+        return next((each for each in orders if each.has_constant_weights), None) or next(matrices, None)
+
+    @property
+    def has_constant_weights(self) -> bool:
+        """Whether the weights are one constant for all pixels."""
+        varying = (loop for loop in self.weight.operand.map.dimensions if self.parts.bounds[loop] != 1)
+        return self.weight.operand.value.constant is not None and all(loop >= self.channel_loop for loop in varying)
+
+    @property
+    def _is_matrix_product(self) -> bool:
+        maps = self.activation.operand.map, self.weight.operand.map
+        plain = all(index.dimension is not None or not index.terms for map in maps for index in map.results)
+        shared = len(self.parts.reduced_loops) == 1 and all(self.depth_loop in map.dimensions for map in maps)
+        return plain and shared and self.channel_loop in maps[1].dimensions - maps[0].dimensions
+
+    @property
+    def depth_loop(self) -> int:
+        return len(self.parts.bounds) - 1
 
     @property
     def channel_loop(self) -> int:
@@ -61,12 +78,10 @@ class Products:
         array = np.broadcast_to(array.reshape(array.shape[self.channel_loop :]), shape).reshape(shape[0], -1)
         if self.weight.unsigned:
             array = array.view(f"u{array.itemsize}")
-        return (
-            array.astype(np.int16 if array.itemsize == 1 and abs(self.weight.offset) < 2**14 else np.int64)
-            + self.weight.offset
-            if self.weight.offset
-            else array
-        )
+        if not self.weight.offset:
+            return array
+        wide = np.int16 if array.itemsize == 1 and abs(self.weight.offset) < 2**14 else np.int64
+        return array.astype(wide) + self.weight.offset
 
 
 def _factor(value: ir.Value, parts: KernelParts) -> Factor | None:
@@ -88,7 +103,7 @@ def accumulator_range(parts: KernelParts) -> tuple[ir.Array, ir.Array]:
     if not reduction or not isinstance(reduction.combiner, arith.AddiOp) or init is None or ir.DYNAMIC in counts:
         return whole[0], whole[1]
     products = Products.of(parts)
-    if products and products.activation.range:
+    if products and products.has_constant_weights and products.activation.range:
         shape = [-1 if loop == products.channel_loop else 1 for loop in range(len(parts.bounds))]
         positive = np.maximum(products.weights, 0).sum(1, np.float64).reshape(shape)
         negative = np.minimum(products.weights, 0).sum(1, np.float64).reshape(shape)

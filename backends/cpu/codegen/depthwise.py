@@ -11,6 +11,7 @@ from qfuse.backends.cpu.codegen.dots import DotKernel
 from qfuse.backends.cpu.codegen.function import Value
 from qfuse.backends.cpu.codegen.memory import Cursor
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
+from qfuse.backends.cpu.planning.addresses import reduction_offsets
 from qfuse.backends.cpu.planning.windows import Use, cover
 
 # Registers that the epilogue's constants and the values in flight take.
@@ -23,6 +24,11 @@ def emit_depthwise(nest: Nest) -> None:
 
 
 class _Depthwise(DotKernel):
+    def __init__(self, nest: Nest) -> None:
+        super().__init__(nest)
+        self._offsets = reduction_offsets(nest.access(self.activation).address, nest.parts).tolist()
+        self._layers = self.layers()
+
     def prepare(self, tile: Tile) -> Callable[[Tile], None]:
         """Where a block's weights fit in registers, they are loaded once for all its pixels."""
         plan = self.nest.plan
@@ -37,17 +43,25 @@ class _Depthwise(DotKernel):
         return self._emit_tile
 
     def _cover(self, outputs: Sequence[int]) -> dict[tuple[int, ...], list[Use]]:
-        return cover(outputs, self.offsets.tolist(), self.dot.group)
+        return cover(outputs, self._offsets, self.dot.group)
 
-    def _weights(self, tile: Tile, taps: tuple[int | None, ...]) -> list[Value]:
-        """The vectors that multiply a group whose places hold these taps."""
-        target, stored = self.nest.target, self.dot.weight.dtype
-        columns = [self.weights[:, 0] * 0 if tap is None else self.weights[:, tap] for tap in taps]
-        table = self.nest.constant(self.by_block(np.stack(columns, axis=1).astype(stored)))
-        block = self.code.offset(table, tile.point[self.nest.channel] * (len(taps) * stored.itemsize))
-        return [
-            self.load_weights(block, vector * target.lanes * len(taps), stored) for vector in range(len(tile.vectors))
-        ]
+    def _weights(self, tile: Tile, taps: tuple[int | None, ...]) -> list[list[Value]]:
+        """For each layer that has any there, the vectors that multiply a group whose places hold these taps."""
+        lanes, stored, layers = self.nest.target.lanes, self.dot.weight.dtype, []
+        for weights in self._layers:
+            group = np.stack(
+                [np.zeros(len(weights)) if tap is None else weights[:, tap] for tap in taps], axis=1
+            ).astype(stored)
+            if group.any() or stored.kind == "f":
+                table = self.nest.constant(self.by_block(group))
+                block = self.code.offset(table, tile.point[self.nest.channel] * (len(taps) * stored.itemsize))
+                layers.append(
+                    [
+                        self.load_weights(block, vector * lanes * len(taps), stored)
+                        for vector in range(len(tile.vectors))
+                    ]
+                )
+        return layers
 
     def _emit_tile(self, tile: Tile) -> None:
         cursor = self.nest.cursor(self.activation, tile.point)
@@ -58,8 +72,9 @@ class _Depthwise(DotKernel):
             for use in uses:
                 if use.taps not in weights:
                     weights[use.taps] = self._weights(tile, use.taps)
-                for vector, (activations, factors) in enumerate(zip(interleaved, weights[use.taps], strict=True)):
-                    sums[use.output, vector] = self.accumulate(sums[use.output, vector], activations, factors)
+                for layer in weights[use.taps]:
+                    for vector, (activations, factors) in enumerate(zip(interleaved, layer, strict=True)):
+                        sums[use.output, vector] = self.accumulate(sums[use.output, vector], activations, factors)
         self.epilogue.finish(tile, sums)
 
     def _interleave(self, cursor: Cursor, tile: Tile, addresses: Sequence[int], wanted: Sequence[bool]) -> list[Value]:

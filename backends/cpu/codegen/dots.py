@@ -1,4 +1,4 @@
-"""What the two generators that use dot products share: the weights, the initial sums and the instruction."""
+"""What the generators that use dot products share: the weights, the initial sums and the instruction."""
 
 import numpy as np
 
@@ -8,8 +8,11 @@ from qfuse.backends.cpu.codegen.function import Value, element_name
 from qfuse.backends.cpu.codegen.instructions import dot_product, lane_orders
 from qfuse.backends.cpu.codegen.memory import Cursor
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
-from qfuse.backends.cpu.planning.addresses import reduction_offsets
 from qfuse.transforms.analysis.products import Products
+from qfuse.transforms.analysis.ranges import Range
+
+# A tile's vectors, by the positions of their pixel and of their channels.
+Sums = dict[tuple[int, int], Value]
 
 
 class DotKernel:
@@ -18,27 +21,35 @@ class DotKernel:
     def __init__(self, nest: Nest) -> None:
         products, init = Products.of(nest.parts), nest.parts.init
         dot = next((dot for dot in nest.target.dots if dot.name == nest.plan.dot), None)
-        if (
-            not (products and init and dot)
-            or products.activation.operand.value.type.dtype.itemsize != dot.activation.dtype.itemsize
-        ):
+        if not (products and init and dot and products.activation.is_stored_as(dot.activation)):
             raise nest.parts.op.error(f"does not fit its plan on the target '{nest.target.name}'")
-        self.nest, self.code, self.dot = nest, nest.code, dot
-        self.orders = lane_orders(nest.target)
+        self.nest, self.code, self.dot, self.products = nest, nest.code, dot, products
+        self.activation, self.orders = products.activation.operand, lane_orders(nest.target)
         self.pixel_loops = nest.merge_loops(nest.parallel[:-1], shortest=nest.plan.columns)
         nest.use_lanes(self.orders)
         self.epilogue = Epilogue(nest)
-        self.activation, self.weights = products.activation.operand, products.weights
-        self.offsets = reduction_offsets(nest.access(self.activation).address, nest.parts)
+        if products.has_constant_weights:
+            nest.packed.add(products.weight.operand)
 
-        bias = np.zeros(len(self.weights), init.value.type.dtype)
+        bias = np.zeros(nest.parts.bounds[nest.channel], init.value.type.dtype)
         if products.activation.offset:
-            bias = self.weights.sum(1, np.int64) * products.activation.offset
+            bias = products.weights.sum(1, np.int64) * products.activation.offset
         known = init.constant_over(nest.parts.bounds) if init.map.dimensions <= {nest.channel} else None
         self._init = init if known is None else None
         self._bias = nest.channel_table(
             bias if known is None else bias + known.ravel(), ir.element_type(init.value.type)
         )
+
+    def layers(self) -> list[ir.Array]:
+        """Weights that the instruction can take, and that sum to the real ones. After the first, most are zero.
+
+        Weights with a zero point overflow 8 bits, but only their few extremes do.
+        """
+        layers, rest = [], self.products.weights
+        while isinstance(self.dot.weight, ir.IntegerType) and not Range.of_array(rest).within(self.dot.weight.limits):
+            layers.append(rest.clip(*self.dot.weight.limits))
+            rest = rest - layers[-1]
+        return [*layers, rest]
 
     def by_block(self, weights: ir.Array) -> ir.Array:
         """[channel, ..., group] as [block, ..., lane, group], with the lanes of a block's vectors in their order."""
@@ -48,18 +59,24 @@ class DotKernel:
 
     def load_weights(self, pointer: Value, offset: int, stored: np.dtype[np.generic]) -> Value:
         """One vector of them, `offset` elements on. Those stored narrower than the instruction's widen here."""
-        element = element_name(self.dot.weight)
+        element, count = element_name(self.dot.weight), self.nest.target.lanes * self.dot.group
         loaded_as = f"i{8 * stored.itemsize}" if stored.kind == "i" else element
-        loaded = self.code.load(
-            self.code.offset(pointer, offset * stored.itemsize), loaded_as, self.nest.target.lanes * self.dot.group
+        return self.code.cast(
+            "sext", self.code.load(self.code.offset(pointer, offset * stored.itemsize), loaded_as, count), element
         )
-        return self.code.cast("sext", loaded, element)
+
+    def broadcast(self, pointer: Value, offset: int) -> Value:
+        """The group of activations that lies `offset` elements on, in every lane."""
+        code, element = self.code, element_name(self.dot.activation)
+        whole = element if self.dot.group == 1 else f"i{self.dot.activation.width * self.dot.group}"
+        group = code.load(code.offset(pointer, offset * self.dot.activation.dtype.itemsize), whole)
+        return code.reinterpret(code.splat(group, self.nest.target.lanes), element)
 
     def biases(self, tile: Tile) -> list[Value]:
         cursor = Cursor(self.code, self._bias, tile.point)
         return [cursor.load((0,) * len(tile.point), self.nest.channel, lanes) for lanes in tile.vectors]
 
-    def initial_sums(self, tile: Tile) -> dict[tuple[int, int], Value]:
+    def initial_sums(self, tile: Tile) -> Sums:
         sums, biases = {}, self.biases(tile)
         self.epilogue.body.move_to(tile.point)
         for pixel in range(len(tile.pixels)):
@@ -72,3 +89,9 @@ class DotKernel:
 
     def accumulate(self, total: Value, activations: Value, weights: Value) -> Value:
         return dot_product(self.code, self.dot, total, activations, weights, fused=self.nest.target.float_scale)
+
+
+def streaming_order(sums: Sums) -> list[tuple[int, int]]:
+    """The smaller side of a tile stays in registers while the other streams past."""
+    pixels, vectors = max(sums)
+    return sorted(sums, key=lambda key: key[::-1]) if pixels < vectors else sorted(sums)

@@ -1,7 +1,10 @@
 """The target's special instructions: each as its intrinsic, and as the portable definition that can stand in for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Value
@@ -62,3 +65,44 @@ def lane_orders(target: Target) -> list[tuple[int, ...]]:
         order = packed_order(channels[: target.lanes], channels[target.lanes :], 32)
         channels = [order.index(lane) for lane in channels]  # type: ignore[assignment]
     return [tuple(channels[start : start + target.lanes]) for start in range(0, target.block, target.lanes)]
+
+
+def look_up(
+    code: Function,
+    target: Target,
+    table: NDArray[np.uint8],
+    indices: Value,
+    place: Callable[[NDArray[np.uint8]], Value],
+) -> Value:
+    """For each unsigned byte, that entry of a table of 256. `place` puts an array among the constants."""
+    assert target.byte_lookup
+    (intrinsic, reach), lanes = target.byte_lookup, indices.lanes
+    if not target.native:
+        start = place(table)
+        picked = (code.pure(f"extractelement {indices}, i32 {lane}", "i8") for lane in range(lanes))
+        return code.vector(
+            [
+                code.load(code.offset(start, code.index(code.resize(index, "i64", unsigned=True))), "i8")
+                for index in picked
+            ]
+        )
+    if reach == 128:
+        parts = [code.load(place(part), "i8", lanes) for part in table.reshape(-1, lanes)]
+        low, high = (
+            code.intrinsic(intrinsic, indices, first, indices, second) for first, second in (parts[:2], parts[2:])
+        )
+        return code.select(code.binary("icmp slt", indices, 0), high, low)
+    # A shuffle gives 0 for a negative index. Counting down by 16, an index so meets each row up to its own, and
+    # the rows hold differences from the one before.
+    found = []
+    for half, rows in enumerate(table.reshape(2, 8, 16)):
+        remaining = code.binary("xor", indices, -128) if half else indices
+        for row in rows ^ np.vstack([rows[:1] * 0, rows[:-1]]):
+            found.append(
+                code.intrinsic(
+                    intrinsic, indices, code.load(place(np.tile(row, lanes // 16)), "i8", lanes, reuse=False), remaining
+                )
+            )
+            found[:] = [code.binary("xor", *found)] if len(found) == 2 else found
+            remaining = code.overloaded("ssub.sat", remaining, 16)
+    return found[0]

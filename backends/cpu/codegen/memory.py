@@ -1,6 +1,6 @@
 """Addresses the elements of a kernel's operands, and moves vectors of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -116,13 +116,15 @@ class Cursor:
                 loaded = code.vector([self.read(offset, 0) for offset in offsets])
         return code.cast("trunc", loaded, element_name(self._access.type))
 
-    def store(self, value: Value, offsets: Sequence[int | None]) -> None:
-        """Writes each lane that has an offset, in as few stores as the offsets allow."""
+    def store(
+        self, value: Value, offsets: Sequence[int | None], finish: Callable[[Value], Value] = lambda value: value
+    ) -> None:
+        """Writes each lane that has an offset, in as few stores as possible. `finish` gets the lanes in their order."""
         code = self._code
-        value = to_stored(code, value, self._access.type)
         lane_of = dict(sorted({offset: lane for lane, offset in enumerate(offsets) if offset is not None}.items()))
         lanes = list(lane_of.values())
         ordered = code.shuffle(lanes + [lane for lane in range(value.lanes) if lane not in lanes], value)
+        ordered = to_stored(code, finish(ordered), self._access.type)
         start, targets = 0, list(lane_of)
         for end in range(1, len(targets) + 1):
             if end == len(targets) or targets[end] != targets[end - 1] + 1:

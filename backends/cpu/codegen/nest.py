@@ -1,7 +1,7 @@
 """A kernel's loop nest as generated code sees it: its operands in memory, and its division into register tiles."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -59,6 +59,9 @@ class Nest:
         self.parallel = list(range(op.parallel_loops)) or [len(op.bounds)]
         self.reduced = list(self.parts.reduced_loops)
         self.channel = self.parallel[-1]
+        self.origin = Tile((Index(),) * len(self.bounds), [(0,) * len(self.bounds)], (), 0)
+        # Operands that the generator lays out itself, in whole blocks.
+        self.packed: set[Operand] = set()
         self._orders: Sequence[tuple[int, ...]] = ()
         self._accesses: dict[Operand, Access] = {}
         self._addresses = {operand: address_of(operand) for operand in self.parts.operands}
@@ -66,19 +69,19 @@ class Nest:
     def constant(self, array: ir.Array) -> Value:
         return self.code.offset(self._pool, self.constants.add(array.tobytes()))
 
+    def scratch(self, size: int) -> Value:
+        """Memory for the generator's own use. The plan has made it the last extra."""
+        buffer = self.parts.op.operands[-2]
+        if buffer.type != ir.MemRefType((size,), ir.I8):
+            raise self.parts.op.error(f"needs {size} bytes of scratch for its plan")
+        return self.arguments[buffer]
+
     def channel_table(self, values: ir.Array, type: ir.Type) -> Access:
         """Stores a value for each channel, so that every vector of them is one load."""
         order = [channel for lanes in self._orders for channel in lanes]
-        table = np.pad(values.astype(type.dtype), (0, -len(values) % len(order)), "edge").reshape(-1, len(order))[
-            :, order
-        ]
-        return Access(
-            self._pool,
-            self.constants.add(table.tobytes()),
-            type,
-            ir.dims(len(self.bounds))[self.channel],
-            np.argsort(order).tolist(),
-        )
+        padded = np.pad(values.astype(type.dtype), (0, -len(values) % len(order)), "edge")
+        offset = self.constants.add(padded.reshape(-1, len(order))[:, order].tobytes())
+        return Access(self._pool, offset, type, ir.dims(len(self.bounds))[self.channel], np.argsort(order).tolist())
 
     def access(self, operand: Operand) -> Access:
         if operand not in self._accesses:
@@ -127,6 +130,10 @@ class Nest:
         """Says which channels of a block each of its vectors holds."""
         self._orders = orders
 
+    @property
+    def lanes(self) -> int:
+        return len(self._orders[0])
+
     @cached_property
     def _may_repeat(self) -> bool:
         """Whether computing an output twice is harmless: the kernel does not read what it writes."""
@@ -141,7 +148,7 @@ class Nest:
             first, count = (self.code.index(self.code.integer(index)) for index in (first, end - first))
         self.code.loop(count, lambda index, _: body(first + index))
 
-    def _spans(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
+    def spans(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
         """Covers a range with spans of `size`. The last one steps back over its neighbour, so one body serves all."""
         code = self.code
         if extent == Index():
@@ -171,27 +178,40 @@ class Nest:
     ) -> None:
         """`shape` is a tile's rows, columns and blocks of channels."""
         sizes = dict(zip(reversed(pixel_loops), (shape[1], shape[0]), strict=False))
-        if self._shares > 1:
-            self._divided = self.channel if self.plan.shares_channels or not pixel_loops else pixel_loops[0]
-
-        def pixels(loops: Sequence[int], tile: Tile, body: Callable[[Tile], None]) -> None:
-            if not loops:
-                body(tile)
-                return
-
-            def span(start: Index, count: int) -> None:
-                moved = [_moved(pixel, loops[0], step) for pixel in tile.pixels for step in range(count)]
-                pixels(loops[1:], replace(tile, point=placed(tile.point, loops[0], start), pixels=moved), body)
-
-            self._spans(loops[0], self.bounds[loops[0]], sizes.get(loops[0], 1), span)
-
-        start = Tile((Index(),) * len(self.bounds), [(0,) * len(self.bounds)], (), 0)
+        self.divide(pixel_loops[0] if pixel_loops else self.channel)
         if channels_outer:
-            self._channels(start, shape[2], lambda tile: pixels(pixel_loops, tile, emitter(tile)))
+            self.for_each_channel(
+                self.origin, shape[2], lambda tile: self.for_each_pixel(pixel_loops, sizes, tile, emitter(tile))
+            )
         else:
-            pixels(pixel_loops, start, lambda outer: self._channels(outer, shape[2], lambda tile: emitter(tile)(tile)))
+            self.for_each_pixel(
+                pixel_loops,
+                sizes,
+                self.origin,
+                lambda outer: self.for_each_channel(outer, shape[2], lambda tile: emitter(tile)(tile)),
+            )
 
-    def _channels(self, outer: Tile, blocks: int, body: Callable[[Tile], None]) -> None:
+    def divide(self, pixel_loop: int) -> None:
+        """Names the loop that threads divide, unless the plan has them divide the channels."""
+        if self._shares > 1:
+            self._divided = self.channel if self.plan.shares_channels else pixel_loop
+
+    def for_each_pixel(
+        self, loops: Sequence[int], sizes: Mapping[int, int], tile: Tile, body: Callable[[Tile], None]
+    ) -> None:
+        if not loops:
+            body(tile)
+            return
+
+        def span(start: Index, count: int) -> None:
+            pixels = [moved(pixel, loops[0], step) for pixel in tile.pixels for step in range(count)]
+            self.for_each_pixel(
+                loops[1:], sizes, replace(tile, point=placed(tile.point, loops[0], start), pixels=pixels), body
+            )
+
+        self.spans(loops[0], self.bounds[loops[0]], sizes.get(loops[0], 1), span)
+
+    def for_each_channel(self, outer: Tile, blocks: int, body: Callable[[Tile], None]) -> None:
         extent, width = self.bounds[self.channel], sum(map(len, self._orders))
 
         def emit(first: Index, count: int) -> None:
@@ -203,26 +223,18 @@ class Nest:
 
         if self._has_room_for_whole_blocks():
             extent = extent.ceildiv(width) * width
-        self._spans(self.channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
+        self.spans(self.channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
         self._remainder(self.channel, extent, width, emit)
 
     def _has_room_for_whole_blocks(self) -> bool:
         """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""
-        moving = (operand for operand in self.parts.operands if self.channel in self._addresses[operand].dimensions)
-        roomy = all(
-            self._is_blocked(operand)
-            or (
-                operand.value.constant is not None
-                and (
-                    (self.plan.dot and operand in self.parts.inputs)
-                    or self._addresses[operand].dimension == self.channel
-                )
-            )
-            for operand in moving
-        )
-        return roomy and not any(
-            op.name == "memref.load" and op.operands[0].constant is None for op in self.parts.op.walk()
-        )
+        for operand, address in self._addresses.items():
+            is_table = operand.value.constant is not None and address.dimension == self.channel
+            if self.channel in address.dimensions and not (
+                is_table or operand in self.packed or self._is_blocked(operand)
+            ):
+                return False
+        return not any(op.name == "memref.load" and op.operands[0].constant is None for op in self.parts.op.walk())
 
 
 def _comes_from_outside(value: ir.Value, op: ir.Operation) -> bool:
@@ -238,5 +250,5 @@ def placed(point: Point, loop: int, index: Index) -> Point:
     return (*point[:loop], index, *point[loop + 1 :])
 
 
-def _moved(delta: Delta, loop: int, step: int) -> Delta:
+def moved(delta: Delta, loop: int, step: int) -> Delta:
     return (*delta[:loop], delta[loop] + step, *delta[loop + 1 :])

@@ -9,6 +9,7 @@ from qfuse.backends.cpu.codegen.function import Function, Index, Value
 from qfuse.backends.cpu.codegen.general import emit_general
 from qfuse.backends.cpu.codegen.memory import to_stored
 from qfuse.backends.cpu.codegen.nest import Nest
+from qfuse.backends.cpu.codegen.winograd import emit_winograd
 from qfuse.backends.cpu.host import rounding
 from qfuse.backends.cpu.host.frame import Frame, Handlers
 from qfuse.backends.cpu.host.halo import HaloFiller
@@ -18,7 +19,12 @@ from qfuse.dialects.kernel.rounding import rounds_down, rounds_to_nearest
 from qfuse.dialects.linalg.structure import loop_sources, shape_of
 from qfuse.transforms.bufferize.buffers import layout_of
 
-_GENERATORS = {"contraction": emit_contraction, "depthwise": emit_depthwise, "general": emit_general}
+_GENERATORS = {
+    "contraction": emit_contraction,
+    "depthwise": emit_depthwise,
+    "general": emit_general,
+    "winograd": emit_winograd,
+}
 
 
 def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:

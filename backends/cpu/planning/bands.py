@@ -15,6 +15,7 @@ from qfuse import ir
 from qfuse.backends.cpu.planning.addresses import stride_along
 from qfuse.backends.cpu.planning.costs import CACHE_BYTES, FORK_CYCLES, cycles, worth_sharing
 from qfuse.backends.cpu.planning.layout import find_target
+from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts
@@ -113,7 +114,7 @@ def _bytes(value: ir.Value) -> int:
 
 def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
     parts = KernelParts(op)
-    cuttable = op.parallel_loops > _ROW_LOOP + 1 and ir.DYNAMIC not in op.bounds
+    cuttable = op.parallel_loops > _ROW_LOOP + 1 and ir.DYNAMIC not in op.bounds and not Plan.of(op).winograd
     reads, constant_bytes = [], 0
     for operand in parts.operands[:-1]:
         indices = [index for index in operand.map.results if _ROW_LOOP in index.dimensions]

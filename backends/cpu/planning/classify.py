@@ -4,6 +4,7 @@ import math
 
 from qfuse import ir
 from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Window
 from qfuse.backends.cpu.targets import Dot, Target
 from qfuse.ir.affine import Compound
 from qfuse.transforms.analysis.products import Products
@@ -11,24 +12,55 @@ from qfuse.transforms.analysis.ranges import Range
 
 # A depthwise window is unrolled whole.
 _MOST_TAPS = 512
+_SLOTS_FOR_A_WEIGHT_BYTE = 1 / 12
 
 
-def classify(products: Products | None, target: Target) -> Plan:
+def classify(products: Products | None, target: Target, scratch: bool) -> Plan:
+    """`scratch` allows plans that need memory of their own."""
     dot = products and next((dot for dot in target.dots if _fits(products, dot)), None)
     if not products or not dot:
         return Plan()
+    if not products.has_constant_weights:
+        return Plan("contraction", dot.name)
     parts, channel, indices = products.parts, products.channel_loop, products.activation.operand.map.results
     compounds = [term for index in indices for term, _ in index.terms if isinstance(term, Compound)]
     if channel_group(products) % target.block == 0 and all(term.lhs.dimension == channel for term in compounds):
-        return Plan("contraction", dot.name)
+        return (scratch and _winograd(products, dot, target)) or Plan("contraction", dot.name)
     own_channel = (
-        bool(indices)
-        and indices[-1].dimension == channel
-        and all(channel not in index.dimensions for index in indices[:-1])
+        [index.dimension for index in indices if channel in index.dimensions] == [channel] == [indices[-1].dimension]
     )
     if own_channel and not compounds and math.prod(parts.bounds[channel + 1 :]) <= _MOST_TAPS:
         return Plan("depthwise", dot.name)
     return Plan()
+
+
+def _winograd(products: Products, direct: Dot, target: Target) -> Plan | None:
+    """The size of tile that takes the fewest instructions, if any takes fewer than the direct form."""
+    dot = next((dot for dot in target.dots if dot.activation == dot.weight == ir.I16 and dot.group == 2), None)
+    window, values = Window.of(products), products.activation.range
+    if not dot or not window or not values or products.activation.operand.value.type.dtype.itemsize > 1:
+        return None
+    bounds, weights = products.parts.bounds, products.weights
+    image, depth, vectors = (
+        (bounds[window.row], bounds[window.column]),
+        bounds[window.depth],
+        -(-len(weights) // target.lanes),
+    )
+
+    def slots(dot: Dot, products: float, weight_bytes: int) -> float:
+        """Issue slots of a dot product. Weights that no cache holds take time to arrive too."""
+        return (
+            vectors * products / dot.group * (1 if dot.accumulates else 1.25) + weight_bytes * _SLOTS_FOR_A_WEIGHT_BYTE
+        )
+
+    costs = {0: 0.9 * slots(direct, math.prod(image) * 9 * depth, weights.size)}
+    for size, transform in TRANSFORMS.items():
+        if size <= min(image) and transform.is_exact(weights, max(-values.low, values.high)):
+            positions = math.prod(-(-side // size) for side in image) * transform.positions
+            transforms = positions * (2 + size) * (vectors + -(-depth // target.block))
+            costs[size] = slots(dot, positions * depth, 2 * weights.size // 9 * transform.positions) + transforms
+    size = min(costs, key=costs.__getitem__)
+    return Plan("winograd", dot.name, winograd=size) if size else None
 
 
 def channel_group(products: Products) -> int:
@@ -52,4 +84,9 @@ def _fits(products: Products, dot: Dot) -> bool:
         return accumulator == stored == dot.activation
     if accumulator != ir.I32 or not isinstance(stored, ir.IntegerType) or not products.activation.operand.value.shape:
         return False
-    return stored.width <= dot.activation.width and Range.of_array(products.weights).within(dot.weight.limits)
+    if not products.has_constant_weights:
+        # With no weights to fold them into, both zero points are removed from what is stored.
+        ranges = (factor.range for factor in (products.activation, products.weight))
+        return dot.activation == dot.weight == ir.I16 and all(each and each.within(ir.I16.limits) for each in ranges)
+    low, high = dot.weight.limits
+    return stored.width <= dot.activation.width and Range.of_array(products.weights).within((2 * low, 2 * high + 1))

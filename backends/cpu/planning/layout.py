@@ -7,6 +7,7 @@ and read it, they take on the conversion for free. Otherwise, as for a model's i
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.backends.cpu.planning.classify import classify
@@ -15,7 +16,7 @@ from qfuse.backends.cpu.planning.storage import Encoding, Storage
 from qfuse.backends.cpu.targets import TARGETS, Target
 from qfuse.dialects import mixed
 from qfuse.dialects.kernel import ops_gen as kernel
-from qfuse.dialects.kernel.parts import KernelParts, copy_kernel, kernels_in
+from qfuse.dialects.kernel.parts import KernelParts, Operand, copy_kernel, kernels_in
 from qfuse.dialects.tensor import builders
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.analysis.products import Factor, Products
@@ -30,33 +31,76 @@ def find_target(function: ir.Operation, name: str) -> Target:
     return TARGETS[name]
 
 
-def lay_out(function: ir.Operation, target: str) -> None:
-    machine = find_target(function, target)
-    wanted: dict[tuple[kernel.FusedOp, int], Encoding | None] = {}
-    for op in kernels_in(function):
-        products = Products.of(KernelParts(op))
-        plan = classify(products, machine)
-        if products and plan.dot:
-            activation = products.activation
-            wanted[op, products.parts.inputs.index(activation.operand)] = _encoding(
-                activation, machine.dot(plan.dot).activation
-            )
-        replace(Plan.of(op), generator=plan.generator, dot=plan.dot).attach(op)
+class _Wish(NamedTuple):
+    """How a kernel wants an operand stored. Unless `exact`, any offset will do: it folds the difference into its bias."""
 
+    op: kernel.FusedOp
+    position: int
+    encoding: Encoding | None
+    exact: bool
+
+    def is_met_by(self, storage: Storage | None) -> bool:
+        if not self.encoding or not storage or not storage.encoding:
+            return not self.encoding and not (storage and storage.encoding)
+        return self.encoding == (
+            storage.encoding if self.exact else replace(storage.encoding, offset=self.encoding.offset)
+        )
+
+
+def lay_out(function: ir.Operation, target: str, scratch: bool) -> None:
+    machine = find_target(function, target)
+    wishes = [wish for op in kernels_in(function) for wish in _choose_generator(op, machine, scratch)]
     chosen: dict[ir.Value, Storage] = {}
     copies: dict[tuple[ir.Value, Encoding | None], ir.Value] = {}
-    for (op, position), encoding in wanted.items():
-        value = op.operands[position]
-        family = _family(value) if value not in chosen else None
-        if encoding and not family and (value not in chosen or not _serves(chosen[value].encoding, encoding)):
-            op.set_operand(position, _private_copy(value, encoding, copies))
-            family = _family(op.operands[position]) if op.operands[position] not in chosen else None
-        if family:
-            chosen |= dict.fromkeys(family, Storage(encoding, machine.block if _can_block(family, machine) else None))
+
+    def choose(value: ir.Value, encoding: Encoding | None) -> None:
+        if value not in chosen and (family := _family(value)):
+            chosen.update(
+                dict.fromkeys(family, Storage(encoding, machine.block if _can_block(family, machine) else None))
+            )
+
+    for wish in sorted(wishes, key=lambda wish: not wish.exact):
+        choose(value := wish.op.operands[wish.position], wish.encoding)
+        if not wish.is_met_by(chosen.get(value)):
+            wish.op.set_operand(wish.position, copy := _private_copy(value, wish.encoding, copies))
+            choose(copy, wish.encoding)
     for op in kernels_in(function):
-        if op.results and op.results[0] not in chosen and Plan.of(op).dot and (family := _family(op.results[0])):
-            chosen |= dict.fromkeys(family, Storage(None, machine.block if _can_block(family, machine) else None))
+        if op.results and Plan.of(op).dot:
+            choose(op.results[0], None)
     _rewrite(function, chosen)
+
+
+def _choose_generator(op: kernel.FusedOp, target: Target, scratch: bool) -> list[_Wish]:
+    products = Products.of(KernelParts(op))
+    plan = classify(products, target, scratch)
+    if products and plan.dot and not op.results and isinstance(target.dot(plan.dot).activation, ir.IntegerType):
+        plan = Plan()
+    replace(Plan.of(op), generator=plan.generator, dot=plan.dot, winograd=plan.winograd).attach(op)
+    if not products or not plan.dot:
+        return []
+    parts, dot = products.parts, target.dot(plan.dot)
+    factors = [products.activation] if products.has_constant_weights else [products.activation, products.weight]
+    if len(factors) == 2 and op.results:
+        # Activations are read in groups along the depth, and weights in vectors along the channel.
+        for factor, loop in zip(factors, (products.depth_loop, products.channel_loop), strict=True):
+            _make_innermost(ir.Builder.before(op), factor.operand, loop)
+        op = parts.commit()
+    exact = len(factors) == 2 or plan.generator == "winograd"
+    return [
+        _Wish(op, parts.inputs.index(factor.operand), _encoding(factor, dot.activation), exact) for factor in factors
+    ]
+
+
+def _make_innermost(builder: ir.Builder, operand: Operand, loop: int) -> None:
+    """Points the operand at a transposed copy, unless the loop indexes its last axis already."""
+    indices, source = operand.map.results, operand.value
+    order = sorted(range(len(indices)), key=lambda axis: indices[axis].dimension == loop)
+    if order != sorted(order):
+        sizes = [builders.size_of(builder, source, axis) for axis in order]
+        operand.value = copy_kernel(
+            builder, source, builders.empty(builder, sizes, source.shaped.element), order
+        ).results[0]
+        operand.map = ir.AffineMap.of(operand.map.dimension_count, [indices[axis] for axis in order])
 
 
 def _encoding(activation: Factor, element: ir.IntegerType | ir.FloatType) -> Encoding | None:
@@ -67,14 +111,6 @@ def _encoding(activation: Factor, element: ir.IntegerType | ir.FloatType) -> Enc
     low, high = activation.range
     shift = max(element.limits[0] - low, 0) + min(element.limits[1] - high, 0)
     return Encoding(element, activation.offset + shift, activation.unsigned)
-
-
-def _serves(existing: Encoding | None, wanted: Encoding) -> bool:
-    """Any offset will do, since the kernel folds the difference into its bias."""
-    return existing is not None and (existing.element, existing.unsigned_source) == (
-        wanted.element,
-        wanted.unsigned_source,
-    )
 
 
 def _tied(op: ir.Operation) -> Iterator[ir.Value]:
@@ -107,7 +143,7 @@ def _family(start: ir.Value) -> list[ir.Value] | None:
 
 
 def _private_copy(
-    value: ir.Value, encoding: Encoding, copies: dict[tuple[ir.Value, Encoding | None], ir.Value]
+    value: ir.Value, encoding: Encoding | None, copies: dict[tuple[ir.Value, Encoding | None], ir.Value]
 ) -> ir.Value:
     """A copy of the value that only dot products read. It is made before any padding, which then needs no copy."""
     if (value, encoding) not in copies:
@@ -142,7 +178,7 @@ def _can_block(family: list[ir.Value], target: Target) -> bool:
         for user, position in value.uses:
             if isinstance(user, kernel.FusedOp):
                 generator, loop = Plan.of(user).generator, user.indexing_maps[position].results[-1].dimension
-                reduced = generator == "contraction" and position < len(user.inputs) - 1
+                reduced = generator in ("contraction", "winograd") and position < len(user.inputs) - 1
                 if loop is None or not (loop >= user.parallel_loops if reduced else loop == user.parallel_loops - 1):
                     return False
                 generators.add("depthwise" if generator == "depthwise" else "")

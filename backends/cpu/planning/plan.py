@@ -9,7 +9,7 @@ from qfuse.dialects.kernel import ops_gen as kernel
 
 @dataclass(frozen=True)
 class Plan:
-    generator: Literal["contraction", "depthwise", "general"] = "general"
+    generator: Literal["contraction", "winograd", "depthwise", "general"] = "general"
     # The name of the target's dot product.
     dot: str = ""
     # The register tile: rows and columns of pixels, and blocks of channels. No rows means that it is yet to be chosen.
@@ -18,6 +18,9 @@ class Plan:
     blocks: int = 1
     # Whether the loop over channels lies outside those over pixels.
     channels_outer: bool = True
+    # For Winograd's method: the side of a tile of outputs, and how many tiles are transformed at a time.
+    winograd: int = 0
+    strip: int = 0
     # Whether threads that share the kernel divide its channels, and not its pixels.
     shares_channels: bool = False
 
@@ -31,7 +34,11 @@ class Plan:
         return Plan(**values)
 
     def __str__(self) -> str:
-        return f"{self.generator} {self.dot} {self.rows}x{self.columns}x{self.blocks}" if self.dot else self.generator
+        return (
+            f"{self.generator}{self.winograd or ''} {self.dot} {self.rows}x{self.columns}x{self.blocks}"
+            if self.dot
+            else self.generator
+        )
 
     def attach(self, op: kernel.FusedOp) -> None:
         op.plan = ir.Dictionary.of({name: _attribute(value) for name, value in asdict(self).items()})

@@ -47,5 +47,7 @@ def _share(op: kernel.FusedOp, threads: int) -> None:
             body=ir.Region(loop_body),
         )
     )
+    if Plan.of(op).winograd and isinstance(scratch := op.extras[-1].owner, ir.Operation):
+        shared.insert(scratch.detach())
     shared.insert(op.detach())
     builder.inside(shared).add(scf.YieldOp([]))

@@ -13,8 +13,10 @@ from qfuse.backends.cpu.planning.classify import channel_group
 from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.windows import cover
+from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Scratch
 from qfuse.backends.cpu.targets import Dot, Target
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
+from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.analysis.products import Products
 
 # Costs are in issue slots of a dot product, of which current cores have two a cycle.
@@ -33,8 +35,19 @@ def plan_tiles(function: ir.Operation, target: str) -> None:
     for op in kernels_in(function):
         plan = Plan.of(op)
         if plan.dot and not plan.rows and (products := Products.of(KernelParts(op))):
-            choose = _contraction if plan.generator == "contraction" else _depthwise
-            choose(products, plan, machine).attach(op)
+            plan = {"contraction": _contraction, "winograd": _winograd, "depthwise": _depthwise}[plan.generator](
+                products, plan, machine
+            )
+            plan.attach(op)
+        if plan.winograd:
+            _add_scratch(KernelParts(op), plan, machine)
+
+
+def _add_scratch(parts: KernelParts, plan: Plan, target: Target) -> None:
+    size = Scratch.of(plan, parts.bounds[-1], target).bytes
+    scratch = ir.Builder.before(parts.op).value(memref.AllocOp([], [], ir.MemRefType((size,), ir.I8)))
+    parts.add_extra(scratch, ir.AffineMap.of(len(parts.bounds), [0]))
+    parts.commit(keep_unused=True)
 
 
 def _pixel_loops(parts: KernelParts) -> list[int]:
@@ -63,14 +76,30 @@ def _store_cost(rows: int, columns: int, target: Target) -> int:
 
 
 def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
-    dot, (channels, depth) = target.dot(plan.dot), products.weights.shape
-    extents = (*_extent(products.parts), -(-channels // target.block))
-    tile = _contraction_tile(extents, -(-depth // dot.group), channel_group(products) // target.block, dot, target)
-    activations = max(products.activation.operand.value.shaped.size, 0) * dot.activation.dtype.itemsize
-    weights = products.weights.size * dot.weight.dtype.itemsize
-    return replace(
-        plan, rows=tile[0], columns=tile[1], blocks=tile[2], channels_outer=activations <= max(weights, _CACHE_BYTES)
+    parts, dot = products.parts, target.dot(plan.dot)
+    channels, depth = parts.bounds[products.channel_loop], math.prod(parts.bounds[parts.parallel_loops :])
+    rows, columns = _extent(parts)
+    if not products.has_constant_weights and products.weight.operand.map.dimensions & set(_pixel_loops(parts)):
+        rows = 1
+    group_blocks = channel_group(products) // target.block
+    tile = _contraction_tile(
+        (rows, columns, -(-channels // target.block)), -(-depth // dot.group), group_blocks, dot, target
     )
+    activations = max(products.activation.operand.value.shaped.size, 0) * dot.activation.dtype.itemsize
+    channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, _CACHE_BYTES)
+    return replace(plan, rows=tile[0], columns=tile[1], blocks=tile[2], channels_outer=channels_outer)
+
+
+def _winograd(products: Products, plan: Plan, target: Target) -> Plan:
+    """Each strip reads all the weights, so it is long enough to share them, and otherwise stays in the first cache."""
+    bounds, channel, transform = products.parts.bounds, products.channel_loop, TRANSFORMS[plan.winograd]
+    tiles = math.prod(-(-side // plan.winograd) for side in bounds[channel - 2 : channel])
+    weight_bytes = 2 * transform.positions * bounds[channel] * bounds[-1]
+    longest = 16 if weight_bytes <= 2 * _CACHE_BYTES else 64
+    strip = -(-tiles // -(-tiles // longest))
+    extents = (1, strip, -(-bounds[channel] // target.block))
+    _, columns, blocks = _contraction_tile(extents, -(-bounds[-1] // 2), 0, target.dot(plan.dot), target)
+    return replace(plan, rows=1, columns=columns, blocks=blocks, strip=min(strip + -strip % columns, tiles))
 
 
 @functools.lru_cache(256)

@@ -1,0 +1,102 @@
+"""Packs constant weights for a contraction, and emits the inner loop that multiplies a tile by them.
+
+The reduction is flattened into steps, each of which broadcasts one group of neighbouring activations. A loop runs
+over chunks of neighbouring steps, so windows, dilation, channel blocks and unused inputs all come down to a list
+of offsets.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
+from qfuse.backends.cpu.codegen.function import Index, Value
+from qfuse.backends.cpu.codegen.nest import Tile
+from qfuse.transforms.analysis.ranges import Range
+
+# For each register of the target: the dot products in the loop's body, and those in a reduction that needs no loop.
+_DOTS_IN_A_CHUNK = 3
+_UNROLLED_DOTS = 4
+# Beyond this many bytes, 16-bit weights that fit in 8 are stored so: memory then costs more than widening them.
+_CACHED_WEIGHTS = 192 * 1024
+
+
+class Panels:
+    """Each of `layers` is [channel, matrix, input], and `offsets` says where each input lies. The layers are summed."""
+
+    def __init__(self, kernel: DotKernel, offsets: ir.Array, layers: Sequence[ir.Array], tile_size: int) -> None:
+        self._kernel, group, target = kernel, kernel.dot.group, kernel.nest.target
+        narrow = kernel.dot.weight == ir.I16 and (layers[0].size * 2 > _CACHED_WEIGHTS or target.lanes < 4)
+        narrow = narrow and Range.of_array(layers[0]).within(ir.I8.limits)
+        self._stored = np.dtype(np.int8) if narrow else kernel.dot.weight.dtype
+        starts, spread = [], []
+        for weights in layers:
+            # An input that every channel ignores is never read. In floats it could be NaN, which must spread.
+            used = weights.any((0, 1)) | (weights.dtype.kind == "f")
+            own_starts, places = _windows(offsets[used], group)
+            starts += own_starts
+            spread.append(np.zeros((*weights.shape[:2], len(own_starts) * group), self._stored))
+            spread[-1][..., places] = weights[..., used]
+        packed = kernel.by_block(np.concatenate(spread, axis=2).reshape(*layers[0].shape[:2], len(starts), group))
+        self._packed, self._panel, self._matrix = kernel.nest.constant(packed), packed[0].size, packed[0, 0].size
+
+        if len(starts) * tile_size <= _UNROLLED_DOTS * target.registers:
+            self._chunks, self._steps = [0], starts
+        else:
+            most = min(_DOTS_IN_A_CHUNK * target.registers, 48)
+            length = next((n for n in (8, 4, 3, 2) if n * tile_size <= most and _fall_into_chunks(starts, n, group)), 1)
+            self._chunks, self._steps = starts[::length], [step * group for step in range(length)]
+        strides = set(np.diff(self._chunks).tolist()) or {0}
+        self._stride = strides.pop() if len(strides) == 1 else None
+        self._table = kernel.nest.constant(np.array(self._chunks, np.int32)) if self._stride is None else None
+
+    def multiply(
+        self, tile: Tile, origin: Value, pixels: Sequence[int], initial: Sums, matrix: Index = Index()
+    ) -> Sums:  # noqa: B008
+        """Adds the products for the tile's channels to `initial`. Each pixel's inputs count from its offset from `origin`."""
+        kernel, code, target = self._kernel, self._kernel.code, self._kernel.nest.target
+        first = tile.point[kernel.nest.channel] // target.block * self._panel + matrix * self._matrix
+        panel, step_size = code.offset(self._packed, first * self._stored.itemsize), target.block * kernel.dot.group
+        vectors = list(map(self._place, tile.vectors))
+
+        def chunk(index: Index, carried: list[Value]) -> list[Value]:
+            inputs = code.offset(origin, self._chunk_offset(index) * kernel.dot.activation.dtype.itemsize)
+            weights = code.offset(panel, index * (len(self._steps) * step_size * self._stored.itemsize))
+            sums = dict(zip(initial, carried, strict=True))
+            for step, offset in enumerate(self._steps):
+                for pixel, vector in streaming_order(sums):
+                    activations = kernel.broadcast(inputs, pixels[pixel] + offset)
+                    factors = kernel.load_weights(weights, step * step_size + vectors[vector], self._stored)
+                    sums[pixel, vector] = kernel.accumulate(sums[pixel, vector], activations, factors)
+            return list(sums.values())
+
+        return dict(zip(initial, code.loop(len(self._chunks), chunk, list(initial.values())), strict=True))
+
+    def _place(self, lanes: tuple[int, ...]) -> int:
+        """Where a vector's weights for the first step lie."""
+        target = self._kernel.nest.target
+        within = self._kernel.orders.index(tuple(lane % target.block for lane in lanes))
+        return lanes[0] // target.block * self._panel + within * target.lanes * self._kernel.dot.group
+
+    def _chunk_offset(self, index: Index) -> Index:
+        code = self._kernel.code
+        if not self._table:
+            return index * (self._stride or 0) + self._chunks[0]
+        return code.index(code.resize(code.load(code.offset(self._table, index * 4), "i32"), "i64"))
+
+
+def _windows(offsets: ir.Array, length: int) -> tuple[list[int], ir.Array]:
+    """Covers offsets with runs of `length` elements. Gives the runs' starts, and each offset's place in all of them."""
+    starts: list[int] = []
+    places, previous = np.empty(len(offsets), np.int64), None
+    for point in np.argsort(offsets, kind="stable").tolist():
+        offset = int(offsets[point])
+        if not starts or offset >= starts[-1] + length or offset == previous:
+            starts.append(offset)
+        places[point], previous = (len(starts) - 1) * length + offset - starts[-1], offset
+    return starts, places
+
+
+def _fall_into_chunks(starts: Sequence[int], length: int, group: int) -> bool:
+    return len(starts) % length == 0 and bool((np.diff(np.reshape(starts, (-1, length))) == group).all())

@@ -1,0 +1,182 @@
+"""Generates 3x3 convolutions with fewer multiplications: see `planning.winograd`.
+
+A strip of tiles is transformed into scratch. For each group of channels, each position is then a small contraction,
+and the sums are transformed back and go through the usual epilogue.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qfuse.backends.cpu.codegen.dots import DotKernel
+from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
+from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
+from qfuse.backends.cpu.codegen.panels import Panels
+from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Matrix, Scratch, Window
+
+
+def emit_winograd(nest: Nest) -> None:
+    _Winograd(nest).emit()
+
+
+def _combine(code: Function, row: Sequence[int], values: Sequence[Value]) -> Value:
+    """Terms of equal weight are added first, which the rows for opposite points then share."""
+    total = None
+    for magnitude in sorted({abs(factor) for factor in row if factor}):
+        (first_sign, part), *others = (
+            (factor > 0, value) for factor, value in zip(row, values, strict=True) if abs(factor) == magnitude
+        )
+        for sign, value in others:
+            part = code.binary("add" if sign == first_sign else "sub", part, value)
+        part = part if magnitude == 1 else code.binary("mul", part, magnitude)
+        if total is None:
+            total, total_sign = part, first_sign
+        elif first_sign and not total_sign:
+            total, total_sign = code.binary("sub", part, total), True
+        else:
+            total = code.binary("add" if first_sign == total_sign else "sub", total, part)
+    assert total
+    return total if total_sign else code.binary("mul", total, -1)
+
+
+class _Winograd:
+    def __init__(self, nest: Nest) -> None:
+        self._kernel = kernel = DotKernel(nest)
+        self._nest, self._code, plan, window = nest, nest.code, nest.plan, Window.of(kernel.products)
+        if not window or plan.winograd not in TRANSFORMS:
+            raise nest.parts.op.error("does not fit its plan")
+        self._window, self._transform = window, TRANSFORMS[plan.winograd]
+        self._depth, block = nest.parts.bounds[window.depth], nest.target.block
+        self._scratch = Scratch.of(plan, self._depth, nest.target)
+        self._memory = nest.scratch(self._scratch.bytes)
+        inputs = np.arange(self._depth)
+        offsets = inputs // block * self._scratch.plane + inputs % block
+        weights = self._transform.transformed(kernel.products.weights)
+        self._panels = Panels(kernel, offsets, [weights], plan.columns * plan.blocks * len(kernel.orders))
+        self._tiles = [nest.bounds[loop].ceildiv(self._transform.size) for loop in window[:2]]
+
+    def emit(self) -> None:
+        nest, (row, column) = self._nest, self._window[:2]
+        images = [loop for loop in self._kernel.pixel_loops if loop not in (row, column)]
+        nest.divide(row)
+
+        def image(tile: Tile) -> None:
+            nest.spans(
+                row,
+                self._tiles[0] * self._tiles[1],
+                nest.plan.strip,
+                lambda first, count: self._strip(tile, first, count),
+            )
+
+        nest.for_each_pixel(images, {}, nest.origin, image)
+
+    def _at(self, tile: Tile, number: Index) -> Tile:
+        """Moves to a tile of the image. The last in a row or a column steps back over its neighbour."""
+        point, size = tile.point, self._transform.size
+        for loop, index in zip(self._window[:2], (number // self._tiles[1], number % self._tiles[1]), strict=True):
+            start = self._code.overloaded(
+                "umin", self._code.integer(index * size), self._code.integer(self._nest.bounds[loop] - size)
+            )
+            point = placed(point, loop, self._code.index(start))
+        return replace(tile, point=point)
+
+    def _delta(self, row: int, column: int) -> tuple[int, ...]:
+        steps = {self._window.row: row, self._window.column: column}
+        return tuple(steps.get(loop, 0) for loop in range(len(self._nest.bounds)))
+
+    def _strip(self, image: Tile, first: Index, count: int) -> None:
+        code, plan, block = self._code, self._nest.plan, self._nest.target.block
+
+        def transform_tile(index: Index, _: object) -> None:
+            tile = self._at(image, first + index)
+            code.loop(-(-self._depth // block), lambda plane, _: self._transform_inputs(tile, index, plane))
+
+        # The scratch is written again and again, so no load of it may outlive its turn.
+        @code.scope()
+        def channels(tile: Tile) -> None:
+            groups = -(-count // plan.columns)
+            code.loop(
+                self._transform.positions,
+                lambda position, _: code.loop(
+                    groups, lambda group, _: self._multiply(tile, position, group * plan.columns)
+                ),
+            )
+            code.loop(count, lambda index, _: self._transform_outputs(self._at(tile, first + index), index))
+
+        code.loop(count, transform_tile)
+        self._nest.for_each_channel(image, plan.blocks, channels)
+
+    def _transform_line(self, matrix: Matrix, line: Sequence[Value], targets: Sequence[Value]) -> None:
+        for factors, target in zip(matrix, targets, strict=False):
+            self._code.store(_combine(self._code, factors, line), target)
+
+    def _transform_inputs(self, tile: Tile, index: Index, plane: Index) -> None:
+        """Along the rows, and then in place along the columns."""
+        code, block, matrix = self._code, self._nest.target.block, self._transform.inputs
+        side, point = len(matrix), placed(tile.point, self._window.depth, plane * block)
+        start = code.offset(self._memory, (plane * self._scratch.plane + index * block) * 2)
+
+        def places(first: Index, step: int) -> list[Value]:
+            return [
+                code.offset(start, (first + step * position) * (self._scratch.inputs * 2)) for position in range(side)
+            ]
+
+        def along_row(row: Index, _: object) -> None:
+            cursor = self._nest.cursor(self._kernel.activation, placed(point, self._window.tap_row, row))
+            line = [cursor.read(cursor.offset(self._delta(0, column)), block) for column in range(side)]
+            self._transform_line(matrix, line, places(row * side, 1))
+
+        def along_column(column: Index, _: object) -> None:
+            targets = places(column, side)
+            self._transform_line(matrix, [code.load(target, "i16", block) for target in targets], targets)
+
+        code.loop(side, along_row)
+        code.loop(side, along_column)
+
+    def _sum_address(self, position: Index | int, index: Index, vector: int) -> Value:
+        lanes = self._nest.target.lanes
+        start = self._code.offset(self._memory, index * (self._scratch.channels * 4) + self._scratch.sums_start)
+        return self._code.offset(self._code.offset(start, position * (self._scratch.sums * 4)), vector * lanes * 4)
+
+    def _multiply(self, tile: Tile, position: Index, first: Index) -> None:
+        target, pixels = self._nest.target, range(self._nest.plan.columns)
+        origin = self._code.offset(self._memory, (position * self._scratch.inputs + first * target.block) * 2)
+        zeros = {
+            (pixel, vector): constant(0, "i32", target.lanes) for pixel in pixels for vector in range(len(tile.vectors))
+        }
+        sums = self._panels.multiply(tile, origin, [pixel * target.block for pixel in pixels], zeros, position)
+        for (pixel, vector), total in sums.items():
+            self._code.store(total, self._sum_address(position, first + pixel, vector))
+
+    def _transform_outputs(self, tile: Tile, index: Index) -> None:
+        """In place along the columns, and then along each row into the epilogue."""
+        code, transform, lanes = self._code, self._transform, self._nest.target.lanes
+        side, inverse = len(transform.inputs), pow(transform.scale >> transform.shift, -1, 2**32)
+
+        def along_column(column: Index, _: object) -> None:
+            for vector in range(len(tile.vectors)):
+                targets = [self._sum_address(column + row * side, index, vector) for row in range(side)]
+                self._transform_line(
+                    transform.outputs, [code.load(target, "i32", lanes) for target in targets], targets
+                )
+
+        def along_row(row: Index, _: object) -> None:
+            point = placed(tile.point, self._window.row, tile.point[self._window.row] + row)
+            outputs = replace(tile, point=point, pixels=[self._delta(0, column) for column in range(transform.size)])
+            sums = self._kernel.initial_sums(outputs)
+            for vector in range(len(tile.vectors)):
+                line = [
+                    code.load(self._sum_address(row * side + column, index, vector), "i32", lanes)
+                    for column in range(side)
+                ]
+                for column, factors in enumerate(transform.outputs):
+                    scaled = _combine(code, factors, line)
+                    exact = code.binary(
+                        "ashr", scaled if inverse == 1 else code.binary("mul", scaled, inverse), transform.shift
+                    )
+                    sums[column, vector] = code.binary("add", sums[column, vector], exact)
+            self._kernel.epilogue.finish(outputs, sums)
+
+        code.loop(side, along_column)
+        code.loop(transform.size, along_row)

@@ -26,7 +26,8 @@ class TracedFunction(ir.Builder):
 
     def value(self, op: ir.Operation) -> ir.Value:
         result = super().value(op)
-        ir.verify(op)
+        if not op.regions:
+            ir.verify(op)
         operands = [constant for value in op.operands if (constant := value.constant) is not None]
         if op.has(ir.Trait.CONSTANT) or len(operands) < len(op.operands) or not _is_worth_folding(op, operands):
             return result

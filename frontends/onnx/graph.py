@@ -1,5 +1,6 @@
 """Checks an ONNX graph, and builds the nodes that its outputs need."""
 
+import collections
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -64,14 +65,11 @@ class _Reader:
         return ir.Error(message, self._function.location)
 
     def _find_producers(self, inputs: Sequence[str]) -> None:
-        written = set(self._initializers)
-        sources = [(name, None) for name in inputs]
-        for name, node in [*sources, *((name, node) for node in self._graph.node for name in node.output if name)]:
-            if name in written:
-                raise self._error(f"the tensor {name!r} is written twice")
-            written.add(name)
-            if node is not None:
-                self._producers[name] = node
+        outputs = [(name, node) for node in self._graph.node for name in node.output if name]
+        self._producers.update(outputs)
+        writes = collections.Counter([*self._initializers, *inputs, *(name for name, _ in outputs)])
+        if repeated := [name for name, count in writes.items() if count > 1]:
+            raise self._error(f"the tensor {repeated[0]!r} is written twice")
 
     def _inputs_of(self, name: str) -> list[str]:
         return [each for each in self._producers[name].input if each] if name in self._producers else []
@@ -81,7 +79,8 @@ class _Reader:
             raise self._error(f"unsupported operators: {', '.join(unsupported)}")
         if not self._opset and not self._graph.node:
             raise self._error("the ONNX file is damaged or cut short")
-        if not _OLDEST_OPSET <= self._opset <= (newest := onnx.defs.onnx_opset_version()):
+        newest = onnx.defs.onnx_opset_version()
+        if not _OLDEST_OPSET <= self._opset <= newest:
             raise self._error(f"unsupported operator set {self._opset}; those from {_OLDEST_OPSET} to {newest} work")
 
     def _add_input(self, info: onnx.ValueInfoProto, shape: Sequence[int] | None) -> None:

@@ -95,7 +95,7 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     if (a.rank, b.rank) != (2, 2):
-        raise a.error(f"it needs two matrices, not {list(a.shape)} and {list(b.shape)}")
+        raise a.error(f"unsupported operands: it needs two matrices, not {list(a.shape)} and {list(b.shape)}")
     y = products.matmul(a, b, bool(transA), bool(transB))
     y = y if alpha == 1 else y * alpha
     return y + (c if beta == 1 else c * beta).broadcast_to(y.shape) if c else y
@@ -123,8 +123,11 @@ def average_pool(
     x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
 ) -> Tensor:
     window = _window(x, kernel_shape, **attributes)
-    counted = window if count_include_pad else None
-    return reductions.average_pool(x, _rounded_up(window, x.shape[2:]) if ceil_mode else window, 2, counted)
+    whole = _rounded_up(window, x.shape[2:]) if ceil_mode else window
+    if count_include_pad and whole != window and any(axis.dilation > 1 for axis in window):
+        # ONNX Runtime and onnx.reference count different cells.
+        raise x.error("unsupported attributes: dilations together with ceil_mode and count_include_pad")
+    return reductions.average_pool(x, whole, 2, window if count_include_pad else None)
 
 
 @OPERATORS.of("BatchNormalization")
@@ -159,6 +162,11 @@ def layer_normalization(
 ) -> Sequence[Tensor]:
     y, *statistics = _standardized(x, range(x.axis(axis), x.rank), epsilon)
     return y * scale + bias if bias else y * scale, *statistics
+
+
+@OPERATORS.of("RMSNormalization")
+def rms_normalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
+    return x / (reductions.mean(x * x, range(x.axis(axis), x.rank), True) + epsilon).apply(mhlo.SqrtOp) * scale
 
 
 @OPERATORS.of("InstanceNormalization")

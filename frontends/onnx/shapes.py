@@ -87,7 +87,8 @@ def pad(
         pairs[x.axis(axis)] = before, after
     if mode == "constant":
         return movement.pad(x, pairs, 0 if value is None else value)
-    return movement.pad_from_inside(x, pairs, _PAD_MODES[mode])
+    cropped = movement.pad(x, [(min(before, 0), min(after, 0)) for before, after in pairs], 0)
+    return movement.pad_from_inside(cropped, [(max(before, 0), max(after, 0)) for before, after in pairs], _PAD_MODES[mode])
 
 
 @OPERATORS.of("DepthToSpace")
@@ -154,7 +155,7 @@ _SOURCES = {
     "asymmetric": lambda at, scale, old: at / scale,
     "half_pixel": lambda at, scale, old: (at + 0.5) / scale - 0.5,
     "pytorch_half_pixel": lambda at, scale, old: ((at + 0.5) / scale - 0.5) * (len(at) > 1),
-    "align_corners": lambda at, scale, old: at * (old - 1) / (old * scale - 1 or 1),
+    "align_corners": lambda at, scale, old: at * (old - 1) / max(len(at) - 1, 1),
 }
 _NEAREST = {
     "floor": np.floor,

@@ -55,16 +55,18 @@ class Printer:
                 nested += op.regions
                 if not op.results:
                     continue
-                name = hint = "" if self._generic else op.result_name()
-                if hint:
+                hints = () if self._generic else _result_names(op)
+                for value, hint in zip(op.results, hints, strict=False):
+                    name = hint
                     while name in taken:
                         name, suffix = f"{hint}_{suffix}", suffix + 1
                     taken.add(name)
                     own.append(name)
-                else:
-                    name, number = str(number), number + 1
-                for value in op.results:
-                    names[value] = f"%{name}#{value.index}" if len(op.results) > 1 else f"%{name}"
+                    names[value] = f"%{name}"
+                if not hints:
+                    for value in op.results:
+                        names[value] = f"%{number}#{value.index}" if len(op.results) > 1 else f"%{number}"
+                    number += 1
         for inner in nested:
             self._name_values(inner, number, argument, suffix, taken)
         taken.difference_update(own)
@@ -166,8 +168,8 @@ class Printer:
 
     def _spell_out(self, op: Operation) -> None:
         if op.results:
-            name = self.names(op.results[:1]).partition("#")[0]
-            self._parts.append(f"{name}:{len(op.results)} = " if len(op.results) > 1 else f"{name} = ")
+            name, is_group, _ = self.names(op.results).partition("#")
+            self._parts.append(f"{name}:{len(op.results)} = " if is_group else f"{name} = ")
         if not self._generic and (op.HAND_WRITTEN_SYNTAX or op.DEFINITION.syntax):
             start, indent = len(self._parts), self._indent
             try:
@@ -205,3 +207,12 @@ class Printer:
             self.word(self.attribute(Dictionary.of(others)))
         inputs, results = (tuple(value.type for value in values) for values in (op.operands, op.results))
         self.word(f": {FunctionType(inputs, results)}")
+
+
+def _result_names(op: Operation) -> Collection[str]:
+    """A name for each result, or none. Several results that the spec tells apart have the names that it gives them."""
+    slots = op.DEFINITION.results
+    if len(op.results) > 1:
+        return slots if len(slots) == len(op.results) else ()
+    name = op.result_name()
+    return (name,) if name else ()

@@ -43,3 +43,17 @@ def test_a_clone_is_equal_and_shares_no_value(name):
     copy = module.clone()
     assert structure(copy) == structure(module)
     assert not {value for op in module.walk() for value in op.operands} & {v for op in copy.walk() for v in op.operands}
+
+
+def test_results_are_named_as_mlir_names_them():
+    text = """module {
+  func.func @f(%arg0: i8) -> (i8, i8) {
+    %c1_i8 = arith.constant 1 : i8
+    %low, %high = arith.mulsi_extended %arg0, %c1_i8 : i8
+    %low_0, %high_1 = arith.mulsi_extended %low, %high : i8
+    %0:2 = call @f(%high_1) : (i8) -> (i8, i8)
+    return %0#1, %low_0 : i8, i8
+  }
+}
+"""
+    assert ir.print_op(read(text)) == text

@@ -6,7 +6,6 @@ A MODEL is a .tflite file or a name in the model zoo; the default is the five ML
 IREE's input is prepared with `mlir-opt-22`, from Debian's mlir-22-tools.
 """
 
-import inspect
 import shutil
 import statistics
 import subprocess
@@ -19,7 +18,6 @@ from pathlib import Path
 import tflite
 from absl import app, flags
 
-import qfuse
 from benchmarks.suite import TINY, find_models, print_header, print_row
 from qfuse.tools.cli.timing import cpu_name
 
@@ -44,8 +42,7 @@ def _seconds(command: Command) -> float:
 
 
 def _qfuse_command(model: Path) -> Command:
-    no_cache = ", cache=False" if "cache" in inspect.signature(qfuse.compile).parameters else ""
-    return [sys.executable, "-c", f"import sys, qfuse; qfuse.compile(sys.argv[1]{no_cache})", model]
+    return [sys.executable, "-c", "import sys, qfuse; qfuse.compile(sys.argv[1], cache=False)", model]
 
 
 def _with_fixed_sizes(model: Path) -> bytearray:

@@ -1,6 +1,8 @@
 """Writes a command's output whole or not at all."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from qfuse.ir.diagnostics import Error, Location
@@ -8,17 +10,31 @@ from qfuse.ir.diagnostics import Error, Location
 
 def write_whole(file: str, data: bytes) -> None:
     """After a failure, whatever `file` held before is still there."""
+    write_together((file, data))
+
+
+def write_together(*files: tuple[str, bytes]) -> None:
+    """None is replaced until all are written."""
+    with contextlib.ExitStack() as drafts:
+        for index, (file, data) in enumerate(files):
+            drafts.enter_context(_drafted(file, data, index))
+
+
+@contextlib.contextmanager
+def _drafted(file: str, data: bytes, index: int) -> Iterator[None]:
     path = Path(file)
     try:
         if path.exists() and not path.is_file():
             path.write_bytes(data)  # A device or a pipe cannot be replaced, only written to.
+            yield
             return
         path = Path(os.path.realpath(path))
-        draft = path.with_name(f".qfuse-{os.getpid()}.partial")
+        draft = path.with_name(f".qfuse-{os.getpid()}-{index}.partial")
         try:
             draft.write_bytes(data)
             if path.exists():
                 draft.chmod(path.stat().st_mode)
+            yield
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

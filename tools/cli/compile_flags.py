@@ -1,6 +1,7 @@
 """The keywords of `qfuse.compile`, as flags that every command shares."""
 
 import re
+from collections.abc import Collection
 
 from absl import flags
 
@@ -17,6 +18,8 @@ class _ShapesParser(flags.ArgumentParser[list[tuple[int, ...]]]):
 
 _TEXT = flags.ArgumentParser[str]()
 _KEYWORDS = {
+    "threads": (flags.IntegerParser(), 1, "How many threads a call may use."),
+    "optimize": (flags.EnumParser(["speed", "memory"]), "speed", "What to favour: speed or memory."),
     "target_cpu": (_TEXT, "host", "The CPU whose kernels to use: host, or an LLVM name such as haswell."),
     "reference": (flags.EnumParser(["litert", "tflm"]), "litert", "Whose rounding a .tflite gets: litert or tflm."),
     "entry": (_TEXT, None, "The signature or function to run, where the model has several."),
@@ -26,10 +29,13 @@ _KEYWORDS = {
 }
 
 
-def define(values: flags.FlagValues) -> None:
+def define(values: flags.FlagValues, without: Collection[str] = ()) -> None:
     for name, (parser, default, help) in _KEYWORDS.items():
-        flags.DEFINE(parser, name, default, help, values)
+        if name not in without:
+            flags.DEFINE(parser, name, default, help, values)
+    if "cache" not in without:
+        flags.DEFINE_bool("cache", True, "Keep compiled code on disk, and use it again.", values)
 
 
 def compile_model(path: str, values: flags.FlagValues) -> qfuse.Model:
-    return qfuse.compile(path, **{name: getattr(values, name) for name in _KEYWORDS})
+    return qfuse.compile(path, **{name: getattr(values, name) for name in (*_KEYWORDS, "cache")})

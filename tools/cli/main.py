@@ -11,7 +11,7 @@ from absl import flags
 
 import qfuse
 
-COMMANDS = ("run", "bench")
+COMMANDS = ("run", "compile", "bench")
 
 _HELP_FLAGS = {"--help", "-help", "-h"}
 _HELP_WIDTH, _HELP_COLUMN = 100, 22
@@ -62,6 +62,9 @@ def _execute(name: str, arguments: Sequence[str]) -> None:
         _, *paths = values([name, *arguments])
     except flags.Error as error:
         raise qfuse.Error(f"{error} (`qfuse {name} --help` lists the flags)") from None
+    # tfcompile names the model by a flag.
+    if "graph" in values and values.graph is not None:
+        paths.append(values.graph)
     if len(paths) != 1:
         raise qfuse.Error(f"`qfuse {name}` takes one model, but got {', '.join(paths) or 'none'}")
     command.execute(paths[0], values)

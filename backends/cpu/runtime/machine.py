@@ -22,10 +22,20 @@ class Machine:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def data_layout(self) -> str:
+        """LLVM's description of the triple's byte order and sizes."""
+        _initialize()
+        try:
+            return str(llvm.Target.from_triple(self.triple).create_target_machine(codemodel="default").target_data)
+        except RuntimeError:
+            raise ir.Error(f"LLVM cannot generate code for '{self.triple}'") from None
+
     def _llvm(self, optimization: int) -> llvm.TargetMachine:
         _initialize()
+        # Without an operating system, no loader fills a table of addresses.
+        relocation = "static" if llvm.get_triple_parts(self.triple).OS == "unknown" else "pic"
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, self.features, optimization, "pic", "small"
+            self.cpu, self.features, optimization, relocation, "small"
         )
 
     def _module(self, text: str) -> llvm.ModuleRef:

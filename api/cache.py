@@ -1,0 +1,136 @@
+"""Keeps compiled code on disk, as one zip file for each key. Whatever goes wrong here costs only a recompile."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import tempfile
+import zipfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+import qfuse
+from qfuse.api.loading import ModelFile
+from qfuse.api.signature import Signature, TensorSpec
+from qfuse.backends.cpu.runtime.executable import Artifact
+from qfuse.backends.cpu.runtime.machine import Machine
+from qfuse.frontends.options import ImportOptions
+
+MOST_BYTES = 2**30
+_SUFFIX = ".qfuse"
+_COMPILER_PACKAGES = ("api", "backends", "dialects", "frontends", "ir", "transforms")
+# How an ONNX tensor says that its contents are in another file: a protobuf field 1 that holds "location".
+_EXTERNAL_DATA = b"\x0a\x08location"
+
+
+class Entry(NamedTuple):
+    signature: Signature
+    artifact: Artifact
+
+
+def key_of(file: ModelFile, options: ImportOptions, machine: Machine, *settings: object) -> str | None:
+    """A digest of everything that affects the code. None if that is not all at hand."""
+    if _EXTERNAL_DATA in file.data:
+        return None
+    try:
+        if options.config is not None and not isinstance(options.config, bytes):
+            # A pipe could be read only once.
+            if not Path(options.config).is_file():
+                return None
+            options = replace(options, config=Path(options.config).read_bytes())
+        versions = (_source_digest(), qfuse.__version__, llvmlite.__version__, llvm.llvm_version_info, np.__version__)
+    except OSError:
+        return None
+    cpu = (machine.triple, machine.cpu, machine.features, machine.target.name, machine.target.native)
+    digest = hashlib.sha256(ascii((versions, cpu, options, settings)).encode() + b"\0")
+    digest.update(file.data)
+    return digest.hexdigest()
+
+
+def load(key: str) -> Entry | None:
+    try:
+        path = _folder() / f"{key}{_SUFFIX}"
+        with zipfile.ZipFile(path) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        facts = json.loads(members.pop(f"{key}.json"), object_hook=_restored)
+        entry = Entry(Signature(**facts["signature"]), Artifact(**facts["artifact"], **members))
+    except Exception:  # A damaged file raises whatever zipfile ran into. Each member has a checksum.
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return entry
+
+
+def store(key: str, entry: Entry) -> None:
+    members = {name: value for name, value in vars(entry.artifact).items() if isinstance(value, bytes)}
+    numbers = {name: value for name, value in vars(entry.artifact).items() if name not in members}
+    facts = json.dumps({"signature": asdict(entry.signature), "artifact": numbers}, default=_plain)
+    if sum(map(len, members.values())) > MOST_BYTES:
+        return
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = _folder()
+        # A draft that a killed process leaves behind has the suffix too, so it is evicted in its turn.
+        descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", folder)
+        try:
+            with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
+                for name, data in (members | {f"{key}.json": facts.encode()}).items():
+                    archive.writestr(name, data)
+            os.replace(draft, folder / f"{key}{_SUFFIX}")
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        _evict(folder)
+
+
+def _folder() -> Path:
+    """Entries are run as native code, so a folder that someone else could write to is not used."""
+    root = os.environ.get("QFUSE_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "qfuse")
+    folder = Path(root, "code")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(folder)
+    return folder
+
+
+def _evict(folder: Path) -> None:
+    """Keeps the entries that were used last."""
+    statuses = {}
+    for path in folder.glob(f"*{_SUFFIX}"):
+        with contextlib.suppress(FileNotFoundError):
+            statuses[path] = path.stat()
+    total = 0
+    for path in sorted(statuses, key=lambda path: -statuses[path].st_mtime_ns):
+        total += statuses[path].st_size
+        if total > MOST_BYTES:
+            path.unlink(missing_ok=True)
+
+
+@functools.cache
+def _source_digest() -> str:
+    """The version alone would miss an edit to a checkout."""
+    digest = hashlib.sha256()
+    for package in _COMPILER_PACKAGES:
+        for folder, children, names in os.walk(os.path.join(qfuse.__path__[0], package), followlinks=True):
+            children[:] = sorted(set(children) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as source:
+                    digest.update(name.encode() + b"\0" + source.readall())
+    return digest.hexdigest()
+
+
+def _plain(value: np.dtype[Any] | np.generic) -> object:
+    return value.name if isinstance(value, np.dtype) else value.item()
+
+
+def _restored(fields: dict[str, Any]) -> object:
+    def frozen(value: object) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    fields = {name: frozen(value) for name, value in fields.items()}
+    return TensorSpec(**fields | {"dtype": np.dtype(fields["dtype"])}) if "dtype" in fields else fields

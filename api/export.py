@@ -1,0 +1,56 @@
+"""Compiles a model to an object file, and describes it for a header."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from qfuse import ir
+from qfuse.api import pipeline
+from qfuse.api.compiler import generate
+from qfuse.api.loading import ModelFile, entry_function
+from qfuse.api.signature import Signature, TensorSpec
+from qfuse.backends.cpu.aot.cpp_class import IDENTIFIER
+from qfuse.backends.cpu.aot.header import Buffer, Interface
+from qfuse.backends.cpu.aot.library import Code, Library, build_library
+from qfuse.backends.cpu.runtime.machine import Machine
+from qfuse.frontends.options import ImportOptions
+
+
+class Export(NamedTuple):
+    library: Library
+    interface: Interface
+
+
+def export(
+    file: ModelFile,
+    options: ImportOptions,
+    name: str,
+    machine: Machine,
+    optimize: Literal["speed", "memory"] = "speed",
+    inspect: Callable[[ir.Operation], None] | None = None,
+) -> Export:
+    """`name` starts the exported symbols. `inspect` sees the module as it was imported, and must leave it so."""
+    if not IDENTIFIER.fullmatch(name):
+        raise ir.Error(f"expected a name that is a C identifier, but got {name!r}")
+    goal, module = pipeline.Goal(optimize=optimize), file.load(options)
+    if inspect:
+        inspect(module)
+    if options.input_shapes and Signature.of(entry_function(module)).input_shapes != options.input_shapes:
+        raise ir.Error("the model cannot take inputs of those shapes", ir.Location(file.name))
+    interface = _interface(module, options)
+    program, arena_bytes, initial_arena = generate(module, machine, goal)
+    code = Code(program.text, program.constants, len(interface.parameters), arena_bytes, initial_arena)
+    return Export(build_library(name, code, machine), interface)
+
+
+def _interface(module: ir.Operation, options: ImportOptions) -> Interface:
+    def buffer(spec: TensorSpec, shape: tuple[int, ...], written: bool = True) -> Buffer:
+        return Buffer(spec.name, shape, spec.dtype, spec.scale, spec.zero_point, written)
+
+    signature = Signature.of(entry_function(module))
+    written = [position in signature.written for position in range(len(signature.inputs))]
+    return Interface(
+        list(map(buffer, signature.inputs, signature.input_shapes, written)),
+        list(map(buffer, signature.outputs, signature.output_shapes)),
+        signature.stateful,
+        options.reference if any(op.name.startswith("tfl.") for op in module.walk()) else None,
+    )

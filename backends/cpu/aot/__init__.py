@@ -1,0 +1,1 @@
+"""Turns a program into an object file and headers that need no runtime."""

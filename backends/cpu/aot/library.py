@@ -1,0 +1,130 @@
+"""A program in, an object file out that holds its constants and exports `NAME_init` and `NAME_run`, and no more."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from qfuse import ir
+from qfuse.backends.cpu.aot import features
+from qfuse.backends.cpu.aot.assembler import REPORT_FRAME, assemble
+from qfuse.backends.cpu.aot.machines import BASELINES
+from qfuse.backends.cpu.codegen.function import Function, Value, constant
+from qfuse.backends.cpu.runtime.machine import Machine
+from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
+
+UNSUPPORTED_CPU = 2
+# Asking the CPU can take microseconds, so a run leaves this word at the end of the scratch, and the next need not ask.
+_CPU_IS_FIT = 0x5AFEC0DE
+# What LLVM's figure for a frame leaves out: the return address, and realignment.
+_FRAME_MARGIN = 16
+# What the deepest frame may use or call beyond itself: a red zone, memcpy, or a helper for arithmetic.
+_LEAF_BYTES = 256
+_DEFINITION = re.compile(r"^(define .*?@([\w.]+)\(.*) \{$(?s:(.*?))^\}$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Code:
+    """A program of one thread. `buffers` counts the pointers that its `run` takes after the arena and the constants."""
+
+    text: str
+    constants: bytes
+    buffers: int
+    arena_bytes: int
+    initial_arena: bytes
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    machine: Machine
+    object_code: bytes
+    arena_bytes: int
+    stack_bytes: int
+    checks_cpu: bool
+
+
+def build_library(name: str, code: Code, machine: Machine) -> Library:
+    pointer_bits = _pointer_bits(machine)
+    if max(code.arena_bytes, len(code.constants)) >= 2 ** (pointer_bits - 1):
+        raise ir.Error(f"the model is too large for the {pointer_bits}-bit addresses of '{machine.triple}'")
+    question = features.question(machine)
+    arena_bytes = max(code.arena_bytes, len(code.initial_arena) + 4 if question else 1)
+    mark = arena_bytes - 4 if question else None
+
+    # What runs before the CPU is known to fit must keep to the baseline, so only the model's functions get features.
+    model, attributes = code.text.replace("define external ", "define internal "), ""
+    if baseline := BASELINES.get(llvm.get_triple_parts(machine.triple).Arch):
+        enabled = ",".join(f"+{feature}" for feature in sorted(machine.target.features))
+        attributes = f'"target-features"="{enabled}" "tune-cpu"="{machine.cpu}"'
+    functions = [_with_attributes(model, attributes), _init(name, code, mark), _run(name, code, mark)]
+    text = _with_attributes("\n".join([*functions, _cpu_fits(question) if question else ""]), REPORT_FRAME)
+    data = _data("constants", code.constants) + _data("initial", code.initial_arena)
+    object_code, frames = assemble(data + text.encode(), replace(machine, cpu=baseline[0]) if baseline else machine)
+    stack_bytes = _stack_bound(text, frames, _FRAME_MARGIN + machine.target.vector_bytes * bool(baseline))
+    return Library(name, machine, object_code, arena_bytes, stack_bytes, bool(question))
+
+
+def _pointer_bits(machine: Machine) -> int:
+    layout = machine.data_layout()
+    bits = int(found[1]) if (found := re.search(r"-p:(\d+)", layout)) else 64
+    if layout.startswith("E") or bits < 32:
+        raise ir.Error(f"'{machine.triple}' is not a little-endian machine of 32 or 64 bits, which qfuse needs")
+    return bits
+
+
+def _with_attributes(text: str, attributes: str) -> str:
+    return re.sub(r"^(define .*) \{$", rf"\1 {attributes} {{", text, flags=re.MULTILINE)
+
+
+def _data(name: str, data: bytes) -> bytes:
+    """As one string, which LLVM copies as it is. An array of numbers would cost it an object for each."""
+    escapes = np.array([b"\\%02X" % byte for byte in range(256)])
+    header = f'@{name} = private constant [{len(data)} x i8] c"'.encode()
+    return b"".join([header, escapes[np.frombuffer(data, np.uint8)].tobytes(), b'", align %d\n' % ARENA_ALIGNMENT])
+
+
+def _init(name: str, program: Code, mark: int | None) -> str:
+    code = Function()
+    arena, size = code.parameter("ptr"), constant(len(program.initial_arena), "i64")
+    code.call("@llvm.memcpy.p0.p0.i64", "void", arena, Value("@initial", "ptr"), size, constant(0, "i1"))
+    if mark is not None:
+        code.store(constant(0, "i32"), code.offset(arena, mark))
+    code.statement("ret void")
+    return code.text(f"{name}_init", "void", "external")
+
+
+def _run(name: str, program: Code, mark: int | None) -> str:
+    code = Function()
+    arena, *buffers = (code.parameter("ptr") for _ in range(1 + program.buffers))
+    if mark is not None:
+        unknown = code.binary("icmp ne", code.load(code.offset(arena, mark), "i32", reuse=False), _CPU_IS_FIT)
+        with code.when(unknown), code.when(code.binary("icmp eq", code.call("@cpu_fits", "i1"), 0)):
+            code.statement(f"ret i32 {UNSUPPORTED_CPU}")
+    status = code.call("@run", "i32", arena, Value("@constants", "ptr"), *buffers)
+    if mark is not None:
+        code.store(constant(_CPU_IS_FIT, "i32"), code.offset(arena, mark))
+    code.statement(f"ret {status}")
+    return code.text(f"{name}_run", "i32", "external")
+
+
+def _cpu_fits(question: features.Question) -> str:
+    code = Function()
+    question(code)
+    code.statement("ret i1 true")
+    return code.text("cpu_fits", "i1")
+
+
+def _stack_bound(text: str, frames: Mapping[str, int], margin: int) -> int:
+    """The deepest chain of calls. There is no recursion, and no frame has a dynamic size."""
+    callees = {name: set(re.findall(r"@([\w.]+)\(", body)) for _, name, body in _DEFINITION.findall(text)}
+
+    @functools.cache
+    def depth(name: str) -> int:
+        return frames.get(name, 0) + margin + max(map(depth, callees[name] & callees.keys()), default=_LEAF_BYTES)
+
+    deepest = max(map(depth, callees))
+    return deepest + -deepest % 16

@@ -8,9 +8,20 @@ from typing import Literal
 from qfuse import ir
 from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanBands, CpuPlanTiles, CpuShareKernels
 from qfuse.backends.cpu.targets import Target
-from qfuse.transforms.bufferize.passes_gen import AssignArena, BufferizeKernels
+from qfuse.transforms.bufferize.passes_gen import (
+    AssignArena,
+    BufferizeKernels,
+    ExpandTensorOps,
+    LinalgBuffersToTensors,
+    ResolveBufferLayouts,
+)
 from qfuse.transforms.common.passes_gen import Canonicalize, Inline, SymbolDce
-from qfuse.transforms.fusion.passes_gen import FormKernels, LinalgFuseElementwiseOps
+from qfuse.transforms.fusion.passes_gen import (
+    FormKernels,
+    LinalgFoldCopies,
+    LinalgFuseElementwiseOps,
+    LinalgLowerIrregularOps,
+)
 from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
 from qfuse.transforms.tiling.passes_gen import LinalgGeneralizeNamedOps, LowerAffine, TileBands
 
@@ -20,6 +31,7 @@ MOST_THREADS = 256
 _LEGALIZATION = (
     ({"tf"}, "legalize.tf"),
     ({"quant"}, "quantize"),
+    ({"lmhlo"}, "bufferize"),
     ({"mhlo", "stablehlo", "chlo"}, "legalize.hlo"),
     ({"tfl"}, "legalize.tfl"),
     ({"tosa"}, "legalize.tosa"),
@@ -43,10 +55,15 @@ class Goal:
 def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
     """From linalg on."""
     return [
+        ResolveBufferLayouts(),
+        LinalgBuffersToTensors(),
+        ExpandTensorOps(),
         LinalgGeneralizeNamedOps(),
+        LinalgLowerIrregularOps(),
         LowerAffine(),
         Canonicalize(),
         LinalgFuseElementwiseOps(),
+        LinalgFoldCopies(),
         FormKernels(),
         SimplifyEpilogues(float_scale=target.float_scale),
         CpuLayOut(target=target.name),

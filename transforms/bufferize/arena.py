@@ -20,7 +20,7 @@ from qfuse.transforms.bufferize.buffers import root_of
 
 @dataclass(eq=False)
 class _Slot:
-    """`first` and `last` number ops in program order. A parallel loop's slot holds a copy of `inner` for each thread."""
+    """`first` and `last` number ops in program order. A parallel loop's slot holds `inner` for each thread."""
 
     size: int
     first: int

@@ -1,15 +1,38 @@
-"""Builds buffers and views of them. Strides are always static, so generated code can fold them into addresses."""
+"""Builds views of buffers, whose strides are static wherever they can be."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.kernel.parts import copy_kernel
+from qfuse.dialects.arith.trace import constant
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice, kept_dimensions
 
-_VIEWS = (memref.SubviewOp, memref.CastOp, memref.CollapseShapeOp, memref.ExpandShapeOp)
+VIEWS = (
+    *(memref.SubviewOp, memref.CastOp, memref.ReinterpretCastOp),
+    *(memref.CollapseShapeOp, memref.ExpandShapeOp, memref.ReshapeOp),
+)
+
+
+def type_for(type: ir.Type) -> ir.Type:
+    """The type of a contiguous buffer, if this is a tensor's."""
+    if isinstance(type, ir.UnrankedType) and type.container == "tensor":
+        return ir.UnrankedType("memref", type.element)
+    return ir.MemRefType(type.shape, type.element) if isinstance(type, ir.TensorType) else type
+
+
+def is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) or getattr(value.type, "container", "") == "tensor"
+
+
+def is_buffer(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.MemRefType) or getattr(value.type, "container", "") == "memref"
+
+
+def size_of(builder: ir.Builder, buffer: ir.Value, axis: int) -> mixed.Size:
+    if buffer.shape[axis] != ir.DYNAMIC:
+        return buffer.shape[axis]
+    return builder.value(memref.DimOp(buffer, constant(builder, axis, ir.INDEX)))
 
 
 def layout_of(buffer: ir.Value) -> ir.StridedLayout:
@@ -19,7 +42,7 @@ def layout_of(buffer: ir.Value) -> ir.StridedLayout:
 
 def root_of(buffer: ir.Value) -> ir.Value:
     """The allocation, the argument or the part of the arena that a view looks into."""
-    while isinstance(buffer.owner, _VIEWS):
+    while isinstance(buffer.owner, VIEWS):
         buffer = buffer.owner.operands[0]
     return buffer
 
@@ -29,24 +52,21 @@ def is_plain(buffer: ir.Value) -> bool:
     return isinstance(buffer.type, ir.MemRefType) and buffer.type.is_static and buffer.type.layout is None
 
 
-def allocate(builder: ir.Builder, sizes: Sequence[mixed.Size], capacity: tuple[int, ...], element: ir.Type) -> ir.Value:
-    whole = builder.value(memref.AllocOp([], [], ir.MemRefType(capacity, element)))
-    return subview(builder, whole, Slice([0] * len(sizes), sizes, [1] * len(sizes)), mixed.static(sizes))
-
-
 def subview(builder: ir.Builder, buffer: ir.Value, box: Slice, shape: tuple[int, ...]) -> ir.Value:
     """`shape` may leave out dimensions of size 1."""
     offsets, sizes, steps = map(mixed.static, box)
     if shape == sizes == buffer.shape and ir.DYNAMIC not in shape and not any(offsets) and set(steps) <= {1}:
         return buffer
-    if ir.DYNAMIC in steps:
-        raise ir.Error("a slice with a dynamic stride cannot be compiled", builder.location)
     layout = layout_of(buffer)
-    offset = layout.offset + sum(start * stride for start, stride in zip(offsets, layout.strides, strict=True))
-    strides = tuple(layout.strides[axis] * steps[axis] for axis in kept_dimensions(sizes, shape) or ())
-    sliced = ir.StridedLayout(strides, ir.DYNAMIC if ir.DYNAMIC in (layout.offset, *offsets) else offset)
+    shifts = [layout.offset, *map(_times, offsets, layout.strides)]
+    strides = tuple(_times(layout.strides[axis], steps[axis]) for axis in kept_dimensions(sizes, shape) or ())
+    sliced = ir.StridedLayout(strides, ir.DYNAMIC if ir.DYNAMIC in shifts else sum(shifts))
     type = ir.MemRefType(shape, buffer.shaped.element, sliced)
     return builder.value(memref.SubviewOp(buffer, result_type=type, **box.arguments()))
+
+
+def _times(first: int, second: int) -> int:
+    return ir.DYNAMIC if first and ir.DYNAMIC in (first, second) else first * second
 
 
 def regroup(builder: ir.Builder, buffer: ir.Value, reshape: Any, shape: tuple[int, ...]) -> ir.Value:
@@ -57,8 +77,3 @@ def regroup(builder: ir.Builder, buffer: ir.Value, reshape: Any, shape: tuple[in
     return (
         builder.value(memref.CollapseShapeOp(buffer, type, reassociation=groups)) if shape != buffer.shape else buffer
     )
-
-
-def copy(builder: ir.Builder, source: ir.Value, target: ir.Value) -> None:
-    if source is not target:
-        copy_kernel(builder, source, target)

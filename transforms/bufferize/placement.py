@@ -8,60 +8,81 @@ from collections.abc import Iterable
 
 from qfuse import ir
 from qfuse.dialects import mixed
+from qfuse.dialects.bufferization import ops_gen as bufferization
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.linalg.interface import is_structured
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.bufferize import buffers
-from qfuse.transforms.bufferize.sizes import Sizes, carried_inits, pad_amounts
+from qfuse.transforms.bufferize.aliases import ancestors, may_alias, reads_of
+from qfuse.transforms.bufferize.memory import Memory
+from qfuse.transforms.bufferize.sizes import pad_amounts
 
 RESHAPES = (tensor.CollapseShapeOp, tensor.ExpandShapeOp)
+_INSERTIONS = (tensor.InsertSliceOp, tensor.InsertOp)
+_LOOPS = (scf.ForOp, scf.ForallOp)
+_WRITERS = (*_INSERTIONS, *_LOOPS, kernel.FusedOp, tensor.PadOp, tensor.GenerateOp, tensor.FromElementsOp)
 # How far ahead a tensor looks for its final place. A longer chain costs one copy for each such stretch.
 _MOST_HOPS = 100
 
 
 class Placement:
-    def __init__(self, sizes: Sizes) -> None:
-        self._sizes = sizes
+    def __init__(self, function: ir.Operation, memory: Memory) -> None:
+        self._memory, self._sizes = memory, memory.sizes
         # Where tensors are, or will be. `computed` are those that hold their value by now.
-        self.homes: dict[ir.Value, ir.Value] = {}
+        self.homes = memory.sizes.homes
         self.computed: set[ir.Value] = set()
-        # Tensors whose buffer shows no other tensor, so that their last user may overwrite it.
-        self.exclusive: set[ir.Value] = set()
         # Pads, reshapes and insertions whose source was computed inside their result.
         self.filled_in: set[ir.Operation] = set()
         # Ops that come before the one being converted.
         self.passed: set[ir.Operation] = set()
+        # Tensors that may hold, as their interior, one that has other users. Nothing may ever overwrite them.
+        self._hosts: set[ir.Value] = set()
+        # Tensors whose buffer is their own, so that their last user may overwrite it.
+        self.exclusive: set[ir.Value] = set()
+        for op in function.walk():
+            if isinstance(op, (tensor.PadOp, *RESHAPES)) and (
+                op.source in self._hosts or (isinstance(op, tensor.PadOp) and len(op.source.uses) > 1)
+            ):
+                self._hosts.add(op.result)
+            elif isinstance(op, _WRITERS) or is_structured(op):
+                self.exclusive.update(op.results)
 
     def home(self, builder: ir.Builder, value: ir.Value, hops: int = 0) -> ir.Value:
         if value not in self.homes:
             found = self._overwritten_operand(value) or (
                 hops < _MOST_HOPS and self._inside_user(builder, value, hops + 1)
             )
-            self.homes[value] = found or self.fresh(builder, value)
+            self.homes[value] = found or self._memory.allocate(builder, value)
         return self.homes[value]
-
-    def fresh(self, builder: ir.Builder, like: ir.Value) -> ir.Value:
-        capacity = self._sizes.capacity(like, builder.location)
-        return buffers.allocate(builder, self._sizes.of(like), capacity, like.shaped.element)
 
     def interior(self, builder: ir.Builder, pad: tensor.PadOp, padded: ir.Value) -> ir.Value:
         box = Slice(pad_amounts(pad)[0], self._sizes.of(pad.source), [1] * len(pad.source.shape))
         return buffers.subview(builder, padded, box, mixed.static(box.sizes))
 
-    def _is_spent(self, value: ir.Value, user: ir.Operation) -> bool:
-        """Whether `user` may overwrite the value's buffer."""
-        block = value.owner.parent if isinstance(value.owner, ir.Operation) else value.owner
-        return value in self.exclusive and len(value.uses) == 1 and block is user.parent
+    def _is_spent(self, user: ir.Operation, position: int) -> bool:
+        """Whether an operand's buffer may be overwritten from now on, as nothing else is yet to read it."""
+        value = user.operands[position]
+        return (
+            value in self.exclusive
+            and value.block is user.parent
+            and all(
+                use == (user, position) or not self.passed.isdisjoint(ancestors(use[0]))
+                for use in reads_of(value, self.filled_in)
+            )
+        )
 
     def _overwritten_operand(self, value: ir.Value) -> ir.Value | None:
         op = value.owner
-        if isinstance(op, tensor.InsertSliceOp) and op.dest in self.computed and self._is_spent(op.dest, op):
-            return self.homes[op.dest]
+        assert isinstance(op, ir.Operation)
+        position = _updated_operands(op).get(value)
+        if position is not None and op.operands[position] in self.computed and self._is_spent(op, position):
+            return self.homes[op.operands[position]]
         return None
 
     def _inside_user(self, builder: ir.Builder, value: ir.Value, hops: int) -> ir.Value | None:
-        assert isinstance(value.owner, ir.Operation)
-        users = [user for user in value.users if user.parent is value.owner.parent]
+        users = [user for user in value.users if user.parent is value.block]
         if not any(isinstance(user, RESHAPES) for user in value.users):
             for pad in (user for user in users if isinstance(user, tensor.PadOp)):
                 if self._hoist(builder, [*pad.operands[1:], *self._sizes.of(pad.result)]):
@@ -70,69 +91,91 @@ class Placement:
         if len(value.uses) != 1:
             return None
         ((user, position),) = value.uses
-        if (
-            isinstance(user, tensor.ParallelInsertSliceOp)
-            and user.parent_op
-            and user.parent_op.parent is value.owner.parent
-        ):
-            write_only = all(isinstance(other, tensor.ParallelInsertSliceOp) for other in user.dest.users)
-            return (
-                self._inside_slice(builder, user, self.homes[user.dest])
-                if write_only and self._hoist(builder, user.operands[2:])
-                else None
-            )
-        if not users or not all(
-            result.shaped.is_static for result in user.results if isinstance(result.type, ir.ShapedType)
-        ):
+        if isinstance(user, tensor.ParallelInsertSliceOp):
+            return self._inside_shared_output(builder, value, user)
+        if not users or not all(result.shaped.is_static for result in filter(buffers.is_tensor, user.results)):
             return None
         if isinstance(user, RESHAPES) and buffers.is_plain(whole := self.home(builder, user.result, hops)):
             self.filled_in.add(user)
             return buffers.regroup(builder, whole, user, value.shape)
+        if value in self._hosts:
+            return None
+        if isinstance(user, bufferization.MaterializeInDestinationOp):
+            return user.dest if self._may_write_early(value, user) else None
         if isinstance(user, tensor.InsertSliceOp) and position == 0:
-            if self._slice_is_free(user) and self._hoist(builder, user.operands[2:]):
-                return self._inside_slice(builder, user, self.home(builder, user.result, hops))
-        elif value in self.exclusive and isinstance(user, tensor.InsertSliceOp | scf.ForOp | scf.ForallOp):
-            result = (
-                user.result
-                if isinstance(user, tensor.InsertSliceOp)
-                else user.results[carried_inits(user).index(value)]
-            )
-            return self.home(builder, result, hops)
+            return self._inside_free_slice(builder, user, hops)
+        for result, updated in _updated_operands(user).items():
+            if updated == position and value in self.exclusive:
+                return self.home(builder, result, hops)
+        return None
+
+    def _may_write_early(self, value: ir.Value, store: bufferization.MaterializeInDestinationOp) -> bool:
+        """Whether the kernel just before the store reads nothing that lies in the store's buffer."""
+        op = value.owner
+        if not isinstance(op, kernel.FusedOp) or op.next is not store:
+            return False
+        read = (self.homes.get(operand, operand) for inner in op.walk() for operand in inner.operands)
+        return not any(buffers.is_buffer(buffer) and may_alias(buffer, store.dest) for buffer in read)
+
+    def _inside_shared_output(
+        self, builder: ir.Builder, value: ir.Value, insertion: tensor.ParallelInsertSliceOp
+    ) -> ir.Value | None:
+        write_only = all(
+            isinstance(user, tensor.ParallelInsertSliceOp) and position == 1 for user, position in insertion.dest.uses
+        )
+        beside = insertion.parent_op and insertion.parent_op.parent is value.block
+        if write_only and beside and self._hoist(builder, insertion.operands[2:]):
+            return self._inside_slice(builder, insertion, self.homes[insertion.dest])
         return None
 
     def _inside_slice(self, builder: ir.Builder, insertion: ir.Operation, whole: ir.Value) -> ir.Value:
         self.filled_in.add(insertion)
         return buffers.subview(builder, whole, Slice.of(insertion), insertion.operands[0].shape)
 
-    def _slice_is_free(self, insertion: tensor.InsertSliceOp) -> bool:
-        """Whether nothing reads or writes the slice's place from now until the insertion."""
-        link = insertion
+    def _inside_free_slice(self, builder: ir.Builder, insertion: tensor.InsertSliceOp, hops: int) -> ir.Value | None:
+        """All insertions from now until this one must work in one buffer: a copy between two would lose the slice."""
+        chain = self._insertions_until(insertion)
+        settled = {self.homes[value] for value in chain if value in self.homes}
+        if not chain or len(settled) > 1 or not self._hoist(builder, insertion.operands[2:]):
+            return None
+        whole = settled.pop() if settled else self.home(builder, insertion.result, hops)
+        self.homes.update(dict.fromkeys(chain, whole))
+        return self._inside_slice(builder, insertion, whole)
+
+    def _insertions_until(self, insertion: tensor.InsertSliceOp) -> list[ir.Value]:
+        """The states of the whole from now until the insertion. Empty if anything else touches the slice's place."""
+        link, chain = insertion, [insertion.result]
         for _ in range(_MOST_HOPS // 2):
             earlier = link.dest.owner
             if isinstance(earlier, tensor.EmptyOp):
-                return True
+                return chain
+            if not self._is_spent(link, 1):
+                break
+            chain.append(link.dest)
             if link.dest in self.computed:
-                return (
-                    self._is_spent(link.dest, link)
-                    and self.homes.get(insertion.result, self.homes[link.dest]) is self.homes[link.dest]
-                )
-            if not (
-                isinstance(earlier, tensor.InsertSliceOp)
-                and self._is_spent(link.dest, link)
-                and _disjoint(earlier, insertion)
-            ):
-                return False
+                return chain
+            if not (isinstance(earlier, tensor.InsertSliceOp) and _disjoint(earlier, insertion)):
+                break
             link = earlier
-        return False
+        return []
 
     def _hoist(self, builder: ir.Builder, sizes: Iterable[mixed.Size]) -> bool:
         """Moves the index arithmetic behind these sizes up to the builder's place, if it can go there."""
         for op in (size.owner for size in sizes if isinstance(size, ir.Value)):
-            if isinstance(op, ir.Operation) and op not in self.passed:
+            if isinstance(op, ir.Operation) and op not in self.passed and op.parent is builder.block:
                 if not op.name.startswith("arith.") or not self._hoist(builder, op.operands):
                     return False
                 self.passed.add(builder.add(op.detach()))
         return True
+
+
+def _updated_operands(op: ir.Operation) -> dict[ir.Value, int]:
+    """For each result that is an operand with some changes, the position of that operand."""
+    if isinstance(op, _INSERTIONS):
+        return {op.result: 1}
+    if isinstance(op, _LOOPS) or is_structured(op):
+        return {result: len(op.operands) - len(op.results) + result.index for result in op.results}
+    return {}
 
 
 def _disjoint(first: tensor.InsertSliceOp, second: tensor.InsertSliceOp) -> bool:

@@ -3,12 +3,17 @@
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.linalg.interface import is_structured
+from qfuse.dialects.linalg.structure import shape_of
+from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.shaped import Slice, kept_dimensions
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.ir import limits
 from qfuse.transforms.analysis.ranges import Ranges
+from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.tiling.indices import Indices
 
 
@@ -27,6 +32,8 @@ def carried_inits(loop: ir.Operation) -> list[ir.Value]:
 
 class Sizes:
     def __init__(self) -> None:
+        # Where tensors are, or will be. A size that cannot be traced is read off the buffer.
+        self.homes: dict[ir.Value, ir.Value] = {}
         self._known: dict[ir.Value, list[mixed.Size]] = {}
         self._ranges, self._indices = Ranges(), Indices()
 
@@ -54,14 +61,14 @@ class Sizes:
     def _trace(self, value: ir.Value) -> list[mixed.Size]:
         op = value.owner.parent.parent if isinstance(value.owner, ir.Block) and value.owner.parent else value.owner
         match op:
-            case tensor.EmptyOp():
+            case tensor.EmptyOp() | tensor.GenerateOp() | memref.AllocOp() | memref.AllocaOp():
                 return mixed.merge(value.shape, op.sizes)
-            case tensor.ExtractSliceOp():
+            case tensor.ExtractSliceOp() | memref.SubviewOp():
                 sizes = Slice.of(op).sizes
                 return [sizes[axis] for axis in kept_dimensions(op.static_sizes, value.shape) or ()]
-            case tensor.CastOp():
-                return self.of(op.source)
-            case tensor.InsertSliceOp():
+            case tensor.CastOp() | memref.CastOp() | bufferization.ToTensorOp() if shape_of(op.operands[0]):
+                return self.of(op.operands[0])
+            case tensor.InsertSliceOp() | tensor.InsertOp():
                 return self.of(op.dest)
             case kernel.FusedOp():
                 return self.of(op.output)
@@ -74,5 +81,12 @@ class Sizes:
             case scf.ForOp() | scf.ForallOp():
                 siblings = op.body.block.arguments if isinstance(value.owner, ir.Block) else op.results
                 return self.of(carried_inits(op)[value.index - len(siblings)])
+            case ir.Operation() if op is value.owner and is_structured(op):
+                return self.of(op.group("outputs")[value.index])
         assert isinstance(op, ir.Operation)
+        if buffer := value if buffers.is_buffer(value) else self.homes.get(value):
+            assert buffer.block
+            following = buffer.owner.next if isinstance(buffer.owner, ir.Operation) else buffer.block.first
+            builder = ir.Builder(buffer.block, following, op.location)
+            return [buffers.size_of(builder, buffer, axis) for axis in range(len(value.shape))]
         raise op.error(f"gives a '{value.type}' whose size cannot be traced; it needs a static shape")

@@ -11,6 +11,7 @@ from qfuse.dialects.linalg.structure import loop_bounds, shape_of
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty, size_of
 from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise
+from qfuse.transforms.fusion.copies import copied_from
 
 Indexed = tuple[ir.Value, ir.AffineMap]
 
@@ -25,7 +26,7 @@ def form_kernels(function: ir.Operation) -> None:
     ir.erase_dead_ops(function)
 
 
-def _output_axes(op: linalg.GenericOp) -> dict[int, int] | None:
+def output_axes(op: linalg.GenericOp) -> dict[int, int] | None:
     """The axis of the result that each parallel loop indexes, if the op writes every element of it exactly once."""
     map, shape = op.indexing_maps[-1], shape_of(op.outputs[-1])
     axes = {result.dimension: axis for axis, result in enumerate(map.results) if result.dimension is not None}
@@ -41,7 +42,7 @@ def _find_root(consumer: linalg.GenericOp, to_loops: ir.AffineMap, shape: tuple[
         if (
             not isinstance(root, linalg.GenericOp)
             or "reduction" not in root.iterator_types
-            or _output_axes(root) is None
+            or output_axes(root) is None
         ):
             continue
         plain = all(
@@ -58,7 +59,7 @@ def _form_kernel(op: linalg.GenericOp, position: int) -> ir.Value:
         raise op.error("cannot be compiled on buffers")
     result, builder = op.results[position], ir.Builder.before(op)
     rank, to_loops = len(result.shape), inverse(op.indexing_maps[len(op.inputs) + position])
-    if to_loops is None and _output_axes(op) is None:
+    if to_loops is None and output_axes(op) is None:
         raise op.error("cannot be compiled: it must write each element of one result exactly once")
     root = _find_root(op, to_loops, result.shape) if to_loops else (result, ir.AffineMap.identity(rank))
 
@@ -98,7 +99,7 @@ def _reduction(result: ir.Value, read_at: ir.AffineMap) -> tuple[ir.Region, list
     """The region, inputs and extra loops that compute `result` at the indices that `read_at` gives."""
     root = result.owner
     assert isinstance(root, linalg.GenericOp)
-    axes = _output_axes(root) or {}
+    axes = output_axes(root) or {}
     bounds = loop_bounds(root.indexing_maps, [shape_of(operand) for operand in root.operands])
     reduced = [loop for loop in range(len(bounds)) if loop not in axes]
     rank = read_at.dimension_count
@@ -124,13 +125,12 @@ def _reduction(result: ir.Value, read_at: ir.AffineMap) -> tuple[ir.Region, list
 
 def _before_broadcast(value: ir.Value, map: ir.AffineMap) -> Indexed:
     """Looks through a generic that only copies or fills."""
+    if found := copied_from(value):
+        return found[0], found[1].compose(map)
     op = value.owner
     if not isinstance(op, linalg.GenericOp) or not is_elementwise(op):
         return value, map
     (yielded,) = op.body.block.terminator.operands
-    to_loops = inverse(op.indexing_maps[-1])
-    if yielded.owner is op.body.block and to_loops:
-        return op.operands[yielded.index], op.indexing_maps[yielded.index].compose(to_loops).compose(map)
     if yielded.constant is not None and isinstance(yielded.owner, ir.Operation):
         return ir.Builder.before(op).value(yielded.owner.clone()), ir.AffineMap.of(map.dimension_count, [])
     return value, map

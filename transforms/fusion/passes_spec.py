@@ -10,6 +10,16 @@ SPEC = Passes(
             Module("qfuse.transforms.fusion.elementwise").fuse_elementwise_ops,
         ),
         Pass(
+            "linalg-fold-copies",
+            "Let a reduction read the source of a transposing or broadcasting copy, where that is no slower.",
+            Module("qfuse.transforms.fusion.copies").fold_copies,
+        ),
+        Pass(
+            "linalg-lower-irregular-ops",
+            "Split each linalg.generic that cannot be one kernel by its results, or else turn it into scalar loops.",
+            Module("qfuse.transforms.fusion.irregular").lower_irregular_ops,
+        ),
+        Pass(
             "form-kernels",
             "Turn each linalg.generic into a kernel.fused; a reduction takes its initial value and its consumer along.",
             Module("qfuse.transforms.fusion.kernels").form_kernels,

@@ -22,6 +22,7 @@ from qfuse.transforms.fusion.passes_gen import (
     LinalgFuseElementwiseOps,
     LinalgLowerIrregularOps,
 )
+from qfuse.transforms.math.passes_gen import MathExpand
 from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
 from qfuse.transforms.tiling.passes_gen import LinalgGeneralizeNamedOps, LowerAffine, TileBands
 
@@ -61,6 +62,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         LinalgGeneralizeNamedOps(),
         LinalgLowerIrregularOps(),
         LowerAffine(),
+        MathExpand(),
         Canonicalize(),
         LinalgFuseElementwiseOps(),
         LinalgFoldCopies(),

@@ -15,6 +15,7 @@ from qfuse import ir
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import convention
+from qfuse.transforms.shapes.ranks import ANY_RANK
 
 
 def _shape(type: ir.Type) -> tuple[int, ...]:
@@ -23,28 +24,32 @@ def _shape(type: ir.Type) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or an output. A size of -1 is free. `scale` and `zero_point` are None unless it is quantized."""
+    """An input or an output. A size of -1 is free. `scale` and `zero_point` are None unless it is quantized.
+
+    With `any_rank`, the length of `shape` is free too.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     scale: float | tuple[float, ...] | None = None
     zero_point: int | tuple[int, ...] | None = None
+    any_rank: bool = False
 
     @staticmethod
     def of(name: str, type: ir.Type, attrs: ir.Dictionary) -> TensorSpec:
         shape = _shape(type)
         if isinstance(free := attrs.get(interface.FREE_SHAPE), ir.DenseArray):
             shape = free.values
-        element = ir.element_type(type)
+        element, any_rank = ir.element_type(type), attrs.get(ANY_RANK) is not None
         if not isinstance(element, ir.QuantizedType):
-            return TensorSpec(name, shape, type.dtype)
+            return TensorSpec(name, shape, type.dtype, any_rank=any_rank)
         if element.axis is None:
-            return TensorSpec(name, shape, type.dtype, element.scales[0], element.zero_points[0])
-        return TensorSpec(name, shape, type.dtype, element.scales, element.zero_points)
+            return TensorSpec(name, shape, type.dtype, element.scales[0], element.zero_points[0], any_rank)
+        return TensorSpec(name, shape, type.dtype, element.scales, element.zero_points, any_rank)
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}{list(self.shape)}"
+        return f"{self.name}: {self.dtype}{'[*]' if self.any_rank else list(self.shape)}"
 
     def check(self, value: object) -> ir.Array:
         """The value as a contiguous, aligned array. It is never cast: that would hide a missing quantization."""
@@ -53,7 +58,7 @@ class TensorSpec:
         fits = value.ndim == len(self.shape) and all(
             size in (-1, actual) for size, actual in zip(self.shape, value.shape, strict=True)
         )
-        if not fits or value.dtype.newbyteorder("=") != self.dtype:
+        if not (fits or self.any_rank) or value.dtype.newbyteorder("=") != self.dtype:
             raise ir.Error(f"expected {self}, but got {value.dtype}{list(value.shape)}")
         return np.require(value, self.dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"]).view(self.dtype)
 

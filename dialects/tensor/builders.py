@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import constant
+from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.checks import padded_shape
 
@@ -44,20 +46,16 @@ def pad(
 
 
 def reshape(builder: ir.Builder, source: ir.Value, shape: Sequence[int]) -> ir.Value:
-    """Reshapes a tensor of static shape, by way of rank 1."""
-    shape, element = tuple(shape), source.shaped.element
-    if source.shape == shape:
+    """Reshapes a tensor, or a contiguous buffer, of static shape, by way of rank 1."""
+    if source.shape == tuple(shape):
         return source
-    flat = ir.TensorType((math.prod(shape),), element)
-    source = _regroup(builder, source, flat)
-    return _regroup(builder, source, ir.TensorType(shape, element))
+    return _regroup(builder, _regroup(builder, source, (math.prod(shape),)), tuple(shape))
 
 
-def _regroup(builder: ir.Builder, source: ir.Value, type: ir.TensorType) -> ir.Value:
+def _regroup(builder: ir.Builder, source: ir.Value, shape: tuple[int, ...]) -> ir.Value:
+    ops, type = tensor if isinstance(source.type, ir.TensorType) else memref, replace(source.shaped, shape=shape)
     ranks = source.shaped.rank, type.rank
     groups = (tuple(range(max(ranks))),) * min(ranks)
     if ranks[0] < ranks[1]:
-        return builder.value(
-            tensor.ExpandShapeOp(source, [], type, reassociation=groups, static_output_shape=type.shape)
-        )
-    return builder.value(tensor.CollapseShapeOp(source, type, reassociation=groups)) if ranks[0] > ranks[1] else source
+        return builder.value(ops.ExpandShapeOp(source, [], type, reassociation=groups, static_output_shape=shape))
+    return builder.value(ops.CollapseShapeOp(source, type, reassociation=groups)) if ranks[0] > ranks[1] else source

@@ -48,9 +48,8 @@ def _split(op: linalg.GenericOp) -> list[linalg.GenericOp]:
         ir.erase_dead_ops(part)
         parts.append(ir.Builder.before(op).add(part))
     others = [part.body.block.arguments[count:] for part in parts]
-    if any(
-        value.uses for index, each in enumerate(others) for value in each if value.index != count + index
-    ) or not all(map(has_loop_sizes, parts)):
+    coupled = any(value.uses for index, each in enumerate(others) for value in each if value is not each[index])
+    if coupled or not all(map(_has_loop_sizes, parts)):
         for part in parts:
             part.erase()
         return []
@@ -61,7 +60,7 @@ def _split(op: linalg.GenericOp) -> list[linalg.GenericOp]:
     return parts
 
 
-def has_loop_sizes(op: linalg.GenericOp) -> bool:
+def _has_loop_sizes(op: linalg.GenericOp) -> bool:
     return len(loop_sources(op.indexing_maps, list(map(shape_of, op.operands)))) == len(op.iterator_types)
 
 

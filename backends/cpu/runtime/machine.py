@@ -1,6 +1,8 @@
 """The machine that code is generated for, and LLVM's way from text to an object file and on into this process."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
@@ -38,22 +40,28 @@ class Machine:
             self.cpu, self.features, optimization, relocation, "small"
         )
 
-    def _module(self, text: str) -> llvm.ModuleRef:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple = self.triple
-        module.verify()
-        return module
+    @contextlib.contextmanager
+    def _module(self, text: str) -> Iterator[llvm.ModuleRef]:
+        """A module must go before its context, and the garbage collector keeps no order."""
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.triple = self.triple
+            module.verify()
+            yield module
 
     def object_code(self, text: str, optimization: int = 2) -> bytes:
         """The text is already vectorized, unrolled and free of repeats, so it goes straight to code generation."""
-        return bytes(self._llvm(optimization).emit_object(self._module(text)))
+        with self._module(text) as module:
+            return bytes(self._llvm(optimization).emit_object(module))
 
     def assembly(self, text: str) -> str:
-        return str(self._llvm(2).emit_assembly(self._module(text)))
+        with self._module(text) as module:
+            return str(self._llvm(2).emit_assembly(module))
 
     def load(self, object_code: bytes) -> llvm.ExecutionEngine:
         """The code stays in memory for as long as the result is referenced."""
-        engine = llvm.create_mcjit_compiler(self._module(""), self._llvm(0))
+        # The engine owns this module, so it lives in the global context, which outlasts every engine.
+        empty = llvm.parse_assembly(f'target triple = "{self.triple}"')
+        engine = llvm.create_mcjit_compiler(empty, self._llvm(0))
         engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
         engine.finalize_object()
         return engine

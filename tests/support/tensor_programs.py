@@ -146,8 +146,7 @@ class Program:
 
     def body(self, arguments, like, depth):
         """What a region yields: new values, its arguments in any order, or values from outside."""
-        outside = list(self.values)
-        self.values += arguments
+        outside, self.values = self.values, [*self.values, *arguments]
         self.steps(self.rng.integers(0, 4), depth)
         sources = [self.pick(), self.choose(arguments or self.values)]
         yielded = [self.fit(sources[index], like[0][1]) for index in self.rng.permutation(len(like))]

@@ -32,19 +32,19 @@ def find_target(function: ir.Operation, name: str) -> Target:
 
 
 class _Wish(NamedTuple):
-    """How a kernel wants an operand stored. Unless `exact`, any offset will do: it folds the difference into its bias."""
+    """How a kernel wants an operand stored. Unless `exact`, any offset will do: it folds the rest into its bias."""
 
     op: kernel.FusedOp
     position: int
     encoding: Encoding | None
     exact: bool
+    allows_blocks: bool
 
-    def is_met_by(self, storage: Storage | None) -> bool:
-        if not self.encoding or not storage or not storage.encoding:
-            return not self.encoding and not (storage and storage.encoding)
-        return self.encoding == (
-            storage.encoding if self.exact else replace(storage.encoding, offset=self.encoding.offset)
-        )
+    def is_met_by(self, storage: Storage) -> bool:
+        encoding = storage.encoding
+        if encoding and self.encoding and not self.exact:
+            encoding = replace(encoding, offset=self.encoding.offset)
+        return encoding == self.encoding and (self.allows_blocks or not storage.block)
 
 
 def lay_out(function: ir.Operation, target: str, scratch: bool) -> None:
@@ -53,17 +53,17 @@ def lay_out(function: ir.Operation, target: str, scratch: bool) -> None:
     chosen: dict[ir.Value, Storage] = {}
     copies: dict[tuple[ir.Value, Encoding | None], ir.Value] = {}
 
-    def choose(value: ir.Value, encoding: Encoding | None) -> None:
+    def choose(value: ir.Value, encoding: Encoding | None, allows_blocks: bool = True) -> None:
         if value not in chosen and (family := _family(value)):
-            chosen.update(
-                dict.fromkeys(family, Storage(encoding, machine.block if _can_block(family, machine) else None))
-            )
+            block = machine.block if allows_blocks and _can_block(family, machine) else None
+            chosen.update(dict.fromkeys(family, Storage(encoding, block)))
 
-    for wish in sorted(wishes, key=lambda wish: not wish.exact):
-        choose(value := wish.op.operands[wish.position], wish.encoding)
-        if not wish.is_met_by(chosen.get(value)):
+    # The most particular wishes go first.
+    for wish in sorted(wishes, key=lambda wish: (wish.allows_blocks, not wish.exact)):
+        choose(value := wish.op.operands[wish.position], wish.encoding, wish.allows_blocks)
+        if not wish.is_met_by(chosen.get(value, Storage())):
             wish.op.set_operand(wish.position, copy := _private_copy(value, wish.encoding, copies))
-            choose(copy, wish.encoding)
+            choose(copy, wish.encoding, wish.allows_blocks)
     for op in kernels_in(function):
         if op.results and Plan.of(op).dot:
             choose(op.results[0], None)
@@ -74,6 +74,7 @@ def _choose_generator(op: kernel.FusedOp, target: Target, scratch: bool) -> list
     products = Products.of(KernelParts(op))
     plan = classify(products, target, scratch)
     if products and plan.dot and not op.results and isinstance(target.dot(plan.dot).activation, ir.IntegerType):
+        # Buffers keep the form that they have.
         plan = Plan()
     replace(Plan.of(op), generator=plan.generator, dot=plan.dot, winograd=plan.winograd).attach(op)
     if not products or not plan.dot:
@@ -85,9 +86,10 @@ def _choose_generator(op: kernel.FusedOp, target: Target, scratch: bool) -> list
         for factor, loop in zip(factors, (products.depth_loop, products.channel_loop), strict=True):
             _make_innermost(ir.Builder.before(op), factor.operand, loop)
         op = parts.commit()
-    exact = len(factors) == 2 or plan.generator == "winograd"
+    constant, exact = len(factors) == 1, len(factors) == 2 or plan.generator == "winograd"
     return [
-        _Wish(op, parts.inputs.index(factor.operand), _encoding(factor, dot.activation), exact) for factor in factors
+        _Wish(op, parts.inputs.index(each.operand), _encoding(each, dot.activation), exact, constant)
+        for each in factors
     ]
 
 

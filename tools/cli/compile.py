@@ -22,6 +22,7 @@ from qfuse.backends.cpu.aot.header import c_header
 from qfuse.backends.cpu.aot.machines import aot_machine
 from qfuse.tools.cli import compile_flags
 from qfuse.tools.files import write_together
+from qfuse.transforms.quantize.stage import FUSION
 
 _TEXT_FLAGS = {
     "out": "The folder for NAME.o and NAME.h. It is made if it is missing.",
@@ -71,4 +72,6 @@ def _default_name(path: str, cpp_class: ClassName | None) -> str:
 
 
 def _print_regions(module: ir.Operation) -> None:
-    print(ir.print_op(module), file=sys.stderr)
+    fused = module.clone()
+    ir.PassManager(FUSION).run(fused)
+    print(ir.print_op(fused), file=sys.stderr)

@@ -20,6 +20,7 @@ _CPUID_BITS = {
     "avx512dq": (7, 0, _EBX, 17),
     "avx512bw": (7, 0, _EBX, 30),
     "avx512vl": (7, 0, _EBX, 31),
+    "avx512vbmi": (7, 0, _ECX, 1),
     "avx512vnni": (7, 0, _ECX, 11),
     "avxvnni": (7, 1, _EAX, 4),
 }

@@ -11,6 +11,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.aot import features
 from qfuse.backends.cpu.aot.assembler import REPORT_FRAME, assemble
+from qfuse.backends.cpu.aot.floats import without_libm
 from qfuse.backends.cpu.aot.machines import BASELINES
 from qfuse.backends.cpu.codegen.function import Function, Value, constant
 from qfuse.backends.cpu.runtime.machine import Machine
@@ -60,6 +61,8 @@ def build_library(name: str, code: Code, machine: Machine) -> Library:
     if baseline := BASELINES.get(llvm.get_triple_parts(machine.triple).Arch):
         enabled = ",".join(f"+{feature}" for feature in sorted(machine.target.features))
         attributes = f'"target-features"="{enabled}" "tune-cpu"="{machine.cpu}"'
+    else:
+        model = without_libm(model)
     functions = [_with_attributes(model, attributes), _init(name, code, mark), _run(name, code, mark)]
     text = _with_attributes("\n".join([*functions, _cpu_fits(question) if question else ""]), REPORT_FRAME)
     data = _data("constants", code.constants) + _data("initial", code.initial_arena)

@@ -1,0 +1,140 @@
+"""Links compiled models into a C program, and runs it here or under QEMU."""
+
+import subprocess
+from typing import NamedTuple
+
+import numpy as np
+
+from qfuse.tools.cli.main import main
+
+STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
+
+
+class Platform(NamedTuple):
+    flags: tuple[str, ...]
+    compiler: tuple[str, ...]
+    runner: tuple[str, ...] = ()
+
+
+def x86(cpu, emulated):
+    return Platform(
+        ("--target_triple=x86_64-linux-gnu", f"--target_cpu={cpu}"), ("cc",), ("qemu-x86_64", "-cpu", emulated)
+    )
+
+
+def aarch64(cpu, emulated=None):
+    return Platform(
+        ("--target_triple=aarch64-linux-gnu", f"--target_cpu={cpu}"),
+        ("aarch64-linux-gnu-gcc", "-static"),
+        ("qemu-aarch64", "-cpu", emulated or cpu),
+    )
+
+
+def cortex_m4(abi):
+    return Platform(
+        (f"--target_triple=thumbv7em-none-eabi{'hf' * (abi == 'hard')}", "--target_cpu=cortex-m4"),
+        ("arm-none-eabi-gcc", "-mcpu=cortex-m4", f"-mfloat-abi={abi}", "--specs=rdimon.specs", "-DBARE_METAL",
+         "-Wl,--section-start=.vectors=0,--no-warn-execstack,--no-warn-rwx-segments,--fatal-warnings"),
+        ("qemu-system-arm", "-M", "mps2-an386", "-display", "none", "-monitor", "none", "-serial", "none",
+         "-semihosting", "-kernel"),
+    )  # fmt: skip
+
+
+HOST = Platform((), ("cc",))
+
+_PRELUDE = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef BARE_METAL
+void _start(void);
+static void reset(void) {
+#ifdef __ARM_FP
+  *(volatile unsigned *)0xE000ED88 |= 0xFu << 20; /* Switches the FPU on. */
+#endif
+  _start();
+}
+__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {(void (*)(void))0x20400000, reset};
+#endif
+
+/* Paints the stack below the caller, or gives how deep the paint has been disturbed. */
+__attribute__((noinline)) static size_t stack_paint(int apply) {
+  enum { DEPTH = 32768, OWN_FRAME = 128 };
+  volatile unsigned char *top = __builtin_frame_address(0);
+  size_t used = 0;
+  for (size_t depth = OWN_FRAME; depth < DEPTH; depth++) {
+    if (apply) *(top - depth) = 0xA5;
+    if (*(top - depth) != 0xA5) used = depth;
+  }
+  return used;
+}
+"""
+
+
+def _driver(name, model, calls):
+    """Runs the calls, resets, and runs them again."""
+    prefix = name.upper()
+    inputs = [f"INPUT{index}" for index in range(len(model.inputs))]
+    outputs = [f"OUTPUT{index}" for index in range(len(model.outputs))]
+    declarations = "".join(f"static _Alignas(8) char {each}[{prefix}_{each}_BYTES];\n" for each in inputs + outputs)
+    reads = "".join(f"if (fread({each}, sizeof {each}, 1, in) != 1) return 101;\n" for each in inputs)
+    writes = "".join(f"fwrite({each}, sizeof {each}, 1, out);\n" for each in outputs)
+    return f"""
+#include "{name}.h"
+static int drive_{name}(void) {{
+  static _Alignas({prefix}_ARENA_ALIGN) struct {{ char arena[{prefix}_ARENA_BYTES], beyond[64]; }} memory;
+  {declarations}
+  FILE *in = fopen("{name}.in", "rb"), *out = fopen("{name}.out", "wb");
+  memset(&memory, 0x5B, sizeof memory);
+  for (int call = 0; call < 2 * {calls}; call++) {{
+    if (call % {calls} == 0) {name}_init(memory.arena), rewind(in);
+    {reads}
+    stack_paint(1);
+    int status = {name}_run(memory.arena{"".join(f", (void *){each}" for each in inputs + outputs)});
+    if (stack_paint(0) > {prefix}_STACK_BYTES) return 102;
+    if (status) return status;
+    {writes}
+  }}
+  for (int i = 0; i < 64; i++) if (memory.beyond[i] != 0x5B) return 103;
+  return fclose(out);
+}}
+"""
+
+
+class Case(NamedTuple):
+    """`model` gives the right answers. `calls` holds the inputs of each call."""
+
+    name: str
+    path: object
+    model: object
+    calls: list
+
+
+def build(folder, platform, cases):
+    for case in cases:
+        assert main(["compile", str(case.path), f"--out={folder}", f"--name={case.name}", *platform.flags]) == 0
+        (folder / f"{case.name}.in").write_bytes(b"".join(array.tobytes() for call in case.calls for array in call))
+    drivers = "".join(_driver(case.name, case.model, len(case.calls)) for case in cases)
+    steps = "".join(f"if (!status) status = drive_{case.name}();\n" for case in cases)
+    (folder / "main.c").write_text(f"{_PRELUDE}{drivers}int main(void) {{ int status = 0;\n{steps}return status; }}\n")
+    objects = [f"{case.name}.o" for case in cases]
+    subprocess.run([*platform.compiler, "-O1", *STRICT, "main.c", *objects, "-o", "main"], cwd=folder, check=True)
+
+
+def run(folder, platform, *emulator_flags):
+    command = [*platform.runner[:1], *emulator_flags, *platform.runner[1:], "./main"]
+    return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, timeout=300).returncode
+
+
+def assert_same_bits(folder, platform, cases):
+    build(folder, platform, cases)
+    assert run(folder, platform) == 0
+    for name, _, model, calls in cases:
+        model.reset()
+        results = [model(**{spec.name: x for spec, x in zip(model.inputs, call, strict=True)}) for call in calls]
+        expected = [
+            b"".join(map(np.ndarray.tobytes, each if isinstance(each, tuple) else [each])) for each in results
+        ]
+        assert len(set(expected)) > 1, f"the outputs of {name} do not vary"
+        assert (folder / f"{name}.out").read_bytes() == b"".join(expected) * 2, name

@@ -52,19 +52,20 @@ class Program:
         self.results.append(self.step(operator, *operands, **keywords))
         return self.results[-1]
 
-    def text(self):
-        block = self._builder.block
+    def text(self, results=None, only=None):
+        """By default with all results and all ops."""
+        block, results = self._builder.block, results or self.results
         names = {value: f"%arg{value.index}" for value in block.arguments}
         names |= {op.results[0]: f"%{index}" for index, op in enumerate(block)}
-        types = ", ".join(str(value.type) for value in self.results)
+        types = ", ".join(str(value.type) for value in results)
         lines = [f"func.func @main({', '.join(f'{names[v]}: {v.type}' for v in block.arguments)}) -> ({types}) {{"]
-        for op in block:
+        for op in (op for op in block if only is None or op in only):
             signature = ir.FunctionType(tuple(value.type for value in op.operands), (op.results[0].type,))
             operands = ", ".join(names[value] for value in op.operands)
             lines.append(
                 f'{names[op.results[0]]} = "{op.name}"({operands}) {ir.Dictionary.of(op.attributes)} : {signature}'
             )
-        return "\n".join([*lines, f"return {', '.join(names[value] for value in self.results)} : {types}", "}"])
+        return "\n".join([*lines, f"return {', '.join(names[value] for value in results)} : {types}", "}"])
 
 
 def concat(*parts_and_type, axis):

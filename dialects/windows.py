@@ -1,5 +1,6 @@
 """The geometry of sliding windows over the height and width of NHWC images, and their views in NumPy."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -42,13 +43,20 @@ class Window(NamedTuple):
         return np.asarray(self.view(np.ones((1, *image[1:3], 1), np.int8), 0).sum((4, 5), np.int32))
 
 
+def matrix_product(lhs: ir.Array, rhs: ir.Array) -> ir.Array:
+    """In float64 or int64. Integers too go through float64, which has BLAS, while every sum stays below 2^53."""
+    floats = [side.astype(np.float64) for side in (lhs, rhs)]
+    if lhs.dtype.kind == "f":
+        return np.asarray(floats[0] @ floats[1])
+    if lhs.shape[-1] * math.prod(max(side.max(initial=0), -side.min(initial=0)) for side in floats) < 2**53:
+        return np.asarray(floats[0] @ floats[1]).astype(np.int64)
+    return np.asarray(lhs.astype(np.int64) @ rhs.astype(np.int64))
+
+
 def convolve(window: Window, image: ir.Array, weights: ir.Array, groups: int = 1) -> ir.Array:
-    """Weights are [out_c, kernel_h, kernel_w, in_c / groups]. float64 is exact on quantized operands, and has BLAS."""
-    windows = window.view(image.astype(np.float64), 0)
+    """Weights are [out_c, kernel_h, kernel_w, in_c / groups]."""
+    windows, depth = window.view(image, 0), math.prod(weights.shape[1:])
     pixels = windows.shape[: image.ndim - 1]
-    rows = windows.reshape(int(np.prod(pixels)), groups, -1).transpose(1, 0, 2)
-    columns = (
-        np.moveaxis(weights.astype(np.float64), -1, 1).reshape(groups, len(weights) // groups, -1).transpose(0, 2, 1)
-    )
-    sums: ir.Array = (rows @ columns).transpose(1, 0, 2).reshape(*pixels, len(weights))
-    return sums if image.dtype.kind == "f" else sums.astype(np.int64)
+    rows = windows.reshape(math.prod(pixels), groups, depth).transpose(1, 0, 2)
+    columns = np.moveaxis(weights, -1, 1).reshape(groups, len(weights) // groups, depth).transpose(0, 2, 1)
+    return matrix_product(rows, columns).transpose(1, 0, 2).reshape(*pixels, len(weights))

@@ -89,6 +89,12 @@ def verify_with_zero_points(op: Any) -> None:
     verify_shape(op)
 
 
+def verify_average(op: tosa.AvgPool2dOp) -> None:
+    if not elements.is_float(op.input) and _kind(op, op.input)[1] > 16:
+        raise op.error("takes integers of at most 16 bits")
+    verify_with_zero_points(op)
+
+
 def verify_products(op: Any) -> None:
     _check_holds(op, op.output, *op.operands)
     accumulator = getattr(op, "acc_type", elements.storage(op.output))
@@ -132,8 +138,12 @@ def verify_table(op: tosa.TableOp) -> None:
 
 def verify_resize(op: tosa.ResizeOp) -> None:
     _check_holds(op, op.output, op.input)
-    if op.mode == "BILINEAR" and not elements.is_float(op.input) and _kind(op, op.output)[1] < 32:
-        raise op.error("gives bilinear integer results in 32 bits or more")
+    if (
+        op.mode == "BILINEAR"
+        and elements.storage(op.output) not in (ir.I32, ir.I48, ir.I64)
+        and not elements.is_float(op.input)
+    ):
+        raise op.error("gives bilinear integer results in i32, i48 or i64")
     verify_shape(op)
 
 

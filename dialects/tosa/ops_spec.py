@@ -24,8 +24,9 @@ from qfuse.tools.tblgen.source import Function, Module
 
 checks, syntax = Module("qfuse.dialects.tosa.checks"), Module("qfuse.dialects.tosa.syntax")
 Shape, Vector, Batch, Image = Scalar("!tosa.shape"), Tensor(rank=1), Tensor(rank=3), Tensor(rank=4)
-Value, Number = Tensor("integer", "float", "quantized"), Tensor("signless", "float", "quantized")
-Integer, Float, Boolean = Tensor("signless", "quantized"), Tensor("float"), Tensor("i1")
+SIGNED = "i8", "i16", "i32", "i48", "i64", "quantized"
+Value, Number, Integer = Tensor("integer", "float", "quantized"), Tensor(*SIGNED, "float"), Tensor(*SIGNED)
+Float, Boolean, Bits = Tensor("float"), Tensor("i1"), Tensor("i1", *SIGNED)
 Indices = Tensor("i32", "i64", rank=2)
 RoundingMode = Enum("SINGLE_ROUND", "INEXACT_ROUND", "DOUBLE_ROUND", spelling="#tosa.rounding_mode<{}>")
 NAN_MODE = dict(nan_mode=Optional(Enum("PROPAGATE", "IGNORE", spelling="#tosa.nan_mode<{}>"), "PROPAGATE"))
@@ -59,7 +60,12 @@ def operator(
 def convolution(mnemonic: str, summary: str, geometry: dict[str, AttrKind] = WINDOW, image: TypeSet = Image) -> Op:
     operands = dict(input=image, weight=image, bias=Vector, input_zp=Vector, weight_zp=Vector)
     return operator(
-        mnemonic, summary, {**operands}, geometry | ACCUMULATOR, output=image, verify=checks.verify_products
+        mnemonic,
+        summary,
+        {**operands},
+        geometry | ACCUMULATOR,
+        output=Number._replace(ranks=image.ranks),
+        verify=checks.verify_products,
     )
 
 
@@ -71,9 +77,9 @@ def binary(mnemonic: str, summary: str, types: TypeSet, *traits: Trait, **attrs:
     return operator(mnemonic, summary, dict(input1=types, input2=types), attrs, *traits)
 
 
-def comparison(mnemonic: str, summary: str) -> Op:
+def comparison(mnemonic: str, summary: str, types: TypeSet = Number) -> Op:
     return operator(
-        mnemonic, summary, dict(input1=Number, input2=Number), output=Boolean, verify=checks.verify_comparison
+        mnemonic, summary, dict(input1=types, input2=types), output=Boolean, verify=checks.verify_comparison
     )
 
 
@@ -148,7 +154,7 @@ SPEC = Dialect(
             "matmul",
             "Multiply [n, h, c] by [n, c, w].",
             dict(a=Batch, b=Batch, a_zp=Vector, b_zp=Vector),
-            output=Batch,
+            output=Number._replace(ranks=(3,)),
             verify=checks.verify_products,
         ),
         operator("max_pool2d", "The maximum of each window.", dict(input=Image), POOL | NAN_MODE),
@@ -157,7 +163,7 @@ SPEC = Dialect(
             "The mean of the cells of each window that lie inside the image.",
             dict(input=Image, input_zp=Vector, output_zp=Vector),
             POOL | dict(acc_type=TypeAttr),
-            verify=checks.verify_with_zero_points,
+            verify=checks.verify_average,
         ),
         operator(
             "resize",
@@ -180,16 +186,16 @@ SPEC = Dialect(
         binary("pow", "Raise to a power.", Float),
         binary("maximum", "The maximum.", Value, Commutative, **NAN_MODE),
         binary("minimum", "The minimum.", Value, Commutative, **NAN_MODE),
-        binary("bitwise_and", "Bitwise and.", Integer, Commutative),
-        binary("bitwise_or", "Bitwise or.", Integer, Commutative),
-        binary("bitwise_xor", "Bitwise exclusive or.", Integer, Commutative),
+        binary("bitwise_and", "Bitwise and.", Bits, Commutative),
+        binary("bitwise_or", "Bitwise or.", Bits, Commutative),
+        binary("bitwise_xor", "Bitwise exclusive or.", Bits, Commutative),
         binary("logical_and", "Both.", Boolean, Commutative),
         binary("logical_or", "Either.", Boolean, Commutative),
         binary("logical_xor", "Exactly one.", Boolean, Commutative),
         binary("logical_left_shift", "Shift left.", Integer),
         binary("logical_right_shift", "Shift right, filling with zeros.", Integer),
         binary("arithmetic_right_shift", "Shift right, keeping the sign. Rounding sends ties up.", Integer, round=Bool),
-        comparison("equal", "=="),
+        comparison("equal", "==", Tensor("i1", *SIGNED, "float")),
         comparison("greater", ">"),
         comparison("greater_equal", ">="),
         operator(
@@ -212,7 +218,7 @@ SPEC = Dialect(
             verify=checks.verify_with_zero_points,
         ),
         unary("abs", "The absolute value.", Number),
-        unary("bitwise_not", "Flip every bit.", Integer),
+        unary("bitwise_not", "Flip every bit.", Bits),
         unary("logical_not", "The opposite.", Boolean),
         unary("clz", "The number of leading zero bits.", Integer),
         unary("ceil", "Round up to an integer.", Float),
@@ -238,7 +244,7 @@ SPEC = Dialect(
             "The index of the first maximum along an axis.",
             dict(input=Value),
             AXIS | NAN_MODE,
-            output=Tensor("signless"),
+            output=Tensor("i32", "i64"),
             verify=checks.verify_shape,
         ),
         # Data movement.

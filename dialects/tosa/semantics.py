@@ -13,7 +13,7 @@ from qfuse.dialects.tosa import elements
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.dialects.tosa.geometry import Samples, reciprocal_scale, window_of
 from qfuse.dialects.tosa.shapes import shape_rank
-from qfuse.dialects.windows import convolve
+from qfuse.dialects.windows import convolve, matrix_product
 
 SEMANTICS = Semantics()
 SEMANTICS.of(tosa.ConstOp)(constant)
@@ -188,21 +188,15 @@ def transpose_convolution(
     sums = np.zeros((len(input), height + weight.shape[1] - 1, width + weight.shape[2] - 1, len(weight)), input.dtype)
     for row, column in np.ndindex(weight.shape[1:3]):
         reached = sums[:, row : row + height : op.stride[0], column : column + width : op.stride[1]]
-        reached += _product(input, weight[:, row, column].T)
+        reached += matrix_product(input, weight[:, row, column].T)
     sums = np.pad(sums, np.maximum([(0, 0), op.out_pad[:2], op.out_pad[2:], (0, 0)], 0))
     top, bottom, left, right = (max(-amount, 0) for amount in op.out_pad)
     return sums[:, top : sums.shape[1] - bottom, left : sums.shape[2] - right] + bias
 
 
-def _product(lhs: ir.Array, rhs: ir.Array) -> Any:
-    """float64 has BLAS, and is exact while every sum stays below 2^53."""
-    exact = lhs.dtype.kind == "f" or lhs.shape[-1] * float(abs(lhs).max(initial=0)) * abs(rhs).max(initial=0) < 2**53
-    return (lhs.astype(np.float64) @ rhs.astype(np.float64)).astype(lhs.dtype) if exact else lhs @ rhs
-
-
 @SEMANTICS.of(tosa.MatmulOp)
 def matmul(op: tosa.MatmulOp, a: ir.Array, b: ir.Array, a_zp: ir.Array, b_zp: ir.Array) -> Any:
-    return _product(_centred(a, a_zp, op.a), _centred(b, b_zp, op.b))
+    return matrix_product(_centred(a, a_zp, op.a), _centred(b, b_zp, op.b))
 
 
 @SEMANTICS.of(tosa.MaxPool2dOp)

@@ -37,8 +37,10 @@ def mutated(text, rng):
     old = rng.choice(re.findall(r"tensor<\w+>", text))
     *sizes, element = re.split(r"(?<=\d)x", old[7:-1])
     if kind == 1:
-        return text.replace(f"{element}>", f"{rng.choice(ELEMENTS)}>") if rng.integers(2) else text.replace(
-            old, f"tensor<{'x'.join([*sizes, rng.choice(ELEMENTS)])}>"
+        return (
+            text.replace(f"{element}>", f"{rng.choice(ELEMENTS)}>")
+            if rng.integers(2)
+            else text.replace(old, f"tensor<{'x'.join([*sizes, rng.choice(ELEMENTS)])}>")
         )
     position = rng.integers(len(sizes) + 1)
     sizes[position : position + 1] = rng.choice(NUMBERS[2:], rng.integers(2)).tolist()

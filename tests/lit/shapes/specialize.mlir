@@ -14,13 +14,13 @@ func.func @tosa(%x: tensor<?x4xf32>, %y: tensor<?xf32>) -> tensor<*xf32> {
 // CHECK-LABEL: @tensors
 // CHECK-NEXT: %[[FLAT:.+]] = tensor.collapse_shape {{.*}} into tensor<12xf32>
 // CHECK-NEXT: %[[EMPTY:.+]] = tensor.empty() : tensor<12xf32>
-// CHECK-NEXT: linalg.exp ins(%[[FLAT]] : tensor<12xf32>) outs(%[[EMPTY]] : tensor<12xf32>) -> tensor<12xf32>
+// CHECK-NEXT: linalg.copy ins(%[[FLAT]] : tensor<12xf32>) outs(%[[EMPTY]] : tensor<12xf32>) -> tensor<12xf32>
 func.func @tensors(%x: tensor<?x?xf32>, %y: tensor<1xf32>) -> tensor<?xf32> {
   %c0 = arith.constant 0 : index
   %0 = tensor.collapse_shape %x [[0, 1]] : tensor<?x?xf32> into tensor<?xf32>
   %size = tensor.dim %0, %c0 : tensor<?xf32>
   %1 = tensor.empty(%size) : tensor<?xf32>
-  %2 = linalg.exp ins(%0 : tensor<?xf32>) outs(%1 : tensor<?xf32>) -> tensor<?xf32>
+  %2 = linalg.copy ins(%0 : tensor<?xf32>) outs(%1 : tensor<?xf32>) -> tensor<?xf32>
   return %2 : tensor<?xf32>
 }
 

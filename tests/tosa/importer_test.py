@@ -138,3 +138,14 @@ def test_quantized_types_travel_as_their_storage():
     (output,) = run_everywhere(text, [np.array([-128, -1, 0, 127], np.int8)])
     assert (output.dtype, output.tolist()) == (np.uint8, [78, 128, 129, 192])
     assert qfuse.compile(text.encode()).outputs[0].zero_point == 128
+
+
+def test_other_dialects_learn_their_sizes_from_the_interpreter():
+    text = """
+    func.func @main(%x: tensor<?x2xf32>) -> tensor<2x?xf32> {
+      %0 = stablehlo.concatenate %x, %x, dim = 0 : (tensor<?x2xf32>, tensor<?x2xf32>) -> tensor<?x2xf32>
+      %1 = stablehlo.transpose %0, dims = [1, 0] : (tensor<?x2xf32>) -> tensor<2x?xf32>
+      %2 = stablehlo.add %1, %1 : tensor<2x?xf32>
+      return %2 : tensor<2x?xf32>
+    }"""
+    assert str(load(text, [np.zeros((3, 2))]).regions[0].block.first.function_type.results[0]) == "tensor<2x6xf32>"

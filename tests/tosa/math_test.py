@@ -8,7 +8,7 @@ import pytest
 import qfuse
 from qfuse import ir
 from qfuse.transforms.math.passes_gen import MathExpand
-from tests.support.tosa_programs import evaluate, parse, scalar_loop
+from tests.support.tosa_programs import evaluate, scalar_loop
 
 TYPES = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 UNARY = "exp exp2 expm1 tanh log log2 log10 log1p cbrt atan rsqrt trunc".split()  # noqa: SIM905
@@ -56,9 +56,7 @@ def test_float_functions_are_accurate(name, count, ulps, type):
     (expected,) = evaluate(text, inputs)
     assert_within_ulps(*evaluate(text, inputs, [MathExpand()]), expected, ulps)
     if type != "f16":
-        module = parse(text)
-        ir.PassManager([MathExpand()]).run(module)
-        assert_within_ulps(qfuse.compile(str(module).encode())(*inputs), expected, ulps)
+        assert_within_ulps(qfuse.compile(text.encode())(*inputs), expected, ulps)
 
 
 def test_sine_of_the_floats_nearest_to_multiples_of_pi():

@@ -104,4 +104,7 @@ def test_a_dynamic_batch_survives_lowering():
     p.add(tosa.TransposeOp, x, perms=(1, 0, 3, 2))
     p.add(tosa.ArgmaxOp, x, axis=0, element=I32)
     p.add(tosa.GreaterOp, x, p.step(tosa.ReduceSumOp, x, axis=1), element=I1)
-    assert_same(evaluate(p.text(), p.inputs, [TosaToLinalg()]), evaluate(p.text(), p.inputs), "lowered")
+    module, expected = parse(p.text()), evaluate(p.text(), p.inputs)
+    ir.PassManager([TosaToLinalg()]).run(module)
+    assert_same(evaluate(str(module), p.inputs), expected, "lowered")
+    assert_same(qfuse.compile(str(module).encode(), input_shapes=[(3, 4, 4, 2)])(*p.inputs), expected, "specialized")

@@ -145,10 +145,9 @@ def _stand_in(value: ir.Value) -> ir.Array:
 
 
 def _run(op: ir.Operation) -> list[ir.Array]:
-    op.verify()
     try:
         return Evaluator().apply(op, [_stand_in(value) for value in op.operands])
-    except ValueError as error:
+    except (ValueError, IndexError) as error:
         raise op.error(f"does not fit the shapes of its operands: {error}") from None
 
 

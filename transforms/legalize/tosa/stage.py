@@ -6,6 +6,5 @@ from qfuse.transforms.legalize.tosa.passes_gen import (
     TosaToLinalg,
     TosaToStorageTypes,
 )
-from qfuse.transforms.math.passes_gen import MathExpand
 
-PASSES = (TosaToStorageTypes(), TosaSimplify(), TosaMergeReductions(), TosaToLinalg(), MathExpand())
+PASSES = (TosaToStorageTypes(), TosaSimplify(), TosaMergeReductions(), TosaToLinalg())

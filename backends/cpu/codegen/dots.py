@@ -55,7 +55,7 @@ class DotKernel:
         """[channel, ..., group] as [block, ..., lane, group], with the lanes of a block's vectors in their order."""
         order = [channel for lanes in self.orders for channel in lanes]
         padded = np.pad(weights, [(0, -len(weights) % len(order)), *[(0, 0)] * (weights.ndim - 1)])
-        return np.moveaxis(padded.reshape(-1, len(order), *weights.shape[1:])[:, order], 1, -2)
+        return np.moveaxis(padded.reshape(len(padded) // len(order), len(order), *weights.shape[1:])[:, order], 1, -2)
 
     def load_weights(self, pointer: Value, offset: int, stored: np.dtype[np.generic]) -> Value:
         """One vector of them, `offset` elements on. Those stored narrower than the instruction's widen here."""

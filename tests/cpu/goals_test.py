@@ -1,0 +1,88 @@
+"""Threads and `optimize="memory"` change no bit."""
+
+import multiprocessing
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import qfuse
+from qfuse.api.pipeline import Goal
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.scf import ops_gen as scf
+from tests.support.layers import Layers, lowered_kernels
+from tests.support.running import CPUS, run_everywhere
+
+
+@pytest.fixture(scope="module")
+def case():
+    """Wide early layers, which suit bands, and then layers of many weights, which threads share."""
+    layers = Layers(7)
+    x = layers.residual_block(layers.conv(layers.input((1, 61, 47, 3)), 16, size=3), 6)
+    x = layers.conv(layers.depthwise(layers.conv(x, 96), stride=2), 24, size=3, stride=4)
+    return layers.case([layers.conv(layers.conv(x, 250), 256, size=3)])
+
+
+@pytest.fixture(scope="module")
+def expected(case):
+    return qfuse.interpret(case.model)(*case.calls[0])
+
+
+@pytest.mark.parametrize("goal", [Goal(3), Goal(1, "memory"), Goal(2, "memory")], ids=str)
+def test_same_bits_within_the_arena(case, goal):
+    assert len(np.unique(run_everywhere(case.model, case.calls[0], cpus=CPUS[::2], goal=goal)[0])) > 20
+
+
+def test_threads_get_both_bands_and_shares(case):
+    parents = {type(op.parent_op) for op in lowered_kernels(case.model, CPUS[0], Goal(2))}
+    assert {scf.ForallOp, kernel.ShareOp} <= parents
+
+
+def test_a_small_model_stays_on_one_thread():
+    layers = Layers()
+    model = layers.case([layers.conv(layers.input((1, 4, 4, 8)), 8)]).model
+    assert all(op.parent_op.name == "func.func" for op in lowered_kernels(model, CPUS[0], Goal(4)))
+
+
+def test_the_widest_tensor_never_exists_whole(case):
+    assert qfuse.compile(case.model, optimize="memory").arena_bytes < 61 * 47 * 96 / 2
+
+
+def test_more_threads_than_cores_and_several_callers(case, expected):
+    model = qfuse.compile(case.model, threads=7)
+    with ThreadPoolExecutor(4) as callers:
+        for result in callers.map(lambda _: model(*case.calls[0]), range(200)):
+            np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_runs_the_model_on_threads_of_its_own(case, expected):
+    model = qfuse.compile(case.model, threads=2)
+    model(*case.calls[0])
+
+    def child():
+        assert all((model(*case.calls[0]) == expected).all() for _ in range(20))
+        assert any(thread.name == "qfuse" for thread in threading.enumerate())
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
+def test_idle_threads_sleep(case):
+    qfuse.compile(case.model, threads=2)(*case.calls[0])
+    time.sleep(0.3)
+    before = time.process_time()
+    time.sleep(0.3)
+    assert time.process_time() - before < 0.1
+
+
+@pytest.mark.parametrize(
+    "keywords", [dict(threads=0), dict(threads=1.5), dict(optimize="size"), dict(target_cpu="z80")]
+)
+def test_a_bad_keyword_is_named(case, keywords):
+    with pytest.raises(qfuse.Error, match=str(*keywords.values())):
+        qfuse.compile(case.model, **keywords)

@@ -1,0 +1,80 @@
+"""Compiled scalar ops equal the interpreter's on edge values, and never trap."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import qfuse
+from tests.support.running import CPUS, run_everywhere
+
+DTYPES = dict(i1=bool, i8=np.int8, i32=np.int32, i64=np.int64, f32=np.float32, f64=np.float64)
+
+
+def edge_values(element):
+    if element.startswith("f"):
+        below_half = np.nextafter(DTYPES[element](0.5), DTYPES[element](0))
+        magnitudes = [0, 1e-40, below_half, 0.5, 1.5, 2.5, 2**23 - 0.5, 2**23 + 1, 2**52 + 1, 1e30, np.inf]
+        return np.array([*magnitudes, *np.negative(magnitudes), np.nan], DTYPES[element])
+    limits = np.iinfo(DTYPES[element])
+    return np.array(
+        [limits.min, limits.min + 1, -7, -1, 0, 1, 2, 7, limits.bits - 1, limits.bits, limits.max], limits.dtype
+    )
+
+
+def check(ops, element, arity, result=None):
+    inputs = [np.array(column) for column in zip(*itertools.product(edge_values(element), repeat=arity), strict=True)]
+    source, out = (f"tensor<{len(inputs[0])}x{each}>" for each in (element, result or element))
+    names, elements = ", ".join(["%a", "%b"][:arity]), ", ".join(f"%{name}: {element}" for name in "xy"[:arity])
+    maps = "".join(
+        f"""%r{index} = linalg.map ins({names} : {", ".join([source] * arity)}) outs(%e : {out})
+            ({elements}, %old: {result or element}) {{
+          %z = {op} {", ".join(["%x", "%y"][:arity])} : {element}
+          linalg.yield %z : {result or element}
+        }}
+        """
+        for index, op in enumerate(ops)
+    )
+    arguments, outs = ", ".join(f"%{name}: {source}" for name in "ab"[:arity]), ", ".join([out] * len(ops))
+    results = ", ".join(f"%r{index}" for index in range(len(ops)))
+    text = (
+        f"func.func @main({arguments}) -> ({outs}) {{ %e = tensor.empty() : {out}\n{maps} return {results} : {outs} }}"
+    )
+    return run_everywhere(text, inputs, cpus=(CPUS[0], CPUS[-1]), tolerance=0)
+
+
+@pytest.mark.parametrize("element", ["i8", "i32", "i64"])
+def test_integer_arithmetic(element):
+    names = "addi subi muli divsi divui remsi remui shli shrsi shrui maxsi minsi maxui minui andi ori xori"
+    check([f"arith.{name}" for name in names.split()], element, 2)
+    check(["math.absi", "math.ctlz"], element, 1)
+
+
+def test_comparisons():
+    check([f"arith.cmpi {name}," for name in ("eq", "ne", "slt", "sge", "ult", "ugt")], "i8", 2, "i1")
+    check([f"arith.cmpf {name}," for name in ("oeq", "one", "olt", "uge", "une", "ord", "uno")], "f32", 2, "i1")
+
+
+@pytest.mark.parametrize("element", ["f32", "f64"])
+def test_float_arithmetic_and_rounding(element):
+    check([f"arith.{name}" for name in ("addf", "mulf", "divf", "maximumf", "minnumf")], element, 2)
+    check([f"math.{name}" for name in ("round", "roundeven", "floor", "ceil", "sqrt", "absf")], element, 1)
+
+
+LOOKUP = b"""func.func @main(%table: tensor<5xi16>, %indices: tensor<19xi32>) -> tensor<19xi16> {
+  %e = tensor.empty() : tensor<19xi16>
+  %y = linalg.map ins(%indices : tensor<19xi32>) outs(%e : tensor<19xi16>) (%i: i32, %old: i16) {
+    %index = arith.index_cast %i : i32 to index
+    %entry = tensor.extract %table[%index] : tensor<5xi16>
+    linalg.yield %entry : i16
+  }
+  return %y : tensor<19xi16>
+}"""
+
+
+@pytest.mark.parametrize("bad", [-1, 5, 2**31 - 1])
+def test_an_index_out_of_range_fails_only_its_own_call(bad):
+    model, table, indices = qfuse.compile(LOOKUP), np.arange(5, dtype=np.int16) * 7, np.arange(19, dtype=np.int32) % 5
+    with pytest.raises(qfuse.Error, match="out of range"):
+        model(table, np.append(indices[1:], np.int32(bad)))
+    np.testing.assert_array_equal(model(table, indices), table[indices])

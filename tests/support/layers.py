@@ -1,0 +1,39 @@
+"""Small .tflite models of chosen shapes, with fitted scales, and a look at the kernels that they become."""
+
+from qfuse.api import pipeline
+from qfuse.api.loading import entry_function
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.dialects.kernel.parts import kernels_in
+from tests.support.running import SPEED, load
+from tests.support.tflite_random import Sampler
+
+
+class Layers(Sampler):
+    def __init__(self, seed=0, dtype="int8"):
+        super().__init__(seed, dtype)
+
+    def _windowed(self, name, x, filter_shape, axis, stride, activation):
+        shape = (x.shape[0], *(-(-side // stride) for side in x.shape[1:3]), filter_shape[axis])
+        options = dict(padding="SAME", stride_h=stride, stride_w=stride, dilation_h_factor=1, dilation_w_factor=1)
+        inputs = [x, *self.weights(x, filter_shape, axis)]
+        return self.add(name, inputs, shape, fused_activation_function=activation, **options)
+
+    def conv(self, x, channels, size=1, stride=1, activation="NONE"):
+        return self._windowed("CONV_2D", x, (channels, size, size, x.shape[3]), 0, stride, activation)
+
+    def depthwise(self, x, size=3, stride=1, activation="NONE"):
+        return self._windowed("DEPTHWISE_CONV_2D", x, (1, size, size, x.shape[3]), 3, stride, activation)
+
+    def residual_block(self, x, expansion):
+        wide = self.depthwise(self.conv(x, x.shape[3] * expansion, activation="RELU6"), activation="RELU6")
+        return self.add("ADD", [x, self.conv(wide, x.shape[3])], x.shape, fused_activation_function="NONE")
+
+
+def lowered_kernels(source, cpu, goal=SPEED):
+    module = load(source)
+    pipeline.lower(module, jit_machine(cpu).target, goal)
+    return kernels_in(entry_function(module))
+
+
+def op_names(kernel):
+    return [op.name for op in kernel.epilogue.block]

@@ -14,7 +14,7 @@ from qfuse.backends.cpu.targets import TARGET_OF_CPU
 from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.layers import Layers, lowered_kernels
 from tests.support.running import CPUS, assert_same, load, run_compiled, run_everywhere
-from tests.support.tflite_builder import constant
+from tests.support.tflite_builder import Graph, Tensor, constant
 
 x86_only = pytest.mark.skipif(not jit_machine().is_x86, reason="plans for x86 run only there")
 
@@ -100,8 +100,8 @@ def test_a_model_of_zero_weights_gives_its_bias():
 
 @pytest.mark.parametrize("zero_point", [0, 100, 255])
 def test_weights_with_a_zero_point_stay_on_the_dot_product(zero_point):
-    layers = Layers(1, "uint8")
-    x, options = layers.input((1, 5, 5, 20)), dict(padding="SAME", stride_h=1, stride_w=1)
+    graph, options = Graph(), dict(padding="SAME", stride_h=1, stride_w=1, dilation_h_factor=1, dilation_w_factor=1)
+    x = graph.input(Tensor((1, 5, 5, 20), np.uint8, 1.0, 128))
     for name, shape in (("CONV_2D", (20, 2, 2, 20)), ("DEPTHWISE_CONV_2D", (1, 3, 3, 20))):
         values = np.random.default_rng(0).choice([0, 255, *range(90, 110)], shape)
         inputs = [
@@ -109,10 +109,10 @@ def test_weights_with_a_zero_point_stay_on_the_dot_product(zero_point):
             constant(values, np.uint8, scale=0.01, zero_point=zero_point),
             constant([7] * 20, np.int32, scale=0.01 * x.scale),
         ]
-        x = layers.add(name, inputs, x.shape, dilation_h_factor=1, dilation_w_factor=1, **options)
-    case = layers.case([x])
-    assert generators(case.model, CPUS[0]) == ["contraction", "depthwise"]
-    assert len(np.unique(run_everywhere(case.model, case.calls[0])[0])) > 1
+        x = graph.add(name, inputs, Tensor(x.shape, np.uint8, x.scale * 8, 128), **options)
+    model, image = graph.serialize([x]), np.random.default_rng(0).integers(0, 256, x.shape).astype(np.uint8)
+    assert generators(model, CPUS[0]) == ["contraction", "depthwise"]
+    assert len(np.unique(run_everywhere(model, [image])[0])) > 20
 
 
 def matrix_product(element, rows, depth, columns, transposed):

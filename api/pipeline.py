@@ -21,6 +21,7 @@ from qfuse.transforms.fusion.passes_gen import (
     LinalgFoldCopies,
     LinalgFuseElementwiseOps,
     LinalgLowerIrregularOps,
+    LinalgSinkReshapes,
 )
 from qfuse.transforms.math.passes_gen import MathExpand
 from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
@@ -56,15 +57,16 @@ class Goal:
 def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
     """From linalg on."""
     return [
-        ResolveBufferLayouts(),
         LinalgBuffersToTensors(),
         ExpandTensorOps(),
+        ResolveBufferLayouts(),
         LinalgGeneralizeNamedOps(),
         LinalgLowerIrregularOps(),
         LowerAffine(),
         MathExpand(),
         Canonicalize(),
         LinalgFuseElementwiseOps(),
+        LinalgSinkReshapes(),
         LinalgFoldCopies(),
         FormKernels(),
         SimplifyEpilogues(float_scale=target.float_scale),

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from qfuse import ir
 from qfuse.dialects import mixed
 
@@ -155,10 +157,10 @@ def reshape(op: ir.Operation, source: ir.Array, shape: ir.Array) -> ir.Array:
     return cast(op, source.reshape(sizes))
 
 
-def dimension(op: ir.Operation, source: ir.Array, index: ir.Array) -> int:
-    if not 0 <= index < source.ndim:
+def dimension(op: ir.Operation, source: ir.Array, index: ir.Array) -> Any:
+    if ((index < 0) | (index >= source.ndim)).any():
         raise op.error(f"asks for dimension {index} of an operand of rank {source.ndim}")
-    return int(source.shape[int(index)])
+    return np.take(source.shape, index)
 
 
 def collapse(op: Any, source: ir.Array) -> ir.Array:

@@ -1,12 +1,18 @@
-"""Rewrites the tensor ops that compute each element by a region into forms that kernels can take."""
+"""Rewrites the ways of making a tensor that the back end lacks into forms that kernels can take."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arith.trace import Scalar, constant_tensor
+from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.linalg.builders import generic, loop_index
+from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty, reshape, size_of
+from qfuse.transforms.bufferize.buffers import is_plain, root_of
 from qfuse.transforms.bufferize.sizes import as_value, pad_amounts
 from qfuse.transforms.bufferize.tensors import pads_with_one_value
 
@@ -28,20 +34,69 @@ def expand_pads(function: ir.Operation) -> None:
 
 def expand_tensor_ops(function: ir.Operation) -> None:
     expand_pads(function)
-    for op in list(function.walk()):
-        if isinstance(op, tensor.GenerateOp) and not any(inner.regions for inner in op.body.block):
-            op.replace_with([_as_generic(ir.Builder.before(op), op)])
-        elif isinstance(op, tensor.ReshapeOp) and all(
-            getattr(value.type, "is_static", False) for value in (op.source, op.result)
-        ):
-            op.replace_with([reshape(ir.Builder.before(op), op.source, op.result.shape)])
+    for op in reversed(list(function.walk())):
+        if (expansion := _EXPANSIONS.get(type(op))) and (value := expansion(ir.Builder.before(op), op)):
+            op.replace_with([value])
+    ir.erase_dead_ops(function)
 
 
-def _as_generic(builder: ir.Builder, op: tensor.GenerateOp) -> ir.Value:
+def _is_static(*values: ir.Value) -> bool:
+    return all(isinstance(value.type, ir.ShapedType) and value.type.is_static for value in values)
+
+
+def _from_indices(
+    builder: ir.Builder, sizes: Sequence[mixed.Size], element: ir.Type, at: Callable[[Scalar, list[Scalar]], ir.Value]
+) -> ir.Value:
     def body(old: Scalar) -> Scalar:
-        indices = [loop_index(old, loop).value for loop in loops]
-        return old.like(*old.builder.inline(op.body.block, indices))
+        return old.like(at(old, [loop_index(old, loop) for loop in range(len(sizes))]))
 
-    output = empty(builder, mixed.merge(op.result.shape, op.sizes), op.result.shaped.element)
-    loops = range(len(output.shape))
-    return generic(builder, [], (output, ir.dims(len(loops))), body, len(loops))
+    return generic(builder, [], (empty(builder, sizes, element), ir.dims(len(sizes))), body, len(sizes))
+
+
+def _generate(builder: ir.Builder, op: tensor.GenerateOp) -> ir.Value | None:
+    if any(inner.regions for inner in op.body.block):
+        return None
+    return _from_indices(
+        builder,
+        mixed.merge(op.result.shape, op.sizes),
+        op.result.shaped.element,
+        lambda near, indices: near.builder.inline(op.body.block, [index.value for index in indices])[0],
+    )
+
+
+def _reshape(builder: ir.Builder, op: tensor.ReshapeOp) -> ir.Value | None:
+    return reshape(builder, op.source, op.result.shape) if _is_static(op.source, op.result) else None
+
+
+def _dim(builder: ir.Builder, op: tensor.DimOp | memref.DimOp) -> ir.Value | None:
+    """An axis that is chosen at run time looks its size up."""
+    if op.index.constant is not None or not _is_static(op.source):
+        return None
+    return builder.value(tensor.ExtractOp(constant_tensor(builder, op.source.shape, ir.INDEX), [op.index]))
+
+
+def _strided_read(builder: ir.Builder, op: bufferization.ToTensorOp) -> ir.Value | None:
+    """Any strides can be read as addresses in the whole buffer, where each access is checked."""
+    view = op.buffer.owner
+    if not isinstance(view, memref.ReinterpretCastOp) or len(view.operands) > 1:
+        return None
+    if not is_plain(view.source) or root_of(view.source) is not view.source:
+        return None
+    whole = bufferization.ToTensorOp(view.source, ir.TensorType(view.source.shape, view.source.shaped.element))
+    flat = reshape(builder, builder.value(whole), [view.source.shaped.size])
+
+    def element(near: Scalar, indices: list[Scalar]) -> ir.Value:
+        start = near.like(view.static_offsets[0], ir.INDEX)
+        address = sum((index * stride for index, stride in zip(indices, view.static_strides, strict=True)), start)
+        return near.builder.value(tensor.ExtractOp(flat, [address.value]))
+
+    return _from_indices(builder, op.result.shape, flat.shaped.element, element) if _is_static(op.result) else None
+
+
+_EXPANSIONS: dict[type[ir.Operation], Callable[[ir.Builder, Any], ir.Value | None]] = {
+    tensor.GenerateOp: _generate,
+    tensor.ReshapeOp: _reshape,
+    tensor.DimOp: _dim,
+    memref.DimOp: _dim,
+    bufferization.ToTensorOp: _strided_read,
+}

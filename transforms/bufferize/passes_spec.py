@@ -37,7 +37,7 @@ SPEC = Passes(
         ),
         Pass(
             "expand-tensor-ops",
-            "Turn tensor.generate, and pads whose value varies, into linalg ops, and static reshapes into regroupings.",
+            "Spell tensor.generate, tensor.reshape, pads whose value varies and reads at any strides in simpler ops.",
             Module("qfuse.transforms.bufferize.expansions").expand_tensor_ops,
         ),
         Pass(

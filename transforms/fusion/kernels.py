@@ -49,7 +49,11 @@ def _find_root(consumer: linalg.GenericOp, to_loops: ir.AffineMap, shape: tuple[
             result.dimension is not None or size == 1 for result, size in zip(map.results, operand.shape, strict=True)
         )
         once = all(size == 1 or axis in map.dimensions for axis, size in enumerate(shape))
-        if plain and once and len(operand.uses) == 1 and root.parent is consumer.parent:
+        maps = {
+            other for value, other in zip(consumer.operands, consumer.indexing_maps, strict=True) if value is operand
+        }
+        read_one_way = operand.users == [consumer] and len(maps) == 1 and operand not in consumer.outputs
+        if plain and once and read_one_way and root.parent is consumer.parent:
             return operand, map
     return None
 

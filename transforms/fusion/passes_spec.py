@@ -10,6 +10,11 @@ SPEC = Passes(
             Module("qfuse.transforms.fusion.elementwise").fuse_elementwise_ops,
         ),
         Pass(
+            "linalg-sink-reshapes",
+            "Move a reshape that separates a reduction from its elementwise consumer to after that consumer.",
+            Module("qfuse.transforms.fusion.reshapes").sink_reshapes,
+        ),
+        Pass(
             "linalg-fold-copies",
             "Let a reduction read the source of a transposing or broadcasting copy, where that is no slower.",
             Module("qfuse.transforms.fusion.copies").fold_copies,

@@ -68,6 +68,13 @@ def verify_uniform(op: ir.Operation) -> None:
     verify_shape(op)
 
 
+def verify_elementwise(op: ir.Operation) -> None:
+    # Most such ops have one type throughout, which leaves nothing to check.
+    type = op.results[0].type
+    if op.operands[0].type is not type or op.operands[-1].type is not type:
+        verify_uniform(op)
+
+
 def verify_comparison(op: ir.Operation) -> None:
     _check_same(op, *op.operands)
     verify_shape(op)

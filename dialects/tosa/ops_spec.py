@@ -70,11 +70,13 @@ def convolution(mnemonic: str, summary: str, geometry: dict[str, AttrKind] = WIN
 
 
 def unary(mnemonic: str, summary: str, types: TypeSet, operand: str = "input1") -> Op:
-    return operator(mnemonic, summary, {operand: types})
+    return operator(mnemonic, summary, {operand: types}, verify=checks.verify_elementwise)
 
 
 def binary(mnemonic: str, summary: str, types: TypeSet, *traits: Trait, **attrs: AttrKind) -> Op:
-    return operator(mnemonic, summary, dict(input1=types, input2=types), attrs, *traits)
+    return operator(
+        mnemonic, summary, dict(input1=types, input2=types), attrs, *traits, verify=checks.verify_elementwise
+    )
 
 
 def comparison(mnemonic: str, summary: str, types: TypeSet = Number) -> Op:

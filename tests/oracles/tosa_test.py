@@ -62,7 +62,7 @@ def test_mlir_opt_reads_each_stage_and_we_read_what_it_prints(case):
 
 def kernel_count(path):
     module = load(path)
-    pipeline.lower(module, jit_machine().target)
+    pipeline.lower(module, jit_machine().target, pipeline.Goal())
     return sum(op.name == "kernel.fused" for op in module.walk())
 
 

@@ -50,10 +50,10 @@ class Multiplier(NamedTuple):
         if self.left_shift.item():
             value = value << self.left_shift.item()
         significand, shift = value.like(abs(self.significand.item())), value.like(31 + self.right_shift.item(), ir.I8)
-        value = -value if self.significand.item() < 0 else value
-        return value.emit(
+        value = value.emit(
             tosa.ApplyScaleOp(value.value, significand.value, shift.value, ir.I32, rounding_mode="DOUBLE_ROUND")
         )
+        return -value if self.significand.item() < 0 else value
 
 
 def fixed(real: float, fractional_bits: int = 31) -> int:

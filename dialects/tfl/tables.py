@@ -33,9 +33,7 @@ def reals(source: Format) -> ir.Array:
 
 
 def stored(out: Format, whole_steps: Any) -> Any:
-    """A value beyond 32 bits becomes the least integer, as in the reference's conversion."""
-    total = whole_steps + np.float32(out.zero_point)
-    return np.where(abs(total) < 2**31, total, -np.inf).clip(*out.limits)
+    return np.nan_to_num(whole_steps + np.float32(out.zero_point)).clip(*out.limits)
 
 
 def sampled(curve: Curve, source: Format, out: Format) -> Any:
@@ -107,10 +105,10 @@ def micro_s_curve(is_tanh: bool, source: Format, out: Format) -> Any:
     return np.select([value <= -radius, value >= radius], out.limits, result.clip(*out.limits))
 
 
-def hard_swish(source: Format, out: Format) -> Any:
-    """The value times a gate that rises from 0 at -3 to 1 at 3, both in 16 bits."""
-    value, fine_scale = steps(source) << 7, np.float32(source.scale) / 128
-    to_output, to_gate = (Multiplier.of(fine_scale / np.float32(scale)) for scale in (out.scale, 3 / 32768))
+def hard_swish(real: type[Any], source: Format, out: Format) -> Any:
+    """The value times a gate that rises from 0 at -3 to 1 at 3, both in 16 bits. Scales are divided in `real`."""
+    value, fine_scale = steps(source) << 7, real(source.scale) / 128
+    to_output, to_gate = (Multiplier.of(fine_scale / real(scale)) for scale in (out.scale, 3 / 32768))
     require(to_output.exponent <= 0, "needs an output scale above 1/128 of the input's")
 
     def times(value: ir.Array, multiplier: Multiplier) -> Any:
@@ -130,6 +128,6 @@ def inverse_sqrt(source: Format, out: Format) -> Any:
     value = steps(source)
     significand, shift = fixed_point.inverse_sqrt(np.maximum(value, 2))
     inverse = np.where(value > 1, multiply(significand, 1 << (20 - shift)), 2**20)
-    to_output = Multiplier.of(1 / np.float64(np.sqrt(np.float32(source.scale)) * np.float32(out.scale)))
+    to_output = Multiplier.of(1 / (np.sqrt(source.scale) * out.scale))
     result = to_output._replace(exponent=np.maximum(to_output.exponent - 20, -31)).on_array(inverse)
     return np.where(value > 0, stored(out, result), out.limits[1])

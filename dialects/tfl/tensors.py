@@ -14,7 +14,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arith.trace import Scalar, constant
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tfl.fixed_point import Multiplier
 from qfuse.dialects.tfl.formats import Format, UnfitError, require
@@ -196,9 +196,7 @@ class Tensor:
 
 def at(source: Scalar, *indices: Scalar | int) -> Scalar:
     """An element of a tensor that a formula reads. An index outside it is an error at run time."""
-    positions = [index.to(ir.INDEX) if isinstance(index, Scalar) else None for index in indices]
-    near = Scalar(source.builder, next(filter(None, positions)).value)
-    values = [(position or near.like(index)).value for position, index in zip(positions, indices, strict=True)]
+    values = [i.to(ir.INDEX).value if isinstance(i, Scalar) else constant(source.builder, i, ir.INDEX) for i in indices]
     return source.emit(tensor.ExtractOp(source.value, values))
 
 

@@ -22,10 +22,9 @@ STRUCTURAL = {
     "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
     **dict.fromkeys(("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"), ()),
 }
-CUSTOM_OPS: dict[str, type[ir.Operation]] = {"TFLite_Detection_PostProcess": tfl.DetectionPostprocessOp}
-_BUILTIN_OPS = {
-    op.DEFINITION.name.removeprefix("tfl.").upper(): op for op in DEFINITIONS if op not in CUSTOM_OPS.values()
-}
+_CUSTOM_NAMES: dict[type[ir.Operation], str] = {tfl.DetectionPostprocessOp: "TFLite_Detection_PostProcess"}
+# By the name of the operator.
+OPS = {_CUSTOM_NAMES.get(op, op.DEFINITION.name.removeprefix("tfl.").upper()): op for op in DEFINITIONS}
 
 _ENUMS = {
     "fused_activation_function": tflite.ActivationFunctionType,
@@ -41,7 +40,8 @@ _MOST_LISTED = 100
 
 
 def op_class(operator: Operator) -> type[ir.Operation] | None:
-    return (CUSTOM_OPS if operator.custom else _BUILTIN_OPS).get(operator.name)
+    cls = OPS.get(operator.name)
+    return cls if operator.custom == (cls in _CUSTOM_NAMES) else None
 
 
 def is_structural(operator: Operator) -> bool:

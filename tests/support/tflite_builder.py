@@ -157,9 +157,8 @@ class _Writer:
     def code(self, name):
         number = getattr(tflite.BuiltinOperator, name, tflite.BuiltinOperator.CUSTOM)
         custom = name if number == tflite.BuiltinOperator.CUSTOM else None
-        return self.table(
-            "OperatorCode", builtin_code=number, deprecated_builtin_code=min(number, 127), custom_code=custom
-        )
+        codes = dict(builtin_code=number, deprecated_builtin_code=min(number, 127), custom_code=custom)
+        return self.table("OperatorCode", version=2 if name == "BROADCAST_TO" else 1, **codes)
 
     def subgraph(self, graph):
         indices = graph.indices()

@@ -87,7 +87,7 @@ def _run_litert(model, calls, inner):
 def _run_micro(model, calls):
     from tflite_micro import runtime
 
-    interpreter = runtime.Interpreter.from_bytes(model, arena_size=1 << 25)
+    interpreter = runtime.Interpreter.from_bytes(model, arena_size=1 << 22)
     answers = []
     for arrays in calls:
         for index, array in enumerate(arrays):

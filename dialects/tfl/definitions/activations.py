@@ -80,7 +80,6 @@ _define(SIGNED_REALS, tfl.ExpOp, _of(math_ops.ExpOp), _sampled(lambda x: libm("e
 _define(SIGNED_REALS, tfl.LogOp, _of(math_ops.LogOp), _log_table)
 _define(SIGNED_REALS, tfl.SqrtOp, _of(math_ops.SqrtOp), _sqrt_table)
 _define(SIGNED_REALS, tfl.RsqrtOp, lambda x: 1 / x.apply(math_ops.SqrtOp), _rsqrt_table)
-_define(("float32", "int8", "uint8"), tfl.HardSwishOp, lambda x: x * (x + 3).clip(0, 6) / 6, tables.hard_swish)
 _define(
     ("float32", "int8"),
     tfl.EluOp,
@@ -111,6 +110,15 @@ def gelu(op: tfl.GeluOp, out: Format, x: Tensor) -> Tensor:
     return _unary(out, x, *_GELUS[op.approximate])
 
 
+# By `micro`.
+_HARD_SWISHES = [functools.partial(tables.hard_swish, real) for real in (np.float32, np.float64)]
+
+
+@defines(("float32", "int8", "uint8"), tfl.HardSwishOp)
+def hard_swish(op: tfl.HardSwishOp, out: Format, x: Tensor) -> Tensor:
+    return _unary(out, x, lambda value: value * (value + 3).clip(0, 6) / 6, _HARD_SWISHES[op.micro])
+
+
 @functools.cache
 def _s_curve_table(is_tanh: bool, micro: bool) -> Table:
     def table(source: Format, out: Format) -> Any:
@@ -135,10 +143,11 @@ def s_curve(op: tfl.LogisticOp | tfl.TanhOp, out: Format, x: Tensor) -> Tensor:
 
 
 def _to_output(source: Format, out: Format, factor: float = 1) -> Multiplier:
-    return Multiplier.of(np.float32(source.scale) * np.float32(factor) / np.float32(out.scale))
+    return Multiplier.of(source.scale * factor / out.scale)
 
 
-@defines(REALS, tfl.ReluOp, tfl.Relu6Op, tfl.ReluN1To1Op, tfl.Relu0To1Op)
+@defines(REALS, tfl.ReluOp, tfl.Relu6Op)
+@defines(("float32", "int8", "uint8"), tfl.ReluN1To1Op, tfl.Relu0To1Op)
 def relu(op: ir.Operation, out: Format, x: Tensor) -> Tensor:
     activation = op.name.removeprefix("tfl.").upper()
     if out == x.format:

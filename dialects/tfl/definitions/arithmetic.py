@@ -5,8 +5,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.math import ops_gen as math
@@ -87,8 +85,7 @@ def mul(op: tfl.MulOp, out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
     if not out.is_quantized:
         return _plain(op, out, operator.mul, lhs, rhs)
     require_alike(out, lhs.format, rhs.format)
-    real = np.float64 if op.micro else np.float32
-    return _rescaled(op, out, operator.mul, real(lhs.format.scale) * real(rhs.format.scale) / real(out.scale), lhs, rhs)
+    return _rescaled(op, out, operator.mul, lhs.format.scale * rhs.format.scale / out.scale, lhs, rhs)
 
 
 def _square_of_difference(left: Scalar, right: Scalar) -> Scalar:
@@ -110,7 +107,8 @@ def prelu(op: tfl.PreluOp, out: Format, x: Tensor, alpha: Tensor) -> Tensor:
     if out.is_float:
         return _plain(op, out, lambda value, slope: (value >= 0).select(value, value * slope), x, alpha)
     require_alike(out, x.format)
-    source, slope_scale, result = map(np.float32, (x.format.scale, alpha.format.scale, out.scale))
+    require(alpha.format.kind == ("uint8" if out.offset else "int8"), f"does not support factors of {alpha.format.kind}")
+    source, slope_scale, result = x.format.scale, alpha.format.scale, out.scale
 
     def formula(value: Scalar, slope: Scalar) -> Scalar:
         value = x.format.centred(value)
@@ -170,7 +168,7 @@ _define_plain(("bool",), tfl.LogicalNotOp, operator.invert)
 @defines(NUMBERS, tfl.LessOp, tfl.LessEqualOp, tfl.GreaterOp, tfl.GreaterEqualOp)
 def compare(op: ir.Operation, _out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
     def number(held: Scalar, format: Format) -> Scalar:
-        return Multiplier.of(format.scale)(format.centred(held) << 8) if format.is_quantized else held
+        return Multiplier.of(format.scale)(format.centred(held) << 8) if format.is_quantized and format.held == ir.I8 else held
 
     require_alike(lhs.format, rhs.format)
     holds = _COMPARISONS[type(op)]

@@ -96,7 +96,7 @@ def _softmax_16(op: tfl.SoftmaxOp, out: Format, x: Tensor, peaks: Tensor) -> Ten
     require_alike(x.format, out)
     _require_output(out, 2**-15, 0)
     exponentials, inverses = (
-        x.beside(table, INT16) for table in _tables_16(float(np.float32(x.format.scale * op.beta)))
+        x.beside(table, INT16) for table in _tables_16(x.format.scale * op.beta)
     )
 
     def reciprocal(total: Scalar, table: Scalar) -> Scalar:

@@ -111,17 +111,10 @@ def layer(op: Any, out: Format, x: Tensor, filter: Tensor, bias: Tensor | None, 
         require(filter.format.zero_point == 0, "needs int8 weights to have zero point 0")
         x, input_scales = _quantize_samples(op, x, scales)
         return Layer(op, out, x, filter, zeros(INT32), scales, bias, input_scales)
-    scales = _product_scales(op, x, scales) / out.scale
+    scales = x.format.scale * scales / out.scale
     if bias.format == INT64 and _fits_32_bits(filter, axis):
         return Layer(op, out, x, filter, zeros(INT32), scales, bias)
     return Layer(op, out, x, filter, bias, scales)
-
-
-def _product_scales(op: Any, x: Tensor, scales: ir.Array) -> Any:
-    """Some kernels round the product of the two scales to float32."""
-    per_tensor = isinstance(op, tfl.FullyConnectedOp) and op.micro and len(scales) == 1
-    rounds = per_tensor or isinstance(op, tfl.BatchMatmulOp)
-    return (x.format.scale * scales).astype(np.float32 if rounds else np.float64).astype(np.float64)
 
 
 def _fits_32_bits(filter: Tensor, axis: int) -> bool:

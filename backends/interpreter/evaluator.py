@@ -91,6 +91,8 @@ class Evaluator:
 
 
 def _cast(array: ir.Array, type: ir.Type) -> ir.Array:
+    if isinstance(type, ir.MemRefType):
+        return array
     element = ir.element_type(type)
     if isinstance(element, ir.IntegerType) and element.width < 8 * element.dtype.itemsize and array.dtype != bool:
         low, _ = element.limits

@@ -57,7 +57,7 @@ def load(key: str) -> Entry | None:
     try:
         path = _folder() / f"{key}{_SUFFIX}"
         with zipfile.ZipFile(path) as archive:
-            members = {name: archive.read(name) for name in archive.namelist()}
+            members: dict[str, Any] = {name: archive.read(name) for name in archive.namelist()}
         facts = json.loads(members.pop(f"{key}.json"), object_hook=_restored)
         entry = Entry(Signature(**facts["signature"]), Artifact(**facts["artifact"], **members))
     except Exception:  # A damaged file raises whatever zipfile ran into. Each member has a checksum.

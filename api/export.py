@@ -1,6 +1,5 @@
 """Compiles a model to an object file, and describes it for a header."""
 
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from qfuse import ir
@@ -26,14 +25,11 @@ def export(
     name: str,
     machine: Machine,
     optimize: Literal["speed", "memory"] = "speed",
-    inspect: Callable[[ir.Operation], None] | None = None,
 ) -> Export:
-    """`name` starts the exported symbols. `inspect` sees the module as it was imported, and must leave it so."""
+    """`name` starts the exported symbols."""
     if not IDENTIFIER.fullmatch(name):
         raise ir.Error(f"expected a name that is a C identifier, but got {name!r}")
     goal, module = pipeline.Goal(optimize=optimize), file.load(options)
-    if inspect:
-        inspect(module)
     if options.input_shapes and Signature.of(entry_function(module)).input_shapes != options.input_shapes:
         raise ir.Error("the model cannot take inputs of those shapes", ir.Location(file.name))
     interface = _interface(module, options)

@@ -52,7 +52,9 @@ def case(name):
 def test_one_program_with_all_models_gives_the_same_bits(tmp_path, where, names):
     c_program.assert_same_bits(tmp_path, where, list(map(case, names)))
     for name in names:
-        listing = subprocess.check_output(["readelf", "--wide", "--syms", "--sections", tmp_path / f"{name}.o"], text=True)
+        listing = subprocess.check_output(
+            ["readelf", "--wide", "--syms", "--sections", tmp_path / f"{name}.o"], text=True
+        )
         symbols = re.findall(r"(?:GLOBAL|WEAK) +\w+ +(\w+) (\S+)", listing)
         assert {symbol for section, symbol in symbols if section != "UND"} == {f"{name}_init", f"{name}_run"}
         undefined = [symbol for section, symbol in symbols if section == "UND"]

@@ -133,8 +133,6 @@ def assert_same_bits(folder, platform, cases):
     for name, _, model, calls in cases:
         model.reset()
         results = [model(**{spec.name: x for spec, x in zip(model.inputs, call, strict=True)}) for call in calls]
-        expected = [
-            b"".join(map(np.ndarray.tobytes, each if isinstance(each, tuple) else [each])) for each in results
-        ]
+        expected = [b"".join(map(np.ndarray.tobytes, each if isinstance(each, tuple) else [each])) for each in results]
         assert len(set(expected)) > 1, f"the outputs of {name} do not vary"
         assert (folder / f"{name}.out").read_bytes() == b"".join(expected) * 2, name

@@ -17,12 +17,12 @@ from absl import flags
 from qfuse import ir
 from qfuse.api.export import export
 from qfuse.api.loading import ModelFile, import_options
+from qfuse.api.regions import fused_regions
 from qfuse.backends.cpu.aot.cpp_class import ClassName, cpp_header
 from qfuse.backends.cpu.aot.header import c_header
 from qfuse.backends.cpu.aot.machines import aot_machine
 from qfuse.tools.cli import compile_flags
 from qfuse.tools.files import write_together
-from qfuse.transforms.quantize.stage import FUSION
 
 _TEXT_FLAGS = {
     "out": "The folder for NAME.o and NAME.h. It is made if it is missing.",
@@ -51,8 +51,9 @@ def execute(path: str, values: flags.FlagValues) -> None:
     name = _default_name(path, cpp_class) if values.name is None else values.name
     machine = aot_machine(values.target_triple, values.target_cpu if values["target_cpu"].present else None)
     options = import_options(values.entry, values.outputs, values.reference, values.config, values.input_shapes)
-    inspect = _print_regions if values.experimental_quantize else None
-    library, interface = export(ModelFile.read(path), options, name, machine, values.optimize, inspect)
+    if values.experimental_quantize:
+        print(fused_regions(path, values.config), file=sys.stderr)
+    library, interface = export(ModelFile.read(path), options, name, machine, values.optimize)
     header = cpp_header(library, interface, cpp_class) if cpp_class else c_header(library, interface)
     if values.out:
         try:
@@ -69,9 +70,3 @@ def _default_name(path: str, cpp_class: ClassName | None) -> str:
     words = "_".join([*cpp_class.namespaces, cpp_class.name]) if cpp_class else Path(path).stem
     name = re.sub(r"\W", "_", words, flags=re.ASCII)
     return name if name[:1].isalpha() else f"model_{name}"
-
-
-def _print_regions(module: ir.Operation) -> None:
-    fused = module.clone()
-    ir.PassManager(FUSION).run(fused)
-    print(ir.print_op(fused), file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import Any
 
 from absl import flags
 
@@ -17,7 +18,7 @@ class _ShapesParser(flags.ArgumentParser[list[tuple[int, ...]]]):
 
 
 _TEXT = flags.ArgumentParser[str]()
-_KEYWORDS = {
+_KEYWORDS: dict[str, tuple[flags.ArgumentParser[Any], object, str]] = {
     "threads": (flags.IntegerParser(), 1, "How many threads a call may use."),
     "optimize": (flags.EnumParser(["speed", "memory"]), "speed", "What to favour: speed or memory."),
     "target_cpu": (_TEXT, "host", "The CPU whose kernels to use: host, or an LLVM name such as haswell."),

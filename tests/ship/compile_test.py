@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from qfuse.backends.cpu.aot import features
+from qfuse.backends.cpu.aot.machines import normalized
+from qfuse.backends.cpu.targets import TARGETS
+from qfuse.tools.cli.main import main
+from tests.support.running import run_everywhere
+from tests.support.small_models import DIGITS, scaling
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("2 times.mlir").write_bytes(scaling(2))
+
+
+def test_plans_for_other_cpus_run_here():
+    image = np.random.default_rng(0).integers(-128, 128, (1, 8, 8, 1), np.int8)
+    (scores,) = run_everywhere(DIGITS, [image], cpus=("cortex-a76", "cortex-a53", "cortex-m4"))
+    assert len(np.unique(scores)) > 2
+
+
+def test_equal_input_gives_equal_bytes():
+    for seed in "12":
+        environment = os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-m", "qfuse.tools.cli.main", "compile", DIGITS, f"--out={seed}"]
+        subprocess.run(command, env=environment, check=True)
+    for file in ("digits_int8.o", "digits_int8.h"):
+        assert Path("1", file).read_bytes() == Path("2", file).read_bytes()
+
+
+def test_the_header_describes_the_tensors():
+    assert main(["compile", str(DIGITS), "--out=a/b", "--name=net", "--reference=tflm", "--input_shapes=3,8,8,1"]) == 0
+    header = Path("a/b/net.h").read_text()
+    for line in (
+        '#define NET_REFERENCE "tflm"',
+        "#define NET_INPUT0_SHAPE {3, 8, 8, 1}",
+        "#define NET_OUTPUT0_SCALE 0.00390625f",
+        "#define NET_OUTPUT0_ZERO_POINT (-128)",
+        "int net_run(void *arena, const int8_t *input0, int8_t *output0);",
+    ):
+        assert line in header.splitlines()
+
+
+def test_any_file_name_gives_a_c_name():
+    assert main(["compile", "2 times.mlir", "--out=out"]) == 0
+    assert sorted(os.listdir("out")) == ["model_2_times.h", "model_2_times.o"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "name a folder with --out"),
+        (["--out=out", "--name=../x"], "C identifier"),
+        (["--out=out", "--cpp_class=a::{}"], "C++ class name"),
+        (["--out=out", "--target_triple=vax"], "expected an LLVM triple"),
+        (["--out=out", "--target_triple=powerpc-linux-gnu"], "little-endian"),
+        (["--out=out", "--target_triple=aarch64-linux-gnu", "--target_cpu=haswell"], "cortex-a76"),
+        (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_cpu=m4"], "no CPU 'm4'"),
+        (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_cpu=host"], "name a CPU"),
+        (["--out=2 times.mlir"], "cannot make the folder"),
+        (["--out_function_object=x.o", "--out_header=missing/x.h"], "cannot write the file"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_writes_nothing(flags, message, capfd):
+    assert main(["compile", "2 times.mlir", *flags]) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert message in line
+    assert os.listdir() == ["2 times.mlir"]
+
+
+@pytest.mark.parametrize(
+    ("triple", "expected"),
+    [
+        ("thumbv7em-none-eabihf", "thumbv7em-unknown-none-eabihf"),
+        ("thumbv7em-eabihf", "thumbv7em-unknown-none-eabihf"),
+        ("aarch64-linux-gnu", "aarch64-unknown-linux-gnu"),
+        ("x86_64-pc-linux", "x86_64-pc-linux"),
+        ("arm64-apple-darwin", "arm64-apple-darwin"),
+    ],
+)
+def test_each_part_of_a_triple_gets_its_place(triple, expected):
+    assert normalized(triple) == expected
+
+
+def test_every_x86_feature_can_be_asked_for():
+    used = {feature for target in TARGETS.values() if target.architecture == "x86_64" for feature in target.features}
+    assert used <= features._CPUID_BITS.keys()

@@ -1,5 +1,7 @@
 load("@rules_python//python:defs.bzl", "py_binary")
 
+exports_files(["digits_int8.tflite"])
+
 py_binary(
     name = "digits",
     srcs = ["main.py"],

@@ -1,0 +1,51 @@
+load("@qfuse//tools/build_defs:library.bzl", "qfuse_library")
+load("@rules_python//python:defs.bzl", "py_binary")
+
+MODEL = "@qfuse//examples/digits:digits_int8.tflite"
+
+# The Python library. Its answer is what the C++ test expects.
+py_binary(
+    name = "score",
+    srcs = ["score.py"],
+    legacy_create_init = False,
+    deps = ["@qfuse"],
+)
+
+genrule(
+    name = "expected",
+    srcs = [MODEL],
+    outs = ["expected.inc"],
+    cmd = "$(execpath :score) $< > $@",
+    tools = [":score"],
+)
+
+# The same model twice: with the C interface, and as a class like tfcompile's.
+qfuse_library(
+    name = "digits",
+    model = MODEL,
+)
+
+qfuse_library(
+    name = "digits_class",
+    cpp_class = "demo::Digits",
+    model = MODEL,
+    optimize = "memory",
+)
+
+cc_test(
+    name = "digits_test",
+    size = "small",
+    srcs = [
+        "digits_test.cc",
+        "expected.inc",
+    ],
+    copts = [
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+    ],
+    deps = [
+        ":digits",
+        ":digits_class",
+    ],
+)

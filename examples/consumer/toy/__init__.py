@@ -1,0 +1,1 @@
+"""A dialect, a rule and a pass that live outside qfuse."""

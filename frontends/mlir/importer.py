@@ -8,8 +8,10 @@ from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.registry import DIALECTS
 from qfuse.frontends.mlir.names import exported_names, port_names
 from qfuse.frontends.options import ImportOptions
+from qfuse.transforms.bufferize.values import lmhlo_to_tensors
 from qfuse.transforms.common.inline import inline_calls
 from qfuse.transforms.shapes.batchwise import is_batchwise
+from qfuse.transforms.shapes.ranks import ANY_RANK
 from qfuse.transforms.shapes.specialize import check_limits, is_open, needs_specializing, specialize
 
 
@@ -33,6 +35,8 @@ def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation
     declared = function.function_type
     if options.input_shapes is not None or needs_specializing(module):
         _specialize(module, function, options.input_shapes)
+    # The interpreter knows what lmhlo means only through mhlo.
+    lmhlo_to_tensors(module)
     function.arg_attrs = _describe(
         function, "inputs", function.arg_attrs, declared.inputs, function.function_type.inputs
     )
@@ -86,5 +90,7 @@ def _describe(
         if is_open(before) and isinstance(after, ir.ShapedType):
             sizes = getattr(before, "shape", [-1] * after.rank)
             entries[interface.FREE_SHAPE] = ir.DenseArray(ir.I64, tuple(max(size, -1) for size in sizes))
+        if isinstance(before, ir.UnrankedType):
+            entries[ANY_RANK] = ir.UNIT
         described.append(ir.Dictionary.of(entries))
     return tuple(described) if any(each.entries for each in described) else None

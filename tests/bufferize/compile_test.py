@@ -23,7 +23,7 @@ def run(text, *inputs):
 @pytest.mark.parametrize("container", ["tensor", "memref"])
 @pytest.mark.parametrize("seed", range(8))
 def test_random_chains_before_and_after_tiling(seed, container):
-    chain = Chain(seed, container, False)
+    chain = Chain(seed, container, dynamic=seed % 3 == 0)
     arguments = arguments_for(parse(chain.text), [(SIZE, SIZE)] * 5)
     expected = observe(parse(chain.text), arguments)[0]
     for text in (chain.text, str(chain.check(TILINGS[seed % 4].format(chain.sizes())))):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.shared import SHARED
 
-TOPICS = ["rescale"]
+TOPICS = ["rescale", "tile_fuse", "bufferize"]
 
 
 @pytest.mark.parametrize("topic", TOPICS)

@@ -9,9 +9,11 @@ import subprocess
 import numpy as np
 import pytest
 
+import qfuse
 from qfuse.dialects.linalg.named import ELEMENTWISE, NAMED
 from qfuse.tools.opt.main import main
 from tests.lit.runner import run_tool
+from tests.support import running
 from tests.support.shared import SHARED
 from tests.support.tiling import arguments_for, assert_same, function_of, observe, ops, parse
 
@@ -45,6 +47,19 @@ def test_fusion_keeps_the_values(case):
     original = parse(case.read_text())
     arguments = arguments_for(original, shapes_of(case))
     assert_same(observe(fused(case), arguments), observe(original, arguments))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
+def test_compiled_code_has_the_same_values_before_and_after_fusion(case):
+    original = parse(case.read_text())
+    arguments, results = arguments_for(original, shapes_of(case)), []
+    for module in (original, fused(case)):
+        model = qfuse.compile(str(module).encode(), input_shapes=shapes_of(case))
+        copies = [argument.copy() for argument in arguments]
+        outputs = model(*copies)
+        results.append([*([outputs] if len(model.outputs) == 1 else outputs), *copies])
+    assert_same(*results)
+    running.assert_same(results[0], observe(original, arguments), "compiled")
 
 
 @needs_mlir

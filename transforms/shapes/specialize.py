@@ -19,10 +19,11 @@ from qfuse.dialects.tensor.checks import padded_shape
 from qfuse.dialects.tosa import builders, shapes
 from qfuse.ir import limits
 from qfuse.transforms.common.constants import materialize
+from qfuse.transforms.shapes.ranks import fold_descriptors
 
 Shape = tuple[int, ...]
-_READS_SIZES = ("dim", "rank", "get_dimension_size")
-_CONTROL_FLOW = ("for", "while", "if", "case")
+_READS_SIZES = ("dim", "rank", "get_dimension_size", "shape_of")
+_CONTROL_FLOW = ("for", "forall", "while", "if", "case")
 
 
 def is_open(type: ir.Type) -> bool:
@@ -55,6 +56,8 @@ def specialize(function: Any, input_shapes: Sequence[Shape] | None) -> None:
     if len(function.body.blocks) > 1:
         raise function.error("has several blocks, so its sizes cannot be specialized")
     _specialize_block(block)
+    while fold_descriptors(function):
+        _specialize_block(block)
     ir.erase_dead_ops(function)
     sides = (block.arguments, block.terminator.operands)
     function.function_type = ir.FunctionType(*(tuple(value.type for value in side) for side in sides))
@@ -62,9 +65,9 @@ def specialize(function: Any, input_shapes: Sequence[Shape] | None) -> None:
 
 def _fix_argument(function: ir.Operation, argument: ir.Value, shape: Shape | None) -> None:
     type, name = argument.type, f"input {argument.index}"
-    declared = type.shape if isinstance(type, ir.ShapedType) else shape if isinstance(type, ir.UnrankedType) else ()
-    if declared is None:
-        raise ir.Error(f"{name} has type '{type}', so its shape must be given", function.location)
+    declared: Shape = getattr(type, "shape", ())
+    if isinstance(type, ir.UnrankedType):
+        declared = (ir.DYNAMIC,) * (1 if shape is None else len(shape))
     shape = tuple(1 if size == ir.DYNAMIC else size for size in declared) if shape is None else shape
     if not shapes.compatible(declared, shape) or min(shape, default=0) < 0:
         raise ir.Error(f"{name} has type '{type}', and cannot take the shape {list(shape)}", function.location)
@@ -116,6 +119,8 @@ def _specialize_block(block: ir.Block) -> None:
             if any(is_open(result.type) for result in op.results):
                 for result, shape in zip(op.results, _result_shapes(op), strict=False):
                     _set_shape(op, result, shape)
+                if _fold(op):
+                    continue
             if op.name.startswith("tosa."):
                 op.verify()
 
@@ -135,7 +140,7 @@ def _specialize_control_flow(op: ir.Operation) -> None:
         yielded = block.terminator.operands
         if block.terminator.name == "scf.condition":
             carried = yielded
-    bind(op.results, carried if op.name == "scf.while" else yielded)
+    bind(op.results, carried if op.name in ("scf.while", "scf.forall") else yielded)
 
 
 def _stand_in(value: ir.Value) -> ir.Array:
@@ -192,9 +197,10 @@ def _absorb_constant_sizes(op: Any) -> ir.Operation:
         if name in ("sizes", "output_shape") or allocates:
             if any(size < 0 and size != ir.DYNAMIC for size in static):
                 raise op.error(f"has a negative size in {shapes.spell(static)}")
-            kept = shaped.kept_dimensions(types[0].shape if allocates else getattr(op, lists[name]), types[0].shape)
-            if "dest" not in groups and kept is not None:
-                _set_shape(op, op.results[0], [static[axis] for axis in kept])
+            if "dest" not in groups:
+                kept = shaped.kept_dimensions(types[0].shape if allocates else getattr(op, lists[name]), types[0].shape)
+                if kept is not None:
+                    _set_shape(op, op.results[0], [static[axis] for axis in kept])
         if not allocates:
             attributes[lists[name]] = ir.DenseArray(ir.I64, static)
     if op.DEFINITION.segmented:
@@ -208,16 +214,18 @@ def _absorb_constant_sizes(op: Any) -> ir.Operation:
 
 def _result_shapes(op: ir.Operation) -> list[Shape]:
     """Empty if they cannot be known."""
+    if destinations := [name for name in ("outputs", "dest") if name in op.DEFINITION.operands]:
+        return [value.shape for value in op.group(destinations[0])]
+    if isinstance(op, tensor.PadOp):
+        return [padded_shape(op.source.shape, op.static_low, op.static_high)]
+    if op.name == "bufferization.to_tensor" and isinstance(op.operands[0].type, ir.ShapedType):
+        return [op.operands[0].shape]
     if type(op) is ir.Operation or any(is_open(value.type) for value in op.operands):
         return []
     if op.name.startswith("tosa."):
         return [shape for shape in [shapes.output_shape(op)] if shape is not None]
     if op.has(ir.Trait.ELEMENTWISE):
         return [max((getattr(value.type, "shape", ()) for value in op.operands), key=len)] * len(op.results)
-    if destinations := [name for name in ("outputs", "dest") if name in op.DEFINITION.operands]:
-        return [value.shape for value in op.group(destinations[0])]
-    if isinstance(op, tensor.PadOp):
-        return [padded_shape(op.source.shape, op.static_low, op.static_high)]
     inner = [each for each in op.walk() if each is not op]
     local = {block for each in op.walk() for region in each.regions for block in region.blocks}
     captured = [value for each in inner for value in each.operands if _block_of(value) not in local]

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from qfuse import frontends, ir
+from qfuse import ir
 from qfuse.dialects.func import ops_gen as func
+from qfuse.frontends import lookalikes
 from qfuse.frontends.options import ImportOptions
 from qfuse.ir import limits
 
@@ -35,13 +36,12 @@ class ModelFile(NamedTuple):
 
     def load(self, options: ImportOptions) -> ir.Operation:
         for name in _FRONTENDS:
-            if not (Path(frontends.__file__).parent / name).exists():
-                continue
             frontend = importlib.import_module(f"qfuse.frontends.{name}.importer")
             if frontend.recognizes(self.data):
                 module: ir.Operation = frontend.import_model(self.data, self.name, options)
                 return module
-        raise ir.Error("this is not a model in a format that qfuse reads", ir.Location(self.name))
+        unknown = "this is not a model that qfuse reads: .tflite, ONNX, GraphDef, or MLIR text with a function"
+        raise ir.Error(lookalikes.describe(self.data) or unknown, ir.Location(self.name))
 
 
 def import_options(

@@ -51,7 +51,7 @@ class Model:
             signature.outputs,
             dispatcher.current.arena_bytes,
         )
-        direct = not signature.stateful and signature.most_positional == len(signature.inputs)
+        direct = not signature.stateful and not signature.written and signature.most_positional == len(signature.inputs)
         setattr(self, "__call__", dispatcher.current.call if direct else dispatcher.call)  # noqa: B010
 
     if TYPE_CHECKING:

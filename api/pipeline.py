@@ -70,7 +70,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         LinalgFoldCopies(),
         FormKernels(),
         SimplifyEpilogues(float_scale=target.float_scale),
-        CpuLayOut(target=target.name),
+        CpuLayOut(target=target.name, scratch=goal.optimize == "speed"),
         CpuPlanBands(target=target.name, threads=goal.threads, optimize=goal.optimize),
         TileBands(),
         LowerAffine(),
@@ -93,7 +93,7 @@ def passes(module: ir.Operation, target: Target, goal: Goal) -> Iterator[ir.Pass
 def lower(
     module: ir.Operation, target: Target, goal: Goal, observe: Callable[[ir.Pass, ir.Operation], None] | None = None
 ) -> None:
-    """With an observer, which sees the module after each pass, each result is verified too. Otherwise only the last is."""
+    """An observer sees the module, verified, after each pass. Without one, only the last result is verified."""
     for current in passes(module, target, goal):
         ir.PassManager([current], verify_each=bool(observe), observers=[observe] if observe else []).run(module)
     ir.verify(module)

@@ -142,16 +142,20 @@ class Signature:
         for position in self.written:
             if not given[position].flags.writeable:
                 raise ir.Error(f"{self.inputs[position].name} is updated in place, so it must be a writable array")
+            for other, array in enumerate(given):
+                if other == position or not np.may_share_memory(array, given[position]):
+                    continue
+                if other not in self.written:
+                    # A tensor is a value: it keeps what it held when the call began.
+                    arrays[other] = arrays[other].copy()
+                elif not array.flags.c_contiguous and np.shares_memory(array, given[position]):
+                    raise ir.Error(f"{self.inputs[other].name} overlaps another buffer, so it must be contiguous")
         return arrays
 
     def fits_exactly(self, given: Sequence[Any]) -> bool:
-        if [isinstance(each, np.ndarray) and (each.dtype, each.ndim) for each in given] != [
-            (spec.dtype, len(spec.shape)) for spec in self.inputs
-        ]:
-            return False
-        return self.shapes_to_compile(given) == self.input_shapes and all(
-            given[index].flags.writeable for index in self.written
-        )
+        kinds = [(each.dtype, each.ndim) if isinstance(each, np.ndarray) else None for each in given]
+        wanted = [(spec.dtype, len(shape)) for spec, shape in zip(self.inputs, self.input_shapes, strict=True)]
+        return kinds == wanted and self.shapes_to_compile(given) == self.input_shapes
 
     def pack(self, outputs: Sequence[ir.Array]) -> Any:
         return outputs[0] if len(outputs) == 1 else self.result_type(*outputs)

@@ -159,3 +159,16 @@ def test_a_missing_or_foreign_file_is_named(make, tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     with pytest.raises(qfuse.Error, match=r"notes\.txt: this is not a model"):
         make(tmp_path / "notes.txt")
+
+
+@both
+def test_a_tensor_keeps_its_value_while_the_same_array_is_updated_as_a_buffer(make):
+    text = b"""func.func @main(%buffer: memref<4xi32>, %x: tensor<4xi32>) -> tensor<4xi32> {
+      %nine = arith.constant 9 : i32
+      linalg.fill ins(%nine : i32) outs(%buffer : memref<4xi32>)
+      %y = tosa.add %x, %x : (tensor<4xi32>, tensor<4xi32>) -> tensor<4xi32>
+      return %y : tensor<4xi32>
+    }"""
+    array = np.arange(4, dtype=np.int32)
+    assert make(text)(array, array).tolist() == [0, 2, 4, 6]
+    assert array.tolist() == [9] * 4

@@ -1,4 +1,4 @@
-"""Compiles a model, and times the compiler and the Python call.
+"""Compiles a model, and times the compiler, the Python call and each kernel.
 
 usage: qfuse bench MODEL [--input=x.npy ...] [--seconds=S] [flags]
 
@@ -12,7 +12,12 @@ import time
 
 from absl import flags
 
+from qfuse.api.pipeline import Goal
+from qfuse.api.profile import time_kernels
+from qfuse.api.reports.build import Build
 from qfuse.tools.cli import compile_flags, inputs
+from qfuse.tools.cli.job import Job, samples_of
+from qfuse.tools.cli.terminal import printable, table
 from qfuse.tools.cli.timing import cpu_name, format_seconds, time_in_turns
 
 
@@ -20,6 +25,7 @@ def define_flags(values: flags.FlagValues) -> None:
     inputs.define(values)
     flags.DEFINE_float("seconds", 1.0, "How long to keep calling the model.", flag_values=values)
     flags.register_validator("seconds", lambda seconds: 0 <= seconds <= 3600, "it must be from 0 to 3600", values)
+    flags.DEFINE_bool("kernels", True, "Then time each kernel, on one thread, for as long again.", values)
     compile_flags.define(values)
 
 
@@ -35,3 +41,24 @@ def execute(path: str, values: flags.FlagValues) -> None:
     print(f"arena    {model.arena_bytes:,} bytes")
     spread = f"20th percentile of {timing.calls:,} calls; median {format_seconds(timing.median)}"
     print(f"call     {format_seconds(timing.percentile_20)} ({spread})")
+    if values.kernels:
+        print(f"\n{_kernel_table(Job.of(path, values), arguments, values.seconds)}")
+
+
+def _kernel_table(job: Job, arguments: inputs.Arguments, seconds: float) -> str:
+    sample = samples_of(job.source().signature, arguments)[0]
+    build = Build(job.source(sample), job.machine, Goal(1, job.goal.optimize))
+    timings = time_kernels(build, seconds, sample)
+    total = sum(timing.seconds for timing in timings.values()) or 1
+    rows = [["#", "us", "share", "GMAC/s", "of peak", "plan", "loops", "layer"]]
+    for number, op in enumerate(build.kernels):
+        each = timings.pop(op)
+        rate = f"{each.macs / each.seconds / 1e9:.1f}" if each.macs and each.seconds else ""
+        peak = f"{each.share_of_peak:.0%}" if each.share_of_peak else ""
+        time_taken = [f"{each.seconds * 1e6:,.2f}", f"{each.seconds / total:.1%}"]
+        rows.append(
+            [str(number), *time_taken, rate, peak, each.plan, each.loops, printable(build.origin(op).layers[0], 50)]
+        )
+    if halos := sum(timing.seconds for timing in timings.values()):
+        rows.append(["", f"{halos * 1e6:,.2f}", f"{halos / total:.1%}", "", "", "padding", "", "all layers"])
+    return table(">>>>><<<", rows)

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from absl import flags
 
 from qfuse import ir
+from qfuse.api.samples import random_inputs
 from qfuse.api.signature import TensorSpec
 from qfuse.tools.cli import arrays
 
@@ -39,23 +39,6 @@ def arguments(specs: Sequence[TensorSpec], values: flags.FlagValues) -> Argument
         return Arguments.of(specs, [given.named[spec.name] for spec in specs])
     print("No --input was given: using seeded random data.", file=sys.stderr)
     return Arguments.of(specs, random_inputs(specs, values.input_shapes))
-
-
-def random_inputs(specs: Sequence[TensorSpec], shapes: Sequence[Sequence[int]] | None = None) -> list[ir.Array]:
-    """The same noise every time. Without `shapes`, free sizes are 1."""
-    generator = np.random.default_rng(0)
-    shapes = shapes or [[1 if size < 0 else size for size in spec.shape] for spec in specs]
-    return [_noise(spec, shape, generator) for spec, shape in zip(specs, shapes, strict=False)]
-
-
-def _noise(spec: TensorSpec, shape: Sequence[int], generator: np.random.Generator) -> ir.Array:
-    if spec.dtype.kind not in "iub":
-        return generator.standard_normal(shape).astype(spec.dtype)
-    # Wide integers without a scale are likely to be indices, which must stay in bounds.
-    if spec.dtype.kind == "b" or (spec.scale is None and spec.dtype.itemsize > 2):
-        return generator.integers(0, 2, shape).astype(spec.dtype)
-    limits = np.iinfo(spec.dtype)
-    return generator.integers(limits.min, limits.max, shape, spec.dtype, endpoint=True)
 
 
 def _from_files(specs: Sequence[TensorSpec], sources: Sequence[str]) -> Arguments:

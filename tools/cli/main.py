@@ -11,7 +11,7 @@ from absl import flags
 
 import qfuse
 
-COMMANDS = ("run", "compile", "bench")
+COMMANDS = ("run", "compile", "bench", "inspect", "verify")
 
 _HELP_FLAGS = {"--help", "-help", "-h"}
 _HELP_WIDTH, _HELP_COLUMN = 100, 22

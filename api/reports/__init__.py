@@ -1,0 +1,1 @@
+"""What `qfuse inspect` and `qfuse verify` find out about a model."""

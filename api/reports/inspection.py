@@ -1,0 +1,89 @@
+"""A model in, a report of what the compiler makes of it out. Its fields are those of `qfuse inspect --json`."""
+
+from dataclasses import dataclass, field
+
+import llvmlite.binding as llvm
+
+from qfuse import ir
+from qfuse.api.loading import ModelFile
+from qfuse.api.pipeline import Goal
+from qfuse.api.profile import time_kernels
+from qfuse.api.reports.arena import Buffer, buffers_of
+from qfuse.api.reports.build import Build
+from qfuse.api.reports.kernels import computes_in_float
+from qfuse.api.reports.layers import SourceModel
+from qfuse.api.reports.stages import Stages
+from qfuse.api.signature import TensorSpec
+from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.runtime.machine import Machine
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.frontends.options import ImportOptions
+
+
+@dataclass
+class Kernel:
+    layers: tuple[str, ...]
+    inputs: tuple[str, ...]
+    output: str
+    macs: int
+    plan: str
+    why_float: str | None
+    why_general: str | None
+    seconds: float | None = None
+    share_of_peak: float | None = None
+
+
+@dataclass
+class Report:
+    """If anything is `missing`, the model does not compile, and the report holds only what was known by then."""
+
+    model: str
+    target: str
+    missing: list[str] = field(default_factory=list)
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+    kernels: list[Kernel] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+    arena_bytes: int | None = None
+    constant_bytes: int | None = None
+    code_bytes: int | None = None
+
+
+def inspect(
+    file: ModelFile,
+    options: ImportOptions,
+    machine: Machine,
+    goal: Goal,
+    stages: Stages | None = None,
+    seconds: float | None = None,
+) -> Report:
+    """`stages` is given the IR after each pass. With `seconds`, the kernels are timed for that long."""
+    report = Report(file.name, machine.target.name)
+    try:
+        source = SourceModel.load(file, options)
+        report.inputs, report.outputs = source.signature.inputs, source.signature.outputs
+        if stages:
+            stages.add("import", source.module)
+        build = Build(source, machine, goal, stages.observe if stages else None)
+        program = build.program()
+    except ir.Error as error:
+        report.missing = [str(ir.Error(each.message, each.location)) for each in (error, *error.others)]
+        return report
+    report.kernels, report.buffers = [_describe(build, op) for op in build.kernels], buffers_of(build)
+    (report.arena_bytes,) = build.function.body.block.arguments[-1].shape
+    report.constant_bytes = len(program.constants)
+    object_file = llvm.ObjectFileRef.from_data(machine.object_code(program.text))
+    report.code_bytes = sum(section.size() for section in object_file.sections() if section.is_text())
+    if seconds is not None:
+        timings = time_kernels(build, seconds)
+        for op, described in zip(build.kernels, report.kernels, strict=True):
+            described.seconds, described.share_of_peak = timings[op].seconds, timings[op].share_of_peak
+    return report
+
+
+def _describe(build: Build, op: kernel.FusedOp) -> Kernel:
+    origin, plan = build.origin(op), Plan.of(op)
+    # Simplifying an epilogue may have taken its floats away.
+    why_float = (computes_in_float(op) and origin.why_float) or None
+    why_general = None if plan.dot else origin.why_general
+    return Kernel(origin.layers, origin.inputs, origin.output, origin.macs, str(plan), why_float, why_general)

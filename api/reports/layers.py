@@ -1,0 +1,98 @@
+"""A model's own layers: the ops that its frontend made from one place in the file, and their values on an input."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.api.loading import ModelFile, entry_function
+from qfuse.api.signature import Signature
+from qfuse.backends.interpreter.evaluator import Evaluator
+from qfuse.dialects.kernel import convention
+from qfuse.frontends.options import ImportOptions
+from qfuse.transforms.common.passes_gen import Inline, SymbolDce
+
+# One call's inputs.
+Sample = Sequence[ir.Array]
+
+
+def label(location: ir.Location) -> str:
+    return location.name or (f"line {location.line}" if location.line else "")
+
+
+class Layer(NamedTuple):
+    """`op` is the last op of the layer, which gives its result."""
+
+    op: ir.Operation
+
+    @property
+    def result(self) -> ir.Value:
+        return self.op.results[0]
+
+    def __str__(self) -> str:
+        return f"{self.op.name} {label(self.op.location)}".strip()
+
+
+class SourceModel:
+    """A model as its frontend gives it, with calls inlined. `module` is never changed."""
+
+    def __init__(self, module: ir.Operation) -> None:
+        ir.PassManager([Inline(), SymbolDce()], verify_each=False).run(module)
+        self.module, self.function = module, entry_function(module)
+        self.signature = Signature.of(self.function)
+        last: dict[ir.Location, Layer] = {}
+        for op in self.function.body.block:
+            if op.results and isinstance(op.results[0].type, ir.TensorType) and not op.has(ir.Trait.CONSTANT):
+                last.pop(op.location, None)
+                last[op.location] = Layer(op)
+        self.layers = last
+
+    @staticmethod
+    def load(file: ModelFile, options: ImportOptions, sample: Sample | None = None) -> "SourceModel":
+        """With a sample, the model is made for its shapes."""
+        model = SourceModel(file.load(options))
+        if sample is None:
+            return model
+        shapes = tuple(array.shape for array in model.signature.check(sample))
+        if shapes == model.signature.input_shapes:
+            return model
+        return SourceModel(file.load(replace(options, input_shapes=shapes)))
+
+    def cut_after(self, layer: Layer) -> "SourceModel":
+        """A model whose only output is this layer's result."""
+        copies: dict[ir.Value, ir.Value] = {}
+        module = self.module.clone(copies)
+        function = entry_function(module)
+        old = function.body.block.terminator
+        results = [copies[layer.result], *old.operands[len(self.signature.outputs) :]]
+        ir.Builder.before(old).add(old.create(results, [], {}, [], old.name))
+        old.erase()
+        function.function_type = ir.FunctionType(function.function_type.inputs, tuple(each.type for each in results))
+        function.res_attrs = None
+        ir.erase_dead_ops(module)
+        return SourceModel(module)
+
+
+class Recorder(Evaluator):
+    """Interprets a model, call after call, and keeps each layer's result of the last one in `values`."""
+
+    def __init__(self, model: SourceModel) -> None:
+        super().__init__()
+        self._model, self._ops = model, {layer.op for layer in model.layers.values()}
+        self._state = [value.array for value in convention.state_of(model.function)]
+        self.values: dict[Layer, ir.Array] = {}
+
+    def apply(self, op: ir.Operation, operands: Sequence[ir.Array]) -> list[ir.Array]:
+        results = super().apply(op, operands)
+        if op in self._ops:
+            self.values[Layer(op)] = results[0]
+        return results
+
+    def __call__(self, sample: Sample) -> list[ir.Array]:
+        """The outputs, and then the inputs that are updated in place."""
+        signature, inputs = self._model.signature, [np.array(array) for array in sample]
+        results = self.run(self._model.function.body.block, [*inputs, *self._state])
+        self._state = results[len(signature.outputs) :]
+        return [*results[: len(signature.outputs)], *(inputs[position] for position in signature.written)]

@@ -1,0 +1,72 @@
+"""Shows what the compiler makes of a model, or what keeps it from compiling.
+
+usage: qfuse inspect MODEL [--json] [--html=FILE] [flags]
+
+example: qfuse inspect kws.tflite --html=kws.html
+"""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+
+from absl import flags
+
+from qfuse import ir
+from qfuse.api.reports.inspection import Report, inspect
+from qfuse.api.reports.page import describe_quantization, render
+from qfuse.api.reports.stages import Stages
+from qfuse.tools.cli import compile_flags
+from qfuse.tools.cli.job import Job
+from qfuse.tools.cli.terminal import printable, table
+from qfuse.tools.files import write_whole
+
+_TIMING_SECONDS, _NAME_WIDTH = 0.5, 60
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_bool("json", False, "Print the report as JSON.", values)
+    help = "Also write a page with each kernel's time, the arena over time and the IR after every pass."
+    flags.DEFINE_string("html", None, help, values)
+    compile_flags.define(values, without=["cache"])
+
+
+def execute(path: str, values: flags.FlagValues) -> None:
+    job, stages = Job.of(path, values), None if values.html is None else Stages()
+    report = inspect(*job, stages, _TIMING_SECONDS if stages else None)
+    if stages:
+        write_whole(values.html, render(report, stages.all).encode(errors="backslashreplace"))
+    # Only dtypes need `default`.
+    print(json.dumps(dataclasses.asdict(report), indent=2, default=str) if values.json else "\n\n".join(_text(report)))
+    if report.missing:
+        raise ir.Error("the model does not compile", ir.Location(path))
+
+
+def _text(report: Report) -> Iterator[str]:
+    rows = [["model", printable(report.model)], ["target", report.target]]
+    for kind, specs in (("input", report.inputs), ("output", report.outputs)):
+        rows += [[kind, f"{printable(str(spec))}  {describe_quantization(spec)}"] for spec in specs]
+    if report.missing:
+        yield table("<<", rows + [["missing", printable(each)] for each in report.missing])
+        return
+    sizes = {"arena": report.arena_bytes, "constants": report.constant_bytes, "code": report.code_bytes}
+    rows += [[name, f"{size:,} bytes"] for name, size in sizes.items()]
+    yield table("<<", [*rows, ["work", f"{sum(each.macs for each in report.kernels):,} multiply-accumulates"]])
+
+    rows = [["#", "plan", "shapes", "MACs", "layers"]]
+    for number, each in enumerate(report.kernels):
+        first, *others = (printable(layer, _NAME_WIDTH) for layer in each.layers)
+        shapes = f"{printable(', '.join(each.inputs), 40)} -> {each.output}"
+        rows.append([str(number), each.plan, shapes, f"{each.macs:,}" if each.macs else "", first])
+        rows += [["", "", "", "", f"+ {layer}"] for layer in others]
+    yield table("><<><", rows)
+
+    for title, reasons in (
+        ("In float:", [each.why_float for each in report.kernels]),
+        ("On the general loop nest:", [each.why_general for each in report.kernels]),
+    ):
+        numbers: dict[str, list[str]] = {}
+        for number, reason in enumerate(reasons):
+            if reason:
+                numbers.setdefault(reason, []).append(f"#{number}")
+        if numbers:
+            yield "\n".join([title, *(f"  {', '.join(each)}: {reason}" for reason, each in numbers.items())])

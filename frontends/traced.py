@@ -6,6 +6,7 @@ axis finds a constant.
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
@@ -14,8 +15,9 @@ from qfuse.dialects.builtin import ops_gen as builtin
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.ranges import compact
 
-# A result may be folded if it has at most this many elements, or no more than its operands.
+# An op is folded if none of its tensors has more elements than this, or than its operands take up in memory.
 _SMALL = 1 << 16
 
 
@@ -23,6 +25,7 @@ class TracedFunction(ir.Builder):
     def __init__(self, file: str) -> None:
         super().__init__(ir.Block(), location=ir.Location(file))
         self._inputs: list[ir.Dictionary] = []
+        self._has_guessed = False
 
     def value(self, op: ir.Operation) -> ir.Value:
         result = super().value(op)
@@ -43,6 +46,7 @@ class TracedFunction(ir.Builder):
         check_shape(shape, self.location)
         attributes: dict[str, ir.Attribute] = {interface.NAME: ir.StringAttr(name)}
         if -1 in declared:
+            self._has_guessed = given is None
             attributes[interface.FREE_SHAPE] = ir.DenseArray(ir.I64, tuple(declared))
         self._inputs.append(ir.Dictionary.of(attributes))
         return Tensor(self, self.block.add_argument(ir.TensorType(shape, element)))
@@ -58,8 +62,15 @@ class TracedFunction(ir.Builder):
         outer, self.location = self.location, self.location._replace(name=place)
         try:
             yield
+        except ir.Error as error:
+            if not self._has_guessed or "unsupported" in error.message:
+                raise
+            hint = "(free sizes are 1 unless `input_shapes` says otherwise)"
+            raise ir.Error(f"{error.message} {hint}", error.location) from None
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
             raise ir.Error(f"its inputs or attributes are malformed ({error})", self.location) from error
+        except MemoryError:
+            raise ir.Error("its constants do not fit in memory", self.location) from None
         self.location = outer
 
     def module(self, outputs: Sequence[tuple[str, Tensor]], free: Sequence[Sequence[int]] = ()) -> ir.Operation:
@@ -97,7 +108,8 @@ def _is_worth_folding(op: ir.Operation, operands: Sequence[ir.Array]) -> bool:
         return False
     if any(isinstance(value.shaped.element, ir.QuantizedType) for value in (*op.operands, *op.results)):
         return False
-    return op.results[0].shaped.size <= max(_SMALL, sum(operand.size for operand in operands))
+    stored = sum(compact(array).size for array in dict(zip(op.operands, operands, strict=True)).values())
+    return max(value.shaped.size for value in (*op.operands, *op.results)) <= max(_SMALL, stored)
 
 
 def dependency_order(wanted: Iterable[str], inputs_of: Callable[[str], Iterable[str]], file: str) -> list[str]:
@@ -120,13 +132,14 @@ def dependency_order(wanted: Iterable[str], inputs_of: Callable[[str], Iterable[
 
 
 Handler = Callable[..., Tensor | Sequence[Tensor]]
+HandlerT = TypeVar("HandlerT", bound=Handler)
 
 
 class Operators(dict[str, Handler]):
     """For each operator's name, the function that builds it: inputs by position, attributes by keyword."""
 
-    def of(self, *names: str) -> Callable[[Handler], Handler]:
-        def register(handler: Handler) -> Handler:
+    def of(self, *names: str) -> Callable[[HandlerT], HandlerT]:
+        def register(handler: HandlerT) -> HandlerT:
             self.update(dict.fromkeys(names, handler))
             return handler
 

@@ -119,7 +119,7 @@ def iota(near: Tensor, shape: Sequence[int], axis: int, element: ir.Type) -> Ten
 def steps(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """`numpy.arange`, of constants."""
     first, end, step = start.known("start").item(), limit.known("limit").item(), delta.known("delta").item()
-    return iota(start, [max(0, math.ceil((end - first) / step))], 0, start.element) * step + first
+    return iota(start, [max(0, math.ceil((end - first) / step))], 0, start.element) * delta + start
 
 
 def take(x: Tensor, indices: Tensor, axis: int, from_end: bool = True) -> Tensor:

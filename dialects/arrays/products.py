@@ -12,10 +12,8 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, dense
 
 
-def matmul(
-    a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False, element: ir.Type | None = None
-) -> Tensor:
-    """`numpy.matmul`. Without `element`, all three tensors have one element type."""
+def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    """`numpy.matmul`."""
     if a.rank > 1 and b.rank > 2:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = (each.broadcast_to([*batch, *each.shape[-2:]]) for each in (a, b))
@@ -25,7 +23,7 @@ def matmul(
         raise a.error(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
     shape = [*movement.replaced(a.shape, left), *movement.replaced(b.shape, right)[len(batching) :]]
     numbers = DotDimensions(batching, batching, (left,), (right,)).attribute()
-    type = a.typed(shape, element or a.like(b).element)
+    type = a.typed(shape, a.like(b).element)
     return a.emit(mhlo.DotGeneralOp(a.value, b.value, type, dot_dimension_numbers=numbers))
 
 
@@ -58,11 +56,8 @@ def convolved_shape(x: Tensor, w: Tensor, window: Window, layout: ConvDimensions
     return [size for _, size in sorted(zip(layout.output, sizes, strict=True))]
 
 
-def convolve(
-    x: Tensor, w: Tensor, window: Window, layout: ConvDimensions, groups: int, element: ir.Type | None = None
-) -> Tensor:
-    """Without `element`, all three tensors have one element type."""
-    type = x.typed(convolved_shape(x, w, window, layout, groups), element or x.like(w).element)
+def convolve(x: Tensor, w: Tensor, window: Window, layout: ConvDimensions, groups: int) -> Tensor:
+    type = x.typed(convolved_shape(x, w, window, layout, groups), x.like(w).element)
     return x.emit(convolution_op(x.value, w.value, type, window, layout, groups))
 
 

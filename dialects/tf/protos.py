@@ -82,13 +82,13 @@ def _pool() -> descriptor_pool.DescriptorPool:
             if marked[0] == "|":
                 field.oneof_index = 0
     pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)  # type: ignore[no-untyped-call]
+    pool.Add(file)
     return pool
 
 
 def parse(name: str, data: bytes | str, location: ir.Location, skip_unknown: bool = True) -> Any:
     """A message from its binary form, or from its text."""
-    message = message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))()  # type: ignore[no-untyped-call]
+    message = message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))()
     try:
         if isinstance(data, str):
             return text_format.Parse(data, message, allow_unknown_field=skip_unknown)

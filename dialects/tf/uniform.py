@@ -97,11 +97,12 @@ class Equivalent:
         return chlo.BroadcastAddOp(*self._binary(), broadcast_dimensions=_last_axes(op.lhs, op.rhs))
 
     def clip(self, op: tf.UniformQuantizedClipByValueOp) -> ir.Operation:
-        # A scalar bound can have no per-axis type. All three tensors share their scales, so their integers will do.
-        per_axis = op.quantization_axis != -1
-        prefix = None if per_axis and not (op.min.shape and op.max.shape) else ""
+        # A bound has one value for each scale. It lacks the axis that a per-axis type would name, but all three tensors
+        # share their scales, so their integers will do.
+        per_axis, rank = op.quantization_axis != -1, len(op.operand.shape)
+        prefix = None if per_axis and not len(op.min.shape) == len(op.max.shape) == rank else ""
         operand, low, high = (self._operand(value, prefix) for value in (op.operand, op.min, op.max))
-        axes = (op.quantization_axis,) if per_axis and prefix is not None else None
+        axes = (op.quantization_axis,) if per_axis else None
         raised = self._builder.value(chlo.BroadcastMaximumOp(operand, low, operand.type, broadcast_dimensions=axes))
         return chlo.BroadcastMinimumOp(raised, high, operand.type, broadcast_dimensions=axes)
 

@@ -1,4 +1,4 @@
-"""TensorFlow's FakeQuant ops, which become `quant.fake_quant`, and its Uniform ops, which stay in the tf dialect."""
+"""TensorFlow's fake quantization, which becomes quant ops, and its Uniform ops, which stay in the tf dialect."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arrays import products
 from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.tf import ops_gen as tf
 from qfuse.dialects.tf import types, uniform
@@ -23,6 +24,37 @@ def fake_quant(
 ) -> Tensor:
     low, high = (ir.DenseElements.of(x.like(end).known("min and max"), ir.F32) for end in (min, max))
     return x.emit(quant.FakeQuantOp(x.value, min=low, max=high, num_bits=num_bits, narrow_range=narrow_range))
+
+
+@OPERATORS.of("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def quantize_and_dequantize(
+    x: Tensor,
+    input_min: Tensor,
+    input_max: Tensor,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: str = "HALF_TO_EVEN",
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Tensor:
+    """Zero is stored as 0, and the step is the least with which both limits fit."""
+    if not range_given or round_mode != "HALF_TO_EVEN" or not 2 <= num_bits <= 16:
+        raise x.error("unsupported attributes: it needs range_given, HALF_TO_EVEN and from 2 to 16 bits")
+    storage = ir.IntegerType(8 if num_bits <= 8 else 16, "i" if signed_input else "ui")
+    least, most = ir.IntegerType(num_bits, storage.prefix).limits
+    least += bool(signed_input and narrow_range)
+    low, high = (x.like(end, ir.F32).known("input_min and input_max").ravel() for end in (input_min, input_max))
+    steps = np.maximum(low / np.float32(least) if least else 0, high / np.float32(most))
+    if not (np.isfinite(steps) & (steps > 0)).all():
+        raise x.error("it needs finite limits that are not both zero")
+    narrowed = None if (least, most) == storage.limits else (least, most)
+    along = None if axis == -1 else x.axis(axis)
+    if len(steps) != (1 if along is None else x.shape[along]):
+        raise x.error("it needs scalar limits, or one pair for each index along its axis")
+    spec = ir.QuantizedType(storage, ir.F32, tuple(steps.tolist()), (0,) * len(steps), along, narrowed)
+    return casts.dcast(casts.qcast(x, spec))
 
 
 def _uniform(cls: type[ir.Operation]) -> Handler:

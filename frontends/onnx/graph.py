@@ -111,7 +111,7 @@ class _Reader:
         attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
         if node.op_type == "Constant":
             return self._constant_node(attributes)
-        if node.domain == "":
+        if _operator_name(node) == node.op_type:
             self._check_schema(node)
         handler = OPERATORS[_operator_name(node)]
         parameters = inspect.signature(handler).parameters
@@ -132,7 +132,7 @@ class _Reader:
             raise self._error(f"operator set {self._opset} has no such operator") from None
         if not schema.min_input <= len(node.input) <= schema.max_input:
             raise self._error(f"it cannot have {len(node.input)} inputs")
-        kinds = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+        kinds = {name: attribute.type.value for name, attribute in schema.attributes.items()}
         for attribute in node.attribute:
             if kinds.get(attribute.name) != attribute.type:
                 raise self._error(f"its attribute {attribute.name!r} is unknown, or of the wrong kind")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from qfuse import ir
 from qfuse.dialects.arrays import activations, geometry, products, reductions
 from qfuse.dialects.arrays.geometry import Window
 from qfuse.dialects.arrays.tensor import Tensor
@@ -37,7 +36,6 @@ def _window(
 def convolve(
     x: Tensor,
     w: Tensor,
-    element: ir.Type | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] = (),
@@ -49,7 +47,7 @@ def convolve(
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise x.error(f"its kernel_shape {kernel_shape} is not that of its weights, {list(w.shape)}")
     window = _window(x, w.shape[2:], auto_pad, dilations, pads, strides)
-    return products.convolve(x, w, window, ConvDimensions.channels_first(x.rank), group, element)
+    return products.convolve(x, w, window, ConvDimensions.channels_first(x.rank), group)
 
 
 @OPERATORS.of("Conv")
@@ -165,7 +163,9 @@ def layer_normalization(
 
 
 @OPERATORS.of("RMSNormalization")
-def rms_normalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
     return x / (reductions.mean(x * x, range(x.axis(axis), x.rank), True) + epsilon).apply(mhlo.SqrtOp) * scale
 
 

@@ -19,8 +19,6 @@ from qfuse.frontends.onnx.tensors import element_type
 from qfuse.frontends.traced import Handler, Operators
 
 OPERATORS = Operators()
-# Integers as a quantized type, so that a product of two such tensors can say what their zero points are.
-_SUMS = ir.QuantizedType(ir.I32, ir.F32, (1.0,), (0,))
 
 
 def _storage(x: Tensor) -> ir.IntegerType:
@@ -99,51 +97,33 @@ def quantize_dynamically(x: Tensor) -> Sequence[Tensor]:
     return casts.quantize(x, scale, zero_point, ir.UI8.limits), scale, zero_point
 
 
-Product = Callable[[Tensor, Tensor, ir.Type], Tensor]
-
-
-def _centred_product(product: Product, x: Tensor, x_zero: Tensor, w: Tensor, w_zero: Tensor) -> Tensor:
-    """`product(x - x_zero, w - w_zero)` in int32. The zero points broadcast."""
-    if _storage(x).width != 8 or _storage(w).width != 8:
-        raise x.error(f"it needs 8-bit integers, not {x.element} and {w.element}")
-    x_zero, w_zero = _one_if_equal(x.like(x_zero)), _one_if_equal(w.like(w_zero))
-    x_spec, w_spec = (
-        _spec(zero, zero.like(1, ir.F32), zero, 0) if not zero.rank else None for zero in (x_zero, w_zero)
-    )
-    if x_spec and w_spec:
-        return casts.stored(product(casts.scast(x, x_spec), casts.scast(w, w_spec), _SUMS))
-    centred = (each.to(ir.I32) - zero.to(ir.I32).broadcast_to(each.shape) for each, zero in ((x, x_zero), (w, w_zero)))
-    return product(next(centred), next(centred), ir.I32)
-
-
-def _one_if_equal(parameter: Tensor) -> Tensor:
-    known = parameter.constant
-    if known is not None and known.size and (known == known.flat[0]).all():
-        return parameter.like(known.flat[0])
-    return parameter.reshape([]) if parameter.size == 1 else parameter
+def _centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
+    if _storage(x).width != 8:
+        raise x.error(f"it needs 8-bit integers, not {x.element}")
+    wide = x.to(ir.I32)
+    return wide - x.like(zero_point).to(ir.I32).broadcast_to(x.shape) if zero_point else wide
 
 
 def _by_row(parameter: Tensor) -> Tensor:
-    return parameter.reshape([-1, 1]) if parameter.rank == 1 and parameter.size > 1 else _one_if_equal(parameter)
+    return parameter.reshape([] if parameter.size == 1 else [-1, 1] if parameter.rank == 1 else parameter.shape)
 
 
 @OPERATORS.of("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    a_zero, b_zero = _by_row(a_zero or a.like(0)), b_zero or b.like(0)
-    if a_zero.constant is None and not a_zero.rank and b.rank == 2:
+    weights = _centred(b, b_zero)
+    if a_zero and a_zero.constant is None and a_zero.size == 1 and b.rank == 2:
         # (a - z) b = a b - z (the sums of b's columns), which keeps the product on 8 bits.
-        columns = reductions.total(b.to(ir.I32) - b.like(b_zero).to(ir.I32), [0], False)
-        return matmul_integer(a, b, None, b_zero) - columns * a.like(a_zero).to(ir.I32)
-    return _centred_product(lambda x, w, element: products.matmul(x, w, element=element), a, a_zero, b, b_zero)
+        columns = reductions.total(weights, [0], False)
+        return products.matmul(_centred(a, None), weights) - columns * a.like(_by_row(a_zero)).to(ir.I32)
+    return products.matmul(_centred(a, a_zero and _by_row(a_zero)), weights)
 
 
 @OPERATORS.of("ConvInteger")
 def conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
 ) -> Tensor:
-    x_zero = (x_zero or x.like(0)).reshape([])
-    w_zero = (w_zero or w.like(0)).reshape([-1, *[1] * (w.rank - 1)])
-    return _centred_product(lambda *operands: layers.convolve(*operands, **attributes), x, x_zero, w, w_zero)
+    by_channel = w_zero and w_zero.reshape([-1, *[1] * (w.rank - 1)])
+    return layers.convolve(_centred(x, x_zero and x_zero.reshape([])), _centred(w, by_channel), **attributes)
 
 
 @OPERATORS.of("QLinearConv")

@@ -1,7 +1,7 @@
 """ONNX's operators that move elements, or that give shapes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -88,7 +88,9 @@ def pad(
     if mode == "constant":
         return movement.pad(x, pairs, 0 if value is None else value)
     cropped = movement.pad(x, [(min(before, 0), min(after, 0)) for before, after in pairs], 0)
-    return movement.pad_from_inside(cropped, [(max(before, 0), max(after, 0)) for before, after in pairs], _PAD_MODES[mode])
+    return movement.pad_from_inside(
+        cropped, [(max(before, 0), max(after, 0)) for before, after in pairs], _PAD_MODES[mode]
+    )
 
 
 @OPERATORS.of("DepthToSpace")
@@ -151,13 +153,13 @@ def resize(
 
 
 # Where each output position lies in an input of `old` elements.
-_SOURCES = {
+_SOURCES: dict[str, Callable[[ir.Array, float, int], ir.Array]] = {
     "asymmetric": lambda at, scale, old: at / scale,
     "half_pixel": lambda at, scale, old: (at + 0.5) / scale - 0.5,
     "pytorch_half_pixel": lambda at, scale, old: ((at + 0.5) / scale - 0.5) * (len(at) > 1),
     "align_corners": lambda at, scale, old: at * (old - 1) / max(len(at) - 1, 1),
 }
-_NEAREST = {
+_NEAREST: dict[str, Callable[[ir.Array], ir.Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),

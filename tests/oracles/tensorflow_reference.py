@@ -80,35 +80,62 @@ def conv(x, w, stride=1, padding="SAME", **options):
     return tf.nn.conv2d(x, w, stride, padding, **options)
 
 
-def uniform(x):
-    limits = {f"{side}quantization_{end}_val": bound for side in ["", "lhs_", "rhs_"] for end, bound in NARROW.items()}
-    pick = lambda *sides: {key: limits[key] for key in limits if key.partition("quantization")[0] in sides}  # noqa: E731
-    wide = dict(output_quantization_min_val=-(2**31), output_quantization_max_val=2**31 - 1)
-    scales, zeros = np.float32([0.004, 0.003, 0.005, 0.002]), np.zeros(4, np.int32)
+def limits(bits, *prefixes):
+    ends = dict(min=-(2 ** (bits - 1)), max=2 ** (bits - 1) - 1)
+    return {f"{prefix}quantization_{end}_val": bound for prefix in prefixes for end, bound in ends.items()}
+
+
+SCALES, ZEROS = np.float32([0.004, 0.003, 0.005, 0.002]), np.zeros(4, np.int32)
+
+
+def uniform_conv(x):
     w = raw.UniformQuantize(
-        input=weights(4, 3, 2, 3), scales=scales, zero_points=zeros, Tout=tf.qint8, quantization_axis=0, **pick("")
+        input=weights(4, 2, 2, 3), scales=SCALES, zero_points=ZEROS, Tout=tf.qint8, quantization_axis=0, **limits(8, "")
     )
+    x = tf.transpose(x, [0, 3, 1, 2])
     sums = raw.UniformQuantizedConvolution(
-        lhs=raw.UniformQuantize(input=x, scales=0.03, zero_points=-7, Tout=tf.qint8, **pick("")),
+        lhs=raw.UniformQuantize(input=x, scales=0.03, zero_points=-7, Tout=tf.qint8, **limits(8, "")),
         rhs=w,
-        **dict(lhs_scales=0.03, lhs_zero_points=-7, rhs_scales=scales, rhs_zero_points=zeros, rhs_quantization_axis=0),
+        **dict(lhs_scales=0.03, lhs_zero_points=-7, rhs_scales=SCALES, rhs_zero_points=ZEROS, rhs_quantization_axis=0),
         **dict(output_scales=0.05, output_zero_points=3, Tout=tf.qint32, padding="SAME", feature_group_count=2),
-        **dict(window_strides=[2, 1], lhs_dilation=[1, 2], rhs_dilation=[2, 1], **pick("lhs_", "rhs_"), **wide),
+        **dict(window_strides=[2, 1], lhs_dilation=[1, 2], rhs_dilation=[2, 1]),
+        **limits(8, "lhs_", "rhs_") | limits(32, "output_"),
     )
-    limits = dict(quantization_min_val=-(2**31), quantization_max_val=2**31 - 1)
-    return raw.UniformDequantize(input=sums, scales=0.05, zero_points=3, Tout=tf.float32, **limits)
+    return raw.UniformDequantize(input=sums, scales=0.05, zero_points=3, Tout=tf.float32, **limits(32, ""))
 
 
-NARROW, STEP = dict(min=-128, max=127), 6.1 / 255
+def uniform_clip(x):
+    per_axis = dict(scales=SCALES, zero_points=ZEROS + 9, quantization_axis=3, **limits(32, ""))
+    low, high = (
+        tf.constant(np.int32(ends).view(tf.qint32.as_numpy_dtype)) for ends in ([-100, 0, 50, -300], [200, 90, 60, 0])
+    )
+    stored = raw.UniformQuantize(input=x, Tout=tf.qint32, **per_axis)
+    clipped = raw.UniformQuantizedClipByValue(operand=stored, min=low, max=high, **per_axis)
+    return raw.UniformDequantize(input=clipped, Tout=tf.float32, **per_axis)
+
+
+def symmetric(x, low, high, **options):
+    return raw.QuantizeAndDequantizeV4(input=x, input_min=low, input_max=high, range_given=True, **options)
+
+
+STEP = 6.1 / 255
 # Each maps an input of [2, 6, 7, 4] to the output, and has the size of the output's step, or 0 for floats.
 GRAPHS = {
-    "conv_per_channel": (lambda x: fake(tf.nn.relu6(conv(fake(x), per_channel(weights(3, 3, 4, 5)), 2) + weights(5))), STEP),
-    "bias_first": (lambda x: fake(weights(5) + conv(fake(x), fake(weights(1, 1, 4, 5), -0.7, 1.0))), STEP),
-    "folded_batch_norm": (
-        lambda x: fake(conv(fake(x), per_channel(weights(3, 3, 4, 5) * tf.math.rsqrt(weights(5) ** 2 + 1))) - weights(5)),
+    "conv_per_channel": (
+        lambda x: fake(tf.nn.relu6(conv(fake(x), per_channel(weights(3, 3, 4, 5)), 2) + weights(5))),
         STEP,
     ),
-    "separate_batch_norm": (lambda x: fake(tf.nn.relu(batch_norm(conv(fake(x), per_channel(weights(3, 2, 4, 5))), 5))), STEP),
+    "bias_first": (lambda x: fake(weights(5) + conv(fake(x), fake(weights(1, 1, 4, 5), -0.7, 1.0))), STEP),
+    "folded_batch_norm": (
+        lambda x: fake(
+            conv(fake(x), per_channel(weights(3, 3, 4, 5) * tf.math.rsqrt(weights(5) ** 2 + 1))) - weights(5)
+        ),
+        STEP,
+    ),
+    "separate_batch_norm": (
+        lambda x: fake(tf.nn.relu(batch_norm(conv(fake(x), per_channel(weights(3, 2, 4, 5))), 5))),
+        STEP,
+    ),
     "depthwise": (
         lambda x: fake(tf.nn.depthwise_conv2d(fake(x), per_channel(weights(3, 3, 4, 2)), [1, 2, 2, 1], "VALID")),
         STEP,
@@ -116,13 +143,25 @@ GRAPHS = {
     "dead_channel": (lambda x: fake(conv(fake(x), per_channel(weights(1, 1, 4, 3) * np.float32([1, 0, 1])))), STEP),
     "four_bits": (lambda x: fake(conv(fake(x, num_bits=4), per_channel(weights(3, 3, 4, 5), num_bits=4))), STEP),
     "sixteen_bits": (lambda x: fake(conv(fake(x, num_bits=16), per_channel(weights(3, 3, 4, 5)))), STEP),
-    "pool_before_mark": (lambda x: fake(tf.nn.max_pool2d(conv(fake(x), fake(weights(1, 1, 4, 5))), 3, 2, "SAME")), STEP),
+    "pool_before_mark": (
+        lambda x: fake(tf.nn.max_pool2d(conv(fake(x), fake(weights(1, 1, 4, 5))), 3, 2, "SAME")),
+        STEP,
+    ),
     "dense": (lambda x: fake(tf.matmul(tf.reshape(fake(x), [-1, 28]), fake(weights(9, 28)), transpose_b=True)), STEP),
     "residual": (lambda x: fake(tf.nn.relu(fake(x, -2.0, 1.7) + fake(x * x, 0.0, 3.3))), STEP),
     "joined": (lambda x: fake(tf.concat([fake(x, -1.0, 1.0), tf.pad(fake(x), [[0, 0]] * 3 + [[1, 2]])], 3)), STEP),
     "average": (lambda x: fake(tf.nn.avg_pool2d(fake(x), 3, 2, "SAME")), STEP),
     "dilated": (lambda x: fake(tf.nn.atrous_conv2d(fake(x), per_channel(weights(3, 3, 4, 5)), 2, "SAME")), STEP),
-    "uniform": (uniform, 0.05),
+    "uniform_conv": (uniform_conv, 0.05),
+    "uniform_clip": (uniform_clip, 0.002),
+    "symmetric": (
+        lambda x: conv(
+            symmetric(x, -2.5, 2.0),
+            symmetric(weights(3, 3, 4, 2), -1.0, 0.5, narrow_range=True),
+        ),
+        0,
+    ),
+    "unsigned": (lambda x: symmetric(x, 0.0, 1.3, signed_input=False, num_bits=5), 0),
     "mark_alone": (lambda x: raw.FakeQuantWithMinMaxArgs(inputs=x, min=-0.3, max=1.5, narrow_range=True), 0),
     "marks_per_channel": (
         lambda x: raw.FakeQuantWithMinMaxVarsPerChannel(inputs=x, min=[-1.0, 0, 0.5, -2], max=[1.0, 0, 2, -0.5]),
@@ -130,8 +169,11 @@ GRAPHS = {
     ),
     "float_logits": (lambda x: conv(fake(x), per_channel(weights(3, 3, 4, 5))) + weights(5), 0),
     "float_weights": (lambda x: conv(fake(x), weights(3, 3, 2, 6), 1, [[0, 0], [1, 2], [0, 1], [0, 0]]), 0),
-    "transposed": (lambda x: tf.nn.conv2d_transpose(x, weights(3, 2, 5, 4), [2, 12, 13, 5], 2, "SAME"), 0),
-    "transposed_valid": (lambda x: tf.nn.conv2d_transpose(x, weights(3, 3, 5, 4), [2, 14, 15, 5], 2, "VALID"), 0),
+    "transposed": (lambda x: tf.nn.conv2d_transpose(x, weights(3, 2, 5, 4), [tf.shape(x)[0], 12, 13, 5], 2, "SAME"), 0),
+    "transposed_valid": (
+        lambda x: tf.nn.conv2d_transpose(x, weights(3, 3, 5, 4), [tf.shape(x)[0], 14, 15, 5], 2, "VALID"),
+        0,
+    ),
     "activations": (
         lambda x: tf.stack(
             [f(x) for f in (tf.nn.elu, tf.nn.selu, tf.nn.softplus, tf.nn.leaky_relu, tf.nn.gelu, tf.sigmoid, tf.tanh)]
@@ -141,8 +183,14 @@ GRAPHS = {
     "softmaxes": (lambda x: tf.nn.softmax(x) + tf.nn.log_softmax(x) * tf.reduce_mean(x, [1, 2], keepdims=True), 0),
     "slices": (lambda x: x[-1, None, 5:0:-2, ..., 1:] + tf.slice(x, [0, 1, 0, 1], [1, 3, -1, 3]), 0),
     "shape_arithmetic": (lambda x: tf.reshape(x, [tf.shape(x)[0], -1, tf.reduce_prod(tf.shape(x)[2:])]), 0),
-    "splits": (lambda x: tf.add_n(tf.split(x, 2, -1)) * tf.split(x, [2, -1], 3)[1] + tf.unstack(x, axis=3)[2][..., None], 0),
-    "mirrors": (lambda x: sum(tf.pad(x, [[0, 0], [2, 1], [1, 3], [0, 0]], mode) for mode in ("REFLECT", "SYMMETRIC")), 0),
+    "splits": (
+        lambda x: tf.add_n(tf.split(x, 2, -1)) * tf.split(x, [2, -1], 3)[1] + tf.unstack(x, axis=3)[2][..., None],
+        0,
+    ),
+    "mirrors": (
+        lambda x: sum(tf.pad(x, [[0, 0], [2, 1], [1, 3], [0, 0]], mode) for mode in ("REFLECT", "SYMMETRIC")),
+        0,
+    ),
     "picks": (lambda x: tf.gather(tf.tile(x, [1, 2, 1, 1]), tf.argmax(x[0, :, :, 0], 1), axis=1), 0),
     "resizes": (
         lambda x: tf.stack(

@@ -14,12 +14,14 @@ from qfuse import ir
 from qfuse.api.regions import fused_regions
 from qfuse.dialects.registry import DIALECTS
 from qfuse.dialects.tf import constants, types
+from qfuse.transforms.legalize.tf import stage
 from qfuse.transforms.legalize.tf.passes_gen import ConvertTfQuantTypes
 from tests.support.quantized import product_types, quantized_module, steps_apart
 from tests.support.shared import SHARED
 
 GRAPHS, CASES = SHARED / "models/graphdef", SHARED / "mlir/cases/tf_quant"
-PROGRAMS = sorted([*CASES.glob("legalize_*.mlir"), *CASES.glob("ops_*.mlir")])
+# The programs that clip have bounds of a shape that TensorFlow's kernel refuses. The graph "uniform_clip" stands in.
+PROGRAMS = sorted(path for path in [*CASES.glob("legalize_*"), *CASES.glob("ops_*")] if "clip" not in path.name)
 
 
 def packed(array):
@@ -39,7 +41,9 @@ def type_name(value):
 def plain(attribute):
     if isinstance(attribute, ir.ArrayAttr):
         return list(map(plain, attribute.items))
-    return attribute.value.encode("utf-8", "surrogateescape") if isinstance(attribute, ir.StringAttr) else attribute.value
+    return (
+        attribute.value.encode("utf-8", "surrogateescape") if isinstance(attribute, ir.StringAttr) else attribute.value
+    )
 
 
 def exported(block):
@@ -58,6 +62,7 @@ def parsed(path):
     # TensorFlow's kernels take matrices where these programs have vectors.
     text = path.read_text()
     text = text.replace("tensor<?x", "tensor<?x?x") if "Dot" in text and "?x?" not in text else text
+    text = text.replace("?x", "2x") if "WhileRegion" in text else text
     return ir.parse(text, DIALECTS, str(path))
 
 
@@ -91,19 +96,20 @@ def test_programs_agree_with_tensorflow(tensorflow, path, load):
     module, answers = parsed(path), tensorflow[0][path.stem]
     assert not isinstance(answers, str), answers
     inputs = [array for _, array in arguments_of(module)]
-    ir.PassManager([ConvertTfQuantTypes()]).run(module)
+    step = step_of(module)
+    ir.PassManager(stage.PASSES if load is qfuse.compile else [ConvertTfQuantTypes()]).run(module)
     outputs = load(str(module).encode(), input_shapes=[array.shape for array in inputs])(*inputs)
     for actual, expected in zip(outputs if len(answers) > 1 else [outputs], map(unpacked, answers), strict=True):
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         # TensorFlow's hybrid kernels quantize their float input too.
-        allowed = 0.02 * np.abs(expected).max() if "Hybrid" in path.read_text() else step_of(module, expected)
+        allowed = 0.02 * np.abs(expected).max() if "Hybrid" in path.read_text() else step
         assert np.abs(actual - expected).max() <= allowed
 
 
-def step_of(module, output):
+def step_of(module):
     """That of the program's last op."""
     last = [op for op in module.walk() if op.name.startswith("tf.Uniform")][-1]
-    return last.scales.constant.max() if output.dtype.kind == "f" else 1
+    return last.scales.constant.max() if last.name == "tf.UniformDequantize" else 1
 
 
 # The graphs whose products cannot be in integers: their weights or inputs are floats, or have 16 bits.
@@ -121,7 +127,7 @@ def test_graphs_agree_with_tensorflow(tensorflow, load, subtests):
                 assert apart.max() <= 1 and apart.mean() < 0.1
             else:
                 np.testing.assert_allclose(actual, y, rtol=0, atol=1e-5 * np.abs(y).max())
-            products = product_types(quantized_module(graph, outputs=["output"]))
+            products = product_types(quantized_module(graph, outputs=["output"], inputs=[x]))
             assert set(products) <= {"floats" if name in FLOAT_PRODUCTS else "integers"}
 
 
@@ -129,7 +135,8 @@ def test_graphs_agree_with_tensorflow(tensorflow, load, subtests):
 def test_models_are_within_a_step_in_integers(name):
     path = GRAPHS / name
     config, pairs = path.with_suffix(".config.pbtxt"), np.load(path.with_suffix(".npz"))
-    assert set(product_types(module := quantized_module(path, config=config))) == {"integers"}
+    module = quantized_module(path, config=config)
+    assert set(product_types(module)) == {"integers"}
     (step,) = module.regions[0].block.first.body.block.terminator.operands[0].owner.operand.shaped.element.scales
     for model in (qfuse.interpret(path, config=config), qfuse.compile(path, config=config)):
         assert steps_apart(np.stack(list(map(model, pairs["input"]))), pairs["output"], step).max() <= 1

@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from absl import app, flags
@@ -49,8 +49,7 @@ class Race(NamedTuple):
 
 
 def race(path: Path) -> Race:
-    keywords: dict[str, Any] = {flag.name: flag.value for flag in (_THREADS, _TARGET_CPU) if flag.value != flag.default}
-    model = qfuse.compile(path, **keywords)
+    model = qfuse.compile(path, threads=_THREADS.value, target_cpu=_TARGET_CPU.value, cache=False)
     noise = random_inputs(model.inputs)
     arguments = Arguments.of(model.inputs, noise)
     call = functools.partial(model, *arguments.positional, **arguments.named)

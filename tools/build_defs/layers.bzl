@@ -10,8 +10,8 @@ LAYERS = [
     "ir",
     "dialects",
     "backends/interpreter",
-    "frontends",
     "transforms",
+    "frontends",
     "backends/cpu",
     "api",
 ]

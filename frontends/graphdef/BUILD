@@ -1,0 +1,3 @@
+load("//tools/build_defs:layers.bzl", "qfuse_package")
+
+qfuse_package()

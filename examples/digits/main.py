@@ -21,7 +21,7 @@ def draw(images: NDArray[np.float32]) -> str:
 
 def main() -> None:
     start = time.perf_counter()
-    model = qfuse.compile(HERE / "digits_int8.tflite")
+    model = qfuse.compile(HERE / "digits_int8.tflite", cache=False)
     print(f"Compiled {model} in {time.perf_counter() - start:.2f} s.\n")
 
     with np.load(HERE / "held_out.npz") as held_out:

@@ -27,6 +27,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.register_validator("seconds", lambda seconds: 0 <= seconds <= 3600, "it must be from 0 to 3600", values)
     flags.DEFINE_bool("kernels", True, "Then time each kernel, on one thread, for as long again.", values)
     compile_flags.define(values)
+    values.set_default("cache", False)  # A hit would pass for the time to compile.
 
 
 def execute(path: str, values: flags.FlagValues) -> None:

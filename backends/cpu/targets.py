@@ -51,6 +51,8 @@ class Target:
     native: bool = True
     # How the triples of its CPUs start. None if it suits any.
     architecture: str | None = None
+    # The pattern of the intrinsics for a product's doubled high half, and for a shift that rounds.
+    scales: str | None = None
 
     @property
     def vector_bytes(self) -> int:
@@ -113,6 +115,7 @@ NEON = Target(
     (Dot(ir.I16, ir.I16, 1), Dot(ir.F32, ir.F32, 1, "fma.v4f32")),
     FOUND_BY_LLVM,
     architecture="aarch64",
+    scales="aarch64.neon.{}.v4i32",
 )
 NEON_DOT = replace(
     NEON,
@@ -121,7 +124,9 @@ NEON_DOT = replace(
     dots=(Dot(ir.I8, ir.I8, 4, "aarch64.neon.sdot.v4i32.v16i8", weights_first=True), *NEON.dots),
 )
 # For CPUs without vectors and with little memory. A "vector" is a pair of scalar registers, and bytes stay bytes.
-COMPACT = Target("compact", frozenset(), 2, 6, 2, (Dot(ir.I8, ir.I8, 1), Dot(ir.I16, ir.I16, 1), _FLOAT))
+COMPACT = Target(
+    "compact", frozenset(), 2, 6, 2, (*(Dot(each, each, 1, accumulates=False) for each in (ir.I8, ir.I16)), _FLOAT)
+)
 
 # From the best to the most common.
 TARGETS = {

@@ -144,6 +144,10 @@ class ScalarEmitter:
 
     def _apply_scale(self, op: Any, value: Value, multiplier: Value, shift: Value) -> Value:
         code = self.code
+        small = self.ranges.of(op.operands[1]).low >= 0 and self.ranges.of(op.operands[2]).within((32, 62))
+        if small and value.bits == multiplier.bits == 32:
+            scaled = self._scale_down(value, multiplier, code.resize(shift, "i32"), op.rounding_mode == "DOUBLE_ROUND")
+            return code.resize(scaled, element_name(op.results[0].type))
         wide, bits = code.resize(value, "i64"), code.binary("and", code.resize(shift, "i64", unsigned=True), 63)
         rounding = code.binary("lshr", code.binary("shl", like(1, wide), bits), 1)
         if op.rounding_mode == "DOUBLE_ROUND":
@@ -155,6 +159,21 @@ class ScalarEmitter:
             )
         product = code.binary("add", code.binary("mul", wide, code.resize(multiplier, "i64")), rounding)
         return code.resize(code.binary("ashr", product, bits), element_name(op.results[0].type))
+
+    def _scale_down(self, value: Value, multiplier: Value, shift: Value, twice: bool) -> Value:
+        """A shift of 32 or more needs only the product's bits from 31 up, so the rounding shift is one of 32 bits."""
+        code, pattern = self.code, self._target.native and value.lanes == self._target.lanes and self._target.scales
+        if pattern:
+            high = code.intrinsic(pattern.format("sqrdmulh" if twice else "sqdmulh"), value, value, multiplier)
+        else:
+            product = code.binary("mul", code.resize(value, "i64"), code.resize(multiplier, "i64"))
+            high = code.resize(code.binary("lshr", code.binary("add", product, 2**30 * twice), 31), "i32")
+        if twice:
+            high = code.binary("add", high, code.binary("ashr", value, 31))
+        if pattern:
+            return code.intrinsic(pattern.format("srshl"), value, high, code.binary("sub", like(31, shift), shift))
+        halves = code.binary("ashr", high, code.binary("sub", shift, 32))
+        return code.binary("ashr", code.binary("add", halves, 1), 1)
 
     def _float_scale(self, _: ir.Operation, value: Value, high: Value, low: Value, offset: Value) -> Value:
         """The caller has set the rounding mode to round down."""

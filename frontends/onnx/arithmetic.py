@@ -62,13 +62,12 @@ OPERATORS = Operators(
     HardSwish=lambda x: x * (x * (1 / 6) + 0.5).clip(0, 1),
     Swish=lambda x, alpha=1.0: x * (x * alpha).apply(mhlo.LogisticOp),
     Mish=lambda x: x * activations.softplus(x).apply(mhlo.TanhOp),
-    CastLike=lambda x, target, saturate=1, round_mode="up": x.to(target.element),
+    CastLike=lambda x, target: x.to(target.element),
 )
 
 
 @OPERATORS.of("Cast")
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """`saturate` and `round_mode` bear only on 8-bit floats."""
+def cast(x: Tensor, *, to: int) -> Tensor:
     return x.to(element_type(to, x.builder.location))
 
 

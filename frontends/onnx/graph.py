@@ -111,12 +111,14 @@ class _Reader:
         attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
         if node.op_type == "Constant":
             return self._constant_node(attributes)
-        if _operator_name(node) == node.op_type:
-            self._check_schema(node)
+        at_default = self._check_schema(node) if _operator_name(node) == node.op_type else set()
         handler = OPERATORS[_operator_name(node)]
         parameters = inspect.signature(handler).parameters
-        if "attributes" not in parameters and (unknown := sorted(attributes.keys() - parameters.keys())):
-            raise self._error(f"unsupported attributes: {', '.join(unknown)}")
+        if "attributes" not in parameters:
+            # A handler names the attributes that it takes any value of. The others must have their defaults.
+            if unknown := sorted(attributes.keys() - parameters.keys() - at_default):
+                raise self._error(f"unsupported attributes: {', '.join(unknown)}")
+            attributes = {name: value for name, value in attributes.items() if name in parameters}
         context = {"opset": self._opset, "output_count": len(node.output)}
         inputs = [self._tensors[name] if name else None for name in node.input]
         for parameter, input in zip(parameters.values(), inputs, strict=False):
@@ -124,18 +126,20 @@ class _Reader:
                 raise self._error(f"its input '{parameter.name}' is missing")
         return handler(*inputs, **attributes, **{key: context[key] for key in context.keys() & parameters.keys()})
 
-    def _check_schema(self, node: onnx.NodeProto) -> None:
-        """The counts of inputs and outputs, and the names and kinds of attributes."""
+    def _check_schema(self, node: onnx.NodeProto) -> set[str]:
+        """Checks the count of inputs and the kinds of attributes, and gives the attributes that have their defaults."""
         try:
             schema = onnx.defs.get_schema(node.op_type, self._opset)
         except onnx.defs.SchemaError:
             raise self._error(f"operator set {self._opset} has no such operator") from None
         if not schema.min_input <= len(node.input) <= schema.max_input:
             raise self._error(f"it cannot have {len(node.input)} inputs")
-        kinds = {name: attribute.type.value for name, attribute in schema.attributes.items()}
-        for attribute in node.attribute:
-            if kinds.get(attribute.name) != attribute.type:
-                raise self._error(f"its attribute {attribute.name!r} is unknown, or of the wrong kind")
+        declared: dict[str, Any] = schema.attributes
+        for each in node.attribute:
+            if each.name not in declared or int(declared[each.name].type) != each.type:
+                raise self._error(f"its attribute {each.name!r} is unknown, or of the wrong kind")
+        value_of = onnx.helper.get_attribute_value
+        return {each.name for each in node.attribute if value_of(each) == value_of(declared[each.name].default_value)}
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         value = onnx.helper.get_attribute_value(attribute)

@@ -156,16 +156,14 @@ def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tenso
 
 @OPERATORS.of("LayerNormalization")
 def layer_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Sequence[Tensor]:
     y, *statistics = _standardized(x, range(x.axis(axis), x.rank), epsilon)
     return y * scale + bias if bias else y * scale, *statistics
 
 
 @OPERATORS.of("RMSNormalization")
-def rms_normalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Tensor:
+def rms_normalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
     return x / (reductions.mean(x * x, range(x.axis(axis), x.rank), True) + epsilon).apply(mhlo.SqrtOp) * scale
 
 
@@ -176,10 +174,11 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
 
 def _softmax(function: Callable[[Tensor, int], Tensor]) -> Handler:
     def handler(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+        axis = x.axis(axis if axis is not None else 1 if opset < 13 else -1)
         # Before operator set 13, all the axes from `axis` on count as one.
-        if opset < 13 and x.axis(axis := 1 if axis is None else axis) != x.rank - 1:
+        if opset < 13 and axis != x.rank - 1:
             return function(flatten(x, axis=axis), 1).reshape(x.shape)
-        return function(x, -1 if axis is None else axis)
+        return function(x, axis)
 
     return handler
 

@@ -66,9 +66,7 @@ def quantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-    saturate: int = 1,
 ) -> Tensor:
-    """`saturate` bears only on 8-bit floats."""
     wanted = element_type(output_dtype, x.builder.location) if output_dtype else None
     zero_point = zero_point.like(zero_point, wanted) if zero_point else x.like(0, wanted or ir.UI8)
     x, scale = x.like(x, ir.F32), _checked(scale)

@@ -45,7 +45,7 @@ def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
 
 
 @OPERATORS.of("Range")
-def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     return movement.steps(start, limit, delta)
 
 
@@ -128,10 +128,9 @@ def resize(
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
     axes: list[int] | None = None,
-    cubic_coeff_a: float = -0.75,
     opset: int,
 ) -> Tensor:
-    """`roi` and `cubic_coeff_a` bear only on modes that are refused."""
+    """`roi` bears only on modes that are refused."""
     if opset < 11 or mode not in ("nearest", "linear") or coordinate_transformation_mode not in _SOURCES:
         raise x.error(f"unsupported mode: {mode}, {coordinate_transformation_mode}, in operator set {opset}")
     by_size = sizes is not None and sizes.size > 0

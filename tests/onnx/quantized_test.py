@@ -60,6 +60,7 @@ def floats(*shape):
 KERNELS = {
     "conv": lambda g, x: g.Relu(g.Conv(x, weights(g, (5, 4, 3, 2), 0), floats(5), pads=[1, 0, 1, 1], strides=[2, 1])),
     "grouped": lambda g, x: g.Clip(g.Conv(x, weights(g, (6, 2, 1, 1), 0), group=2), np.float32(-1), np.float32(0.5)),
+    "transposed": lambda g, x: g.ConvTranspose(x, weights(g, (4, 3, 3, 2), 1), floats(3), strides=[2, 2]),
     "huge_bias": lambda g, x: g.Conv(x, weights(g, (5, 4, 1, 1), 0, 1e-12), floats(5)),
     "coarse_sums": lambda g, x: g.Conv(x, g.DequantizeLinear(np.int8([[[[0]]] * 4] * 9), np.float32(20)), floats(9)),
     "gemm": lambda g, x: g.Gemm(g.Flatten(x, axis=3), weights(g, (9, 6), 0), floats(9), transB=1),

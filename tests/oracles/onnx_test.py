@@ -119,6 +119,21 @@ def test_operators_of_the_quantizer_are_within_a_step(operator, tmp_path):
     assert steps_apart(qfuse.compile(path)(x), session(path, optimized=True)(x), output_step(path)).max() <= 1
 
 
+def test_operators_of_the_optimizer_agree():
+    graph, x = Graph(17), np.random.default_rng(4).normal(size=(2, 4, 5, 6)).astype(np.float32)
+    name, matrix, microsoft = graph.input(x.shape), (weights(6, 3) * 90).astype(np.int8), dict(domain="com.microsoft")
+    stored, scale, zero_point = graph.DynamicQuantizeLinear(name, count=3)
+    scales, bias, parameters = np.float32([0.1, 0.2, 0.3]), weights(3), (np.float32(0.03), np.uint8(120))
+    pooled = graph.QLinearAveragePool(stored, *parameters * 2, kernel_shape=[3, 3], channels_last=1, **microsoft)
+    for output in (
+        graph.DynamicQuantizeMatMul(graph.Gelu(name, **microsoft), matrix, scales, "", bias, **microsoft),
+        graph.MatMulIntegerToFloat(stored, matrix, scale, scales, zero_point, "", bias, **microsoft),
+        graph.DequantizeLinear(pooled, *parameters),
+    ):
+        expected = session(graph.bytes(output), optimized=True)(x)
+        np.testing.assert_allclose(qfuse.compile(graph.bytes(output))(x), expected, atol=1e-5 * abs(expected).max())
+
+
 def run_node_case(case, load):
     """A case that feeds a shape or an axis is tried again with all its inputs but the first as constants."""
     inputs = [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in case.data_sets[0][0]]

@@ -6,7 +6,8 @@ from qfuse.tools.tblgen.source import Module
 marks, integer = (Module(f"qfuse.transforms.quantize.{name}") for name in ("marks", "integer"))
 grid = Module("qfuse.dialects.quant.grid")
 op, inner, x, y = variables("op inner x y")
-MOVEMENTS = ("reshape", "transpose", "broadcast_in_dim", "slice", "pad", "concatenate", "reduce_window", "reduce")
+MOVEMENTS = ("reshape", "transpose", "broadcast_in_dim", "reverse", "slice", "pad", "concatenate")
+REDUCTIONS = ("reduce_window", "reduce")
 real_x, real_y = quant.dcast(x), quant.dcast(y)
 
 SPEC = Rules(
@@ -37,8 +38,8 @@ SPEC = Rules(
         Rule("join", match=quant.qcast(mhlo.concatenate()[inner])[op], to=integer.join(op, inner)),
         *(
             Rule(name, match=mhlo.ops[name]()[op], when=integer.kept_spec(op), to=integer.move(op))
-            for name in MOVEMENTS
+            for name in MOVEMENTS + REDUCTIONS
         ),
-        *(Rule(f"{name}_sum", match=mhlo.ops[name]()[op], to=integer.total(op)) for name in MOVEMENTS[-2:]),
+        *(Rule(f"{name}_sum", match=mhlo.ops[name]()[op], to=integer.total(op)) for name in REDUCTIONS),
     ],
 )

@@ -51,7 +51,7 @@ SPEC = Rules(
         kernel("broadcast", "alone", mhlo.broadcast_in_dim()[last]),
         *(
             kernel(op, "alone", mhlo.ops[op]()[last])
-            for op in ("reduce_window", "reshape", "transpose", "slice", "pad", "concatenate")
+            for op in ("reduce_window", "reshape", "transpose", "reverse", "slice", "pad", "concatenate")
         ),
     ],
 )

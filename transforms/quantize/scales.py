@@ -27,7 +27,7 @@ def data_operands(op: ir.Operation) -> Sequence[ir.Value]:
     match op:
         case mhlo.ReshapeOp() | mhlo.TransposeOp() | mhlo.BroadcastInDimOp() | mhlo.SliceOp() | mhlo.ConcatenateOp():
             return op.operands
-        case mhlo.PadOp() | mhlo.ReduceWindowOp() | mhlo.ReduceOp() if len(op.operands) == 2:
+        case mhlo.ReverseOp() | mhlo.PadOp() | mhlo.ReduceWindowOp() | mhlo.ReduceOp() if len(op.results) == 1:
             return op.operands[:1]
     return ()
 
@@ -62,6 +62,8 @@ def _moved_axis(op: ir.Operation, spec: Spec, axis: int) -> Spec | None:
     before, after = op.operands[0].shape, op.results[0].shape
     if isinstance(op, mhlo.TransposeOp):
         return replace(spec, axis=integers(op, "permutation").index(axis))
+    if isinstance(op, mhlo.ReverseOp):
+        return None if axis in integers(op, "dimensions") else spec
     if isinstance(op, mhlo.BroadcastInDimOp):
         moved = integers(op, "broadcast_dimensions")[axis]
         return replace(spec, axis=moved) if after[moved] == before[axis] else None

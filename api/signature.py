@@ -10,8 +10,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qfuse import ir
+from qfuse.api import quantization
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import convention
@@ -50,6 +52,14 @@ class TensorSpec:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}{'[*]' if self.any_rank else list(self.shape)}"
+
+    def quantize(self, real: ArrayLike) -> ir.Array:
+        """The integers that stand for these real numbers."""
+        return quantization.quantize(self, real)
+
+    def dequantize(self, stored: ArrayLike) -> ir.Array:
+        """The real numbers that these integers stand for."""
+        return quantization.dequantize(self, stored)
 
     def check(self, value: object) -> ir.Array:
         """The value as a contiguous, aligned array. It is never cast: that would hide a missing quantization."""

@@ -25,7 +25,6 @@ class Buffer:
 
 def buffers_of(build: Build) -> list[Buffer]:
     arena, state_bytes = build.function.body.block.arguments[-1], len(convention.initial_arena(build.function) or b"")
-    numbers = {op: number for number, op in enumerate(build.kernels)}
     lives: dict[memref.ViewOp, list[int]] = {}
     for op in build.kernels:
         for view in (root_of(value).owner for inner in op.walk() for value in inner.operands):
@@ -34,10 +33,10 @@ def buffers_of(build: Build) -> list[Buffer]:
                 outer: ir.Operation = op
                 while outer.parent is not view.parent and outer.parent_op:
                     outer = outer.parent_op
-                lives.setdefault(view, []).extend(numbers[each] for each in kernels_in(outer))
+                lives.setdefault(view, []).extend(map(build.number, kernels_in(outer)))
     buffers = []
     for view, users in lives.items():
         offset, type = int(Evaluator().evaluate(view.byte_shift)), view.result.shaped
-        first, last = (0, len(numbers) - 1) if offset < state_bytes else (min(users), max(users))
+        first, last = (0, len(build.kernels) - 1) if offset < state_bytes else (min(users), max(users))
         buffers.append(Buffer(str(type), offset, type.size * type.dtype.itemsize, first, last, offset < state_bytes))
     return buffers

@@ -19,8 +19,8 @@ from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.transforms.fusion.passes_gen import FormKernels
 
-# On a kernel: its position among the origins. Passes carry attributes along, and no generator reads this one.
-_ORIGIN = "qfuse.origin"
+# On a kernel: its positions among the origins and among the kernels. Copies keep them, and no generator reads them.
+_ORIGIN, _NUMBER = "qfuse.origin", "qfuse.number"
 
 Observer = Callable[[ir.Pass, ir.Operation], None]
 
@@ -43,6 +43,13 @@ class Build:
         pipeline.lower(self._module, machine.target, goal, note)
         self.function = entry_function(self._module)
         self.kernels = kernels_in(self.function)
+        for number, op in enumerate(self.kernels):
+            op.attributes[_NUMBER] = ir.IntegerAttr(number, ir.I64)
+
+    def number(self, op: kernel.FusedOp) -> int:
+        number = op.attributes[_NUMBER]
+        assert isinstance(number, ir.IntegerAttr)
+        return number.value
 
     def origin(self, op: kernel.FusedOp) -> Origin:
         position = op.attributes.get(_ORIGIN)

@@ -32,7 +32,9 @@ class Layer(NamedTuple):
         return self.op.results[0]
 
     def __str__(self) -> str:
-        return f"{self.op.name} {label(self.op.location)}".strip()
+        # Other frontends make several ops of a layer, and name its kind in the location.
+        is_whole = self.op.name.startswith("tfl.") or not self.op.location.name
+        return f"{self.op.name if is_whole else ''} {label(self.op.location)}".strip()
 
 
 class SourceModel:

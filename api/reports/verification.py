@@ -75,12 +75,14 @@ def against_interpreter(
             first_wrong = index
         if verdict.layer is None and (fault := lockstep.first_fault(sample)):
             verdict.layer = " + ".join(build.origin(fault.op).layers)
-            verdict.detail = f"in kernel {build.kernels.index(fault.op)}, on sample {index}: {fault.difference}"
+            verdict.detail = f"in kernel {build.number(fault.op)}, on sample {index}: {fault.difference}"
     if verdict.layer is None and first_wrong is not None:
         history = samples[0 if signature.stateful else first_wrong : first_wrong + 1]
         if layer := _first_wrong_layer(source, machine, goal, history):
             verdict.layer = str(layer)
-            verdict.detail = f"on sample {first_wrong}: its kernels do what their IR says, but the layer does not"
+            verdict.detail = (
+                f"on sample {first_wrong}: every kernel does what its IR says, so a pass changed the result"
+            )
     return verdict
 
 

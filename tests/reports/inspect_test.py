@@ -1,0 +1,121 @@
+import itertools
+import json
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qfuse
+from qfuse.api.profile import profile
+from qfuse.api.reports import stages
+from qfuse.tools.cli.main import main
+from tests.support.reported_models import MARKUP, residual_block
+from tests.support.tflite_builder import Graph, Tensor
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("m.tflite").write_bytes(residual_block())
+
+
+def report_of(capsys, *flags, status=0):
+    assert main(["inspect", "m.tflite", "--json", *flags]) == status
+    return json.loads(capsys.readouterr().out)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, _attributes):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize(("side", "optimize"), [(6, "speed"), (128, "memory")])
+def test_kernels_name_their_layers_and_count_their_work(capsys, side, optimize):
+    Path("m.tflite").write_bytes(residual_block(side=side))
+    report = report_of(capsys, f"--optimize={optimize}")
+    working = [each for each in report["kernels"] if each["macs"]]
+    names = [re.findall(r"'(\w+)'", " ".join(each["layers"])) for each in working]
+    assert names == [["widen"], ["window"], ["narrow", "residual"]]
+    assert [each["macs"] for each in working] == [side * side * 24 * depth for depth in (5, 9, 5)]
+    assert [each["plan"].split()[0] for each in working] == ["contraction", "depthwise", "contraction"]
+    assert working[0]["output"] == f"1x{side}x{side}x24xi8"
+    assert all(bool(each["why_general"]) == (each["plan"] == "general") for each in report["kernels"])
+    assert not any(each["why_float"] for each in report["kernels"])
+    assert report["inputs"][0]["scale"] == pytest.approx(0.02) and report["outputs"][0]["dtype"] == "int8"
+    assert report["arena_bytes"] == qfuse.compile("m.tflite", optimize=optimize).arena_bytes
+    assert report["constant_bytes"] >= 24 * 19 and report["code_bytes"] > 100
+
+    assert len(report["buffers"]) >= 2
+    for one, other in itertools.permutations(report["buffers"], 2):
+        assert one["offset"] + one["bytes"] <= report["arena_bytes"]
+        together = one["first"] <= other["last"] and other["first"] <= one["last"]
+        assert not (together and one["offset"] <= other["offset"] < one["offset"] + one["bytes"])
+
+
+def test_float_layers_are_listed(capsys):
+    Path("m.tflite").write_bytes(residual_block(dtype=np.float32))
+    assert main(["inspect", "m.tflite"]) == 0
+    assert re.search(r"In float:\n  #\d, #\d, #\d: the model has float tensors here", capsys.readouterr().out)
+
+
+def test_a_sum_in_64_bits_says_why_it_is_slow(capsys):
+    Path("m.tflite").write_text("""
+    func.func @main(%a: tensor<4x8xi64>, %b: tensor<8x4xi64>) -> tensor<4x4xi64> {
+      %zero = arith.constant dense<0> : tensor<4x4xi64>
+      %r = linalg.matmul ins(%a, %b : tensor<4x8xi64>, tensor<8x4xi64>) outs(%zero : tensor<4x4xi64>) -> tensor<4x4xi64>
+      return %r : tensor<4x4xi64>
+    }""")
+    (product,) = (each for each in report_of(capsys)["kernels"] if each["macs"])
+    assert product["layers"] == ["linalg.matmul line 4"] and "i64 times i64" in product["why_general"]
+
+
+def test_everything_that_is_missing_is_listed(capsys):
+    graph = Graph()
+    x = graph.input(Tensor((1, 4), np.float32))
+    for name in ("Mystery", "FlexErf"):
+        x = graph.add(name, [x], Tensor((1, 4), np.float32))
+    Path("m.tflite").write_bytes(graph.serialize([x]))
+    report = report_of(capsys, "--html=m.html", status=1)
+    assert not report["kernels"]
+    for text in (" ".join(report["missing"]), Page("m.html").text):
+        assert "Mystery" in text and "FlexErf" in text
+
+
+def test_names_stay_text(capsys):
+    Path("m.tflite").write_bytes(residual_block(MARKUP, input_name="<b>\x1b[2J"))
+    assert main(["inspect", "m.tflite", "--html=m.html"]) == 0
+    assert "\x1b" not in capsys.readouterr().out
+    page = Page("m.html")
+    assert not {"script", "img", "b", "link"} & set(page.tags) and page.tags.count("h1") == 1
+    assert MARKUP[0] in page.text and MARKUP[3] in page.text
+
+
+def test_the_page_has_times_the_arena_and_short_ir(capsys):
+    report = report_of(capsys, "--html=m.html")
+    page = Page("m.html")
+    assert sum(each["seconds"] for each in report["kernels"]) > 0
+    assert page.tags.count("rect") == 1 + len(report["buffers"])
+    assert all(part in page.text for part in ("tfl.conv_2d", "-form-kernels", "-assign-arena", "dense<...>"))
+    assert 'dense<"0x' not in page.text
+
+
+def test_long_ir_is_cut(capsys, monkeypatch):
+    monkeypatch.setattr(stages, "_MOST_CHARACTERS", 1000)
+    report_of(capsys, "--html=m.html")
+    assert "more lines" in Page("m.html").text and Path("m.html").stat().st_size < 40_000
+
+
+def test_bench_and_profile_list_the_kernels(capsys):
+    assert main(["bench", "m.tflite", "--seconds=0"]) == 0
+    assert re.search(r"\d +[\d.]+ +[\d.]+% +[\d.]+ +\d+% +depthwise .*operator 1", capsys.readouterr().out)
+    assert [each.macs for each in profile("m.tflite", seconds=0) if each.macs] == [36 * 24 * n for n in (5, 9, 5)]

@@ -25,7 +25,7 @@ rect.frame { fill: #8882 }
 summary { cursor: pointer; font-family: monospace }
 pre { max-height: 40em; overflow: auto; padding: .7em; background: #8881; font-size: 12px }
 """
-_WIDTH, _HEIGHT, _MARGIN, _MOST_TICKS, _BAR_EMS = 900, 300, 80, 25, 8
+_WIDTH, _HEIGHT, _MARGIN, _MOST_TICKS, _BAR_EMS = 900, 300, 100, 25, 8
 
 
 def describe_quantization(spec: TensorSpec) -> str:
@@ -115,6 +115,7 @@ def _kernels(body: Element, report: Report) -> None:
 def _arena(body: Element, report: Report) -> None:
     _add(body, "h2", "The arena over time")
     _add(body, "p", "Kernels run from left to right. Each box is a buffer: point at it. State is orange.", "note")
+    _add(body, "p", "Where each thread has a buffer of its own, only the first is drawn.", "note")
     picture = _add(body, "svg", viewBox=f"{-_MARGIN} -10 {_WIDTH + _MARGIN} {_HEIGHT + 35}", role="img")
     _add(picture, "rect", kind="frame", width=_WIDTH, height=_HEIGHT)
     size, count = report.arena_bytes or 1, len(report.kernels)

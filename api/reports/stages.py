@@ -40,7 +40,7 @@ class Stages:
 
 
 def _abridged(text: str) -> str:
-    lines, kept, size = text.splitlines(), [], 0
+    lines, kept, size = text.splitlines(), list[str](), 0
     for line in lines:
         if size > _MOST_CHARACTERS:
             kept.append(f"... and {len(lines) - len(kept):,} more lines")

@@ -63,7 +63,7 @@ def binary(mnemonic: str, summary: str, **attrs: AttrKind) -> Op:
 
 
 def comparison(mnemonic: str, relation: str) -> Op:
-    return binary(mnemonic, f"Whether lhs {relation} rhs. Each side is rescaled to 256ths.")
+    return binary(mnemonic, f"Whether lhs {relation} rhs. Both are rescaled to 256ths, but int16 is ordered as stored.")
 
 
 def reduction(mnemonic: str, summary: str) -> Op:
@@ -182,7 +182,7 @@ ACTIVATIONS = [
     unary("floor", "Round down."),
     unary("ceil", "Round up."),
     unary("round", "The nearest integer; ties go to the even one."),
-    unary("softmax", "Softmax along the last axis, in fixed point.", beta=F32),
+    unary("softmax", "Softmax along the last axis, in fixed point.", beta=F32, **MICRO),
     unary("log_softmax", "The logarithm of softmax, in fixed point."),
     unary(
         "l2_normalization",

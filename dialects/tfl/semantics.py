@@ -27,8 +27,9 @@ _FOLDS: dict[Fold, np.ufunc] = {"sum": np.add, "product": np.multiply, "max": np
 
 @SEMANTICS.with_frame(*definitions.DEFINITIONS)
 def evaluate(frame: Frame, op: ir.Operation, *operands: ir.Array) -> list[ir.Array]:
-    held = [Format(value.shaped.element).hold(array) for value, array in zip(op.operands, operands, strict=True)]
-    results = definitions.apply(op, Arrays(frame, op.location), held)
+    pairs = zip(op.operands, operands, strict=True)
+    given = [(Format(value.shaped.element).hold(array), value.constant) for value, array in pairs]
+    results = definitions.apply(op, Arrays(frame, op.location), given)
     return [result.content.astype(np.int16) + 128 if result.format.offset else result.content for result in results]
 
 

@@ -13,7 +13,7 @@ from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.tflite.batching import BatchProof
 from qfuse.frontends.tflite.graph import Function, GraphBuilder, retyped
 from qfuse.frontends.tflite.operators import check_support
-from qfuse.frontends.tflite.reader import File, Signature, Tensor
+from qfuse.frontends.tflite.reader import File, Signature, Subgraph, Tensor
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -47,8 +47,12 @@ def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation
 def _import_function(file: File, options: ImportOptions) -> func.FuncOp:
     entry = _entry(file, options.entry)
     check_support(file, entry.subgraph, options.reference == "tflm")
+    _refuse_shared_variables(file, entry)
     if options.outputs is not None:
-        known = {tensor.name: tensor for tensor in entry.subgraph.tensors} | dict(entry.outputs)
+        tensors = entry.subgraph.tensors
+        known = (
+            {each.name: each for each in tensors} | {f"#{each.index}": each for each in tensors} | dict(entry.outputs)
+        )
         if missing := [name for name in options.outputs if name not in known]:
             raise ir.Error(f"the model has no tensor named {', '.join(map(repr, missing))}", file.location)
         entry = entry._replace(outputs=[(name, known[name]) for name in options.outputs])
@@ -71,13 +75,23 @@ def _import_function(file: File, options: ImportOptions) -> func.FuncOp:
 def _entry(file: File, name: str | None) -> Signature:
     signatures = file.signatures
     if name is None and not signatures:
-        graph = file.subgraph(0)
-        return Signature(graph, *([(tensor.name, tensor) for tensor in side] for side in (graph.inputs, graph.outputs)))
+        return file.subgraph(0).as_signature()
     if name is None and len(signatures) == 1:
         return next(iter(signatures.values()))
     if (name or "main") not in signatures:
         raise ir.Error(f"choose an entry from the model's signatures: {list(signatures)}", file.location)
     return signatures[name or "main"]
+
+
+def _refuse_shared_variables(file: File, entry: Signature) -> None:
+    """Each signature is compiled by itself, so it would not see what another one assigns."""
+
+    def uses(graph: Subgraph, name: str) -> bool:
+        return any(operator.name == name for operator in graph.operators)
+
+    others = {signature.subgraph for signature in file.signatures.values()} - {entry.subgraph}
+    if uses(entry.subgraph, "READ_VARIABLE") and any(uses(other, "ASSIGN_VARIABLE") for other in others):
+        raise ir.Error("variables that another signature assigns are not supported", file.location)
 
 
 def _free_shape(tensor: Tensor, shape: tuple[int, ...], free: int = -1, first_axis: int = 0) -> tuple[int, ...]:

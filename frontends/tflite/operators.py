@@ -131,7 +131,7 @@ def _problems(file: File, operator: Operator, for_micro: bool) -> Iterator[str]:
         kind = Format(subject.element).kind
         if kind not in DEFINITIONS[cls].types:
             yield f"{name} on {kind}"
-        elif for_micro and (mismatch := micro.mismatch(cls, kind, operator)):
+        elif for_micro and (mismatch := micro.mismatch(operator, kind)):
             yield f"{name} {mismatch} with reference='tflm'"
     for attribute, declared in cls.DEFINITION.attrs.items():
         if declared.cases and (value := option(file, operator, attribute)) not in (None, *declared.cases):

@@ -122,6 +122,10 @@ class Subgraph:
     def location(self, place: str) -> ir.Location:
         return self.file.location._replace(name=f"subgraph {self.index}, {place}" if self.index else place)
 
+    def as_signature(self) -> Signature:
+        """Its ports under their tensors' names."""
+        return Signature(self, *([(tensor.name, tensor) for tensor in side] for side in (self.inputs, self.outputs)))
+
     def _listed(self, table: Any, field: str) -> list[Tensor]:
         return list(map(self.tensor, self.file.vector(table, field).tolist()))
 

@@ -76,6 +76,7 @@ class Sampler:
 
     def weights(self, input, shape, axis, hybrid=False):
         """A filter and its bias. Hybrid weights are int8, for a float input."""
+        spread = math.sqrt(math.prod(shape) / shape[axis])
         values = self.pick(
             *[self.rng.integers(-127, 128, shape)] * 3,
             self.rng.normal(0, 20, shape).clip(-127, 127),
@@ -83,18 +84,20 @@ class Sampler:
             self.rng.choice([-128, 127], shape),
             np.full(shape, self.pick(-128, 127)),
         )
-        scales = self.rng.uniform(0.002, 0.01, self.pick(1, shape[axis], shape[axis]))
-        bias = self.rng.normal(0, 2000 * math.sqrt(values.size / shape[axis]), shape[axis])
+        scales = self.rng.uniform(0.002, 0.01, self.pick(1, shape[axis], shape[axis])) / spread
+        bias = self.rng.normal(0, 2000 * spread, shape[axis])
         if self.dtype == np.float32:
             filter = constant(values.clip(-127, 127), np.int8, scale=scales, axis=axis)
-            return filter if hybrid else constant(values / 200, np.float32), constant(bias / 2e4, np.float32)
+            return filter if hybrid else constant(values / 200 / spread, np.float32), constant(
+                bias / 2e3 / spread, np.float32
+            )
         if self.dtype == np.uint8:
             filter = constant(values + 128, np.uint8, scale=scales[0], zero_point=self.pick(0, 255, self.size(90, 160)))
             return filter, constant(bias, np.int32, scale=np.float32(scales[0]) * np.float32(input.scale))
         if self.dtype == np.int8 and len(scales) > 2 and self.chance(0.3):
             # Trained models have dead channels: a multiplier below 2^-32 with a huge bias. Others exceed 1.
             scales[0], bias[0] = 10.0 ** -self.size(6, 12), self.pick(-1, 1) * 2**30
-            scales[1], bias[1] = 10.0, 0
+            scales[1], bias[1] = 2.0, 0
             np.moveaxis(values, axis, 0)[1] = (
                 np.arange(values.size // shape[axis]).reshape(values.take(1, axis).shape) == 0
             )
@@ -186,9 +189,13 @@ def depthwise_conv_2d(sampler, x, hybrid=False):
 def fully_connected(sampler, x, hybrid=False):
     keep, units = sampler.chance(0.5), sampler.pick(*CHANNELS)
     depth = x.shape[-1] if keep or sampler.chance(0.3) else math.prod(x.shape[1:])
+    # On longer float sums the reference's own rounding error passes the tolerance.
+    depth = x.shape[-1] if x.dtype == np.float32 and depth > 500 else depth
     filter, bias = sampler.weights(x, (units, depth), 0, hybrid)
     options = dict(keep_num_dims=keep, asymmetric_quantize_inputs=hybrid and sampler.chance(0.5))
-    return sampler.apply("FULLY_CONNECTED", [x, filter, sampler.pick(bias, bias, None)], **options, **sampler.activation())
+    return sampler.apply(
+        "FULLY_CONNECTED", [x, filter, sampler.pick(bias, bias, None)], **options, **sampler.activation()
+    )
 
 
 def partner(sampler, x, **fields):

@@ -84,8 +84,8 @@ def batch_matmul(name, sampler, x):
 
 
 @recipe("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(name, sampler, _x):
-    (batch, steps), depth, units = sampler.rng.integers(1, 5, 2), sampler.size(1, 20), sampler.size(1, 20)
+def lstm(name, sampler, _x, extent=None):
+    (batch, steps), depth, units = extent or sampler.rng.integers(1, 5, 2), sampler.size(1, 20), sampler.size(1, 20)
     time_major, quantized = sampler.chance(0.3), sampler.dtype == np.int8
     x = sampler.input((steps, batch, depth) if time_major else (batch, steps, depth))
     weights, biases = [], []
@@ -172,7 +172,9 @@ def binary(name, sampler, x):
 
 @recipe("PRELU")
 def prelu(name, sampler, x):
-    return sampler.apply(name, [x, sampler.input(x.shape[-sampler.size(1, 4) :], np.int8 if x.dtype == np.int16 else None)])
+    return sampler.apply(
+        name, [x, sampler.input(x.shape[-sampler.size(1, 4) :], np.int8 if x.dtype == np.int16 else None)]
+    )
 
 
 @recipe("ATAN2")

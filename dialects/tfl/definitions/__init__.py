@@ -42,11 +42,17 @@ DEFINITIONS: dict[type[ir.Operation], Definition] = {
 }
 
 
-def apply(op: ir.Operation, engine: Engine | None = None, contents: Sequence[Any] = ()) -> list[Tensor]:
-    """The op's results. Only the elements of its result types are consulted, never their shapes."""
+def apply(
+    op: ir.Operation, engine: Engine | None = None, given: Sequence[tuple[Any, ir.Array | None]] = ()
+) -> list[Tensor]:
+    """The op's results. Only the elements of its result types are consulted, never their shapes.
+
+    `given` has each operand's content for the engine, and its stored values if it is a constant.
+    """
+    given = given or [(None, value.constant) for value in op.operands]
     operands = [
-        Tensor(value.shape, Format(value.shaped.element), engine, content, value.constant)
-        for value, content in zip(op.operands, contents or [None] * len(op.operands), strict=True)
+        Tensor(value.shape, Format(value.shaped.element), engine, *parts)
+        for value, parts in zip(op.operands, given, strict=True)
     ]
     formats = [Format(ir.element_type(value.type)) for value in op.results]
     definition = DEFINITIONS[type(op)]
@@ -55,8 +61,8 @@ def apply(op: ir.Operation, engine: Engine | None = None, contents: Sequence[Any
         require(kind in definition.types, f"does not support {kind} tensors")
         require(not any(ir.DYNAMIC in operand.shape for operand in operands), "needs operands of static shape")
         with np.errstate(all="ignore"):
-            given = definition.function(op, formats[0], *operands)
-        results = [given] if isinstance(given, Tensor) else given
+            made = definition.function(op, formats[0], *operands)
+        results = [made] if isinstance(made, Tensor) else made
         require(len(results) == len(formats), f"gives {len(results)} results, not {len(formats)}")
         for result, format in zip(results, formats, strict=True):
             require(result.format.stored == format.stored, f"gives {result.format.kind} here, not {format.kind}")

@@ -92,10 +92,33 @@ def _tanh_argument(x: Any) -> Any:
     return math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
 
 
+# erfc(z) = t * exp(P(t) - z^2) with t = 1 / (1 + z / 2), to a relative error of 1.2e-7. Highest power first.
+_ERFC_FIT = (
+    0.17087277,
+    -0.82215223,
+    1.48851587,
+    -1.13520398,
+    0.27886807,
+    -0.18628806,
+    0.09678418,
+    0.37409196,
+    1.00002368,
+    -1.26551223,
+)
+
+
+def _normal_distribution(x: Scalar) -> Scalar:
+    """By its tail, since 1 + erf would lose the digits of a small result."""
+    t = 1 / (1 + x.apply(math_ops.AbsfOp) * 0.125**0.5)
+    fit = functools.reduce(lambda total, term: total * t + term, _ERFC_FIT[1:], t.like(_ERFC_FIT[0]))
+    tail = 0.5 * t * (fit - 0.5 * x * x).apply(math_ops.ExpOp)
+    return (x < 0).select(tail, 1 - tail)
+
+
 # By `approximate`.
 _GELUS: dict[bool, tuple[Formula, Table]] = {
     False: (
-        lambda x: 0.5 * x * (1 + (x * 0.5**0.5).apply(math_ops.ErfOp)),
+        lambda x: x * _normal_distribution(x),
         _sampled(lambda x: 0.5 * x * libm("erfcf", x * -(0.5**0.5))),
     ),
     True: (

@@ -107,7 +107,9 @@ def prelu(op: tfl.PreluOp, out: Format, x: Tensor, alpha: Tensor) -> Tensor:
     if out.is_float:
         return _plain(op, out, lambda value, slope: (value >= 0).select(value, value * slope), x, alpha)
     require_alike(out, x.format)
-    require(alpha.format.kind == ("uint8" if out.offset else "int8"), f"does not support factors of {alpha.format.kind}")
+    require(
+        alpha.format.kind == ("uint8" if out.offset else "int8"), f"does not support factors of {alpha.format.kind}"
+    )
     source, slope_scale, result = x.format.scale, alpha.format.scale, out.scale
 
     def formula(value: Scalar, slope: Scalar) -> Scalar:
@@ -168,7 +170,11 @@ _define_plain(("bool",), tfl.LogicalNotOp, operator.invert)
 @defines(NUMBERS, tfl.LessOp, tfl.LessEqualOp, tfl.GreaterOp, tfl.GreaterEqualOp)
 def compare(op: ir.Operation, _out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
     def number(held: Scalar, format: Format) -> Scalar:
-        return Multiplier.of(format.scale)(format.centred(held) << 8) if format.is_quantized and format.held == ir.I8 else held
+        # The reference orders int16 by the stored values, whatever their scales.
+        as_stored = not format.is_quantized or (
+            format.held == ir.I16 and not isinstance(op, tfl.EqualOp | tfl.NotEqualOp)
+        )
+        return held if as_stored else Multiplier.of(format.scale)(format.centred(held) << 8)
 
     require_alike(lhs.format, rhs.format)
     holds = _COMPARISONS[type(op)]

@@ -89,7 +89,7 @@ def _integer_cell(op: Lstm, output: Format, cell: Format) -> _Cell:
     return _Cell(next_cell, next_output, _curves(op.micro, power))
 
 
-def _gates(x: Tensor, weights: Sequence[Tensor], bias: Tensor) -> tuple[Tensor, Multiplier | None]:
+def _gates(op: Lstm, x: Tensor, weights: Sequence[Tensor], bias: Tensor) -> tuple[Tensor, Multiplier | None]:
     """The sums of all four gates, side by side, and the multipliers that bring integer ones to Q3.12."""
     last, units = x.rank - 1, weights[0].shape[0]
     factors = (x, [*range(last), last + 1]), (concatenate(weights, 0), [last, last + 1])
@@ -97,7 +97,8 @@ def _gates(x: Tensor, weights: Sequence[Tensor], bias: Tensor) -> tuple[Tensor, 
     if x.format.is_float:
         return sums, None
     require(not any(weight.format.zero_point for weight in weights), "needs weights with zero point 0")
-    scales = np.array([weight.format.scale for weight in weights], np.float32) * np.float32(x.format.scale) * 2**12
+    real = np.float64 if op.micro else np.float32
+    scales = np.array([weight.format.scale for weight in weights], real) * real(x.format.scale) * 2**12
     return sums, Multiplier.of(np.repeat(scales, units))
 
 
@@ -119,7 +120,7 @@ def lstm(op: Lstm, out: Format, x: Tensor, *operands: Tensor) -> list[Tensor]:
     formulas = _float_cell(op) if x.format.is_float else _integer_cell(op, output.format, cell.format)
 
     def step(from_input: Tensor, output: Tensor, cell: Tensor) -> tuple[Tensor, list[Tensor]]:
-        gates, multiplier = _gates(output, recurrent, output.beside(np.zeros(4 * units), sums))
+        gates, multiplier = _gates(op, output, recurrent, output.beside(np.zeros(4 * units), sums))
         if multiplier is None:
             gates = elementwise(FLOAT, Scalar.__add__, from_input, gates)
         else:
@@ -133,7 +134,7 @@ def lstm(op: Lstm, out: Format, x: Tensor, *operands: Tensor) -> list[Tensor]:
         output = elementwise(output.format, formulas.next_output, cell, last, reads=curves)
         return output, [output, cell]
 
-    from_input, multiplier = _gates(x, weights, concatenate(biases, 0))
+    from_input, multiplier = _gates(op, x, weights, concatenate(biases, 0))
     outputs, *states = (from_input if multiplier is None else from_input.rescale(multiplier, INT16)).scan(
         step, [output, cell]
     )

@@ -83,21 +83,20 @@ def softmax(op: tfl.SoftmaxOp, out: Format, x: Tensor) -> Tensor:
 
 
 @functools.lru_cache(16)
-def _tables_16(scale: float) -> tuple[ir.Array, ir.Array]:
+def _tables_16(scale: float, micro: bool) -> tuple[ir.Array, ir.Array]:
     """In Q0.15: the exponential for each distance from a row's maximum, and 1 / (1 + x) for x in [0, 1)."""
     small, unit = (float(np.float32(span / 65535)) for span in (10, 2))
-    exponential = tables.interpolated(np.exp, np.float64, small, 32767, unit)
+    real, exp = (np.float32, functools.partial(tables.libm, "expf")) if micro else (np.float64, np.exp)
+    exponential = tables.interpolated(exp, real, small, 32767, unit)
     scaled = Multiplier.of(scale / (10 / 65535)).on_array(-np.arange(65536))
-    reciprocal = tables.interpolated(lambda x: 1 / (1 + x), np.float64, unit / 2, -32768, unit)
+    reciprocal = tables.interpolated(lambda x: 1 / (1 + x), real, unit / 2, -32768, unit)
     return exponential[(scaled + 65535).clip(0, 65535)], reciprocal
 
 
 def _softmax_16(op: tfl.SoftmaxOp, out: Format, x: Tensor, peaks: Tensor) -> Tensor:
     require_alike(x.format, out)
     _require_output(out, 2**-15, 0)
-    exponentials, inverses = (
-        x.beside(table, INT16) for table in _tables_16(x.format.scale * op.beta)
-    )
+    exponentials, inverses = (x.beside(table, INT16) for table in _tables_16(x.format.scale * op.beta, op.micro))
 
     def reciprocal(total: Scalar, table: Scalar) -> Scalar:
         return at(table, (multiply(total.to(ir.I64) << (leading_zeros(total) - 1), 1, 14) - 2**16).clip(0, 65535))

@@ -1,0 +1,76 @@
+"""Small .tflite models with state, control flow, signatures and free sizes."""
+
+import numpy as np
+
+from tests.support.tflite_builder import Graph, Tensor, constant, serialize
+
+
+def floats(*shape, **fields):
+    return Tensor(shape, np.float32, **fields)
+
+
+def ints(*shape):
+    return Tensor(shape, np.int32)
+
+
+def _handle(graph):
+    return graph.add("VAR_HANDLE", [], Tensor((), "RESOURCE"), container="", shared_name="total")
+
+
+def accumulator_graphs():
+    """Adds each input to a variable that starts at [10, 20], and gives the sum."""
+    main, setup = Graph(), Graph()
+    setup.add("ASSIGN_VARIABLE", [_handle(setup), constant([10, 20], np.float32)], [])
+    main.add("CALL_ONCE", [], [], init_subgraph_index=1)
+    handle = _handle(main)
+    total = main.add("ADD", [main.add("READ_VARIABLE", [handle], floats(2)), main.input(floats(2))], floats(2))
+    main.add("ASSIGN_VARIABLE", [handle, total], [])
+    main.outputs = [total]
+    return [main, setup]
+
+
+def _bytes():
+    return Tensor((3,), np.uint8, 0.5, 10)
+
+
+def loop():
+    """Doubles a quantized tensor as often as its second input says."""
+    main, condition, body = graphs = [Graph([_bytes(), ints()]) for _ in range(3)]
+    condition.outputs = [condition.add("GREATER", [condition.inputs[1], constant(0, np.int32)], Tensor((), bool))]
+    body.outputs = [
+        body.add("ADD", [body.inputs[0]] * 2, _bytes(), fused_activation_function="NONE"),
+        body.add("SUB", [body.inputs[1], constant(1, np.int32)], ints()),
+    ]
+    main.outputs = main.add("WHILE", main.inputs, [_bytes(), ints()], cond_subgraph_index=1, body_subgraph_index=2)[:1]
+    return serialize(graphs)
+
+
+def branch(else_subgraph=2):
+    """The square of the second input if the first is true, else its negation."""
+    main, *arms = Graph([Tensor((1,), bool), floats(2)]), Graph([floats(2)]), Graph([floats(2)])
+    for arm, name in zip(arms, ("SQUARE", "NEG"), strict=True):
+        arm.outputs = [arm.add(name, arm.inputs, floats(2))]
+    main.outputs = [main.add("IF", main.inputs, floats(2), then_subgraph_index=1, else_subgraph_index=else_subgraph)]
+    return serialize([main, *arms])
+
+
+def two_signatures():
+    """The ports of "difference" are in another order than its subgraph's."""
+    first, second = Graph([floats(1, 2, signature=(-1, 2)) for _ in range(2)]), Graph([floats(3)])
+    first.outputs = [first.add("SUB", first.inputs, floats(1, 2, signature=(-1, 2)))]
+    second.outputs = [second.add("NEG", second.inputs, floats(3))]
+    signatures = {
+        "difference": (0, dict(a=first.inputs[1], b=first.inputs[0]), dict(b_minus_a=first.outputs[0])),
+        "negation": (1, dict(x=second.inputs[0]), dict(y=second.outputs[0])),
+    }
+    return serialize([first, second], signatures)
+
+
+def flatten_by_shape(graph, x, *rest):
+    """A reshape to [batch, *rest], with the batch size read at run time, as Keras writes it."""
+    sizes = graph.add("SHAPE", [x], ints(), out_type="INT32")
+    bounds = (constant([bound], np.int32) for bound in (0, 1, 1))
+    batch = graph.add("STRIDED_SLICE", [sizes, *bounds], ints(), shrink_axis_mask=1)
+    parts = [batch, *(constant(size, np.int32) for size in rest)]
+    shape = graph.add("PACK", parts, ints(), values_count=len(parts), axis=0)
+    return graph.add("RESHAPE", [x, shape], floats(1, *rest, signature=(-1, *rest)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from qfuse import ir
-from qfuse.api.loading import ModelFile
+from qfuse.api.loading import ModelFile, entry_function
 from qfuse.api.pipeline import Goal
 from qfuse.api.reports.build import Build, Runner
 from qfuse.api.reports.differences import changed_classes, difference
@@ -79,9 +79,9 @@ def against_interpreter(
     if verdict.layer is None and first_wrong is not None:
         history = samples[0 if signature.stateful else first_wrong : first_wrong + 1]
         if layer := _first_wrong_layer(source, machine, goal, history):
-            verdict.layer = str(layer)
+            verdict.layer, culprit = str(layer), _first_wrong_pass(source.cut_after(layer), machine, goal, history)
             verdict.detail = (
-                f"on sample {first_wrong}: every kernel does what its IR says, so a pass changed the result"
+                f"on sample {first_wrong}: every kernel does what its IR says, but {culprit} changed the result"
             )
     return verdict
 
@@ -98,6 +98,21 @@ def _first_wrong_layer(source: SourceModel, machine: Machine, goal: Goal, sample
 
     position = bisect.bisect_left(layers, True, key=is_wrong)
     return layers[position] if position < len(layers) else None
+
+
+def _first_wrong_pass(source: SourceModel, machine: Machine, goal: Goal, samples: Sequence[Sample]) -> str:
+    """Tells apart only the passes on tensors."""
+    *_, (expected, *_) = map(Recorder(source), samples)
+    wrong: list[str] = []
+
+    def check(finished: ir.Pass, module: ir.Operation) -> None:
+        if not wrong and entry_function(module).function_type.results:
+            *_, (actual, *_) = map(Recorder(SourceModel(module.clone())), samples)
+            if difference(actual, expected):
+                wrong.append(f"-{finished.FLAG}")
+
+    Build(source, machine, goal, check)
+    return wrong[0] if wrong else "a pass on buffers"
 
 
 def against_recording(

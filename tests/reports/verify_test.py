@@ -100,6 +100,7 @@ def test_a_fault_in_a_pass_is_found_at_its_layer(capsys, monkeypatch, name):
     monkeypatch.setattr(pipeline, "lowering", lambda *settings: [NegateWeights(), *lowering(*settings)])
     status, text = verify(capsys)
     assert (status, first_to_differ(text)) == (1, [name])
+    assert "-negate-weights changed the result" in text
 
 
 def recording():

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qfuse import ir
 
@@ -15,11 +16,23 @@ _FIELD = re.compile(r"(\w+)=(?:\[((?:[0-9]{1,9},?)*)\]|([0-9]{1,9})),?")
 _LAYOUTS = re.compile(r"\[([\w,]+)\]x\[([\w,]+)\]->\[([\w,]+)\]")
 
 
+# Ops whose last operands give what a static op has as these attributes, or as the "shape" of its result.
+DYNAMIC_FORMS = {
+    "dynamic_iota": ("iota", ["shape"]),
+    "dynamic_reshape": ("reshape", ["shape"]),
+    "dynamic_broadcast_in_dim": ("broadcast_in_dim", ["shape"]),
+    "real_dynamic_slice": ("slice", ["start_indices", "limit_indices", "strides"]),
+    "dynamic_pad": ("pad", ["edge_padding_low", "edge_padding_high", "interior_padding"]),
+    "dynamic_gather": ("gather", ["slice_sizes"]),
+    "dynamic_conv": ("convolution", ["padding"]),
+}
+
+
 def mnemonic(op: ir.Operation) -> str:
     return op.name.partition(".")[2]
 
 
-def dense(values: Sequence[Any], element: ir.Type = ir.I64) -> ir.DenseElements:
+def dense(values: ArrayLike, element: ir.Type = ir.I64) -> ir.DenseElements:
     """A list as `mhlo` holds it."""
     return ir.DenseElements.of(np.array(values, element.dtype), element)
 

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from qfuse import ir
-from qfuse.dialects.hlo.attributes import mnemonic
+from qfuse.dialects.hlo.attributes import DYNAMIC_FORMS, mnemonic
 from qfuse.dialects.hlo.shapes import STRUCTURAL, is_ranked, merge, require, result_shape
 
 # The operands, by position, whose element type is their own affair. Those of other ops share the result's.
 _ALL = slice(0, None)
 _FREE_OPERANDS = {
     "select": slice(0, 1),
-    **dict.fromkeys(("gather", "dynamic_slice", "dynamic_reshape", "dynamic_broadcast_in_dim"), slice(1, None)),
-    "dynamic_update_slice": slice(2, None),
+    **dict.fromkeys(("gather", "dynamic_slice", *DYNAMIC_FORMS), slice(1, None)),
+    **dict.fromkeys(("dynamic_update_slice", "dynamic_pad"), slice(2, None)),
     **dict.fromkeys(("convert", "bitcast_convert", "uniform_quantize", "uniform_dequantize", "is_finite"), _ALL),
     **dict.fromkeys(("dynamic_iota", "get_dimension_size", "dot", "dot_general", "convolution"), _ALL),
-    **dict.fromkeys(("reduce", "reduce_window"), _ALL),
+    **dict.fromkeys(("dynamic_conv", "reduce", "reduce_window"), _ALL),
 }
 _RESULT_KINDS = {"uniform_quantize": ir.QuantizedType, "uniform_dequantize": ir.FloatType}
 _PREDICATE = ir.TensorType((), ir.I1)
@@ -42,8 +42,10 @@ def _verify_elements(op: ir.Operation) -> None:
     if name in ("compare", "is_finite"):
         require(op, result == ir.I1, "a result of booleans")
     elif name == "constant":
-        held = op.results[0].constant
-        require(op, held is not None and held.dtype == result.dtype, "a value in the storage type of its result")
+        held = ir.element_type(getattr(op.attributes["value"], "type", result))
+        # MLIR stores even an unsigned quantized type in signless integers.
+        stored = (result.storage, ir.IntegerType(result.storage.width)) if isinstance(result, ir.QuantizedType) else ()
+        require(op, held in (result, *stored), "a value in the storage type of its result")
     elif name in _RESULT_KINDS:
         require(op, isinstance(result, _RESULT_KINDS[name]), "to go between floats and quantized types")
     elif not any(isinstance(element, ir.OpaqueType) for element in elements):

@@ -5,6 +5,11 @@ import re
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.quant.grid import Grid, is_fake_quant
+
+
+def is_shape_assertion(op: ir.Operation) -> bool:
+    return getattr(op, "call_target_name", None) == "shape_assertion" and bool(op.operands) and not op.results
 
 
 def assert_shapes(op: ir.Operation, holds: ir.Array, *sizes: ir.Array) -> list[ir.Array]:
@@ -17,6 +22,9 @@ def assert_shapes(op: ir.Operation, holds: ir.Array, *sizes: ir.Array) -> list[i
 
 
 def run_custom_call(op: ir.Operation, *operands: ir.Array) -> list[ir.Array]:
-    if not operands or op.results:
-        raise op.error("cannot be interpreted")
+    if is_fake_quant(op) and operands:
+        grid = Grid.of(op)
+        return [grid.levels(operands[0]) * grid.scale]
+    if not is_shape_assertion(op):
+        raise op.error("has operands or results that its target does not take")
     return assert_shapes(op, *operands)

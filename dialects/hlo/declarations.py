@@ -86,8 +86,8 @@ ELEMENTWISE = (*UNARY, *MHLO_UNARY, *BINARY, "compare", "select", "clamp", "bitc
 # By their number of regions.
 UNSUPPORTED = (
     "after_all all_gather all_to_all batch_norm_grad batch_norm_training cholesky collective_broadcast "
-    "collective_permute complex create_token dynamic_conv dynamic_gather dynamic_pad einsum fft imag infeed outfeed "
-    "partition_id real real_dynamic_slice recv reduce_precision replica_id rng rng_bit_generator send "
+    "collective_permute complex create_token einsum fft imag infeed outfeed "
+    "partition_id real recv reduce_precision replica_id rng rng_bit_generator send "
     "set_dimension_size torch_index_select triangular_solve",
     "all_reduce collective_reduce map reduce_scatter scatter sort",
     "select_and_scatter",
@@ -273,6 +273,28 @@ def _movement(dialect: str, stable: bool, integers: AttrKind) -> Iterator[Op]:
         _keywords(stable, low="edge_padding_low", high="edge_padding_high", interior="interior_padding"),
     )
     yield operator(
+        "real_dynamic_slice",
+        "`slice` with bounds that are operands.",
+        one | dict.fromkeys(("start_indices", "limit_indices", "strides"), Integers),
+        {},
+        plain,
+    )
+    yield operator(
+        "dynamic_pad",
+        "`pad` by amounts that are operands.",
+        one
+        | dict(padding_value=AnyTensor)
+        | dict.fromkeys(("edge_padding_low", "edge_padding_high", "interior_padding"), Integers),
+        {},
+        plain,
+    )
+    yield operator(
+        "dynamic_gather",
+        "`gather` with slice sizes that are an operand.",
+        one | dict(start_indices=Integers, slice_sizes=Integers),
+        dict(dimension_numbers=AnyAttr, indices_are_sorted=Optional(Bool, False)),
+    )
+    yield operator(
         "dynamic_slice",
         "A box whose corner is given by operands, and moved as far as it must be to fit.",
         one | dict(start_indices=Variadic(Integers)),
@@ -312,15 +334,18 @@ def _sums(dialect: str, stable: bool, integers: AttrKind) -> Iterator[Op]:
         dict(dot_dimension_numbers=AnyAttr) | precision,
         dot_syntax,
     )
+    window = dict(window_strides=optional, lhs_dilation=optional, rhs_dilation=optional)
+    groups = dict(feature_group_count=I64, batch_group_count=I64)
+    convolution = dict(dimension_numbers=AnyAttr, window_reversal=Optional(AnyAttr)) | window | groups | precision
     yield operator(
         "convolution",
         "The sum of the products of a kernel with each window of the input.",
         two,
-        dict(dimension_numbers=AnyAttr, window_strides=optional, padding=Optional(Elements))
-        | dict(lhs_dilation=optional, rhs_dilation=optional, window_reversal=Optional(AnyAttr))
-        | dict(feature_group_count=I64, batch_group_count=I64)
-        | precision,
+        convolution | dict(padding=Optional(Elements)),
         (syntax.parse_convolution, syntax.print_convolution),
+    )
+    yield operator(
+        "dynamic_conv", "`convolution` with padding that is an operand.", two | dict(padding=Integers), convolution
     )
     yield operator(
         "reduce",

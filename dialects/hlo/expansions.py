@@ -3,6 +3,7 @@
 What is left is `mhlo` on static shapes and plain numbers, with one element type in each sum, and `tosa.rescale`.
 """
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +13,14 @@ from qfuse.dialects.arith.semantics import width_of
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import quantized
-from qfuse.dialects.hlo.attributes import DotDimensions, dense, mnemonic
+from qfuse.dialects.hlo.attributes import DYNAMIC_FORMS, DotDimensions, dense, integers, mnemonic
 from qfuse.dialects.hlo.requantization import cast
 from qfuse.dialects.hlo.shapes import STRUCTURAL, merge, placements, require, result_shape
 from qfuse.dialects.hlo.trace import Tensor, constant, rebuild
 
 Expansion = Callable[[ir.Builder, Any], ir.Value | Sequence[ir.Value]]
-SHAPED_BY_OPERAND = ("dynamic_iota", "dynamic_reshape", "dynamic_broadcast_in_dim")
+# From this x on, this many terms give erfc(x) to the precision of float32.
+_ERFC_TAIL, _ERFC_TERMS = 1.5, 20
 
 
 def _respell(attribute: ir.Attribute) -> ir.Attribute:
@@ -45,20 +47,35 @@ def as_call(op: mhlo.CompositeOp) -> func.CallOp:
     return func.CallOp(op.inputs, [result.type for result in op.results], callee=op.decomposition)
 
 
-def refine(op: ir.Operation) -> None:
-    """Gives the results of an op that is not structural the sizes that its operands imply."""
-    result = op.results[0]
-    if mnemonic(op) in SHAPED_BY_OPERAND and (sizes := op.operands[-1].constant) is not None:
-        require(op, sizes.ndim == 1 and sizes.min(initial=0) >= 0, "a shape that is a vector of sizes")
+def sizing_operands(op: ir.Operation) -> list[ir.Value]:
+    """The operands whose contents decide the shape of the result."""
+    return op.operands[-len(DYNAMIC_FORMS[mnemonic(op)][1]) :] if mnemonic(op) in DYNAMIC_FORMS else []
+
+
+def _as_static(op: ir.Operation, arrays: Sequence[ir.Array]) -> ir.Operation:
+    name, attributes = DYNAMIC_FORMS[mnemonic(op)]
+    static = ir.Builder.before(op).add(as_mhlo(op, name, op.operands[: -len(arrays)]))
+    static.attributes |= {key: dense(array) for key, array in zip(attributes, arrays, strict=True)}
+    result = static.results[0]
+    if "shape" in attributes:
+        sizes = integers(static, "shape")
+        del static.attributes["shape"]
         declared = [result.shape] if isinstance(result.type, ir.ShapedType) else []
-        result.type = ir.TensorType(merge(op, "its shapes", sizes.tolist(), *declared), ir.element_type(result.type))
+        result.type = ir.TensorType(merge(op, "its shapes", sizes, *declared), ir.element_type(result.type))
+    op.replace_with(static.results)
+    return static
+
+
+def refine(op: ir.Operation) -> ir.Operation:
+    """An op that is not structural, or its static form, with the sizes that its operands imply for its results."""
+    if sizing := sizing_operands(op):
+        arrays = [array for value in sizing if (array := value.constant) is not None]
+        require(op, len(arrays) == len(sizing), "sizes that follow from the shapes of the model's inputs alone")
+        op = _as_static(op, arrays)
     shape = result_shape(op)
     for result in op.results:
         result.type = ir.TensorType(shape, ir.element_type(result.type))
-
-
-def _drop_shape(builder: ir.Builder, op: ir.Operation) -> ir.Value:
-    return builder.value(as_mhlo(op, mnemonic(op).removeprefix("dynamic_"), op.operands[:-1]))
+    return op
 
 
 def _broadcast_operands(builder: ir.Builder, op: ir.Operation) -> ir.Value:
@@ -70,9 +87,16 @@ def _broadcast_operands(builder: ir.Builder, op: ir.Operation) -> ir.Value:
 
 
 def _erfc(builder: ir.Builder, op: ir.Operation) -> ir.Value:
-    """In float64, so that the difference keeps its digits far into the tail."""
-    erf = cast(Tensor(builder, op.operands[0]), ir.F64).apply(mhlo.ErfOp)
-    return cast(erf.like(1) - erf, op.results[0].shaped.element).value
+    """In the tail, where 1 - erf(x) loses its digits, Laplace's continued fraction."""
+    if quantized.type_of(op.results[0]):
+        return quantized.through_floats(builder, op).value
+    x = fraction = Tensor(builder, op.operands[0])
+    for depth in range(_ERFC_TERMS, 0, -1):
+        fraction = x + x.like(depth / 2) / fraction
+    tail = (x * x).apply(mhlo.NegateOp).apply(mhlo.ExponentialOp) / (fraction * math.sqrt(math.pi))
+    truths = x.value.shaped.with_element(ir.I1)
+    far = x.emit(mhlo.CompareOp(x.value, x.like(_ERFC_TAIL).value, truths, comparison_direction="GT"))
+    return builder.value(mhlo.SelectOp(far.value, tail.value, (x.like(1) - x.apply(mhlo.ErfOp)).value, x.value.type))
 
 
 def dimension_size(builder: ir.Builder, op: mhlo.GetDimensionSizeOp) -> ir.Value:
@@ -113,7 +137,6 @@ def _promote_inputs(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
 
 
 _SHORTHAND: dict[str, Expansion] = {
-    **{f"mhlo.{name}": _drop_shape for name in SHAPED_BY_OPERAND},
     "chlo.erf": lambda builder, op: builder.value(mhlo.ErfOp(op.operand, op.result.type)),
     "chlo.erfc": _erfc,
     "chlo.square": lambda builder, op: builder.value(mhlo.MultiplyOp(op.operand, op.operand, op.result.type)),
@@ -132,7 +155,7 @@ def expansion_of(op: ir.Operation) -> Expansion | None:
         return _broadcast_operands
     if op.name in _SHORTHAND:
         return _SHORTHAND[op.name]
-    if not op.name.startswith("mhlo.") or mnemonic(op) in (*STRUCTURAL, "constant", "bitcast_convert"):
+    if not op.name.startswith("mhlo.") or mnemonic(op) in (*STRUCTURAL, *DYNAMIC_FORMS, "constant", "bitcast_convert"):
         return None
     elements = [value.shaped.element for value in op.operands]
     if op.regions:

@@ -21,8 +21,6 @@ from qfuse.dialects.tosa import ops_gen as tosa
 # `tosa.rescale` is defined for results below this.
 _RESCALE_PEAK = 2**29
 _LONGEST_SHIFT = 62
-# With a ratio of scales p/q, one value in q is a tie if q is even. Beyond this, float32 cannot tell ties either.
-_RAREST_TIE = 2**20
 
 
 class Steps(NamedTuple):
@@ -55,10 +53,17 @@ class Steps(NamedTuple):
         if len(axes) > 1:
             return None
         own, other = np.broadcast_arrays(self.scales, scales_of(type, self.stored))
-        denominators = ((Fraction(a) / Fraction(b)).denominator for a, b in set(zip(own, other, strict=True)))
-        # Integer rescaling rounds ties up, and the specification to even.
-        ties = any(each % 2 == 0 and each <= _RAREST_TIE for each in denominators)
+        ties = any(_has_ties(Fraction(a) / Fraction(b)) for a, b in set(zip(own, other, strict=True)))
         return None if ties else (own / other, next(iter(axes), None))
+
+
+def _has_ties(ratio: Fraction) -> bool:
+    """Whether a ratio of round scales, like 1/4 or 5/6, puts results exactly halfway between two steps.
+
+    The specification rounds those to even, and `tosa.rescale` up. With other scales, float32 rounding blurs any tie.
+    """
+    twos = ratio.denominator & -ratio.denominator
+    return 1 < twos <= 2**24 and ratio.denominator // twos < 256
 
 
 def peak_of(type: ir.QuantizedType) -> int:

@@ -14,7 +14,7 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import stablehlo_ops_gen as stablehlo
 from qfuse.dialects.hlo.attributes import integers, mnemonic, window_of
 from qfuse.dialects.hlo.custom_calls import run_custom_call
-from qfuse.dialects.hlo.expansions import SHAPED_BY_OPERAND, as_call, expand_within, expansion_of, refine
+from qfuse.dialects.hlo.expansions import as_call, expand_within, expansion_of, refine, sizing_operands
 from qfuse.dialects.hlo.shapes import STRUCTURAL, is_elementwise, is_static
 from qfuse.dialects.hlo.syntax import sole_combiner
 from qfuse.dialects.hlo.trace import constant, storage_of
@@ -39,14 +39,13 @@ def _run_expanded(frame: Frame, op: ir.Operation, operands: Sequence[ir.Array]) 
     )
     scratch, builder = mhlo.CaseOp.create(regions=[ir.Region(block)]), ir.Builder(block, None, op.location)
     inputs = list(block.arguments)
-    if mnemonic(op) in SHAPED_BY_OPERAND:
-        inputs[-1] = constant(builder, operands[-1], inputs[-1].shaped.element).value
+    for position in range(-len(sizing_operands(op)), 0):
+        inputs[position] = constant(builder, operands[position], inputs[position].shaped.element).value
     types, regions = [result.type for result in op.results], [region.clone({}) for region in op.regions]
     copy = builder.add(op.create(inputs, types, op.attributes, regions))
     builder.add(mhlo.ReturnOp(copy.results))
     try:
-        refine(copy)
-        support.check(copy)
+        support.check(refine(copy))
         expand_within(block)
         return frame.run(block, operands)
     finally:
@@ -152,7 +151,7 @@ def run(frame: Frame, op: ir.Operation, *operands: ir.Array) -> Any:
     if any(support.causes(op)):
         support.refuse(op)
     name = mnemonic(op)
-    if name not in STRUCTURAL and (not is_static(op) or expansion_of(op)):
+    if name not in STRUCTURAL and (not is_static(op) or sizing_operands(op) or expansion_of(op)):
         return _run_expanded(frame, op, operands)
     if is_elementwise(op):
         return _elementwise(frame, op, *operands)

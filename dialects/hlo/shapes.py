@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from qfuse import ir
 from qfuse.dialects.hlo.attributes import (
+    DYNAMIC_FORMS,
     ConvDimensions,
     Dimensions,
     DotDimensions,
@@ -247,6 +248,7 @@ def _batch_norm(op: ir.Operation, shape: Shape, *vectors: Shape) -> Shape:
 
 
 _RULES: dict[str, Callable[..., Shape]] = {
+    **dict.fromkeys(DYNAMIC_FORMS, lambda op, *_: op.results[0].shape),
     "constant": lambda op: op.value.type.shape,
     "bitcast_convert": _bitcast,
     **dict.fromkeys(("iota", "dynamic_iota"), _iota),

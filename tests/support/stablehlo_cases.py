@@ -8,6 +8,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.hlo.expansions import sizing_operands
 from qfuse.dialects.registry import DIALECTS
 
 _TYPE = r"(?P<type>tensor<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>)"
@@ -74,7 +75,7 @@ def _as_model(module, function):
     for op in checks:
         op.erase()
     for op in block:
-        shaping = any(re.search("dynamic_(iota|reshape|broadcast)", user.name) for r in op.results for user in r.users)
+        shaping = any(result in sizing_operands(user) for result in op.results for user in result.users)
         if op.has(ir.Trait.CONSTANT) and not shaping and op.results[0].type.element in _INPUT_TYPES:
             inputs.append(np.array(op.results[0].constant))
             op.replace_with([block.add_argument(op.results[0].type)])

@@ -106,8 +106,7 @@ def dot_general(builder: ir.Builder, op: mhlo.DotGeneralOp) -> ir.Value:
 
 
 def pad_for(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, window: Sequence[WindowAxis]) -> ir.Value:
-    """High padding that is negative only cuts off what no window reaches, so it is left out."""
-    return padded(builder, source, fill, [(axis.low, max(axis.high, 0), axis.base_dilation) for axis in window])
+    return padded(builder, source, fill, [(axis.low, axis.high, axis.base_dilation) for axis in window])
 
 
 def convolution(builder: ir.Builder, op: mhlo.ConvolutionOp) -> ir.Value:

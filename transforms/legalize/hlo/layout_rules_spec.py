@@ -1,3 +1,5 @@
+import itertools
+
 from qfuse.dialects.hlo.declarations import ELEMENTWISE
 from qfuse.dialects.hlo.mhlo_ops_spec import SPEC as mhlo
 from qfuse.dialects.tosa.ops_spec import SPEC as tosa
@@ -16,6 +18,15 @@ SPEC = Rules(
         *(
             Rule(f"fold_{each.mnemonic}", match=each()[op], when=folding.has_constant_operands(op), to=folding.fold(op))
             for each in FOLDED
+        ),
+        *(
+            Rule(
+                f"{first.mnemonic}_then_{second.mnemonic}",
+                match=second(first()[inner], _)[op],
+                when=folding.are_offsets(inner, op),
+                to=folding.merge_offsets(inner, op),
+            )
+            for first, second in itertools.product((mhlo.add, mhlo.subtract), repeat=2)
         ),
         Rule("channels_last", match=mhlo.convolution()[op], when=layouts.is_unusual(op), to=layouts.channels_last(op)),
         Rule(

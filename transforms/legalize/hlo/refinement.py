@@ -5,7 +5,7 @@ from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import support
 from qfuse.dialects.hlo.attributes import mnemonic
-from qfuse.dialects.hlo.custom_calls import assert_shapes
+from qfuse.dialects.hlo.custom_calls import assert_shapes, is_shape_assertion
 from qfuse.dialects.hlo.expansions import dimension_size, refine
 from qfuse.dialects.hlo.shapes import STRUCTURAL, is_static, require
 from qfuse.dialects.hlo.trace import constant
@@ -30,17 +30,15 @@ def _refine(op: ir.Operation) -> None:
     if isinstance(op, mhlo.GetTupleElementOp) and isinstance(source := op.operand.owner, mhlo.TupleOp):
         require(op, 0 <= op.index < len(source.inputs), "the index of an element")
         return op.replace_with([source.inputs[op.index]])
-    if isinstance(op, mhlo.CustomCallOp) and op.call_target_name == "shape_assertion" and not op.results:
+    if is_shape_assertion(op):
         known = [array for value in op.operands if (array := value.constant) is not None]
-        if known and len(known) == len(op.operands):
+        if len(known) == len(op.operands):
             assert_shapes(op, *known)
             op.erase()
         return
     _refine_regions(op)
     if support.is_hlo(op) and mnemonic(op) not in STRUCTURAL:
-        if all(isinstance(value.type, ir.TensorType) for value in op.operands):
-            refine(op)
-        _fold_sizes(op)
+        _fold_sizes(refine(op))
 
 
 def _refine_regions(op: ir.Operation) -> None:

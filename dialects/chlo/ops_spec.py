@@ -1,4 +1,5 @@
-from qfuse.dialects.hlo.declarations import BINARY, FUNCTIONAL, Reals, comparison, operator, unsupported_ops
+from qfuse.dialects.hlo.declarations import BINARY, FUNCTIONAL, Reals, comparison, operator
+from qfuse.dialects.hlo.placeholders import unsupported_ops
 from qfuse.tools.tblgen.ops import AnyTensor, Dialect, I64Array, Optional
 
 ALIGNED = dict(broadcast_dimensions=Optional(I64Array))

@@ -1,4 +1,4 @@
-"""The HLO ops, declared once. `tensor_ops` spells them as `mhlo` or `stablehlo`, and `buffer_ops` as `lmhlo`."""
+"""The HLO ops, declared once. `tensor_ops` spells them as `mhlo` or `stablehlo`; `lmhlo` is derived from that."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -7,7 +7,6 @@ from qfuse.tools.tblgen.ops import (
     I32,
     I64,
     AnyAttr,
-    AnyMemRef,
     AnyTensor,
     AnyType,
     Bool,
@@ -29,7 +28,7 @@ from qfuse.tools.tblgen.ops import (
 from qfuse.tools.tblgen.records import AttrKind, Slot, Trait, TypeSet
 from qfuse.tools.tblgen.source import Function, Module
 
-checks, support, syntax = (Module(f"qfuse.dialects.hlo.{name}") for name in ("checks", "support", "syntax"))
+checks, syntax = Module("qfuse.dialects.hlo.checks"), Module("qfuse.dialects.hlo.syntax")
 Syntax = str | tuple[Function, Function] | None
 Integers, Booleans, Tensors = Tensor("integer", "index"), Tensor("i1"), Variadic(AnyTensor)
 Reals = Tensor("float", "quantized", "complex")
@@ -83,15 +82,6 @@ BINARY = {
     "xor": ("Bitwise exclusive or.", Integers),
 }
 ELEMENTWISE = (*UNARY, *MHLO_UNARY, *BINARY, "compare", "select", "clamp", "bitcast_convert")
-# By their number of regions.
-UNSUPPORTED = (
-    "after_all all_gather all_to_all batch_norm_grad batch_norm_training cholesky collective_broadcast "
-    "collective_permute complex create_token einsum fft imag infeed outfeed "
-    "partition_id real recv reduce_precision replica_id rng rng_bit_generator send "
-    "set_dimension_size torch_index_select triangular_solve",
-    "all_reduce collective_reduce map reduce_scatter scatter sort",
-    "select_and_scatter",
-)
 _COMMUTATIVE = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
 
 
@@ -130,31 +120,6 @@ def tensor_ops(dialect: str) -> list[Op]:
     stable = dialect == "stablehlo"
     groups = (_elementwise, _movement, _sums, _control)
     return [op for group in groups for op in group(dialect, stable, I64Array if stable else Elements)]
-
-
-def unsupported_ops(*by_region_count: str) -> list[Op]:
-    """Ops that are known only so that reading one can refuse all of them at once."""
-    return [
-        Op(
-            name,
-            "Not supported.",
-            operands=dict(inputs=Variadic(AnyType)),
-            results=dict(outputs=Variadic(AnyType)),
-            regions=["first", "second"][:count],
-            syntax=(support.refuse_text, syntax.print_compact),
-            verify=support.refuse,
-        )
-        for count, names in enumerate(by_region_count)
-        for name in names.split()
-    ]
-
-
-def buffer_ops() -> Iterator[Op]:
-    """Each op writes to its last operands. Its attributes are those of the `mhlo` op, in a plain dictionary."""
-    for op in tensor_ops("mhlo"):
-        if op.mnemonic not in ("return", "tuple", "get_tuple_element"):
-            yield Op(op.mnemonic, op.summary, operands=dict(buffers=Variadic(AnyMemRef)), regions=op.definition.regions)
-    yield Op("terminator", "End a region.", traits=[Terminator])
 
 
 def _keywords(stable: bool, **attrs: str) -> Syntax:

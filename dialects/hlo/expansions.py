@@ -10,6 +10,7 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.dialects.arith.semantics import width_of
+from qfuse.dialects.arrays.tensor import Tensor as BroadcastingTensor
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import quantized
@@ -17,6 +18,7 @@ from qfuse.dialects.hlo.attributes import DYNAMIC_FORMS, DotDimensions, dense, i
 from qfuse.dialects.hlo.requantization import cast
 from qfuse.dialects.hlo.shapes import STRUCTURAL, merge, placements, require, result_shape
 from qfuse.dialects.hlo.trace import Tensor, constant, rebuild
+from qfuse.dialects.quant.grid import Grid, is_fake_quant
 
 Expansion = Callable[[ir.Builder, Any], ir.Value | Sequence[ir.Value]]
 # From this x on, this many terms give erfc(x) to the precision of float32.
@@ -99,6 +101,15 @@ def _erfc(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     return builder.value(mhlo.SelectOp(far.value, tail.value, (x.like(1) - x.apply(mhlo.ErfOp)).value, x.value.type))
 
 
+def _fake_quant(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+    """One that no quantized kernel has taken in stays in floats."""
+    grid = Grid.of(op)
+    levels: BroadcastingTensor = grid.levels(
+        BroadcastingTensor(builder, op.operands[0]), lambda x: x.apply(mhlo.FloorOp)
+    )
+    return (levels * grid.scale).value
+
+
 def dimension_size(builder: ir.Builder, op: mhlo.GetDimensionSizeOp) -> ir.Value:
     return constant(builder, op.operand.shape[op.dimension], op.result.shaped.element).value
 
@@ -153,6 +164,8 @@ def expansion_of(op: ir.Operation) -> Expansion | None:
         return lambda builder, op: builder.add(as_mhlo(op, mnemonic(op), op.operands)).results
     if op.name.startswith("chlo.broadcast_"):
         return _broadcast_operands
+    if op.name == "mhlo.custom_call" and is_fake_quant(op) and op.operands:
+        return _fake_quant
     if op.name in _SHORTHAND:
         return _SHORTHAND[op.name]
     if not op.name.startswith("mhlo.") or mnemonic(op) in (*STRUCTURAL, *DYNAMIC_FORMS, "constant", "bitcast_convert"):

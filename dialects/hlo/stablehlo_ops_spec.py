@@ -1,4 +1,5 @@
-from qfuse.dialects.hlo.declarations import UNSUPPORTED, tensor_ops, unsupported_ops
+from qfuse.dialects.hlo.declarations import tensor_ops
+from qfuse.dialects.hlo.placeholders import UNSUPPORTED, unsupported_ops
 from qfuse.tools.tblgen.ops import Dialect
 
 SPEC = Dialect(

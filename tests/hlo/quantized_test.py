@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pytest
 
-import qfuse
 from qfuse import ir
 from qfuse.api import pipeline
 from qfuse.backends.cpu.runtime.machine import jit_machine
@@ -104,7 +103,7 @@ def test_fake_quant_call_rounds_to_its_levels():
         : (tensor<4xf32>, tensor<f32>, tensor<f32>, tensor<i32>, tensor<i1>) -> tensor<4xf32>
       return %y : tensor<4xf32>
     }"""
-    assert qfuse.interpret(text.encode())(np.float32([-3, 1.2, 4.9, 50])).tolist() == [0, 2, 4, 6]
+    assert run_everywhere(text, [np.float32([-3, 1.2, 4.9, 50])], CPUS[:1])[0].tolist() == [0, 2, 4, 6]
 
 
 def test_network_gives_one_answer_everywhere():

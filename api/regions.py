@@ -10,11 +10,7 @@ from qfuse.transforms.quantize.stage import FUSION
 
 
 def fused_regions(graph: Source, config: str | os.PathLike[str] | bytes | None = None) -> str:
-    return regions_text(ModelFile.read(graph).load(ImportOptions(config=config)))
-
-
-def regions_text(imported: ir.Operation) -> str:
-    """The text of each `quant.region` that kernel fusion would make in a module, which is left as it is."""
-    module = imported.clone()
+    """The text of each `quant.region` after kernel fusion."""
+    module = ModelFile.read(graph).load(ImportOptions(config=config))
     ir.PassManager(FUSION).run(module)
     return "".join(str(op) for op in module.walk() if isinstance(op, quant.RegionOp))

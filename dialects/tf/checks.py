@@ -12,3 +12,11 @@ def verify_while(op: ir.Operation) -> None:
         raise op.error("must carry the same element types through its operands, regions and results")
     if [value.type for value in cond.terminator.operands] != [ir.TensorType((), ir.I1)]:
         raise op.error("condition should yield a tensor<i1>")
+
+
+def verify_if(op: ir.Operation) -> None:
+    if any(len(region.blocks) != 1 or region.block.arguments for region in op.regions):
+        raise op.error("needs one block without arguments in each region")
+    sides = (op.results, *(region.block.terminator.operands for region in op.regions))
+    if len({tuple(ir.element_type(value.type) for value in values) for values in sides}) > 1:
+        raise op.error("must yield the element types of its results from both regions")

@@ -19,7 +19,7 @@ from qfuse.tools.tblgen.ops import (
 from qfuse.tools.tblgen.records import AttrKind, Slot, TypeSet
 from qfuse.tools.tblgen.source import Module
 
-constants = Module("qfuse.dialects.tf.constants")
+checks, constants = Module("qfuse.dialects.tf.checks"), Module("qfuse.dialects.tf.constants")
 Floats, Tensors = Tensor("f32"), Variadic(AnyTensor)
 Qints = Tensor(*(f"!tf_type.{name}" for name in ("qint8", "qint16", "qint32", "quint8", "quint16")))
 WINDOW = dict(
@@ -102,6 +102,7 @@ SPEC = Dialect(
             results=dict(outputs=Tensors),
             attrs=dict(is_stateless=Bool),
             regions=["then_branch", "else_branch"],
+            verify=checks.verify_if,
         ),
         Op(
             "WhileRegion",
@@ -110,7 +111,7 @@ SPEC = Dialect(
             results=dict(outputs=Tensors),
             attrs=dict(is_stateless=Bool),
             regions=["cond", "body"],
-            verify=Module("qfuse.dialects.tf.checks").verify_while,
+            verify=checks.verify_while,
         ),
         Op("Yield", "End a region.", operands=dict(values=Tensors), traits=[Pure, Terminator]),
     ],

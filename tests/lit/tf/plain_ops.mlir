@@ -36,3 +36,15 @@ func.func @an_axis_from_an_input(%x: tensor<2xf32>, %axis: tensor<i32>) -> tenso
   %0 = "tf.ConcatV2"(%x, %x, %axis) : (tensor<2xf32>, tensor<2xf32>, tensor<i32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }
+
+// -----
+
+func.func @a_branch_that_yields_nothing(%x: tensor<i1>) -> tensor<i1> {
+  // expected-error@+1 {{must yield the element types of its results from both regions}}
+  %0 = "tf.IfRegion"(%x) ({
+    "tf.Yield"(%x) : (tensor<i1>) -> ()
+  }, {
+    "tf.Yield"() : () -> ()
+  }) {is_stateless = true} : (tensor<i1>) -> tensor<i1>
+  return %0 : tensor<i1>
+}

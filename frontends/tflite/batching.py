@@ -40,6 +40,7 @@ _ON_FIRST_OPERAND: dict[type[ir.Operation], Callable[[Any], object]] = {
     tfl.TransposeOp: lambda op: op.permutation.constant.flat[0] == 0,
     tfl.ExpandDimsOp: lambda op: op.axis.constant.item() % len(op.output.shape),
     tfl.SqueezeOp: lambda op: op.squeeze_dims and _spares_batch(op, op.squeeze_dims),
+    tfl.EmbeddingLookupOp: lambda op: True,
     tfl.UnpackOp: lambda op: _spares_batch(op, op.axis),
     tfl.SplitVOp: lambda op: _spares_batch(op, op.axis.constant),
     tfl.StridedSliceOp: _whole_batch,
@@ -50,7 +51,8 @@ class BatchProof:
     """`visit` must see every op, in order. A batched value has the batch as its first axis."""
 
     def __init__(self, inputs: Iterable[ir.Value]) -> None:
-        self._batched, self._broken = set(inputs), False
+        self._batched = set(inputs)
+        self._broken = any(value.shape[:1] != (1,) for value in self._batched)
         # Shapes that depend on the batch size.
         self._shapes: dict[ir.Value, ir.Array] = {}
 
@@ -88,13 +90,18 @@ class BatchProof:
                 self._shapes.get(op.shape, op.shape.constant) if op.shape and by_operand else op.new_shape
             )
             return sizes[0] in (-1, _BATCH) and _BATCH not in sizes[1:]
+        if isinstance(op, tfl.TransposeConvOp) and op.output_shape in self._shapes:
+            sizes = self._shapes[op.output_shape].reshape(-1)
+            return bool(sizes[0] == _BATCH) and _BATCH not in sizes[1:] and batched[2] and sum(batched) == 1
         if any(value in self._shapes for value in op.operands):
             return False
+        if isinstance(op, tfl.GatherOp):
+            return batched == [False, True] and op.axis == op.batch_dims == 0
         rank = len(op.results[0].shape)
         if type(op) in _POINTWISE or (isinstance(op, tfl.BatchMatmulOp) and rank > 2):
             return all(len(value.shape) == rank for value in op.operands if value in self._batched)
         if isinstance(op, tfl.ConcatenationOp | tfl.PackOp):
             return all(batched) and op.axis % rank != 0
         if isinstance(op, tfl.SplitOp):
-            return np.asarray(op.axis.constant).item() % rank != 0
+            return bool(np.asarray(op.axis.constant).item() % rank)
         return not any(batched[1:]) and type(op) in _ON_FIRST_OPERAND and bool(_ON_FIRST_OPERAND[type(op)](op))

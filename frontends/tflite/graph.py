@@ -217,7 +217,7 @@ class GraphBuilder:
 
     def _call_once(self, operator: Operator) -> list[ir.Value]:
         self._require_top_level(operator)
-        self._call(self._builder, *operators.subgraphs(self._file, operator), [], initializing=True)
+        self._call(self._builder, operators.subgraphs(self._file, operator)[0], [], initializing=True)
         return []
 
     def _branch(self, operator: Operator) -> Sequence[ir.Value]:

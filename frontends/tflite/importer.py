@@ -128,9 +128,7 @@ def _function(file: File, entry: Signature, shapes: Shapes, options: ImportOptio
     outputs = [graph.value(tensor) for _, tensor in entry.outputs]
 
     only_batch_is_free = all(shape[:1] == (-1,) and -1 not in shape[1:] for shape in free_inputs)
-    batchwise = (
-        inputs and only_batch_is_free and all(shape[0] == 1 for shape in shapes) and shared.batches.holds_for(outputs)
-    )
+    batchwise = inputs and only_batch_is_free and shared.batches.holds_for(outputs)
     free_outputs = [value.shape for value in outputs]
     if batchwise:
         free_outputs = [(-1, *shape[1:]) for shape in free_outputs]

@@ -66,11 +66,10 @@ def two_signatures():
     return serialize([first, second], signatures)
 
 
-def flatten_by_shape(graph, x, *rest):
-    """A reshape to [batch, *rest], with the batch size read at run time, as Keras writes it."""
+def shape_with_batch(graph, x, *rest):
+    """The shape [batch, *rest], with the batch size read at run time, as Keras writes it."""
     sizes = graph.add("SHAPE", [x], ints(), out_type="INT32")
     bounds = (constant([bound], np.int32) for bound in (0, 1, 1))
     batch = graph.add("STRIDED_SLICE", [sizes, *bounds], ints(), shrink_axis_mask=1)
     parts = [batch, *(constant(size, np.int32) for size in rest)]
-    shape = graph.add("PACK", parts, ints(), values_count=len(parts), axis=0)
-    return graph.add("RESHAPE", [x, shape], floats(1, *rest, signature=(-1, *rest)))
+    return graph.add("PACK", parts, ints(), values_count=len(parts), axis=0)

@@ -37,6 +37,13 @@ def test_random_graph(dtype, seed):
     run_everywhere(case.model, case.calls[seed % 2], cpus=[CPUS[seed % len(CPUS)]])
 
 
+def test_a_slice_that_is_short_along_one_axis_and_strided_along_others():
+    graph, values = Graph([Tensor((4, 5, 6), np.int32)]), np.arange(120, dtype=np.int32).reshape(4, 5, 6)
+    bounds = (constant(bound, np.int32) for bound in ([0, 1, 4], [2, 5, 0], [1, 2, -3]))
+    model = graph.serialize([graph.add("STRIDED_SLICE", [*graph.inputs, *bounds], Tensor((), np.int32))])
+    np.testing.assert_array_equal(run_everywhere(model, [values], CPUS[:1])[0], values[:2, 1::2, 4:0:-3])
+
+
 def test_fitted_outputs_vary():
     cases = [recipes.one_op(name, "int8", seed) for name in ("CONV_2D", "FULLY_CONNECTED", "MUL") for seed in range(6)]
     distinct = [len(np.unique(qfuse.interpret(case.model)(*case.calls[0]))) for case in cases]

@@ -88,6 +88,16 @@ def _axes(*axes):
     return constant(axes, np.int32)
 
 
+def _looked_up(graph, x):
+    return graph.add("GATHER", [constant(np.arange(24) ** 2, np.float32), graph.add("CAST", [x], ints())], floats())
+
+
+def _upsampled(graph, x):
+    image = graph.add("EXPAND_DIMS", [x, _axes(3)], floats())
+    inputs = [programs.shape_with_batch(graph, x, 4, 6, 1), constant(np.ones((1, 2, 2, 1)), np.float32), image]
+    return graph.add("TRANSPOSE_CONV", inputs, floats(), padding="SAME", stride_h=2, stride_w=2)
+
+
 def _scaled_by_batch_size(graph, x):
     size = graph.add("REDUCE_PROD", [graph.add("SHAPE", [x], ints()), _axes(0)], ints())
     return graph.add("MUL", [x, graph.add("CAST", [size], floats())], floats())
@@ -96,11 +106,13 @@ def _scaled_by_batch_size(graph, x):
 @pytest.mark.parametrize(
     ("build", "batchwise"),
     [
-        (lambda graph, x: programs.flatten_by_shape(graph, x, 6), True),
+        (lambda graph, x: graph.add("RESHAPE", [x, programs.shape_with_batch(graph, x, 6)], floats()), True),
         (lambda graph, x: graph.add("RESHAPE", [x, _axes(-1, 6)], floats()), True),
         (lambda graph, x: graph.add("SUM", [x, _axes(1)], floats()), True),
         (lambda graph, x: graph.add("SOFTMAX", [x], floats(), beta=1.0), True),
         (lambda graph, x: graph.add("CONCATENATION", [x, x], floats(), axis=-1), True),
+        (_looked_up, True),
+        (_upsampled, True),
         (lambda graph, x: graph.add("RESHAPE", [x, _axes(1, -1)], floats()), False),
         (lambda graph, x: graph.add("RESHAPE", [x, _axes(-1, 3)], floats()), False),
         (lambda graph, x: graph.add("SUM", [x, _axes(-3)], floats(), keep_dims=True), False),

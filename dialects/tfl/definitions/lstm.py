@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,13 +58,13 @@ def _integer_cell(op: Lstm, output: Format, cell: Format) -> _Cell:
     power = tables.power_of_two(cell.scale) or 0
     require(-15 <= power <= -9, "needs a cell state whose scale is a power of two from 2^-15 to 2^-9")
     require(0 < op.hidden_scale < np.inf and -128 <= op.hidden_zero_point < 128, "needs a quantized hidden value")
-    bound = int(min(np.float32(op.cell_clip) / np.float32(cell.scale), 32767)) if op.cell_clip > 0 else 0
+    bound = int(np.minimum(np.float32(op.cell_clip) / np.float32(cell.scale), 32767)) if op.cell_clip > 0 else 0
     if op.micro:
         to_cell, to_output, zero_point = 2**-30 / cell.scale, 2**-30 / output.scale, output.zero_point
     else:
         to_cell, to_output, zero_point = (
             2.0 ** (-30 - power),
-            np.float32(2**-30 / op.hidden_scale),
+            float(np.float32(2**-30 / op.hidden_scale)),
             op.hidden_zero_point,
         )
 
@@ -97,7 +97,7 @@ def _gates(op: Lstm, x: Tensor, weights: Sequence[Tensor], bias: Tensor) -> tupl
     if x.format.is_float:
         return sums, None
     require(not any(weight.format.zero_point for weight in weights), "needs weights with zero point 0")
-    real = np.float64 if op.micro else np.float32
+    real: type[Any] = np.float64 if op.micro else np.float32
     scales = np.array([weight.format.scale for weight in weights], real) * real(x.format.scale) * 2**12
     return sums, Multiplier.of(np.repeat(scales, units))
 

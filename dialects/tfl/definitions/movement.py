@@ -129,7 +129,7 @@ def strided_slice(
     flags = [1 << position for position in range(begin.size)]
     named = sum(not flag & (op.ellipsis_mask | op.new_axis_mask) for flag in flags)
     require(named <= x.rank and op.ellipsis_mask.bit_count() < 2, f"has indices that do not fit rank {x.rank}")
-    ranges, shape, axis = {}, [], 0
+    ranges, shape, axis = {}, list[int](), 0
     for flag, start, stop, step in zip(flags, *parts, strict=True):
         if flag & op.ellipsis_mask:
             shape += x.shape[axis : axis + x.rank - named]

@@ -102,7 +102,7 @@ def _softmax_16(op: tfl.SoftmaxOp, out: Format, x: Tensor, peaks: Tensor) -> Ten
         return at(table, (multiply(total.to(ir.I64) << (leading_zeros(total) - 1), 1, 14) - 2**16).clip(0, 65535))
 
     def share(power: Scalar, total: Scalar, reciprocal: Scalar) -> Scalar:
-        shift = (30 - leading_zeros(total)).to(ir.I32).maximum(0)
+        shift: Scalar = (30 - leading_zeros(total)).to(ir.I32).maximum(0)
         return ((((power.to(ir.I32) * reciprocal.to(ir.I32)) >> shift) + 1) >> 1).clip(0, 32767).to(ir.I16)
 
     powers = elementwise(INT16, lambda v, peak, table: _at_distance(table, v, peak), x, peaks, reads=[exponentials])

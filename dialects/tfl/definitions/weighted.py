@@ -133,25 +133,29 @@ def _quantize_samples(op: Any, x: Tensor, scales: ir.Array) -> tuple[Tensor, Ten
         axes = [1, 2, 3]
         asymmetric = not isinstance(op, tfl.Conv2dOp) or np.ptp(scales) > 0
 
-    def to_steps(value: Scalar) -> Scalar:
-        return value.apply(math.RoundOp)
-
     if not asymmetric:
         reach = reduce("max", axes, FLOAT, lambda value: value.apply(math.AbsfOp), x)
         gain = elementwise(FLOAT, lambda reach: (reach > 0).select(127 / reach, 0), reach)
-        steps = elementwise(INT8, lambda value, gain: to_steps(value * gain).clip(-127, 127).to(ir.I8), x, gain)
+        steps = elementwise(INT8, lambda value, gain: _nearest(value * gain).clip(-127, 127).to(ir.I8), x, gain)
         return steps, elementwise(FLOAT, lambda reach: reach / 127, reach)
 
     def step(low: Scalar, high: Scalar) -> Scalar:
-        return (high > low).select((high.to(ir.F64) - low.to(ir.F64)) / 255, 1)
+        return (high > low).select((high - low).to(ir.F64) / 255, 1)
+
+    def zero(low: Scalar, high: Scalar) -> Scalar:
+        """It is counted from the end of the range that is nearer."""
+        below, above = (end.to(ir.F64) / step(low, high) for end in (low, high))
+        return _nearest((1 - below < above).select(-128 - below, 127 - above)).to(ir.F32)
 
     def centred(value: Scalar, gain: Scalar, zero_point: Scalar) -> Scalar:
-        return (to_steps(zero_point + value * gain).clip(-128, 127) - zero_point).to(ir.I16)
+        return (_nearest(zero_point + value * gain).clip(-128, 127) - zero_point).to(ir.I16)
 
     low = reduce("min", axes, FLOAT, lambda value: value.minimum(0), x)
     high = reduce("max", axes, FLOAT, lambda value: value.maximum(0), x)
     scale = elementwise(FLOAT, lambda low, high: step(low, high).to(ir.F32), low, high)
-    zero_point = elementwise(
-        FLOAT, lambda low, high: to_steps(-128 - low.to(ir.F64) / step(low, high)).to(ir.F32), low, high
-    )
+    zero_point = elementwise(FLOAT, zero, low, high)
     return elementwise(INT16, centred, x, elementwise(FLOAT, lambda scale: 1 / scale, scale), zero_point), scale
+
+
+def _nearest(value: Scalar) -> Scalar:
+    return value.apply(math.RoundOp)

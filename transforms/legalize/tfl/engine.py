@@ -59,8 +59,15 @@ class Emitter:
             return self.constant(type, x.content.constant[np.ix_(*(np.array(part, np.intp) for part in ranges))])
         if all(part.step == 1 for part in ranges):
             return builders.apply(self._builder, tosa.SliceOp, x.content, [part.start for part in ranges], type.shape)
+        box = x.slice(
+            {axis: range(min(part[0], part[-1]), max(part[0], part[-1]) + 1) for axis, part in enumerate(ranges)}
+        )
         loops = ir.dims(type.rank)
-        source = x.content, [loop * part.step + part.start for loop, part in zip(loops, ranges, strict=True)]
+        starts = [size - 1 if part.step < 0 else 0 for size, part in zip(box.shape, ranges, strict=True)]
+        source = (
+            box.content,
+            [loop * part.step + start for loop, part, start in zip(loops, ranges, starts, strict=True)],
+        )
         result = empty(self._builder, type.shape, type.element), loops
         return generic(self._builder, [source], result, lambda value, _: value, type.rank)
 
@@ -155,8 +162,8 @@ class Emitter:
         """TOSA sums int16 in 48 bits, where LiteRT has 32 or 64."""
         batch, row, column, channel, *taps = ir.dims(6 if depthwise else 7)
         image = batch, *pixel(window, (row, column), taps), channel if depthwise else taps[2]
-        weights = (0, *taps, channel) if depthwise else (channel, *taps)
-        factors = [(pad_image(self._builder, x.content, window, 0), image), (filter.content, weights)]
+        weights: Sequence[ir.AffineExpr | int] = (0, *taps, channel) if depthwise else (channel, *taps)
+        factors: list[Indexed] = [(pad_image(self._builder, x.content, window, 0), image), (filter.content, weights)]
         return self._sum_products(type, factors, [x, filter], bias, 4 + len(taps))
 
     def contract(self, type: ir.TensorType, lhs: Factor, rhs: Factor, bias: Tensor) -> ir.Value:

@@ -29,10 +29,10 @@ from qfuse.transforms.tiling.passes_gen import LinalgGeneralizeNamedOps, LowerAf
 
 MOST_THREADS = 256
 
-# From the highest level down: the dialects that a stage removes, and the package that holds its passes.
+# From the highest level down: the dialects or ops that call for a stage, and the package that holds its passes.
 _LEGALIZATION = (
     ({"tf"}, "legalize.tf"),
-    ({"quant"}, "quantize"),
+    ({"quant", "mhlo.custom_call"}, "quantize"),
     ({"lmhlo"}, "bufferize"),
     ({"mhlo", "stablehlo", "chlo"}, "legalize.hlo"),
     ({"tfl"}, "legalize.tfl"),
@@ -84,8 +84,8 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
 def passes(module: ir.Operation, target: Target, goal: Goal) -> Iterator[ir.Pass]:
     """Each must have run before the next is asked for, since the dialects in the module decide what comes next."""
     yield from (Inline(), SymbolDce())
-    for dialects, package in _LEGALIZATION:
-        if any(op.name.partition(".")[0] in dialects for op in module.walk()):
+    for names, package in _LEGALIZATION:
+        if any(op.name in names or op.name.partition(".")[0] in names for op in module.walk()):
             yield from importlib.import_module(f"qfuse.transforms.{package}.stage").PASSES
     yield from lowering(target, goal)
 

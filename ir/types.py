@@ -244,7 +244,7 @@ def size_text(size: int) -> str:
 
 
 def float_text(value: float, type: FloatType) -> str:
-    """Six digits where they give the value back, else the shortest text that does; the bits for NaN and infinity."""
+    """Six digits where they give the value back, else as many as any value needs; the bits for NaN and infinity."""
     number = type.dtype.type(value)
     if not math.isfinite(value):
         bits = int(number.view(f"u{number.itemsize}")) >> (8 * number.itemsize - type.width)
@@ -252,5 +252,5 @@ def float_text(value: float, type: FloatType) -> str:
     short = f"{value:.6e}"
     if type.dtype.type(short) == number:
         return short
-    mantissa, marker, exponent = str(number).partition("e")
+    mantissa, marker, exponent = f"{number:.{17 if type.width > 32 else 9}G}".partition("E")
     return f"{mantissa}{'' if '.' in mantissa else '.0'}{marker}{exponent}"

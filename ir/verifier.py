@@ -145,7 +145,8 @@ def _check_definition(op: Operation) -> None:
                 raise op.error(f"requires attribute '{name}'")
         elif CODECS[kind.storage].decode(op.attributes[name], kind) is None:
             raise op.error(f"attribute '{name}' failed to satisfy constraint: {kind.describe()}")
-    if len(op.regions) != len(definition.regions):
+    extra_regions = len(op.regions) - len(definition.regions)
+    if extra_regions < 0 or (extra_regions and not op.has(Trait.REPEATED_REGION)):
         raise op.error(f"requires {len(definition.regions)} regions, but has {len(op.regions)}")
     segments = op.attributes.get(SEGMENT_SIZES)
     if definition.segmented and not (isinstance(segments, DenseArray) and segments.element == I32):

@@ -364,6 +364,9 @@ def _control(dialect: str, stable: bool, _: AttrKind) -> Iterator[Op]:
         "case",
         "Run one of any number of regions: the last, if the index is out of range.",
         dict(index=Tensor("i32")),
+        {},
+        None,
+        Trait.REPEATED_REGION,
         regions=["branches"],
         results=outputs,
     )

@@ -172,3 +172,12 @@ def test_a_tensor_keeps_its_value_while_the_same_array_is_updated_as_a_buffer(ma
     array = np.arange(4, dtype=np.int32)
     assert make(text)(array, array).tolist() == [0, 2, 4, 6]
     assert array.tolist() == [9] * 4
+
+
+@both
+def test_a_short_integer_input_is_data_and_not_a_shape(make):
+    text = b"""func.func @main(%x: tensor<?xi32>) -> tensor<?xi32> {
+      %y = stablehlo.concatenate %x, %x, dim = 0 : (tensor<?xi32>, tensor<?xi32>) -> tensor<?xi32>
+      return %y : tensor<?xi32>
+    }"""
+    assert make(text)(np.array([4, 5], np.int32)).tolist() == [4, 5, 4, 5]

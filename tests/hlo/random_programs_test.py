@@ -7,7 +7,7 @@ from tests.support import hlo_programs
 from tests.support.hlo_reference import by_definition
 from tests.support.running import CPUS, run_everywhere
 
-SEEDS = range(1, 9)
+SEEDS = range(8)
 
 
 def one_cpu(seed):

@@ -12,12 +12,12 @@ from tests.support.stablehlo_cases import cases_in
 
 NAMED = re.compile(
     r"unsupported: \S|hexadecimal constants of type 'f\d|custom op 'interpreter\."
-    r"|'stablehlo\.case' op requires 1 region|'\w+\.\w+' op cannot be expanded for 'f64'"
+    r"|'\w+\.\w+' op cannot be expanded for 'f64'"
 )
 # So that a refusal can never take the place of a pass.
 LEAST_PASSING = {
-    ("interpret", qfuse.interpret): 324,
-    ("interpret", qfuse.compile): 319,
+    ("interpret", qfuse.interpret): 327,
+    ("interpret", qfuse.compile): 322,
     ("quantized", qfuse.interpret): 187,
     ("quantized", qfuse.compile): 185,
 }

@@ -65,6 +65,7 @@ class Trait(Enum):
     CONSTANT = "gives the value of its first attribute"
     TERMINATOR = "ends a block"
     ISOLATED = "uses no value from outside its regions"
+    REPEATED_REGION = "may have more regions like its last"
     NO_TERMINATOR = "has blocks that need no terminator"
     SYMBOL_TABLE = "holds ops with distinct `sym_name`s"
     ELEMENTWISE = "maps scalars, or shaped values of one shape, element by element"

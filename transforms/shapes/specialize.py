@@ -14,6 +14,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator, can_evaluate
 from qfuse.dialects import mixed, shaped
+from qfuse.dialects.hlo import shapes as hlo_shapes
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.checks import padded_shape
 from qfuse.dialects.tosa import builders, shapes
@@ -224,6 +225,9 @@ def _result_shapes(op: ir.Operation) -> list[Shape]:
         return []
     if op.name.startswith("tosa."):
         return [shape for shape in [shapes.output_shape(op)] if shape is not None]
+    has_rule = op.name.startswith(("mhlo.", "stablehlo.")) and op.name.partition(".")[2] not in hlo_shapes.STRUCTURAL
+    if has_rule and ir.DYNAMIC not in (shape := hlo_shapes.result_shape(op)):
+        return [tuple(shape)] * len(op.results)
     if op.has(ir.Trait.ELEMENTWISE):
         return [max((getattr(value.type, "shape", ()) for value in op.operands), key=len)] * len(op.results)
     inner = [each for each in op.walk() if each is not op]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.kernel.parts import Operand
+from qfuse.transforms.analysis.clamps import as_clamp
+from qfuse.transforms.analysis.ranges import Ranges
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,18 @@ class Storage:
         if not self.encoding or not argument:
             return
         assert isinstance(argument.owner, ir.Block)
-        builder, uses, original = ir.Builder(argument.owner, argument.owner.first), list(argument.uses), argument.type
+        block, uses, original, ranges = argument.owner, list(argument.uses), argument.type, Ranges()
+        # What only widens and shifts the element is computed from the stored form, so that a product stays one.
+        wider = (op.results[0] for op in block if op.results and op.results[0].type in (ir.I16, ir.I32, ir.I64))
+        readings = [(value, as_clamp(value, ranges)) for value in wider]
         argument.type = self.encoding.signless
-        wide = self.encoding.decode(Scalar(builder, argument))
-        extension = arith.ExtuiOp if self.encoding.unsigned_source else arith.ExtsiOp
+        wide = self.encoding.decode(Scalar(ir.Builder(block, block.first), argument))
         for user, position in uses:
-            if isinstance(user, extension):
-                user.result.replace_uses(wide.to(user.result.type).value)
             user.set_operand(position, wide.to(original).value)
+        for value, clamp in readings:
+            if clamp.source is argument and clamp.is_shift and clamp.unsigned == self.encoding.unsigned_source:
+                shifted = wide.to(value.type) + clamp.offset if clamp.offset else wide.to(value.type)
+                value.replace_uses(shifted.value)
 
     def write(self, output: Operand, epilogue: ir.Block, destination: ir.Value) -> None:
         output.value, output.map = destination, self.map(output.map)

@@ -21,13 +21,19 @@ def peak_macs_per_second(machine: Machine, dot: Dot) -> float:
     def step(_: Index, sums: list[Value]) -> list[Value]:
         # Each sum is its own next operand, so that no product can be computed ahead.
         operands = (code.reinterpret(total, element_name(dot.activation)) for total in sums)
-        return [dot_product(code, dot, total, operand, weights, target.float_scale) for total, operand in zip(sums, operands, strict=True)]
+        return [
+            dot_product(code, dot, total, operand, weights, target.float_scale)
+            for total, operand in zip(sums, operands, strict=True)
+        ]
 
     initial = [code.load(slot, "float" if weights.element == "float" else "i32", target.lanes) for slot in slots]
     for total, slot in zip(code.loop(count, step, initial), slots, strict=True):
         code.store(total, slot)
     code.statement("ret void")
-    engine, buffer = machine.load(machine.object_code(code.text("peak", linkage="external"))), allocate(_ACCUMULATORS * target.vector_bytes)
+    engine, buffer = (
+        machine.load(machine.object_code(code.text("peak", linkage="external"))),
+        allocate(_ACCUMULATORS * target.vector_bytes),
+    )
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(engine.get_function_address("peak"))
     seconds = min(timeit.repeat(lambda: run(buffer.ctypes.data, _ITERATIONS), number=1, repeat=20))
     return _ITERATIONS * _ACCUMULATORS * target.lanes * dot.group / seconds

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -210,6 +211,12 @@ class OpaqueType(Type):
     """A type that is known only by its text, such as `none`, `tuple<i32>` or `!tosa.shape<4>`."""
 
     text: str
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """TensorFlow's qints are held as their storage integers."""
+        qint = re.fullmatch(r"!tf_type\.q(u?int(?:8|16|32))", self.text)
+        return np.dtype(qint[1] if qint else object)
 
     def __str__(self) -> str:
         return self.text

@@ -129,7 +129,8 @@ def matrix_product(element, rows, depth, columns, transposed):
         %s = arith.addi %z, %p : i32"""
     return f"""func.func @main(%a: {lhs}, %b: {rhs}, %c: {out}) -> {out} {{
       %0 = linalg.generic {{indexing_maps = [affine_map<(b, m, n, k) -> (b, m, k)>,
-             affine_map<(b, m, n, k) -> (b, {"n, k" if transposed else "k, n"})>, affine_map<(b, m, n, k) -> (b, m, n)>],
+             affine_map<(b, m, n, k) -> (b, {"n, k" if transposed else "k, n"})>,
+             affine_map<(b, m, n, k) -> (b, m, n)>],
            iterator_types = ["parallel", "parallel", "parallel", "reduction"]}}
            ins(%a, %b : {lhs}, {rhs}) outs(%c : {out}) {{
       ^bb0(%x: {element}, %y: {element}, %z: {total}):

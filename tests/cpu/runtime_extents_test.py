@@ -65,7 +65,8 @@ func.func @main(%x: {WHOLE}, %old: {WHOLE}, %batch: index, %first: index, %count
   %low = affine.min affine_map<(d) -> (d, 1)>(%wanted_low)
   %wanted_high = affine.apply affine_map<(d, e, f) -> (d + e + 1 - f)>(%first, %rows, %end)
   %high = affine.min affine_map<(d) -> (d, 1)>(%wanted_high)
-  %band = tensor.extract_slice %x[0, %top, 0, 0] [%n, %read, {COLUMNS}, {NARROW}] [1, 1, 1, 1] : {WHOLE} to {part(NARROW)}
+  %band = tensor.extract_slice %x[0, %top, 0, 0] [%n, %read, {COLUMNS}, {NARROW}] [1, 1, 1, 1]
+      : {WHOLE} to {part(NARROW)}
   {layer("expanded", "%band", part(NARROW), "%read", WIDE, (WIDE, NARROW), POINTWISE, 39)}
   %padded = tensor.pad %expanded low[0, %low, 1, 0] high[0, %high, 1, 0] {{
   ^bb0(%i: index, %j: index, %k: index, %l: index):
@@ -73,13 +74,16 @@ func.func @main(%x: {WHOLE}, %old: {WHOLE}, %batch: index, %first: index, %count
   }} : {part(WIDE)} to {part(WIDE, columns=COLUMNS + 2)}
   {layer("filtered", "%padded", part(WIDE, columns=COLUMNS + 2), "%rows", WIDE, (3, 3, WIDE), WINDOW, 38)}
   {layer("projected", "%filtered", part(WIDE), "%rows", NARROW, (NARROW, WIDE), POINTWISE, 39)}
-  %same = tensor.extract_slice %x[0, %first, 0, 0] [%n, %rows, {COLUMNS}, {NARROW}] [1, 1, 1, 1] : {WHOLE} to {part(NARROW)}
+  %same = tensor.extract_slice %x[0, %first, 0, 0] [%n, %rows, {COLUMNS}, {NARROW}] [1, 1, 1, 1]
+      : {WHOLE} to {part(NARROW)}
   %sum_o = tensor.empty(%n, %rows) : {part(NARROW)}
-  %sum = linalg.map ins(%projected, %same : {part(NARROW)}, {part(NARROW)}) outs(%sum_o : {part(NARROW)}) (%a: i8, %b: i8, %unused: i8) {{
+  %sum = linalg.map ins(%projected, %same : {part(NARROW)}, {part(NARROW)})
+      outs(%sum_o : {part(NARROW)}) (%a: i8, %b: i8, %unused: i8) {{
     %c = arith.addi %a, %b : i8
     linalg.yield %c : i8
   }}
-  %y = tensor.insert_slice %sum into %old[0, %first, 0, 0] [%n, %rows, {COLUMNS}, {NARROW}] [1, 1, 1, 1] : {part(NARROW)} into {WHOLE}
+  %y = tensor.insert_slice %sum into %old[0, %first, 0, 0] [%n, %rows, {COLUMNS}, {NARROW}] [1, 1, 1, 1]
+      : {part(NARROW)} into {WHOLE}
   return %y : {WHOLE}
 }}"""
 IMAGES = np.random.default_rng(0).integers(-128, 128, (2, BATCH, ROWS, COLUMNS, NARROW)).astype(np.int8)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.shared import SHARED
 
-TOPICS = ["rescale", "tile_fuse", "bufferize"]
+TOPICS = ["rescale", "tile_fuse", "bufferize", "tf_quant", "kernel_fusion"]
 
 
 @pytest.mark.parametrize("topic", TOPICS)

@@ -24,7 +24,7 @@ from qfuse.transforms.shapes.ranks import fold_descriptors
 
 Shape = tuple[int, ...]
 _READS_SIZES = ("dim", "rank", "get_dimension_size", "shape_of")
-_CONTROL_FLOW = ("for", "forall", "while", "if", "case")
+_CONTROL_FLOW = ("for", "forall", "while", "if", "case", "WhileRegion", "IfRegion")
 
 
 def is_open(type: ir.Type) -> bool:

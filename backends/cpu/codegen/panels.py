@@ -53,8 +53,8 @@ class Panels:
 
     def multiply(
         self, tile: Tile, origin: Value, pixels: Sequence[int], initial: Sums, matrix: Index = Index()
-    ) -> Sums:  # noqa: B008
-        """Adds the products for the tile's channels to `initial`. Each pixel's inputs count from its offset from `origin`."""
+    ) -> Sums:
+        """Adds the products for the tile's channels to `initial`. `pixels` are the offsets of inputs from `origin`."""
         kernel, code, target = self._kernel, self._kernel.code, self._kernel.nest.target
         first = tile.point[kernel.nest.channel] // target.block * self._panel + matrix * self._matrix
         panel, step_size = code.offset(self._packed, first * self._stored.itemsize), target.block * kernel.dot.group

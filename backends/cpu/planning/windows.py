@@ -3,6 +3,7 @@
 A group is loaded and interleaved once. Neighbouring outputs share it, each with the weights of the taps that it holds.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ def _runs(taps: Sequence[int]) -> list[tuple[int, list[int]]]:
     """Splits the taps into runs of equal steps, such as the rows of a window."""
     order = sorted(range(len(taps)), key=taps.__getitem__)
     step = min(
-        (taps[right] - taps[left] for left, right in zip(order, order[1:], strict=False) if taps[right] > taps[left]),
+        (taps[right] - taps[left] for left, right in itertools.pairwise(order) if taps[right] > taps[left]),
         default=1,
     )
     runs: list[list[int]] = []

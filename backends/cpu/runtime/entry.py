@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.backends.cpu.runtime.memory import address, address_of_python_function
@@ -31,6 +32,10 @@ class Port:
     dtype: np.dtype[Any]
     # Whether the model writes to it.
     written: bool = False
+
+    def __post_init__(self) -> None:
+        if self.dtype.hasobject:
+            raise ir.Error("an input or an output has a type that NumPy arrays cannot hold")
 
 
 @dataclass(frozen=True)

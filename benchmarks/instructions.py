@@ -10,8 +10,8 @@ from pathlib import Path
 
 import qfuse
 from qfuse.api.loading import ModelFile
+from qfuse.api.samples import random_inputs
 from qfuse.frontends.options import ImportOptions
-from qfuse.tools.cli.inputs import random_inputs
 from tests.support import c_program
 
 PLATFORMS = {

@@ -20,7 +20,8 @@ import qfuse
 from benchmarks import peers
 from benchmarks.suite import SPEED_SUITE, find_models, print_header, print_row
 from qfuse import ir
-from qfuse.tools.cli.inputs import Arguments, random_inputs
+from qfuse.api.samples import random_inputs
+from qfuse.tools.cli.inputs import Arguments
 from qfuse.tools.cli.timing import cpu_name, time_in_turns
 
 _THREADS = flags.DEFINE_integer("threads", 1, "Threads for each runtime.", lower_bound=1)

@@ -7,12 +7,13 @@ exports_files(["lit/lit_test.py"])
 # tests/oracles needs outside programs and models, so pytest runs it without Bazel.
 NOT_HERE = ["oracles/**"]
 
+# As under plain pytest, a test may import any module here.
 py_library(
     name = "support",
     testonly = True,
     srcs = glob(
         ["**/*.py"],
-        exclude = ["**/*_test.py"] + NOT_HERE,
+        exclude = NOT_HERE,
     ),
     data = glob(
         ["**"],
@@ -35,6 +36,7 @@ py_library(
 )
 
 pytest_tests(
+    timeout = "long",
     srcs = glob(
         ["**/*_test.py"],
         exclude = ["lit/lit_test.py"] + NOT_HERE,

@@ -12,9 +12,9 @@ import pytest
 from absl import flags as absl_flags
 
 import qfuse
+from qfuse.api.samples import random_inputs
 from qfuse.api.signature import TensorSpec
 from qfuse.tools.cli import compile_flags
-from qfuse.tools.cli.inputs import random_inputs
 from qfuse.tools.cli.main import COMMANDS, main
 from qfuse.tools.cli.timing import format_seconds, time_in_turns
 

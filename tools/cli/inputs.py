@@ -8,7 +8,7 @@ from typing import NamedTuple
 from absl import flags
 
 from qfuse import ir
-from qfuse.api.samples import random_inputs as random_inputs
+from qfuse.api.samples import random_inputs
 from qfuse.api.signature import TensorSpec
 from qfuse.tools.cli import arrays
 

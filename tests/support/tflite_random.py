@@ -277,6 +277,7 @@ def graph(seed, dtype=np.int8, recipes=RECIPES):
     for _ in range(sampler.size(2, 6)):
         name = sampler.pick(*recipes, *["CONV_2D", "DEPTHWISE_CONV_2D", "ADD"] * (len(recipes) // 4))
         result = recipes[name](sampler, images[-1] if sampler.chance(0.8) else sampler.pick(*images))
-        if len(result.shape) == 4 and result.dtype == sampler.dtype and math.prod(result.shape) < 30_000:
+        alike = result.dtype == sampler.dtype and bool(result.scale) == is_quantized(dtype)
+        if alike and len(result.shape) == 4 and math.prod(result.shape) < 30_000:
             images.append(result)
     return sampler.case()

@@ -64,6 +64,35 @@ def padded(name, sampler, x):
     return RECIPES[name](sampler, sampler.apply("PAD", [x, ints(amounts)], x))
 
 
+@recipe("CONV_2D/narrow_bias FULLY_CONNECTED/narrow_bias", only=["int16"])
+def narrow_bias(name, sampler, x):
+    is_dense = name == "FULLY_CONNECTED"
+    filter, bias = sampler.weights(x, (5, *[1, 1] * (not is_dense), x.shape[3]), 0)
+    options = dict(keep_num_dims=True) if is_dense else dict(padding="SAME", stride_h=1, stride_w=1)
+    inputs = [x, filter, constant(bias.data, np.int32, scale=bias.scale)]
+    return sampler.apply(name, inputs, quantized_bias_type="INT32", **options)
+
+
+@recipe("SOFTMAX/widening", only=["int8"])
+def widening_softmax(name, sampler, x):
+    return sampler.apply(name, [x], Tensor((), np.int16, 2**-16, -(2**15)), beta=1.0)
+
+
+@recipe("BATCH_MATMUL/hybrid", only=["float32"])
+def hybrid_matmul(name, sampler, x):
+    x = x if x.shape[0] == 1 else sampler.input((1, *x.shape[1:]))
+    weights = constant(sampler.rng.integers(-127, 128, (x.shape[3], sampler.size(1, 20))), np.int8, scale=0.01)
+    return sampler.apply(name, [x, weights], asymmetric_quantize_inputs=sampler.chance(0.5))
+
+
+@recipe("TRANSPOSE_CONV/hybrid", only=["float32"])
+def hybrid_transpose_conv(name, sampler, x):
+    filter, bias = sampler.weights(x, (4, 3, 3, x.shape[3]), 0, hybrid=True)
+    filter.scale = np.resize(filter.scale, 4)
+    inputs = [ints([x.shape[0], 2 * x.shape[1], 2 * x.shape[2], 4]), filter, x, bias]
+    return sampler.apply(name, inputs, padding="SAME", stride_h=2, stride_w=2)
+
+
 @recipe("TRANSPOSE_CONV")
 def transpose_conv(name, sampler, x):
     size, stride, same = sampler.rng.integers(1, 5, 2), sampler.rng.integers(1, 4, 2), sampler.chance(0.5)

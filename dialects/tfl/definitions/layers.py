@@ -155,7 +155,10 @@ def batch_matmul(op: tfl.BatchMatmulOp, out: Format, lhs: Tensor, rhs: Tensor) -
     require(depth == rhs_depth, f"cannot multiply {list(lhs.shape)} by {list(rhs.shape)}")
     shape = (*broadcast_shape(lhs.shape[:-2], rhs.shape[:-2]), rows, columns)
     row, column, inner = range(len(shape) - 2, len(shape) + 1)
-    require(not (op.adj_x and lhs.format.is_float and rhs.format.is_quantized), "cannot transpose a hybrid input")
+    if lhs.format.is_float and rhs.format.is_quantized:
+        # With more batch axes the reference gives some rows the scales of others.
+        batch_axes = sum(size > 1 for size in shape[:-2])
+        require(not op.adj_x and batch_axes < 2, "supports hybrid weights only with one batch axis and without adj_x")
     layer = weighted.layer(op, out, lhs, rhs, None, rhs.rank - (2 if op.adj_y else 1))
     lhs_loops = [*range(len(shape) - lhs.rank, row), *((inner, row) if op.adj_x else (row, inner))]
     rhs_loops = [*range(len(shape) - rhs.rank, row), *((column, inner) if op.adj_y else (inner, column))]

@@ -23,6 +23,7 @@ from qfuse.tools.tblgen.records import Slot
 
 # Each level of WHILE and IF takes several Python frames in every pass.
 _MOST_NESTED = 32
+_MOST_UNROLLED = 256
 
 
 @dataclass
@@ -122,9 +123,10 @@ class GraphBuilder:
         for result, shape in zip(op.results, infer_shapes(op), strict=True):
             result.type = ir.TensorType(shape, result.shaped.element)
         self._builder.add(op)
-        results = self._folded(op) or list(op.results)
-        if any(0 in result.shape and result.constant is None for result in results):
-            raise op.error("would give an empty tensor")
+        results = [
+            value if value.shaped.size else make_constant(self._builder, np.empty(value.shape), value.shaped.element)
+            for value in self._folded(op) or op.results
+        ]
         self._function.batches.visit(op, results)
         for state, value in zip(states, results[len(operator.outputs) :], strict=True):
             self._function.variables[state].current = value
@@ -237,6 +239,8 @@ class GraphBuilder:
     def _loop(self, operator: Operator) -> Sequence[ir.Value]:
         inits = list(map(self.value, operators.operands(operator)))
         condition, body = operators.subgraphs(self._file, operator)
+        if any(map(_slices_by_computed_bounds, body.operators)):
+            return self._unrolled(condition, body, inits)
         return while_loop(
             self._builder,
             inits,
@@ -245,6 +249,24 @@ class GraphBuilder:
                 builder, self._call(builder, body, values), [init.type for init in inits]
             ),
         )
+
+    def _unrolled(self, condition: Subgraph, body: Subgraph, values: list[ir.Value]) -> list[ir.Value]:
+        """With the counter a constant in each step, so are the shapes that depend on it."""
+        location = self._builder.location
+        for _ in range(_MOST_UNROLLED + 1):
+            truth = self._call(self._builder, condition, values)
+            if len(truth) != 1 or truth[0].constant is None:
+                break
+            if not truth[0].constant.all():
+                return values
+            values = self._call(self._builder, body, values)
+        raise ir.Error(f"a WHILE that slices by its counter needs a fixed count of at most {_MOST_UNROLLED}", location)
+
+
+def _slices_by_computed_bounds(operator: Operator) -> bool:
+    """Keras writes a step of a recurrent layer into its sequence this way."""
+    bounds = filter(None, operator.inputs[1:])
+    return operator.name in ("SLICE", "STRIDED_SLICE") and any(bound.contents is None for bound in bounds)
 
 
 def _fits(tensors: Sequence[Tensor], slots: Mapping[str, Slot]) -> bool:

@@ -126,6 +126,9 @@ def _function(file: File, entry: Signature, shapes: Shapes, options: ImportOptio
     graph.build(inputs)
     builder.location = file.location
     outputs = [graph.value(tensor) for _, tensor in entry.outputs]
+    for (_, tensor), value in zip(entry.outputs, outputs, strict=True):
+        if 0 in value.shape:
+            raise tensor.error(f"an output cannot have the empty shape {list(value.shape)}")
 
     only_batch_is_free = all(shape[:1] == (-1,) and -1 not in shape[1:] for shape in free_inputs)
     batchwise = inputs and only_batch_is_free and shared.batches.holds_for(outputs)

@@ -51,7 +51,7 @@ class Signature(NamedTuple):
 class File:
     def __init__(self, data: bytes, name: str) -> None:
         self.data, self.location, self.model = data, ir.Location(name), tflite.Model.GetRootAs(data)
-        self._allowance = 8 * len(data) + 2**17
+        self._allowance = 8 * len(data) + 2**20
         self._subgraphs: dict[int, Subgraph] = {}
 
     def spend(self, amount: int) -> None:
@@ -59,7 +59,7 @@ class File:
         model. All work that grows with a count in the file is charged here."""
         self._allowance -= amount
         if self._allowance < 0:
-            raise ir.Error("the file is damaged: it describes far more than it holds", self.location)
+            raise ir.Error("the file describes far more than it holds, by damage or by nested calls", self.location)
 
     def checked(self, index: int, count: int, what: str) -> int:
         if not 0 <= index < count:

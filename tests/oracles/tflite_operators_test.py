@@ -150,6 +150,17 @@ def test_weights_that_are_dequantized_for_each_channel():
     )
 
 
+def test_floats_that_are_huge_or_not_numbers():
+    values = np.array([np.nan, 1, np.inf, -np.inf, 3e9, -3e9, -0.0, -1.5, 300.7, 4e4, 1e20], np.float32)
+    graph = Graph([programs.floats(len(values))])
+    outputs = [
+        graph.add("CAST", graph.inputs, Tensor((), dtype)) for dtype in (np.int32, np.int64, np.int16, np.uint8, bool)
+    ]
+    outputs.append(graph.add("MUL", graph.inputs * 2, programs.floats(), fused_activation_function="NONE"))
+    for make in (qfuse.interpret, qfuse.compile):
+        check(graph.serialize(outputs), [[values]], make=make)
+
+
 def test_state_and_control_flow():
     check(serialize(programs.accumulator_graphs()), [[np.array([step, 0.5], np.float32)] for step in range(3)])
     check(programs.loop(), [[np.array([9, 11, 50], np.uint8), np.array(count, np.int32)] for count in range(4)])

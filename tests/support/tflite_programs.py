@@ -45,6 +45,21 @@ def loop():
     return serialize(graphs)
 
 
+def sequence_loop(steps):
+    """Appends the negation of the first `i` elements to a vector, for each `i` below `steps`."""
+    main, condition, body = graphs = [Graph([floats(2)]), *(Graph([floats(2), ints(1)]) for _ in range(2))]
+    condition.outputs = [condition.add("LESS", [condition.inputs[1], constant([steps], np.int32)], Tensor((), bool))]
+    vector, counter = body.inputs
+    head = body.add("NEG", [body.add("SLICE", [vector, constant([0], np.int32), counter], floats())], floats())
+    body.outputs = [
+        body.add("CONCATENATION", [vector, head], floats(), axis=0),
+        body.add("ADD", [counter, constant([1], np.int32)], ints(1)),
+    ]
+    inits, options = [*main.inputs, constant([0], np.int32)], dict(cond_subgraph_index=1, body_subgraph_index=2)
+    main.outputs = main.add("WHILE", inits, [floats(), ints(1)], **options)[:1]
+    return serialize(graphs)
+
+
 def branch(else_subgraph=2):
     """The square of the second input if the first is true, else its negation."""
     main, *arms = Graph([Tensor((1,), bool), floats(2)]), Graph([floats(2)]), Graph([floats(2)])

@@ -49,6 +49,13 @@ def test_while(count, expected):
     assert run_everywhere(programs.loop(), inputs, CPUS[:1])[0].tolist() == expected
 
 
+def test_a_while_that_slices_by_its_counter_is_unrolled():
+    (result,) = run_everywhere(programs.sequence_loop(3), [np.array([2, 3], np.float32)], CPUS[:1])
+    assert result.tolist() == [2, 3, -2, -2, -3]
+    with pytest.raises(qfuse.Error, match="at most 256"):
+        qfuse.interpret(programs.sequence_loop(2**30))
+
+
 @pytest.mark.parametrize(("condition", "expected"), [(True, [4, 9]), (False, [-2, -3])])
 def test_if(condition, expected):
     inputs = [np.array([condition]), np.array([2, 3], np.float32)]

@@ -17,6 +17,7 @@ from qfuse.dialects.tfl.tensors import Formula, Tensor, at, elementwise
 
 defines = Definitions()
 
+_GREATEST_FLOAT = (2 - 2**-23) * 2**127
 _COMPARISONS: dict[type[ir.Operation], Formula] = {
     tfl.EqualOp: Scalar.equals,
     tfl.NotEqualOp: Scalar.differs,
@@ -30,8 +31,11 @@ _COMPARISONS: dict[type[ir.Operation], Formula] = {
 def _plain(op: ir.Operation, out: Format, formula: Formula, *operands: Tensor) -> Tensor:
     """A formula on the held values as they are, and then the op's activation."""
     require_alike(out, *(operand.format for operand in operands))
-    activation = getattr(op, "fused_activation_function", "NONE")
-    return elementwise(out, lambda *values: out.activate(formula(*values), activation), *operands)
+    activation = getattr(op, "fused_activation_function", None)
+    if out.is_float and activation == "NONE":
+        # The reference clamps even then, so that a mask of minus infinity becomes finite.
+        return elementwise(out, lambda *values: formula(*values).clip(-_GREATEST_FLOAT, _GREATEST_FLOAT), *operands)
+    return elementwise(out, lambda *values: out.activate(formula(*values), activation or "NONE"), *operands)
 
 
 def _rescaled(op: ir.Operation, out: Format, combine: Formula, scale: Any, lhs: Tensor, rhs: Tensor) -> Tensor:

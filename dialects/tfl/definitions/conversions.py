@@ -48,7 +48,7 @@ def dequantize(_op: ir.Operation, _out: Format, x: Tensor) -> Tensor:
 
 @defines((*ANY, "float16"), tfl.CastOp)
 def cast(_op: tfl.CastOp, out: Format, x: Tensor) -> Tensor:
-    """Converts the stored numbers, whatever their scale. A float beyond 32 or 64 bits gives the least integer."""
+    """Converts the stored numbers, whatever their scale. Floats saturate, and NaN gives the greatest integer."""
     require(out.kind in ANY, f"does not support {out.kind} results")
 
     def formula(value: Scalar) -> Scalar:
@@ -57,8 +57,9 @@ def cast(_op: tfl.CastOp, out: Format, x: Tensor) -> Tensor:
         if out == BOOL:
             return value.differs(0)
         if value.is_float and not out.is_float:
-            value, wide = value.to(ir.F32), ir.I64 if out.held == ir.I64 else ir.I32
-            value = (value.apply(math.AbsfOp) < -wide.limits[0]).select(value, wide.limits[0]).to(wide)
+            value, (low, high) = value.to(ir.F32), (limit + out.offset for limit in out.limits)
+            fits = value < float(high + 1)
+            value = fits.select(fits.select(value.maximum(low), 0).to(ir.I64 if out.held == ir.I64 else ir.I32), high)
         return value.to(out.held) ^ -out.offset if out.offset else value.to(out.held)
 
     return elementwise(out, formula, x)

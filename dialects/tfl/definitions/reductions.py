@@ -55,12 +55,10 @@ def total(op: tfl.SumOp | tfl.MeanOp, out: Format, x: Tensor, axes: Tensor) -> T
 
 
 def first_extreme(fold: Fold, x: Tensor, axis: int, keep_dims: bool) -> Tensor:
-    """The position of the first greatest, or least, element. As in the reference, only a leading NaN counts."""
+    """The position of the first greatest, or least, element that is not NaN."""
 
     def candidate(value: Scalar, extreme: Scalar) -> Scalar:
-        position = loop_index(value, axis).to(ir.I32)
-        hit = value.equals(extreme) | (value.is_nan() & position.equals(0)) if value.is_float else value.equals(extreme)
-        return hit.select(position, x.shape[axis] - 1)
+        return value.equals(extreme).select(loop_index(value, axis).to(ir.I32), x.shape[axis] - 1)
 
     extremes = reduce(fold, [axis], x.format, lambda value: value, x)
     return reduce("min", [axis], INT32, candidate, x, extremes, keep_dims=keep_dims)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import tflite
-from flatbuffers import flexbuffers  # type: ignore[import-untyped]
+from flatbuffers import flexbuffers
 
 from qfuse import ir
 from qfuse.dialects.tfl import ops_gen as tfl

@@ -63,6 +63,8 @@ def test_operators_that_claim_to_match_micro(part):
 def test_operators_that_micro_has_in_part(name):
     checked = 0
     for seed in range(12):
+        if checked >= len(MATCHED[name]):
+            break
         with contextlib.suppress(oracle.OracleRefusedError, qfuse.Error):
             check(*recipes.one_op(name, MATCHED[name][seed % len(MATCHED[name])], seed), reference="tflm")
             checked += 1

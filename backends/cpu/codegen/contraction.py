@@ -34,7 +34,7 @@ class _ByConstants:
 
 
 class _ByVariables:
-    """Weights that arrive at run time lie in rows of channels. A step interleaves a group of rows, for the whole tile."""
+    """Weights that arrive at run time lie in rows of channels. A step interleaves a group of rows for its tile."""
 
     def __init__(self, kernel: DotKernel) -> None:
         self._kernel, self._loop = kernel, kernel.products.depth_loop

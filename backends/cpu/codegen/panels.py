@@ -52,7 +52,7 @@ class Panels:
         self._table = kernel.nest.constant(np.array(self._chunks, np.int32)) if self._stride is None else None
 
     def multiply(
-        self, tile: Tile, origin: Value, pixels: Sequence[int], initial: Sums, matrix: Index = Index()
+        self, tile: Tile, origin: Value, pixels: Sequence[int], initial: Sums, matrix: Index | int = 0
     ) -> Sums:
         """Adds the products for the tile's channels to `initial`. `pixels` are the offsets of inputs from `origin`."""
         kernel, code, target = self._kernel, self._kernel.code, self._kernel.nest.target

@@ -10,7 +10,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.aot.library import UNSUPPORTED_CPU, Library
-from qfuse.backends.cpu.codegen.body import OUT_OF_BOUNDS
+from qfuse.backends.cpu.codegen.gather import OUT_OF_BOUNDS
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 
 # C has no portable half-precision type, so those travel as their bits.

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Value, constant, element_name
-from qfuse.backends.cpu.codegen.memory import Cursor, Delta, Point, stored_name
+from qfuse.backends.cpu.codegen.gather import gather, load_run
+from qfuse.backends.cpu.codegen.memory import Cursor, Delta, Point
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.dialects.kernel import ops_gen as kernel
@@ -15,8 +14,6 @@ from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.analysis.ranges import Range, Ranges
 from qfuse.transforms.bufferize.buffers import layout_of
-
-OUT_OF_BOUNDS = 1
 
 
 class Lanes(NamedTuple):
@@ -41,6 +38,7 @@ class Body:
         self._operands = {operand.argument: operand for operand in operands}
         self.ranges = Ranges.in_kernel(nest.parts)
         self.scalars = ScalarEmitter(nest.code, nest.target, self.ranges)
+        self._varying_along: dict[int, set[ir.Value]] = {}
         self._point: Point = ()
         self._cursors: dict[Operand, Cursor] = {}
         for op in nest.parts.op.walk():
@@ -63,21 +61,41 @@ class Body:
         )
 
     def evaluate(self, value: ir.Value, lanes: Lanes, given: Mapping[ir.Value, Value]) -> Value:
-        known, pending = dict(given), [value]
+        """What is the same in all lanes is computed in one."""
+        known, pending, varying = dict(given), [value], self._varying(lanes.loop)
         while pending:
             current = pending[-1]
-            op = current.owner
-            inside = isinstance(op, ir.Operation) and current not in self._nest.arguments and current not in known
-            operands = (
-                [each for each in op.operands if not isinstance(each.type, ir.MemRefType)]
-                if inside and isinstance(op, ir.Operation)
-                else []
-            )
+            operands = [] if current in known else self._inputs_of(current)
             if missing := [each for each in operands if each not in known]:
                 pending += reversed(missing)
             elif pending.pop() not in known:
-                known[current] = self._emit(current, [known[each] for each in operands], lanes)
-        return known[value]
+                own = lanes if current in varying else lanes._replace(steps=(0,))
+                known[current] = self._emit(current, [known[each] for each in operands], own)
+        return self._spread(known[value], len(lanes.steps))
+
+    def _inputs_of(self, value: ir.Value) -> list[ir.Value]:
+        if not isinstance(value.owner, ir.Operation) or value in self._nest.arguments:
+            return []
+        return [each for each in value.owner.operands if not isinstance(each.type, ir.MemRefType)]
+
+    def _varying(self, loop: int) -> set[ir.Value]:
+        """The values that may change along a loop."""
+        if loop not in self._varying_along:
+            found = self._varying_along[loop] = set()
+            for block in (block for region in self._nest.parts.op.regions for block in region.blocks):
+                fixed = (
+                    argument for argument, operand in self._operands.items() if self._nest.stride(operand, loop) == 0
+                )
+                found |= set(block.arguments).difference(fixed)
+                for op in block:
+                    if found.intersection(op.operands) or (isinstance(op, kernel.IndexOp) and op.dim == loop):
+                        found.update(op.results)
+        return self._varying_along[loop]
+
+    def _spread(self, value: Value, count: int) -> Value:
+        if value.lanes == count or not value.name.startswith("%"):
+            return value._replace(lanes=count)
+        return self._code.shuffle([0] * count, value)
 
     def _emit(self, value: ir.Value, operands: list[Value], lanes: Lanes) -> Value:
         op, count = value.owner, len(lanes.steps)
@@ -87,46 +105,27 @@ class Body:
             return self._code.splat(self._nest.arguments[value], count)
         assert isinstance(op, ir.Operation)
         if isinstance(op, kernel.IndexOp):
-            index = self._code.splat(self._code.integer(self._point[op.dim] + lanes.delta[op.dim]), count)
+            index = self._counter(op.dim, lanes, count)
             steps = ", ".join(f"i64 {step}" for step in lanes.existing)
             return self._code.binary("add", index, Value(f"<{steps}>", "i64", count)) if op.dim == lanes.loop else index
+        if isinstance(op, memref.LoadOp) and self._loads_a_run(op, lanes.loop):
+            return load_run(
+                self._nest, self.ranges, op, [*operands[:-1], self._counter(lanes.loop, lanes, 1)], lanes.existing
+            )
+        operands = [self._spread(operand, count) for operand in operands]
         if isinstance(op, memref.LoadOp):
-            return self._gather(op, operands, count)
+            return gather(self._nest, self.ranges, op, operands, count)
         if op.regions or len(op.results) != 1:
             raise op.error("cannot be compiled inside a kernel")
         return self.scalars.emit(op, operands, count)
 
-    def _gather(self, op: memref.LoadOp, indices: list[Value], count: int) -> Value:
-        """An index that is out of bounds reads element 0 instead, and fails the run."""
-        code, buffer = self._code, op.memref
-        if not buffer.shaped.is_static or not buffer.shaped.size:
-            raise op.error("cannot be compiled on an empty buffer, or one with dynamic sizes")
-        offset = constant(0, "i32", count)
-        for index, source, size, stride in zip(
-            indices, op.indices, buffer.shape, layout_of(buffer).strides, strict=True
-        ):
-            if not self.ranges.of(source).within((0, size - 1)):
-                inside = code.binary("icmp ult", index, size)
-                with code.when(
-                    code.binary("xor", code.intrinsic(f"vector.reduce.and.v{count}i1", Value("", "i1"), inside), 1)
-                ):
-                    code.store(constant(OUT_OF_BOUNDS, "i32"), self._nest.status)
-                index = code.select(inside, index, constant(0, "i64", count))
-            offset = code.binary("add", offset, code.binary("mul", code.resize(index, "i32"), stride))
-        element, table = stored_name(buffer.type), buffer.constant
-        if table is None:
-            start = self._nest.arguments[buffer]
-        else:
-            # Vector gathers exist only for 32-bit and wider elements.
-            table, element = (
-                (table.astype(np.int32), "i32")
-                if table.dtype.kind != "f" and table.itemsize < 4 and table.size <= 2**16
-                else (table, element)
-            )
-            start = self._nest.constant(table)
-        pointers = code.pure(f"getelementptr {element}, {start}, {offset}", "ptr", count)
-        result = Value("poison", element, count)
-        loaded = code.intrinsic(
-            f"masked.gather.{result.suffix}.v{count}p0", result, pointers, constant(1, "i1", count), result
-        )
-        return code.cast("trunc", loaded, element_name(buffer.type))
+    def _counter(self, loop: int, lanes: Lanes, count: int) -> Value:
+        return self._code.splat(self._code.integer(self._point[loop] + lanes.delta[loop]), count)
+
+    def _loads_a_run(self, op: memref.LoadOp, loop: int) -> bool:
+        """Whether the last index is the loop's counter, within bounds, and no other changes with it."""
+        if not op.indices or self._varying(loop).intersection(op.indices[:-1]) or layout_of(op.memref).strides[-1] != 1:
+            return False
+        last = op.indices[-1]
+        is_counter = isinstance(last.owner, kernel.IndexOp) and last.owner.dim == loop
+        return is_counter and self.ranges.of(last).within((0, op.memref.shape[-1] - 1))

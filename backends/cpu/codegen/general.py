@@ -18,34 +18,36 @@ _SHORTEST_ROW = 4
 
 
 def emit_general(nest: Nest) -> None:
-    target, blocked = nest.target, nest.has_blocked_operand
-    loops = (
-        [*nest.merge_loops(nest.parallel[:-1]), nest.channel]
-        if blocked
-        else nest.merge_loops(nest.parallel) or [nest.channel]
-    )
-    *pixel_loops, nest.channel = loops
+    if nest.has_blocked_operand:
+        pixel_loops = nest.merge_loops(nest.parallel[:-1])
+    else:
+        *pixel_loops, nest.channel = nest.merge_loops(nest.parallel) or [nest.channel]
     reduced = nest.merge_loops(nest.reduced)
     if _reduces_rows(nest, reduced):
         nest.use_lanes([(0,)])
         nest.for_each_tile(pixel_loops, (1, 1, 1), False, lambda _: _RowReduction(nest, reduced).emit_tile)
         return
-    extent = nest.bounds[nest.channel]
-    width = (
-        target.block
-        if blocked
-        else target.lanes
-        if extent.terms
-        else min(target.lanes, 1 << (extent.constant - 1).bit_length())
-    )
-    width = width if nest.stride(nest.parts.output, nest.channel) is not None or blocked else 1
-    lanes = min(width, target.lanes)
+    width, extent = _block_width(nest), nest.bounds[nest.channel]
+    lanes = min(width, nest.target.lanes)
     nest.use_lanes([tuple(range(start, start + lanes)) for start in range(0, width, lanes)])
-    vectors = min(_VECTORS_IN_A_TILE, _OPS_IN_A_TILE // len(list(nest.parts.op.walk()))) * lanes // width or 1
+    size = min(_VECTORS_IN_A_TILE, _OPS_IN_A_TILE // len(list(nest.parts.op.walk()))) * lanes // width or 1
     # Neighbouring pixels of a block lie together; without blocks, neighbouring channels do.
-    blocks = 1 if blocked else vectors if extent.terms else min(vectors, max(extent.constant // width, 1))
+    blocks = size if extent.terms else min(size, max(extent.constant // width, 1))
+    blocks = 1 if nest.has_blocked_operand and pixel_loops else blocks
     generator = _LoopNest(nest, reduced)
-    nest.for_each_tile(pixel_loops, (1, vectors // blocks, blocks), blocked, lambda _: generator.emit_tile)
+    nest.for_each_tile(
+        pixel_loops, (1, size // blocks, blocks), nest.has_blocked_operand, lambda _: generator.emit_tile
+    )
+
+
+def _block_width(nest: Nest) -> int:
+    """How many iterations of the vectorized loop go together."""
+    extent = nest.bounds[nest.channel]
+    if nest.has_blocked_operand:
+        return nest.target.block
+    if nest.stride(nest.parts.output, nest.channel) is None:
+        return 1
+    return nest.target.lanes if extent.terms else min(nest.target.lanes, 1 << (extent.constant - 1).bit_length())
 
 
 def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:

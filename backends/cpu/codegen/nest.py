@@ -15,6 +15,8 @@ from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, Operand
+from qfuse.dialects.memref import ops_gen as memref
+from qfuse.transforms.analysis.ranges import Ranges
 from qfuse.transforms.bufferize.buffers import root_of
 
 
@@ -234,7 +236,13 @@ class Nest:
                 is_table or operand in self.packed or self._is_blocked(operand)
             ):
                 return False
-        return not any(op.name == "memref.load" and op.operands[0].constant is None for op in self.parts.op.walk())
+        ranges = Ranges.in_kernel(self.parts)
+        loads = (op for op in self.parts.op.walk() if isinstance(op, memref.LoadOp))
+        return all(
+            ranges.of(index).within((0, size - 1))
+            for op in loads
+            for index, size in zip(op.indices, op.memref.shape, strict=True)
+        )
 
 
 def _comes_from_outside(value: ir.Value, op: ir.Operation) -> bool:

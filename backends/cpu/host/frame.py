@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.body import OUT_OF_BOUNDS
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
+from qfuse.backends.cpu.codegen.gather import OUT_OF_BOUNDS
 from qfuse.backends.cpu.codegen.memory import ConstantPool
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.backends.cpu.host import rounding

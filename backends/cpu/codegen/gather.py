@@ -1,0 +1,54 @@
+"""Loads from a buffer at indices that a kernel computes. One that is out of bounds reads index 0, and fails the run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from qfuse.backends.cpu.codegen.function import Value, constant, element_name, like
+from qfuse.backends.cpu.codegen.memory import stored_name
+from qfuse.backends.cpu.codegen.nest import Nest
+from qfuse.dialects.memref import ops_gen as memref
+from qfuse.transforms.analysis.ranges import Ranges
+from qfuse.transforms.bufferize.buffers import layout_of
+
+OUT_OF_BOUNDS = 1
+# Vector gathers exist only for 32 bits and more, so a constant of narrower elements is widened, up to this many.
+_LARGEST_WIDENED_TABLE = 2**16
+
+
+def gather(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], lanes: int) -> Value:
+    """Each lane has indices of its own."""
+    code, element, table = nest.code, stored_name(op.memref.type), op.memref.constant
+    if table is not None and table.dtype.kind != "f" and table.itemsize < 4 and table.size <= _LARGEST_WIDENED_TABLE:
+        table, element = table.astype(np.int32), "i32"
+    start = nest.arguments[op.memref] if table is None else nest.constant(table)
+    pointers = code.pure(f"getelementptr {element}, {start}, {_offset(nest, ranges, op, indices, lanes)}", "ptr", lanes)
+    unset = Value("poison", element, lanes)
+    loaded = code.intrinsic(
+        f"masked.gather.{unset.suffix}.v{lanes}p0", unset, pointers, constant(1, "i1", lanes), unset
+    )
+    return code.cast("trunc", loaded, element_name(op.memref.type))
+
+
+def load_run(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], steps: Sequence[int]) -> Value:
+    """The lanes lie `steps` after the element at these one-lane indices, which the caller has shown to be in bounds."""
+    code, table = nest.code, op.memref.constant
+    start = nest.arguments[op.memref] if table is None else nest.constant(table)
+    offset = code.resize(code.pure(f"extractelement {_offset(nest, ranges, op, indices, 1)}, i32 0", "i32"), "i64")
+    pointer = code.offset(start, (code.index(offset) + min(steps)) * op.memref.type.dtype.itemsize)
+    run = code.load(pointer, stored_name(op.memref.type), max(steps) - min(steps) + 1)
+    return code.cast("trunc", code.shuffle([step - min(steps) for step in steps], run), element_name(op.memref.type))
+
+
+def _offset(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], lanes: int) -> Value:
+    code, buffer, offset = nest.code, op.memref, constant(0, "i32", lanes)
+    if not buffer.shaped.is_static or not buffer.shaped.size:
+        raise op.error("cannot be compiled on an empty buffer, or one with dynamic sizes")
+    for index, source, size, stride in zip(indices, op.indices, buffer.shape, layout_of(buffer).strides, strict=True):
+        if not ranges.of(source).within((0, size - 1)):
+            outside = code.binary("icmp uge", index, size)
+            with code.when(code.intrinsic(f"vector.reduce.or.v{lanes}i1", Value("", "i1"), outside)):
+                code.store(constant(OUT_OF_BOUNDS, "i32"), nest.status)
+            index = code.select(outside, like(0, index), index)
+        offset = code.binary("add", offset, code.binary("mul", code.resize(index, "i32"), stride))
+    return offset

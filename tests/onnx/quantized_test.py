@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.layers import lowered_kernels
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module, run_both_ways, steps_apart
 from tests.support.running import run_everywhere
@@ -102,3 +103,14 @@ def test_sums_that_would_overflow_stay_float():
     graph, x = Graph(), np.full((1, 70_000), 255, np.uint8)
     operands = (graph.DequantizeLinear(each, np.float32(1)) for each in (graph.input(x.shape, x.dtype), x.T))
     assert product_types(quantized_module(graph.bytes(graph.MatMul(*operands)))) == ["floats"]
+
+
+def test_two_convolutions_that_meet_in_a_sum_store_only_bytes():
+    graph, x = Graph(), floats(1, 4, 6, 6)
+    source = graph.qdq(graph.input(x.shape), 0.023, np.int8(-5))
+    convolutions = [graph.Conv(source, weights(graph, (8, 4, 1, 1), 0), floats(8)) for _ in range(2)]
+    total = graph.Add(*(graph.qdq(each, 0.03, np.int8(2)) for each in convolutions))
+    data = graph.bytes(graph.QuantizeLinear(total, np.float32(0.05), np.int8(0)))
+    assert {str(kernel.output.shaped.element) for kernel in lowered_kernels(data, "host")} == {"i8"}
+    (as_written,), (in_integers,) = run_both_ways(data, [x])
+    assert steps_apart(in_integers, as_written, 1).max() <= 1

@@ -6,6 +6,8 @@ from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise, i
 
 # Bodies stop growing here. It keeps the work linear in the length of a chain, and the generated code small.
 _MOST_OPS = 256
+# How many loop nests to look back through for a reduction.
+_LONGEST_EPILOGUE = 32
 
 
 def fuse_elementwise_ops(function: ir.Operation) -> None:
@@ -17,23 +19,40 @@ def fuse_elementwise_ops(function: ir.Operation) -> None:
     ir.erase_dead_ops(function)
 
 
+def _is_accumulator(value: ir.Value) -> bool:
+    op = value.owner
+    return isinstance(op, linalg.GenericOp) and "reduction" in op.iterator_types and len(value.users) == 1
+
+
 def _reductions_read(op: ir.Operation) -> int:
     """How many operands could make this op their epilogue. It can be that of only one."""
-    return sum(
-        isinstance(value.owner, linalg.GenericOp)
-        and "reduction" in value.owner.iterator_types
-        and len(value.users) == 1
-        for value in set(op.operands)
-    )
+    return sum(map(_is_accumulator, set(op.operands)))
+
+
+def _narrowest(value: ir.Value, depth: int = _LONGEST_EPILOGUE) -> int:
+    """The fewest bytes an element has on its way here from a reduction that feeds nothing else. 0 if there is none."""
+    op = value.owner
+    if _is_accumulator(value):
+        return value.type.dtype.itemsize
+    if not depth or not isinstance(op, linalg.GenericOp) or not is_elementwise(op) or len(value.users) != 1:
+        return 0
+    return min(value.type.dtype.itemsize, max((_narrowest(each, depth - 1) for each in set(op.inputs)), default=0))
+
+
+def _stored_operands(consumer: linalg.GenericOp) -> set[ir.Value]:
+    """Where several reductions meet, all but one must be stored. Each is, at the narrowest step of its epilogue."""
+    widths = {value: width for value in reversed(consumer.inputs) if (width := _narrowest(value))}
+    kept = max(widths, key=lambda value: (_is_accumulator(value), widths[value]), default=None)
+    return {value for value, width in widths.items() if value is not kept and width == value.type.dtype.itemsize}
 
 
 def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:
     chosen: set[ir.Value] = set()
     reductions, size = _reductions_read(consumer), len(list(consumer.body.block))
-    maps = list(zip(consumer.inputs, consumer.indexing_maps, strict=False))
+    maps, stored = list(zip(consumer.inputs, consumer.indexing_maps, strict=False)), _stored_operands(consumer)
     for operand, map in reversed(dict.fromkeys(maps)):
         producer = operand.owner
-        if not isinstance(producer, linalg.GenericOp) or not is_elementwise(producer):
+        if not isinstance(producer, linalg.GenericOp) or not is_elementwise(producer) or operand in stored:
             continue
         ops = len(list(producer.body.block))
         # Through a broadcast, or through two maps, the producer would compute each element several times.

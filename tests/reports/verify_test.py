@@ -13,6 +13,7 @@ from qfuse.dialects.scf import ops_gen as scf
 from qfuse.tools.cli.main import main
 from qfuse.transforms.analysis.products import Products
 from tests.support.layers import lowered_kernels
+from tests.support.onnx_builder import Graph
 from tests.support.reported_models import NAMES, residual_block, samples
 
 
@@ -164,3 +165,15 @@ def test_what_counts_as_a_difference():
     assert "1 of 4 values" in difference(np.float32([1000, 0, np.inf, 0]), floats)
     assert difference(np.int64([2**62 + 1]), np.int64([2**62]))
     assert "by up to 255" in difference(np.int8([127]), np.int8([-128]))
+
+
+def test_a_qdq_model_is_held_to_its_integer_layers(capsys):
+    # Every other result is a tie, which the rounding errors of the float layers push one way or the other.
+    graph, x = Graph(), np.arange(-64, 64, dtype=np.float32).reshape(1, 1, 8, 16)
+    weights = graph.DequantizeLinear(np.int8([[[[1]]]]), np.float32(0.3))
+    sums = graph.Conv(graph.qdq(graph.input(x.shape), 0.7, np.int8(0)), weights)
+    Path("m.onnx").write_bytes(graph.bytes(graph.qdq(sums, 0.42, np.int8(0))))
+    np.save("x.npy", x)
+    assert not np.array_equal(qfuse.compile("m.onnx")(x), qfuse.interpret("m.onnx")(x))
+    assert main(["verify", "m.onnx", "--input=x.npy"]) == 0
+    assert "all agree" in capsys.readouterr().out

@@ -14,6 +14,7 @@ from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.scf import ops_gen as scf
 from tests.support.layers import Layers, lowered_kernels
 from tests.support.running import CPUS, run_everywhere
+from tests.support.tflite_builder import constant
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +87,12 @@ def test_idle_threads_sleep(case):
 def test_a_bad_keyword_is_named(case, keywords):
     with pytest.raises(qfuse.Error, match=str(*keywords.values())):
         qfuse.compile(case.model, **keywords)
+
+
+@pytest.mark.parametrize("goal", [Goal(3), Goal(1, "memory")])
+def test_padding_may_be_taller_than_a_band(goal):
+    layers = Layers(3)
+    x = layers.conv(layers.conv(layers.input((1, 33, 24, 8)), 32, size=3), 32, stride=2)
+    padded = layers.apply("PAD", [x, constant([[0, 0], [2, 20], [0, 0], [0, 0]], np.int32)], x)
+    case = layers.case([layers.conv(padded, 8)])
+    run_everywhere(case.model, case.calls[0], cpus=CPUS[-1:], goal=goal)

@@ -39,7 +39,7 @@ class _Interpreted:
         self._state: list[ir.Array] = []
         self.restore(None)
 
-    def _call(self, *inputs: Any, **named_inputs: object) -> Any:
+    def _call(self, /, *inputs: Any, **named_inputs: object) -> Any:
         signature = self.signature
         if named_inputs or not signature.fits_exactly(inputs):
             return self._slow_path(*inputs, **named_inputs)

@@ -56,7 +56,7 @@ class Model:
 
     if TYPE_CHECKING:
 
-        def __call__(self, *inputs: Any, **named_inputs: Any) -> Any: ...
+        def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any: ...
 
     def reset(self) -> None:
         """Forgets streaming state."""
@@ -87,7 +87,7 @@ class _Dispatcher:
         self.signature = self.current.signature
         self._instances = {self.signature.input_shapes: self.current}
 
-    def call(self, *inputs: object, **named_inputs: object) -> Any:
+    def call(self, /, *inputs: object, **named_inputs: object) -> Any:
         signature = self.signature
         given = signature.order(inputs, named_inputs)
         arrays = signature.check(given)

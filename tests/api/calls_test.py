@@ -181,3 +181,18 @@ def test_a_short_integer_input_is_data_and_not_a_shape(make):
       return %y : tensor<?xi32>
     }"""
     assert make(text)(np.array([4, 5], np.int32)).tolist() == [4, 5, 4, 5]
+
+
+@both
+def test_an_input_may_be_named_self(make):
+    text = b'func.func @main(%x: tensor<3xi8> {qfuse.name = "self"}) -> tensor<3xi8> { return %x : tensor<3xi8> }'
+    assert make(text)(self=A).tolist() == A.tolist()
+
+
+@both
+def test_any_byte_but_zero_is_true(make):
+    text = b"""func.func @main(%x: tensor<4xi1>) -> tensor<4xi32> {
+      %y = stablehlo.convert %x : (tensor<4xi1>) -> tensor<4xi32>
+      return %y : tensor<4xi32>
+    }"""
+    assert make(text)(np.array([0, 1, 2, 128], np.uint8).view(bool)).tolist() == [0, 1, 1, 1]

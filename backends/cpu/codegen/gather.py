@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qfuse.backends.cpu.codegen.function import Value, constant, element_name, like
-from qfuse.backends.cpu.codegen.memory import stored_name
+from qfuse.backends.cpu.codegen.function import Value, constant, like
+from qfuse.backends.cpu.codegen.memory import from_stored, stored_name
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.analysis.ranges import Ranges
@@ -27,7 +27,7 @@ def gather(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Valu
     loaded = code.intrinsic(
         f"masked.gather.{unset.suffix}.v{lanes}p0", unset, pointers, constant(1, "i1", lanes), unset
     )
-    return code.cast("trunc", loaded, element_name(op.memref.type))
+    return from_stored(code, loaded, op.memref.type)
 
 
 def load_run(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], steps: Sequence[int]) -> Value:
@@ -37,7 +37,7 @@ def load_run(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Va
     offset = code.resize(code.pure(f"extractelement {_offset(nest, ranges, op, indices, 1)}, i32 0", "i32"), "i64")
     pointer = code.offset(start, (code.index(offset) + min(steps)) * op.memref.type.dtype.itemsize)
     run = code.load(pointer, stored_name(op.memref.type), max(steps) - min(steps) + 1)
-    return code.cast("trunc", code.shuffle([step - min(steps) for step in steps], run), element_name(op.memref.type))
+    return from_stored(code, code.shuffle([step - min(steps) for step in steps], run), op.memref.type)
 
 
 def _offset(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], lanes: int) -> Value:

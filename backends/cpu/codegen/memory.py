@@ -43,6 +43,12 @@ def to_stored(code: Function, value: Value, type: ir.Type) -> Value:
     return code.cast("sext" if type.dtype.kind == "i" else "zext", value, stored_name(type))
 
 
+def from_stored(code: Function, value: Value, type: ir.Type) -> Value:
+    """As in NumPy, any byte but 0 is true."""
+    name = element_name(type)
+    return code.binary("icmp ne", value, 0) if name == "i1" else code.cast("trunc", value, name)
+
+
 @dataclass
 class Access:
     """An operand in memory. It starts `offset` bytes after `pointer`; `address` counts elements from there."""
@@ -114,7 +120,7 @@ class Cursor:
                 loaded = code.shuffle([offset - first for offset in offsets], self.read(first, span))
             else:
                 loaded = code.vector([self.read(offset, 0) for offset in offsets])
-        return code.cast("trunc", loaded, element_name(self._access.type))
+        return from_stored(code, loaded, self._access.type)
 
     def store(
         self, value: Value, offsets: Sequence[int | None], finish: Callable[[Value], Value] = lambda value: value

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Index, Value, element_name
-from qfuse.backends.cpu.codegen.memory import stored_name, to_stored
+from qfuse.backends.cpu.codegen.function import Index, Value
+from qfuse.backends.cpu.codegen.memory import from_stored, stored_name, to_stored
 from qfuse.backends.cpu.host.frame import Frame, Handlers
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.memref import ops_gen as memref
@@ -79,7 +79,7 @@ def _checked_element(frame: Frame, op: memref.LoadOp | memref.StoreOp) -> Value:
 
 def _load(frame: Frame, op: memref.LoadOp) -> None:
     stored = frame.code.load(_checked_element(frame, op), stored_name(op.memref.type), reuse=False)
-    frame.values[op.result] = frame.code.cast("trunc", stored, element_name(op.result.type))
+    frame.values[op.result] = from_stored(frame.code, stored, op.result.type)
 
 
 def _store(frame: Frame, op: memref.StoreOp) -> None:

@@ -78,3 +78,65 @@ def test_an_index_out_of_range_fails_only_its_own_call(bad):
     with pytest.raises(qfuse.Error, match="out of range"):
         model(table, np.append(indices[1:], np.int32(bad)))
     np.testing.assert_array_equal(model(table, indices), table[indices])
+
+
+def conversion(op, count, source, result):
+    before, after = f"tensor<{count}x{source}>", f"tensor<{count}x{result}>"
+    return f"""func.func @main(%a: {before}) -> {after} {{
+      %e = tensor.empty() : {after}
+      %r = linalg.map ins(%a : {before}) outs(%e : {after}) (%x: {source}, %old: {result}) {{
+        %y = arith.{op} %x : {source} to {result}
+        linalg.yield %y : {result}
+      }}
+      return %r : {after}
+    }}""".encode()
+
+
+@pytest.mark.parametrize("cpu", [CPUS[0], CPUS[-1]])
+@pytest.mark.parametrize("wide", ["f32", "f64"])
+def test_f16_converts_exactly_with_or_without_an_instruction(cpu, wide):
+    def check_conversion(op, values, source, result, dtype):
+        actual = qfuse.compile(conversion(op, len(values), source, result), target_cpu=cpu)(values)
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(actual, values.astype(dtype))
+        np.testing.assert_array_equal(np.signbit(actual), np.signbit(values))
+        return actual
+
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    exact = check_conversion("extf", halves, "f16", wide, DTYPES[wide])
+    ladder = np.append(np.unique(exact[np.isfinite(exact)]), DTYPES[wide](2**16))
+    ties = (ladder[1:] + ladder[:-1]) / 2
+    values = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), edge_values(wide)])
+    check_conversion("truncf", values, wide, "f16", np.float16)
+
+
+def test_bf16_is_refused():
+    with pytest.raises(qfuse.Error, match=r"bf16.* cannot be compiled"):
+        qfuse.compile(conversion("truncf", 4, "f32", "bf16"))
+
+
+def test_a_division_by_a_counter_is_not_done_for_channels_past_the_last():
+    sums, bytes = "tensor<1x4x4x5xi32>", "tensor<1x4x4x5xi8>"
+    window = "acc_type = i32, dilation = array<i64: 1, 1>, stride = array<i64: 1, 1>, pad = array<i64: 1, 1, 1, 1>"
+    text = f"""func.func @main(%x: {bytes}) -> {sums} {{
+      %w = arith.constant dense<3> : tensor<5x3x3x5xi8>
+      %taps = arith.constant dense<3> : tensor<3x3x5x1xi8>
+      %b = arith.constant dense<1> : tensor<5xi32>
+      %z = arith.constant dense<0> : tensor<1xi8>
+      %five = arith.constant 5 : i32
+      %c = tosa.conv2d %x, %w, %b, %z, %z {{{window}}}
+        : ({bytes}, tensor<5x3x3x5xi8>, tensor<5xi32>, tensor<1xi8>, tensor<1xi8>) -> {sums}
+      %e = tensor.empty() : {bytes}
+      %q = linalg.map ins(%c : {sums}) outs(%e : {bytes}) (%sum: i32, %old: i8) {{
+        %index = linalg.index 3 : index
+        %channel = arith.index_cast %index : index to i32
+        %left = arith.subi %five, %channel : i32
+        %quotient = arith.divsi %sum, %left : i32
+        %byte = arith.trunci %quotient : i32 to i8
+        linalg.yield %byte : i8
+      }}
+      %y = tosa.depthwise_conv2d %q, %taps, %b, %z, %z {{{window}}}
+        : ({bytes}, tensor<3x3x5x1xi8>, tensor<5xi32>, tensor<1xi8>, tensor<1xi8>) -> {sums}
+      return %y : {sums}
+    }}"""
+    run_everywhere(text, [np.arange(80, dtype=np.int8).reshape(1, 4, 4, 5)])

@@ -15,8 +15,8 @@ from qfuse import ir
 from qfuse.ir.affine import Variable
 
 Index = ir.AffineExpr
-_FLOAT_NAMES = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
-_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
+_FLOAT_NAMES = {"f16": "half", "f32": "float", "f64": "double"}
+_BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
 
 
 class Value(NamedTuple):

@@ -230,6 +230,9 @@ class Nest:
 
     def _has_room_for_whole_blocks(self) -> bool:
         """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""
+        # Guards are left out on the strength of a counter's range.
+        if any(isinstance(op, kernel.IndexOp) and op.dim == self.channel for op in self.parts.op.walk()):
+            return False
         for operand, address in self._addresses.items():
             is_table = operand.value.constant is not None and address.dimension == self.channel
             if self.channel in address.dimensions and not (

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from qfuse import ir
+from qfuse.backends.cpu.codegen.halves import half_conversions
 from qfuse.backends.cpu.targets import COMPACT, NEON, TARGET_OF_CPU, TARGETS, Target
 
 
@@ -43,6 +44,9 @@ class Machine:
     @contextlib.contextmanager
     def _module(self, text: str) -> Iterator[llvm.ModuleRef]:
         """A module must go before its context, and the garbage collector keeps no order."""
+        # Apple's system library has these, with a calling convention of its own.
+        if "half" in text and self.is_x86 and "-apple-" not in self.triple:
+            text += "\n" + half_conversions()
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.triple = self.triple
             module.verify()

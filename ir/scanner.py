@@ -12,7 +12,7 @@ from qfuse.ir.diagnostics import Error, Location
 
 T = TypeVar("T")
 
-_SPACE = re.compile(r"(?:[ \t\r\n]+|//[^\n]*)*+")
+_SPACE = re.compile(r"(?:[ \t\r\n]+|//[^\r\n]*)*+")
 _SPACE_STARTS = " \t\r\n/"
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,1000}|[0-9]{1,1000})")
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"')

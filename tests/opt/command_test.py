@@ -28,11 +28,12 @@ def opt(*arguments, stdin=TEXT):
     "saved",
     [
         TEXT.replace("\n", "\r\n").encode(),
+        f"// a comment\n{TEXT}".replace("\n", "\r").encode(),
         TEXT.encode("utf-8-sig"),
         f"// naïve ☃\n{TEXT}",
         b"// \xe9\n" + TEXT.encode(),
     ],
-    ids=["crlf", "bom", "comment", "latin-1 comment"],
+    ids=["crlf", "CR", "bom", "comment", "latin-1 comment"],
 )
 def test_how_a_file_was_saved_changes_nothing(saved):
     assert opt(stdin=saved) == opt() == opt("-")

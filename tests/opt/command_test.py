@@ -33,7 +33,7 @@ def opt(*arguments, stdin=TEXT):
         f"// naïve ☃\n{TEXT}",
         b"// \xe9\n" + TEXT.encode(),
     ],
-    ids=["crlf", "CR", "bom", "comment", "latin-1 comment"],
+    ids=["crlf", "cr", "bom", "comment", "latin-1 comment"],
 )
 def test_how_a_file_was_saved_changes_nothing(saved):
     assert opt(stdin=saved) == opt() == opt("-")

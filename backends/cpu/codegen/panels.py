@@ -77,7 +77,7 @@ class Panels:
         """Where a vector's weights for the first step lie."""
         target = self._kernel.nest.target
         within = self._kernel.orders.index(tuple(lane % target.block for lane in lanes))
-        return lanes[0] // target.block * self._panel + within * target.lanes * self._kernel.dot.group
+        return int(lanes[0] // target.block * self._panel) + within * target.lanes * self._kernel.dot.group
 
     def _chunk_offset(self, index: Index) -> Index:
         code = self._kernel.code

@@ -27,7 +27,9 @@ TABLE_COST = 64
 
 
 def enum_name(enum: type, value: int) -> str:
-    return next((name for name, known in vars(enum).items() if known == value), f"number {value}")
+    # Python adds attributes of its own to a class, some of them integers.
+    members = (name for name, known in vars(enum).items() if known == value and not name.startswith("__"))
+    return next(members, f"number {value}")
 
 
 class Operator(NamedTuple):

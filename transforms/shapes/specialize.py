@@ -226,7 +226,8 @@ def _result_shapes(op: ir.Operation) -> list[Shape]:
     if op.name.startswith("tosa."):
         return [shape for shape in [shapes.output_shape(op)] if shape is not None]
     has_rule = op.name.startswith(("mhlo.", "stablehlo.")) and op.name.partition(".")[2] not in hlo_shapes.STRUCTURAL
-    if has_rule and ir.DYNAMIC not in (shape := hlo_shapes.result_shape(op)):
+    ranked = all(isinstance(result.type, ir.ShapedType) for result in op.results)
+    if has_rule and ranked and ir.DYNAMIC not in (shape := hlo_shapes.result_shape(op)):
         return [tuple(shape)] * len(op.results)
     if op.has(ir.Trait.ELEMENTWISE):
         return [max((getattr(value.type, "shape", ()) for value in op.operands), key=len)] * len(op.results)

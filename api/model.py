@@ -51,8 +51,11 @@ class Model:
             signature.outputs,
             dispatcher.current.arena_bytes,
         )
-        direct = not signature.stateful and not signature.written and signature.most_positional == len(signature.inputs)
-        setattr(self, "__call__", dispatcher.current.call if direct else dispatcher.call)  # noqa: B010
+        direct = not signature.written and signature.most_positional == len(signature.inputs)
+        call = (
+            dispatcher.call if not direct else dispatcher.take_turn if signature.stateful else dispatcher.current.call
+        )
+        setattr(self, "__call__", call)  # noqa: B010
 
     if TYPE_CHECKING:
 
@@ -81,7 +84,7 @@ class Model:
 class _Dispatcher:
     def __init__(self, file: ModelFile, options: ImportOptions, backend: Backend) -> None:
         self.recipe = (file, options, backend)
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         # The instance that ran last. It holds the state.
         self.current = backend(file, options, self.call)
         self.signature = self.current.signature
@@ -101,6 +104,10 @@ class _Dispatcher:
         for position in signature.written:
             np.copyto(given[position], arrays[position])
         return results
+
+    def take_turn(self, /, *inputs: object, **named_inputs: object) -> Any:
+        with self.lock:
+            return self.current.call(*inputs, **named_inputs)
 
     def switch_to(self, shapes: tuple[tuple[int, ...], ...]) -> Instance:
         previous = self.current

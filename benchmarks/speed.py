@@ -26,6 +26,7 @@ from qfuse.tools.cli.timing import cpu_name, time_in_turns
 
 _THREADS = flags.DEFINE_integer("threads", 1, "Threads for each runtime.", lower_bound=1)
 _TARGET_CPU = flags.DEFINE_string("target_cpu", "host", "The CPU that qfuse compiles for. The peers use the host's.")
+_OPENVINO = flags.DEFINE_bool("openvino", True, "Race OpenVINO too. It cannot read every model.")
 _SECONDS = flags.DEFINE_float("seconds", 3.0, "How long each runtime runs each model.", lower_bound=0)
 
 _LEGEND = """\
@@ -36,7 +37,7 @@ integers; it runs the others in floats."""
 
 
 class Race(NamedTuple):
-    """Each list is for LiteRT, OpenVINO and qfuse."""
+    """Each list is for the peers, and then qfuse."""
 
     seconds: list[float]
     wrong_values: list[int]
@@ -56,15 +57,17 @@ def race(path: Path) -> Race:
     call = functools.partial(model, *arguments.positional, **arguments.named)
 
     inputs = [noise[index] for index in peers.file_order(path, [spec.name for spec in model.inputs], "inputs")]
-    litert, openvino = peers.litert(path, inputs, _THREADS.value), peers.openvino_cpu(path, inputs, _THREADS.value)
+    rivals = [
+        start(path, inputs, _THREADS.value) for start in (peers.litert, peers.openvino_cpu)[: 1 + _OPENVINO.value]
+    ]
     results = [call()] if len(model.outputs) == 1 else call()
     ours = [results[index] for index in peers.file_order(path, [spec.name for spec in model.outputs], "outputs")]
     expected = peers.reference(path, inputs)
-    wrong = [_count_wrong(outputs, expected) for outputs in (litert.outputs(), openvino.outputs(), ours)]
+    wrong = [_count_wrong(outputs, expected) for outputs in (*(rival.outputs() for rival in rivals), ours)]
 
-    timings = time_in_turns([litert.invoke, openvino.invoke, call], _SECONDS.value)
+    timings = time_in_turns([*(rival.invoke for rival in rivals), call], _SECONDS.value)
     return Race(
-        [each.percentile_20 for each in timings], wrong, sum(each.size for each in expected), openvino.int8_layers
+        [each.percentile_20 for each in timings], wrong, sum(each.size for each in expected), rivals[-1].int8_layers
     )
 
 
@@ -79,7 +82,12 @@ def main(argv: list[str]) -> int:
     paths = find_models(argv[1:] or SPEED_SUITE)
     litert, openvino = (metadata.version(name) for name in ("ai-edge-litert", "openvino"))
     print_header(
-        "Model", f"LiteRT {litert}", f"OpenVINO {openvino}", "qfuse", "Ratio", "Wrong values", "OpenVINO's int8 layers"
+        "Model",
+        *[f"LiteRT {litert}", f"OpenVINO {openvino}"][: 1 + _OPENVINO.value],
+        "qfuse",
+        "Ratio",
+        "Wrong values",
+        "OpenVINO's int8 layers",
     )
     races, refusals = [], []
     for path in paths:
@@ -96,7 +104,7 @@ def main(argv: list[str]) -> int:
         )
     if races:
         mean = statistics.geometric_mean(each.ratio for each in races)
-        print_row(f"Geometric mean of {len(races)}", "", "", "", f"**{mean:.2f}**", "", "")
+        print_row(f"Geometric mean of {len(races)}", *[""] * (2 + _OPENVINO.value), f"**{mean:.2f}**", "", "")
 
     print(f"\n{cpu_name()}, --threads={_THREADS.value}, --target_cpu={_TARGET_CPU.value}.")
     print(_LEGEND)

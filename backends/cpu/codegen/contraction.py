@@ -11,7 +11,9 @@ def emit_contraction(nest: Nest) -> None:
     plan, kernel = nest.plan, DotKernel(nest)
     generator = _ByConstants(kernel) if kernel.products.has_constant_weights else _ByVariables(kernel)
     shape = (plan.rows, plan.columns, plan.blocks)
-    nest.for_each_tile(kernel.pixel_loops, shape, plan.channels_outer, lambda _: generator.emit_tile)
+    # Loops that change the weights go outside, so that a tile's pixels share theirs.
+    loops = sorted(kernel.pixel_loops, key=lambda loop: loop not in kernel.products.weight.operand.map.dimensions)
+    nest.for_each_tile(loops, shape, plan.channels_outer, lambda _: generator.emit_tile)
 
 
 class _ByConstants:

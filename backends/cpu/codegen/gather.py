@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qfuse.backends.cpu.codegen.function import Value, constant, like
+from qfuse import ir
+from qfuse.backends.cpu.codegen.function import Value, constant, element_name, like
+from qfuse.backends.cpu.codegen.instructions import look_up
 from qfuse.backends.cpu.codegen.memory import from_stored, stored_name
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.dialects.memref import ops_gen as memref
@@ -19,6 +21,8 @@ _LARGEST_WIDENED_TABLE = 2**16
 def gather(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], lanes: int) -> Value:
     """Each lane has indices of its own."""
     code, element, table = nest.code, stored_name(op.memref.type), op.memref.constant
+    if table is not None and _is_within_reach(nest, table, lanes):
+        return _look_up(nest, table, _offset(nest, ranges, op, indices, lanes), element_name(op.memref.type))
     if table is not None and table.dtype.kind != "f" and table.itemsize < 4 and table.size <= _LARGEST_WIDENED_TABLE:
         table, element = table.astype(np.int32), "i32"
     start = nest.arguments[op.memref] if table is None else nest.constant(table)
@@ -28,6 +32,25 @@ def gather(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Valu
         f"masked.gather.{unset.suffix}.v{lanes}p0", unset, pointers, constant(1, "i1", lanes), unset
     )
     return from_stored(code, loaded, op.memref.type)
+
+
+def _is_within_reach(nest: Nest, table: ir.Array, lanes: int) -> bool:
+    """Whether a few byte permutations cover the table, which costs far less than a gather."""
+    target = nest.target
+    reach = target.byte_lookup[1] if target.byte_lookup and target.native else 0
+    return table.dtype.kind == "i" and lanes > 1 and table.size <= 256 and table.itemsize * 256 <= 8 * reach
+
+
+def _look_up(nest: Nest, table: ir.Array, offsets: Value, element: str) -> Value:
+    """Each byte of the entries has a table of its own."""
+    code, lanes = nest.code, offsets.lanes
+    indices = code.shuffle([lane % lanes for lane in range(nest.target.vector_bytes)], code.resize(offsets, "i8"))
+    planes = np.resize(table, 256).view(np.uint8).reshape(256, -1).T
+    found = [code.shuffle(range(lanes), look_up(code, nest.target, plane, indices, nest.constant)) for plane in planes]
+    joined = code.shuffle(
+        [plane * lanes + lane for lane in range(lanes) for plane in range(len(planes))], code.concatenate(found)
+    )
+    return code.cast("trunc", code.reinterpret(joined, f"i{8 * table.itemsize}"), element)
 
 
 def load_run(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], steps: Sequence[int]) -> Value:

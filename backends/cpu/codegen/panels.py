@@ -5,13 +5,14 @@ over chunks of neighbouring steps, so windows, dilation, channel blocks and unus
 of offsets.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
-from qfuse.backends.cpu.codegen.function import Index, Value
+from qfuse.backends.cpu.codegen.function import Index, Value, constant
 from qfuse.backends.cpu.codegen.nest import Tile
 from qfuse.transforms.analysis.ranges import Range
 
@@ -20,6 +21,8 @@ _DOTS_IN_A_CHUNK = 3
 _UNROLLED_DOTS = 4
 # Beyond this many bytes, 16-bit weights that fit in 8 are stored so: memory then costs more than widening them.
 _CACHED_WEIGHTS = 192 * 1024
+_CACHE_LINE = 64
+_READ_INTO_SECOND_CACHE = (0, 2, 1)
 
 
 class Panels:
@@ -41,6 +44,9 @@ class Panels:
         packed = kernel.by_block(np.concatenate(spread, axis=2).reshape(*layers[0].shape[:2], len(starts), group))
         self._packed, self._panel, self._matrix = kernel.nest.constant(packed), packed[0].size, packed[0, 0].size
 
+        plan = kernel.nest.plan
+        reused = plan.channels_outer and plan.rows * plan.columns > 1
+        self._prefetches = reused and packed.nbytes > _CACHED_WEIGHTS // 2 and target.lanes >= 4
         if len(starts) * tile_size <= _UNROLLED_DOTS * target.registers:
             self._chunks, self._steps = [0], starts
         else:
@@ -64,6 +70,8 @@ class Panels:
             inputs = code.offset(origin, self._chunk_offset(index) * kernel.dot.activation.dtype.itemsize)
             weights = code.offset(panel, index * (len(self._steps) * step_size * self._stored.itemsize))
             sums = dict(zip(initial, carried, strict=True))
+            if self._prefetches:
+                self._prefetch(weights, -(-tile.valid // target.block))
             for step, offset in enumerate(self._steps):
                 for pixel, vector in streaming_order(sums):
                     activations = kernel.broadcast(inputs, pixels[pixel] + offset)
@@ -72,6 +80,16 @@ class Panels:
             return list(sums.values())
 
         return dict(zip(initial, code.loop(len(self._chunks), chunk, list(initial.values())), strict=True))
+
+    def _prefetch(self, weights: Value, blocks: int) -> None:
+        """Asks for this chunk's weights for the next group of channels, which would otherwise stall its first tile."""
+        code, size = self._kernel.code, self._stored.itemsize
+        chunk_bytes = len(self._steps) * self._kernel.nest.target.block * self._kernel.dot.group * size
+        for block, line in itertools.product(range(blocks, 2 * blocks), range(0, chunk_bytes, _CACHE_LINE)):
+            address = code.offset(weights, block * self._panel * size + line)
+            code.call(
+                "@llvm.prefetch.p0", "void", address, *(constant(number, "i32") for number in _READ_INTO_SECOND_CACHE)
+            )
 
     def _place(self, lanes: tuple[int, ...]) -> int:
         """Where a vector's weights for the first step lie."""

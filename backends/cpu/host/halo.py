@@ -20,14 +20,13 @@ class HaloFiller:
         self._lanes = target.vector_bytes // self._bytes
 
     def emit(self, pointer: Value, low: Sequence[Index], high: Sequence[Index], axis: int = 0) -> None:
-        if all(amount == Index() for amount in (*low[axis:], *high[axis:])):
-            return
         size = self._sizes[axis]
         self._box(pointer, axis, low[axis])
-        self._code.loop(
-            size - low[axis] - high[axis],
-            lambda index, _: self.emit(self._at(pointer, axis, low[axis] + index), low, high, axis + 1),
-        )
+        if any(amount != Index() for amount in (*low[axis + 1 :], *high[axis + 1 :])):
+            interior = size - low[axis] - high[axis]
+            self._code.loop(
+                interior, lambda index, _: self.emit(self._at(pointer, axis, low[axis] + index), low, high, axis + 1)
+            )
         self._box(self._at(pointer, axis, size - high[axis]), axis, high[axis])
 
     def _at(self, pointer: Value, axis: int, index: Index) -> Value:

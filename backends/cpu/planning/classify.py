@@ -12,7 +12,9 @@ from qfuse.transforms.analysis.ranges import Range
 
 # A depthwise window is unrolled whole.
 _MOST_TAPS = 512
-_SLOTS_FOR_A_WEIGHT_BYTE = 1 / 12
+# A layer's weights come from a cache up to this size, and beyond it from memory, three times as slowly.
+_CACHED_WEIGHTS = 2**21
+_SLOTS_FOR_A_WEIGHT_BYTE = 1 / 24
 
 
 def classify(products: Products | None, target: Target, scratch: bool) -> Plan:
@@ -48,16 +50,15 @@ def _winograd(products: Products, direct: Dot, target: Target) -> Plan | None:
     )
 
     def slots(dot: Dot, products: float, weight_bytes: int) -> float:
-        """Issue slots of a dot product. Weights that no cache holds take time to arrive too."""
-        return (
-            vectors * products / dot.group * (1 if dot.accumulates else 1.25) + weight_bytes * _SLOTS_FOR_A_WEIGHT_BYTE
-        )
+        """Issue slots of a dot product, and as many more as pass while the weights arrive."""
+        waiting = weight_bytes * _SLOTS_FOR_A_WEIGHT_BYTE * (3 if weight_bytes > _CACHED_WEIGHTS else 1)
+        return vectors * products / dot.group * (1 if dot.accumulates else 1.25) + waiting
 
     costs = {0: 0.9 * slots(direct, math.prod(image) * 9 * depth, weights.size)}
     for size, transform in TRANSFORMS.items():
         if size <= min(image) and transform.is_exact(weights, max(-values.low, values.high)):
             positions = math.prod(-(-side // size) for side in image) * transform.positions
-            transforms = positions * (2 + size) * (vectors + -(-depth // target.block))
+            transforms = positions * 0.6 * (2 + size) * (vectors + -(-depth // target.block))
             costs[size] = slots(dot, positions * depth, 2 * weights.size // 9 * transform.positions) + transforms
     size = min(costs, key=costs.__getitem__)
     return Plan("winograd", dot.name, winograd=size) if size else None

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -50,14 +51,14 @@ def _add_scratch(parts: KernelParts, plan: Plan, target: Target) -> None:
     parts.commit(keep_unused=True)
 
 
-def _pixel_loops(parts: KernelParts) -> list[int]:
+def _pixel_loops(parts: KernelParts, excluded: Collection[int] = ()) -> list[int]:
     """The loops of a tile's rows and columns: the last two before the channel that run more than once."""
-    return [loop for loop in range(parts.parallel_loops - 1) if parts.bounds[loop] != 1][-2:]
+    return [loop for loop in range(parts.parallel_loops - 1) if parts.bounds[loop] != 1 and loop not in excluded][-2:]
 
 
-def _extent(parts: KernelParts) -> tuple[int, int]:
+def _extent(parts: KernelParts, excluded: Collection[int] = ()) -> tuple[int, int]:
     """Rows and columns. Rows that follow each other in every operand's buffer count as one long row."""
-    loops = _pixel_loops(parts)
+    loops = _pixel_loops(parts, excluded)
     rows, columns = [1, 1, *(parts.bounds[loop] for loop in loops)][-2:]
     if len(loops) == 2 and columns != ir.DYNAMIC:
         merged = all(runs_on(address_of(operand), loops[0], loops[1], columns) for operand in parts.operands)
@@ -78,9 +79,7 @@ def _store_cost(rows: int, columns: int, target: Target) -> int:
 def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     parts, dot = products.parts, target.dot(plan.dot)
     channels, depth = parts.bounds[products.channel_loop], math.prod(parts.bounds[parts.parallel_loops :])
-    rows, columns = _extent(parts)
-    if not products.has_constant_weights and products.weight.operand.map.dimensions & set(_pixel_loops(parts)):
-        rows = 1
+    rows, columns = _extent(parts, products.weight.operand.map.dimensions)
     group_blocks = channel_group(products) // target.block
     tile = _contraction_tile(
         (rows, columns, -(-channels // target.block)), -(-depth // dot.group), group_blocks, dot, target

@@ -70,7 +70,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         LinalgFoldCopies(),
         FormKernels(),
         SimplifyEpilogues(float_scale=target.float_scale),
-        CpuLayOut(target=target.name, scratch=goal.optimize == "speed"),
+        CpuLayOut(target=target.name, optimize=goal.optimize),
         CpuPlanBands(target=target.name, threads=goal.threads, optimize=goal.optimize),
         TileBands(),
         LowerAffine(),

@@ -100,7 +100,7 @@ def _why_general(parts: KernelParts, reduction: Reduction | None, target: Target
     products = Products.of(parts)
     if not products:
         return "it is neither a product with constant weights for each output channel nor a plain matrix product"
-    if classify(products, target, scratch=False).dot:
+    if classify(products, target, small=True).dot:
         return "it works on the caller's buffers, which cannot be stored as a dot product needs"
     operands = (products.activation.operand, products.weight.operand, parts.init)
     activation, weight, total = (ir.element_type(operand.value.type) for operand in operands)

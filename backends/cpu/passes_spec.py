@@ -3,6 +3,7 @@ from qfuse.tools.tblgen.source import Module
 
 TARGET = {"target": Option("portable", "The name of a target, such as avx512vnni, avx2 or portable.")}
 THREADS = {"threads": Option(1, "How many threads run the model.")}
+OPTIMIZE = {"optimize": Option("speed", "speed or memory.")}
 
 SPEC = Passes(
     "Passes that decide how kernels run on a CPU.",
@@ -11,13 +12,13 @@ SPEC = Passes(
             "cpu-lay-out",
             "Choose each kernel's generator and dot product, and store tensors in the form that those read best.",
             Module("qfuse.backends.cpu.planning.layout").lay_out,
-            options=TARGET | {"scratch": Option(True, "Allow plans that need memory of their own.")},
+            options=TARGET | OPTIMIZE,
         ),
         Pass(
             "cpu-plan-bands",
             "Mark the chains of kernels that should run together over bands of rows.",
             Module("qfuse.backends.cpu.planning.bands").plan_bands,
-            options=TARGET | THREADS | {"optimize": Option("speed", "speed or memory.")},
+            options=TARGET | THREADS | OPTIMIZE,
         ),
         Pass(
             "cpu-share-kernels",

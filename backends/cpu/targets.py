@@ -13,7 +13,7 @@ class Dot:
     """An instruction that adds to each 32-bit lane `group` products of neighbouring elements.
 
     That sentence is its portable definition too, which stands in where `intrinsic` is None. With `accumulates` false,
-    the instruction gives only the sums, and an addition follows.
+    the instruction gives only the sums, and an addition follows. Activations narrower than the weights widen first.
     """
 
     activation: ir.IntegerType | ir.FloatType
@@ -68,14 +68,21 @@ class Target:
 _FLOAT = Dot(ir.F32, ir.F32, 1)
 _AVX2 = frozenset({"avx2", "fma"})
 
-PORTABLE = Target("portable", frozenset(), 4, 16, 8, (Dot(ir.I16, ir.I16, 2, accumulates=False), _FLOAT))
+PORTABLE = Target(
+    "portable",
+    frozenset(),
+    4,
+    16,
+    8,
+    (Dot(ir.I16, ir.I16, 2, accumulates=False), Dot(ir.UI8, ir.I16, 2, accumulates=False), _FLOAT),
+)
 AVX2 = Target(
     "avx2",
     _AVX2,
     8,
     16,
     16,
-    (Dot(ir.I16, ir.I16, 2, "x86.avx2.pmadd.wd", accumulates=False), _FLOAT),
+    (*(Dot(each, ir.I16, 2, "x86.avx2.pmadd.wd", accumulates=False) for each in (ir.I16, ir.UI8)), _FLOAT),
     "x86.avx2.{}",
     float_scale=True,
     byte_lookup=("x86.avx2.pshuf.b", 16),
@@ -112,7 +119,7 @@ NEON = Target(
     4,
     32,
     16,
-    (Dot(ir.I16, ir.I16, 1), Dot(ir.F32, ir.F32, 1, "fma.v4f32")),
+    (Dot(ir.I16, ir.I16, 1), Dot(ir.I8, ir.I16, 1), Dot(ir.F32, ir.F32, 1, "fma.v4f32")),
     FOUND_BY_LLVM,
     architecture="aarch64",
     scales="aarch64.neon.{}.v4i32",

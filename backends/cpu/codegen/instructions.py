@@ -19,6 +19,8 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
         if fused or dot.intrinsic:
             return code.overloaded("fma", activations, weights, total)
         return code.binary("fadd", total, code.binary("fmul", activations, weights))
+    if activations.bits < weights.bits:
+        activations = code.resize(activations, weights.element, dot.activation.unsigned)
     if dot.intrinsic and dot.accumulates:
         factors = (weights, activations) if dot.weights_first else (activations, weights)
         return code.intrinsic(dot.intrinsic, total, total, *factors)

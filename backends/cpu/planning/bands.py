@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.backends.cpu.planning.addresses import stride_along
-from qfuse.backends.cpu.planning.costs import CACHE_BYTES, FORK_CYCLES, cycles, worth_sharing
+from qfuse.backends.cpu.planning.costs import CACHE_BYTES, FORK_CYCLES, cycles, useful_threads, worth_sharing
 from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
@@ -63,6 +63,7 @@ class _Segment(NamedTuple):
 
 def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str) -> None:
     machine = find_target(function, target)
+    threads = useful_threads(function, machine, threads)
     layers = [_layer(op, machine) for op in function.regions[0].block if isinstance(op, kernel.FusedOp) and op.results]
     if not all(layer.result.shaped.is_static for layer in layers):
         return

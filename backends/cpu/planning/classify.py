@@ -17,9 +17,10 @@ _CACHED_WEIGHTS = 2**21
 _SLOTS_FOR_A_WEIGHT_BYTE = 1 / 24
 
 
-def classify(products: Products | None, target: Target, scratch: bool) -> Plan:
-    """`scratch` allows plans that need memory of their own."""
-    dot = products and next((dot for dot in target.dots if _fits(products, dot)), None)
+def classify(products: Products | None, target: Target, small: bool) -> Plan:
+    """A `small` plan stores activations as narrow as they can be, and needs no scratch."""
+    dots = sorted(target.dots, key=lambda dot: dot.activation.width) if small else target.dots
+    dot = products and next((dot for dot in dots if _fits(products, dot)), None)
     if not products or not dot:
         return Plan()
     if not products.has_constant_weights:
@@ -27,7 +28,7 @@ def classify(products: Products | None, target: Target, scratch: bool) -> Plan:
     parts, channel, indices = products.parts, products.channel_loop, products.activation.operand.map.results
     compounds = [term for index in indices for term, _ in index.terms if isinstance(term, Compound)]
     if channel_group(products) % target.block == 0 and all(term.lhs.dimension == channel for term in compounds):
-        return (scratch and _winograd(products, dot, target)) or Plan("contraction", dot.name)
+        return (not small and _winograd(products, dot, target)) or Plan("contraction", dot.name)
     own_channel = (
         [index.dimension for index in indices if channel in index.dimensions] == [channel] == [indices[-1].dimension]
     )

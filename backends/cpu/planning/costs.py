@@ -2,14 +2,18 @@
 
 import math
 
+from qfuse import ir
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.parts import kernels_in
+from qfuse.dialects.scf import ops_gen as scf
 
 # What a core's own cache holds beside everything else.
 CACHE_BYTES = 512 * 1024
 # Starting a parallel loop and waiting for its end, with the cache lines that then change hands.
 FORK_CYCLES = 2500
+_WORTH_WAKING = 200_000
 
 
 def cycles(op: kernel.FusedOp, target: Target) -> float:
@@ -21,6 +25,12 @@ def cycles(op: kernel.FusedOp, target: Target) -> float:
     channels = bounds[op.parallel_loops - 1]
     steps = terms / target.dot(plan.dot).group * (2 if plan.generator == "depthwise" else 1)
     return vectors * (channels + -channels % target.block) / channels * (epilogue + steps / 2)
+
+
+def useful_threads(function: ir.Operation, target: Target, threads: int) -> int:
+    """A short model stays on one thread: after a pause, waking another takes longer than it saves."""
+    parallel = any(isinstance(op, scf.ForallOp) for op in function.walk())
+    return threads if parallel or sum(cycles(op, target) for op in kernels_in(function)) > _WORTH_WAKING else 1
 
 
 def worth_sharing(work: float, threads: int) -> bool:

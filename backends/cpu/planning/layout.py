@@ -47,9 +47,9 @@ class _Wish(NamedTuple):
         return encoding == self.encoding and (self.allows_blocks or not storage.block)
 
 
-def lay_out(function: ir.Operation, target: str, scratch: bool) -> None:
+def lay_out(function: ir.Operation, target: str, optimize: str) -> None:
     machine = find_target(function, target)
-    wishes = [wish for op in kernels_in(function) for wish in _choose_generator(op, machine, scratch)]
+    wishes = [wish for op in kernels_in(function) for wish in _choose_generator(op, machine, optimize == "memory")]
     chosen: dict[ir.Value, Storage] = {}
     copies: dict[tuple[ir.Value, Encoding | None], ir.Value] = {}
 
@@ -70,9 +70,9 @@ def lay_out(function: ir.Operation, target: str, scratch: bool) -> None:
     _rewrite(function, chosen)
 
 
-def _choose_generator(op: kernel.FusedOp, target: Target, scratch: bool) -> list[_Wish]:
+def _choose_generator(op: kernel.FusedOp, target: Target, small: bool) -> list[_Wish]:
     products = Products.of(KernelParts(op))
-    plan = classify(products, target, scratch)
+    plan = classify(products, target, small)
     if products and plan.dot and not op.results and isinstance(target.dot(plan.dot).activation, ir.IntegerType):
         # Buffers keep the form that they have.
         plan = Plan()

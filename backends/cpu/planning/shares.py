@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from qfuse import ir
-from qfuse.backends.cpu.planning.costs import cycles, worth_sharing
+from qfuse.backends.cpu.planning.costs import cycles, useful_threads, worth_sharing
 from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.dialects.kernel import ops_gen as kernel
@@ -14,6 +14,7 @@ from qfuse.transforms.bufferize.buffers import root_of
 
 def share_kernels(function: ir.Operation, target: str, threads: int) -> None:
     machine = find_target(function, target)
+    threads = useful_threads(function, machine, threads)
     parallel = {op for loop in function.walk() if isinstance(loop, scf.ForallOp | scf.ParallelOp) for op in loop.walk()}
     for op in kernels_in(function):
         in_place = root_of(op.output) in map(root_of, op.operands[:-1])

@@ -110,13 +110,23 @@ class ScalarEmitter:
         """Division by 0 gives 0, and the one that overflows wraps around."""
         code, opcode = self.code, _DIVISIONS[op.name.partition(".")[2]]
         if self.ranges.of(op.operands[1]).low > 0:
-            return code.binary(opcode, top, bottom)
+            return self._quotient(opcode, top, bottom)
         by_zero = unusual = code.binary("icmp eq", bottom, 0)
         special = like(0, top)
         if opcode.startswith("s"):
             unusual = code.binary("or", by_zero, code.binary("icmp eq", bottom, -1))
             special = code.binary("mul", top, bottom) if opcode == "sdiv" else special
-        return code.select(unusual, special, code.binary(opcode, top, code.select(unusual, like(1, top), bottom)))
+        return code.select(unusual, special, self._quotient(opcode, top, code.select(unusual, like(1, top), bottom)))
+
+    def _quotient(self, opcode: str, top: Value, bottom: Value) -> Value:
+        """No vector unit divides integers. In float64 a 32-bit quotient is exact, whichever way that rounds."""
+        code = self.code
+        if top.lanes < 4 or top.bits > 32 or not bottom.name.startswith("%"):
+            return code.binary(opcode, top, bottom)
+        sign = opcode[0]
+        real = code.binary("fdiv", *(code.cast(f"{sign}itofp", value, "double") for value in (top, bottom)))
+        quotient = code.cast(f"fpto{sign}i", real, top.element)
+        return quotient if opcode.endswith("div") else code.binary("sub", top, code.binary("mul", quotient, bottom))
 
     def _to_integer(self, kind: str, value: Value) -> Value:
         """`kind` is roundeven, floor, ceil or trunc. Without an instruction, adding 2^23 drops the fraction."""

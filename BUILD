@@ -3,6 +3,17 @@ load("//tools/build_defs:python.bzl", "qfuse_py_library")
 
 exports_files(["pyproject.toml"])
 
+# What tests/docs reads.
+filegroup(
+    name = "pages",
+    srcs = ["README.md"] + glob([
+        "docs/*.md",
+        "examples/cmake/*.c",
+        "examples/mlir/*.mlir",
+    ]),
+    visibility = ["//tests:__pkg__"],
+)
+
 # The whole library: `import qfuse`.
 py_library(
     name = "qfuse",

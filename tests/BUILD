@@ -1,6 +1,6 @@
 load("@rules_python//python:defs.bzl", "py_library")
 load("//tools/build_defs:python.bzl", "requirement")
-load("//tools/build_defs:testing.bzl", "lit_test", "pytest_tests")
+load("//tools/build_defs:testing.bzl", "lit_test", "pytest_test", "pytest_tests")
 
 exports_files(["lit/lit_test.py"])
 
@@ -39,9 +39,22 @@ pytest_tests(
     timeout = "long",
     srcs = glob(
         ["**/*_test.py"],
-        exclude = ["lit/lit_test.py"] + NOT_HERE,
+        exclude = [
+            "docs/**",
+            "lit/lit_test.py",
+        ] + NOT_HERE,
         allow_empty = True,
     ),
+    deps = [
+        ":support",
+        "//examples/digits",
+    ],
+)
+
+pytest_test(
+    name = "docs_test",
+    srcs = glob(["docs/*_test.py"]),
+    data = ["//:pages"],
     deps = [
         ":support",
         "//examples/digits",

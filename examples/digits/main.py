@@ -28,8 +28,7 @@ def main() -> None:
         images, labels = held_out["images"], held_out["labels"]
     # The model takes int8: each pixel, from 0 to 1, in steps of the input's scale.
     (image,) = model.inputs
-    steps = np.rint(images / np.array(image.scale)) + np.array(image.zero_point)
-    batches_of_one = list(steps.clip(-128, 127).astype(np.int8)[:, None])
+    batches_of_one = list(image.quantize(images)[:, None])
 
     start = time.perf_counter()
     scores = [model(batch) for batch in batches_of_one]

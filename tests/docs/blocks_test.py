@@ -1,0 +1,54 @@
+"""Runs the fenced `python` and `sh` blocks of the README and the docs, in a folder that holds a copy of the examples.
+
+The blocks of a page run in order, and share their variables and files. These do not run:
+- a block whose fence says `skip` after the language: a fragment, or one that needs the checkout or the reader's files;
+- a block that installs a package or starts Bazel. `.ci/run` does those things.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+COMMANDS = {"qfuse": "qfuse.tools.cli.main", "qfuse-opt": "qfuse.tools.opt.main"}
+# Its block is about the reader's own model.
+NOT_RUN = {"tflite.md"}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    found = re.findall(r"^```(python|sh)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    return [(language, code) for language, code in found if not re.search("pip install|bazelw", code)]
+
+
+def run_shell(code):
+    python = shlex.quote(sys.executable)
+    commands = "".join(f'{name}() {{ {python} -m {module} "$@"; }}\n' for name, module in COMMANDS.items())
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run(["bash", "-euo", "pipefail", "-c", commands + code], env=environment, check=True)
+
+
+def test_the_pages_are_found():
+    assert {language for language, _ in blocks(ROOT / "README.md")} == {"python", "sh"}
+    assert ROOT / "docs/python.md" in PAGES
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page.name not in NOT_RUN], ids=lambda page: page.name
+)
+def test_the_blocks_of_a_page_run(page, tmp_path, monkeypatch):
+    for example in ("cmake", "digits", "mlir"):
+        shutil.copytree(ROOT / "examples" / example, tmp_path / "examples" / example)
+    monkeypatch.chdir(tmp_path)
+    variables = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), variables)
+        else:
+            run_shell(code)

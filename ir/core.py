@@ -9,7 +9,6 @@ from qfuse.ir.attributes import Array, DenseArray, StringAttr, numeric_value
 from qfuse.ir.codecs import CODECS
 from qfuse.ir.diagnostics import UNKNOWN, Error, Location
 from qfuse.ir.groups import span
-from qfuse.ir.groups import split_groups as split_groups
 from qfuse.ir.inference import infer_type
 from qfuse.ir.types import I32, Attribute, ShapedType, Type
 from qfuse.tools.tblgen.records import Definition, Trait

@@ -18,7 +18,7 @@ from qfuse.dialects.tfl.formats import Format
 from qfuse.frontends.tflite import operators
 from qfuse.frontends.tflite.batching import BatchProof
 from qfuse.frontends.tflite.reader import TABLE_COST, File, Operator, Subgraph, Tensor
-from qfuse.ir.core import split_groups
+from qfuse.ir.groups import split_groups
 from qfuse.tools.tblgen.records import Slot
 
 # Each level of WHILE and IF takes several Python frames in every pass.

@@ -48,6 +48,13 @@ def test_operator(name):
     check(*several([variant for variant in recipes.VARIANTS if variant[0] == name]))
 
 
+@pytest.mark.parametrize("seed", [1, 3, 12])
+def test_detection_scores_are_equal_with_any_zero_point(seed):
+    model, calls = recipes.one_op("TFLite_Detection_PostProcess", "uint8", seed)
+    (answer,) = oracle.litert(model, calls[:1])
+    assert_same(qfuse.compile(model)(*calls[0]), answer.outputs, "against LiteRT", tolerance=0)
+
+
 def _matches_micro(name, dtype):
     return dtype in MATCHED.get(name.partition("/")[0], ()) and "hybrid" not in name
 

@@ -121,7 +121,8 @@ def detection(name, sampler, _x):
     boxes, classes, quantized = sampler.size(100, 200), sampler.size(1, 5), sampler.dtype == np.uint8
     anchors = np.hstack([sampler.rng.integers(0, 256, (boxes, 2)), sampler.rng.integers(20, 90, (boxes, 2))])
     codes = sampler.input((1, boxes, 4), like=Tensor((), np.uint8, 0.03, 120) if quantized else None)
-    scores = sampler.input((1, boxes, classes + sampler.chance(0.5)), like=fraction(sampler.dtype))
+    like = sampler.pick(fraction(sampler.dtype), None)
+    scores = sampler.input((1, boxes, classes + sampler.chance(0.5)), like=like)
     anchors = constant(anchors, np.uint8, scale=1 / 256) if quantized else constant(anchors / 256, np.float32)
     options = dict(max_detections=sampler.size(1, 6), max_classes_per_detection=1, num_classes=classes)
     options |= dict(nms_score_threshold=-99.0, nms_iou_threshold=sampler.pick(0.1, 0.5))

@@ -26,6 +26,20 @@ def _real(op: Detection, x: Tensor) -> Tensor:
     return x if x.format.is_float else dequantize(op, FLOAT, x)
 
 
+def _real_scores(op: Detection, scores: Tensor) -> Tensor:
+    """The reference takes eight at a time, and there rounds the products of value and of zero point apart."""
+    zero_point = scores.format.zero_point + scores.format.offset if scores.format.kind == "uint8" else 0
+    if not zero_point:
+        return _real(op, scores)
+    flat, scale = scores.reshape(int(np.prod(scores.shape))), np.float32(scores.format.scale)
+    table = np.arange(256, dtype=np.float32) * scale - np.float32(zero_point) * scale
+
+    def formula(in_eights: Scalar, left_over: Scalar) -> Scalar:
+        return (loop_index(left_over, 0) < flat.shape[0] // 8 * 8).select(in_eights, left_over)
+
+    return elementwise(FLOAT, formula, flat.lookup(table, FLOAT), _real(op, flat))
+
+
 def _column(x: Tensor, index: int) -> Tensor:
     return x.slice({1: range(index, index + 1)}).reshape(x.shape[0])
 
@@ -81,7 +95,7 @@ def detect(op: Detection, _out: Format, codes: Tensor, scores: Tensor, anchors: 
     codes, anchors = codes.reshape(*codes.shape[1:]), _real(op, anchors)
     (top, bottom), (left, right) = (_edges(op, codes, anchors, axis) for axis in (0, 1))
     edges = [top, left, bottom, right]
-    scores = _real(op, scores.reshape(boxes, labels).slice({1: range(labels - op.num_classes, labels)}))
+    scores = _real_scores(op, scores).reshape(boxes, labels).slice({1: range(labels - op.num_classes, labels)})
     best = reduce("max", [1], FLOAT, lambda score: score, scores, keep_dims=False)
 
     def survivor(score: Scalar, winner: Scalar, *rest: Scalar) -> Scalar:

@@ -11,9 +11,9 @@ from qfuse.api.loading import entry_function
 from qfuse.api.reports.kernels import Origin
 from qfuse.api.reports.layers import Sample, SourceModel
 from qfuse.backends.cpu.host.program import Program, emit_program
+from qfuse.backends.cpu.runtime.executable import load_constants
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.backends.cpu.runtime.memory import allocate
-from qfuse.backends.cpu.runtime.pool import thread_pool
 from qfuse.dialects.kernel import convention
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import kernels_in
@@ -77,10 +77,7 @@ class Runner:
 
     def __init__(self, function: ir.Operation, program: Program, machine: Machine) -> None:
         self.engine, self.buffers = machine.load(machine.object_code(program.text)), buffers_for(function)
-        self._constants = allocate(len(program.constants))
-        self._constants[:] = np.frombuffer(program.constants, np.uint8)
-        if program.threads > 1:
-            self._constants[:16].view(np.uintp)[:2] = thread_pool(program.threads).addresses
+        self._constants = load_constants(program.constants, program.threads)
         *ports, arena = self.buffers
         self._arguments = [ctypes.c_void_p(memory.ctypes.data) for memory in (arena, self._constants, *ports)]
         self._run = ctypes.CFUNCTYPE(ctypes.c_int32)(self.engine.get_function_address("run"))

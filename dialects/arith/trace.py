@@ -27,6 +27,11 @@ def constant(builder: ir.Builder, value: Any, type: ir.Type) -> ir.Value:
     return builder.value(arith.ConstantOp(value=ir.scalar_attribute(value, type)))
 
 
+def as_value(builder: ir.Builder, size: int | ir.Value) -> ir.Value:
+    """A size as an index value, whether or not it is a constant."""
+    return size if isinstance(size, ir.Value) else constant(builder, size, ir.INDEX)
+
+
 def constant_tensor(builder: ir.Builder, array: Any, element: ir.Type) -> ir.Value:
     return builder.value(arith.ConstantOp(value=ir.DenseElements.of(array, element)))
 

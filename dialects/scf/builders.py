@@ -4,14 +4,10 @@ from collections.abc import Callable, Sequence
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import constant
+from qfuse.dialects.arith.trace import as_value
 from qfuse.dialects.scf import ops_gen as scf
 
 Body = Callable[..., Sequence[ir.Value]]
-
-
-def index(builder: ir.Builder, size: mixed.Size) -> ir.Value:
-    return size if isinstance(size, ir.Value) else constant(builder, size, ir.INDEX)
 
 
 def _types(values: Sequence[ir.Value]) -> list[ir.Type]:
@@ -29,7 +25,7 @@ def for_loop(
     builder: ir.Builder, lower: mixed.Size, upper: mixed.Size, step: mixed.Size, inits: Sequence[ir.Value], body: Body
 ) -> Sequence[ir.Value]:
     """`body(builder, counter, *carried)` gives the next carried values."""
-    start, stop, stride = (index(builder, size) for size in (lower, upper, step))
+    start, stop, stride = (as_value(builder, size) for size in (lower, upper, step))
     region = _region(builder, _types([start, *inits]), body)
     return builder.add(scf.ForOp(start, stop, stride, inits, _types(inits), body=region)).results
 

@@ -1,10 +1,10 @@
 """Makes ops on tensors of unknown rank work on vectors, and spells out the shapes that this takes."""
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arith.trace import Scalar, as_value
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.declarations import BINARY, MHLO_UNARY, UNARY
-from qfuse.dialects.scf.builders import for_loop, index
+from qfuse.dialects.scf.builders import for_loop
 from qfuse.dialects.shape import ops_gen as shape
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import size_of
@@ -52,4 +52,4 @@ def _num_elements(op: shape.NumElementsOp, builder: ir.Rewriter) -> ir.Replaceme
     def multiply(inner: ir.Builder, axis: ir.Value, product: ir.Value) -> list[ir.Value]:
         return [(Scalar(inner, product) * inner.value(tensor.ExtractOp(op.shape, [axis]))).value]
 
-    return for_loop(builder, 0, size_of(builder, op.shape, 0), 1, [index(builder, 1)], multiply)
+    return for_loop(builder, 0, size_of(builder, op.shape, 0), 1, [as_value(builder, 1)], multiply)

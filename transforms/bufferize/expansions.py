@@ -5,7 +5,7 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import Scalar, constant_tensor
+from qfuse.dialects.arith.trace import Scalar, as_value, constant_tensor
 from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.linalg.builders import generic, loop_index
 from qfuse.dialects.memref import ops_gen as memref
@@ -13,7 +13,7 @@ from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty, reshape, size_of
 from qfuse.transforms.bufferize.buffers import is_plain, root_of
-from qfuse.transforms.bufferize.sizes import as_value, pad_amounts
+from qfuse.transforms.bufferize.sizes import pad_amounts
 from qfuse.transforms.bufferize.tensors import pads_with_one_value
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from qfuse import ir
 from qfuse.dialects import mixed
+from qfuse.dialects.arith.trace import as_value
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import lmhlo_ops_gen as lmhlo
 from qfuse.dialects.memref import ops_gen as memref
-from qfuse.transforms.bufferize.sizes import Sizes, as_value
+from qfuse.transforms.bufferize.sizes import Sizes
 
 _TAKE_A_SHAPE = ("tensor.reshape", "mhlo.dynamic_reshape", "mhlo.dynamic_broadcast_in_dim", "mhlo.dynamic_iota")
 

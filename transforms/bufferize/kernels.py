@@ -5,6 +5,7 @@ Scalars travel in buffers of rank 0.
 """
 
 from qfuse import ir
+from qfuse.dialects.arith.trace import as_value
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import convention
@@ -16,7 +17,7 @@ from qfuse.transforms.bufferize import buffers, regions, tensors
 from qfuse.transforms.bufferize.buffers import is_tensor
 from qfuse.transforms.bufferize.converter import Converter
 from qfuse.transforms.bufferize.memory import Bounded
-from qfuse.transforms.bufferize.sizes import Sizes, as_value
+from qfuse.transforms.bufferize.sizes import Sizes
 
 
 def bufferize_kernels(function: ir.Operation) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith import ops_gen as arith
-from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arith.trace import Scalar, as_value
 from qfuse.dialects.hlo import lmhlo_ops_gen as lmhlo
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers, mnemonic
@@ -15,7 +15,6 @@ from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice
 from qfuse.transforms.bufferize import buffers, heap
 from qfuse.transforms.bufferize.converter import Conversions, Converter
-from qfuse.transforms.bufferize.sizes import as_value
 from qfuse.transforms.bufferize.tensors import reshape
 
 

@@ -2,7 +2,8 @@
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arith.trace import as_value as as_value
 from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg.interface import is_structured
@@ -15,10 +16,6 @@ from qfuse.ir import limits
 from qfuse.transforms.analysis.ranges import Ranges
 from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.tiling.indices import Indices
-
-
-def as_value(builder: ir.Builder, size: mixed.Size) -> ir.Value:
-    return size if isinstance(size, ir.Value) else constant(builder, size, ir.INDEX)
 
 
 def pad_amounts(op: tensor.PadOp) -> tuple[list[mixed.Size], list[mixed.Size]]:

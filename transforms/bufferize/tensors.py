@@ -7,6 +7,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.trace import as_value
 from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.memref import ops_gen as memref
@@ -17,7 +18,7 @@ from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.bufferize.aliases import changes_while_read
 from qfuse.transforms.bufferize.converter import Conversions, Converter
 from qfuse.transforms.bufferize.placement import RESHAPES
-from qfuse.transforms.bufferize.sizes import as_value, pad_amounts
+from qfuse.transforms.bufferize.sizes import pad_amounts
 
 _READS: dict[type[ir.Operation], type[ir.Operation]] = {
     tensor.ExtractOp: memref.LoadOp,

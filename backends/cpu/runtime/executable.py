@@ -26,6 +26,15 @@ class Artifact:
     threads: int
 
 
+def load_constants(constants: bytes, threads: int) -> ir.Array:
+    memory = allocate(len(constants))
+    memory[:] = np.frombuffer(constants, np.uint8)
+    if threads > 1:
+        # Code with parallel loops finds the pool in its first constants.
+        memory[:16].view(np.uintp)[:2] = thread_pool(threads).addresses
+    return memory
+
+
 class Executable:
     """Each concurrent call takes an arena of its own. They are made as needed, and kept."""
 
@@ -33,11 +42,7 @@ class Executable:
         self.artifact, self._machine = artifact, machine
         self._engine = machine.load(artifact.object_code)
         self.run_address: int = self._engine.get_function_address("run")
-        self.constants = allocate(len(artifact.constants))
-        self.constants[:] = np.frombuffer(artifact.constants, np.uint8)
-        if artifact.threads > 1:
-            # Code with parallel loops finds the pool in its first constants.
-            self.constants[:16].view(np.uintp)[:2] = thread_pool(artifact.threads).addresses
+        self.constants = load_constants(artifact.constants, artifact.threads)
         self._free_arenas = ctypes.c_void_p()
         self._arenas: list[ir.Array] = []
         self._add_arena()

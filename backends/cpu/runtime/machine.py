@@ -57,10 +57,6 @@ class Machine:
         with self._module(text) as module:
             return bytes(self._llvm(optimization).emit_object(module))
 
-    def assembly(self, text: str) -> str:
-        with self._module(text) as module:
-            return str(self._llvm(2).emit_assembly(module))
-
     def load(self, object_code: bytes) -> llvm.ExecutionEngine:
         """The code stays in memory for as long as the result is referenced."""
         # The engine owns this module, so it lives in the global context, which outlasts every engine.

@@ -32,6 +32,16 @@ qfuse_library(
     optimize = "memory",
 )
 
+# For firmware. `bazel test //...` builds its object file and header, which takes no Arm toolchain.
+qfuse_library(
+    name = "digits_m4",
+    model = MODEL,
+    optimize = "memory",
+    reference = "tflm",
+    target_cpu = "cortex-m4",
+    target_triple = "thumbv7em-none-eabihf",
+)
+
 cc_test(
     name = "digits_test",
     size = "small",

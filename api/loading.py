@@ -1,6 +1,7 @@
 """A path or bytes in, a verified module out. Formats are told apart by content."""
 
 import importlib
+import operator
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,6 +27,8 @@ class ModelFile(NamedTuple):
     def read(source: Source) -> "ModelFile":
         if isinstance(source, bytes | bytearray | memoryview):
             return ModelFile(bytes(source), "<bytes>")
+        if not isinstance(source, str | os.PathLike):
+            raise ir.Error(f"expected a path or bytes, but got a {type(source).__name__}")
         path = Path(source)
         try:
             if path.stat().st_size > limits.FILE_BYTES:
@@ -54,7 +57,10 @@ def import_options(
     if reference not in ("litert", "tflm"):
         raise ir.Error(f"expected the reference 'litert' or 'tflm', but got {reference!r}")
     names = None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
-    shapes = None if input_shapes is None else tuple(tuple(map(int, shape)) for shape in input_shapes)
+    try:
+        shapes = None if input_shapes is None else tuple(tuple(map(operator.index, shape)) for shape in input_shapes)
+    except TypeError:
+        raise ir.Error(f"expected a shape for each input, such as [(1, 8)], but got {input_shapes!r}") from None
     return ImportOptions(entry, names, reference, config, shapes)
 
 

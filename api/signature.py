@@ -69,7 +69,9 @@ class TensorSpec:
             size in (-1, actual) for size, actual in zip(self.shape, value.shape, strict=True)
         )
         if not (fits or self.any_rank) or value.dtype.newbyteorder("=") != self.dtype:
-            raise ir.Error(f"expected {self}, but got {value.dtype}{list(value.shape)}")
+            real = value.dtype.kind == "f" and self.scale is not None
+            hint = "; in Python, `model.inputs[i].quantize(x)` converts real numbers" if real else ""
+            raise ir.Error(f"expected {self}, but got {value.dtype}{list(value.shape)}{hint}")
         return np.require(value, self.dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"]).view(self.dtype)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import io
 import pickle
 import sys
 import weakref
@@ -196,3 +197,25 @@ def test_any_byte_but_zero_is_true(make):
       return %y : tensor<4xi32>
     }"""
     assert make(text)(np.array([0, 1, 2, 128], np.uint8).view(bool)).tolist() == [0, 1, 1, 1]
+
+
+@both
+def test_real_numbers_for_a_quantized_input_get_a_hint(make, case):
+    model, (x,) = make(case.model), case.calls[0]
+    with pytest.raises(qfuse.Error, match=r"but got float32.*quantize\(x\)"):
+        model(x.astype(np.float32))
+    with pytest.raises(qfuse.Error, match=r"but got int16\[1, 4, 6, 3\]$"):
+        model(x.astype(np.int16))
+
+
+@both
+@pytest.mark.parametrize("shapes", [(1, 4, 6, 3), [(1.5, 4, 6, 3)], "1,4,6,3"])
+def test_input_shapes_must_be_lists_of_integers(make, case, shapes):
+    with pytest.raises(qfuse.Error, match="expected a shape for each input"):
+        make(case.model, input_shapes=shapes)
+
+
+@both
+def test_a_source_must_be_a_path_or_bytes(make, case):
+    with pytest.raises(qfuse.Error, match="expected a path or bytes, but got a BytesIO"):
+        make(io.BytesIO(case.model))

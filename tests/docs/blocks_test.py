@@ -17,8 +17,6 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = {"qfuse": "qfuse.tools.cli.main", "qfuse-opt": "qfuse.tools.opt.main"}
-# Its block is about the reader's own model.
-NOT_RUN = {"tflite.md"}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -39,9 +37,7 @@ def test_the_pages_are_found():
     assert ROOT / "docs/python.md" in PAGES
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page.name not in NOT_RUN], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_blocks_of_a_page_run(page, tmp_path, monkeypatch):
     for example in ("cmake", "digits", "mlir"):
         shutil.copytree(ROOT / "examples" / example, tmp_path / "examples" / example)

@@ -2,8 +2,7 @@
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arith.trace import as_value as as_value
+from qfuse.dialects.arith.trace import Scalar, as_value
 from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg.interface import is_structured

@@ -15,12 +15,13 @@ from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.storage import Encoding, Storage
 from qfuse.backends.cpu.targets import TARGETS, Target
 from qfuse.dialects import mixed
+from qfuse.dialects.arith.trace import as_value
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, Operand, copy_kernel, kernels_in
 from qfuse.dialects.tensor import builders
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.analysis.products import Factor, Products
-from qfuse.transforms.bufferize.sizes import as_value, pad_amounts
+from qfuse.transforms.bufferize.sizes import pad_amounts
 
 _TIES = (tensor.PadOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp, tensor.InsertSliceOp)
 

@@ -137,7 +137,7 @@ class BatchProof:
     def _growth(self, op: Any) -> ir.Array | None:
         """The powers of the result, if the op is arithmetic on shapes that can be followed."""
         if isinstance(op, tfl.ShapeOp) and (place := self._places.get(op.input)):
-            return (np.arange(len(op.input.shape)) == place.axis).astype(op.output.type.dtype)
+            return np.array(np.arange(len(op.input.shape)) == place.axis, op.output.type.dtype)
         if any(value.constant is None or value in self._places for value in op.operands):
             return None
         powers = [self._powers.get(value, np.zeros_like(value.constant)) for value in op.operands]
@@ -176,7 +176,7 @@ class BatchProof:
         if any(places[1:]):
             return None
         if isinstance(op, tfl.ReshapeOp):
-            wanted = np.ravel(op.shape.constant if op.shape and len(op.shape.shape) == 1 else op.new_shape or ())
+            wanted = np.asarray(op.shape.constant if op.shape and len(op.shape.shape) == 1 else op.new_shape or ())
             return _reshaped(op, place, wanted.tolist().index(-1)) if -1 in wanted else None
         return _ON_FIRST_OPERAND[type(op)](op, place) if type(op) in _ON_FIRST_OPERAND else None
 

@@ -101,3 +101,10 @@ def test_random_chains():
         with contextlib.suppress(qfuse.Error):
             proven += is_proven([STEPS[index] for index in rng.integers(len(STEPS), size=rng.integers(2, 5))])
     assert proven > 20
+
+
+def test_a_free_batch_with_a_free_length():
+    graph = Graph([x := floats(1, 4, 2, signature=(-1, -1, 2))])
+    model = qfuse.compile(graph.serialize([graph.add("SUM", [x, numbers(1)], floats(1, 2, signature=(-1, 2)))]))
+    for batch in (BATCH, BATCH[:2, :3].copy(), BATCH[:1]):
+        np.testing.assert_array_equal(model(batch), batch.sum(1), strict=True)

@@ -3,10 +3,12 @@
 import collections
 import warnings
 
+import huggingface_hub
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import tokenizers
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
@@ -50,6 +52,29 @@ def test_resnet_finds_the_macaw_in_integers():
     apart = steps_apart(scores, session(path)(parrot), output_step(path))
     assert scores.argmax() == 88 and apart.max() <= 6 and apart.mean() < 1.25
     assert product_types(quantized_module(path)) == ["integers"] * 21
+
+
+TEXT = (
+    "The ferry left the harbour an hour late, because fog had settled on the bay. Nobody on board seemed to mind: "
+    "some played cards, a child counted gulls, and the cook sold out of soup before the first island came into view. "
+)
+
+
+@pytest.mark.parametrize("length", [3, 45, 512])
+def test_minilm_embeds_a_text_as_the_runtime_does(length):
+    path, vocabulary = (
+        huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
+        for name in ("onnx/model_quantized.onnx", "tokenizer.json")
+    )
+    tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
+    tokenizer.padding = tokenizer.truncation = None
+    *text, end = tokenizer.compile().encode(TEXT * 20).ids
+    tokens = np.int64([[*text[: length - 1], end]])
+    assert tokens.shape == (1, length)
+    inputs = tokens, np.ones_like(tokens), np.zeros_like(tokens)
+    model = qfuse.compile(path, input_shapes=[tokens.shape] * 3)
+    actual, expected = (run(*inputs)[0].mean(0) for run in (model, session(path)))
+    assert actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected) >= 0.99
 
 
 @pytest.mark.parametrize("seed", range(12))

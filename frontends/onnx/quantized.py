@@ -106,13 +106,22 @@ def _by_row(parameter: Tensor) -> Tensor:
     return parameter.reshape([] if parameter.size == 1 else [-1, 1] if parameter.rank == 1 else parameter.shape)
 
 
+def _column_sums(b: Tensor, zero_point: Tensor | None) -> Tensor:
+    """No pass folds a reduction as large as a layer's weights, so constant ones are summed here."""
+    zero = zero_point.constant if zero_point else np.zeros(())
+    if b.constant is None or zero is None:
+        return reductions.total(_centred(b, zero_point), [0], False)
+    sums, zeros = (np.broadcast_to(each, b.shape).sum(0, np.int32) for each in (b.constant, zero))
+    return b.like(sums - zeros, ir.I32)
+
+
 @OPERATORS.of("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
     weights = _centred(b, b_zero)
     if a_zero and a_zero.constant is None and a_zero.size == 1 and b.rank == 2:
         # (a - z) b = a b - z (the sums of b's columns), which keeps the product on 8 bits.
-        columns = reductions.total(weights, [0], False)
-        return products.matmul(_centred(a, None), weights) - columns * a.like(_by_row(a_zero)).to(ir.I32)
+        correction = _column_sums(b, b_zero) * a.like(_by_row(a_zero)).to(ir.I32)
+        return products.matmul(_centred(a, None), weights) - correction
     return products.matmul(_centred(a, a_zero and _by_row(a_zero)), weights)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from qfuse.backends.cpu.planning.plan import Plan
 from tests.support.layers import lowered_kernels
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module, run_both_ways, steps_apart
@@ -41,6 +42,15 @@ def test_dynamic_quantization_stays_close_in_integers():
     step = np.float32((x.max() - x.min()) / 255)
     np.testing.assert_allclose(run_everywhere(data, [x])[0], np.rint(x / step) @ w * step, atol=1e-3)
     assert product_types(quantized_module(data)) == ["integers"]
+
+
+@pytest.mark.parametrize("b_zero", [np.int8(0), np.int8(-7), integers(np.int8, 288)])
+def test_a_zero_point_that_arrives_at_run_time_adds_no_pass_over_the_weights(b_zero):
+    graph, a, b, a_zero = Graph(), integers(np.uint8, 1, 3, 256), integers(np.int8, 256, 288), np.array(201, np.uint8)
+    data = graph.bytes(graph.MatMulInteger(graph.input(a.shape, a.dtype), b, graph.input([], a.dtype), b_zero))
+    expected = (a.astype(int) - a_zero) @ (b.astype(int) - b_zero)
+    np.testing.assert_array_equal(run_everywhere(data, [a, a_zero])[0], expected)
+    assert [Plan.of(kernel).generator for kernel in lowered_kernels(data, "host") if kernel.inputs] == ["contraction"]
 
 
 def test_dynamic_quantization_of_zeros_has_scale_one():

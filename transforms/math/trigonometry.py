@@ -87,9 +87,19 @@ def atan(x: Scalar) -> Scalar:
 
 def erf(x: Scalar) -> Scalar:
     """Taylor's series below 1. Above, the logarithm of 1 - erf is smooth, until the result rounds to 1."""
-    terms, end, degree = (11, 4, 8) if x.element == ir.F32 else (19, 6, 26)
-    series = (2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(terms))
-    size = magnitude(x).minimum(end)
+    if x.element == ir.F32:
+        return _narrow_erf(x)
+    series = (2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(19))
+    size = magnitude(x).minimum(6)
     square = size * size
-    tail = exp(fitted(size, lambda z: math.log(math.erfc(z) * math.exp(z * z)), 1, end, degree) - square)
+    tail = exp(fitted(size, lambda z: math.log(math.erfc(z) * math.exp(z * z)), 1, 6, 26) - square)
     return copysign((size < 1).select(size * polynomial(square, series), 1 - tail), x)
+
+
+def _narrow_erf(x: Scalar) -> Scalar:
+    """GELU runs this on a model's widest tensors. To 24 bits, the fourth root of 1 - erf needs no exponential."""
+    size = magnitude(x).minimum(4)
+    near = size + size * fitted(size * size, lambda square: math.erf(square**0.5) / square**0.5 - 1, 0, 1, 5)
+    root = fitted(size, lambda z: math.erfc(z) ** 0.25, 1, 4, 10)
+    squared = root * root
+    return copysign((size < 1).select(near, 1 - squared * squared), x)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import qfuse
-from tests.support.running import CPUS, run_everywhere
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from tests.support.running import CPUS, load, run_compiled, run_everywhere
 
 DTYPES = dict(i1=bool, i8=np.int8, i32=np.int32, i64=np.int64, f32=np.float32, f64=np.float64)
 
@@ -140,3 +141,26 @@ def test_a_division_by_a_counter_is_not_done_for_channels_past_the_last():
       return %y : {sums}
     }}"""
     run_everywhere(text, [np.arange(80, dtype=np.int8).reshape(1, 4, 4, 5)])
+
+
+@pytest.mark.parametrize(("combiner", "extreme"), [("maximumf", np.max), ("minimumf", np.min)])
+@pytest.mark.parametrize("length", [4, 39])
+def test_the_extreme_of_a_row_heeds_nan_and_the_sign_of_zero(combiner, extreme, length):
+    values = [*edge_values("f32"), -np.float32(np.nan)]
+    pairs = np.float32(list(itertools.product(values, repeat=2)))
+    rows, places = np.repeat(pairs[:, :1], length, axis=1), np.arange(len(pairs))
+    rows[places, places % length] = pairs[:, 1]
+    source, out = f"tensor<{len(rows)}x{length}xf32>", f"tensor<{len(rows)}xf32>"
+    text = f"""func.func @main(%rows: {source}, %start: {out}) -> {out} {{
+      %0 = linalg.reduce ins(%rows : {source}) outs(%start : {out}) dimensions = [1] (%x: f32, %y: f32) {{
+        %z = arith.{combiner} %x, %y : f32
+        linalg.yield %z : f32
+      }}
+      return %0 : {out}
+    }}"""
+    inputs, numbers = [rows, pairs[:, 0].copy()], ~np.isnan(pairs).any(1)
+    negative = (np.all if extreme is np.max else np.any)(np.signbit(pairs), axis=1)
+    for cpu in CPUS:
+        (actual,) = run_compiled(load(text), inputs, jit_machine(cpu))
+        np.testing.assert_array_equal(actual, extreme(pairs, axis=1))
+        np.testing.assert_array_equal(np.signbit(actual)[numbers], negative[numbers])

@@ -6,6 +6,7 @@ import numpy as np
 
 from qfuse.backends.cpu.codegen.body import Body, Lanes
 from qfuse.backends.cpu.codegen.epilogue import Epilogue
+from qfuse.backends.cpu.codegen.folding import folding_for
 from qfuse.backends.cpu.codegen.function import Index, Value
 from qfuse.backends.cpu.codegen.memory import Point
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
@@ -110,9 +111,19 @@ class _LoopNest:
 class _RowReduction(_LoopNest):
     """One output at a time. Each lane folds its share of a row, and the lanes are folded last."""
 
+    def __init__(self, nest: Nest, reduced: Sequence[int]) -> None:
+        super().__init__(nest, reduced)
+        reduction = Reduction.of(nest.parts.op.reduction.block)
+        assert reduction
+        self._row, self._term = reduced[-1], reduction.term
+        self._folding = folding_for(reduction.combiner, self._body.scalars, nest.target)
+
     def _reduce(self, point: Point, lanes: Sequence[Lanes], sums: list[Value]) -> list[Value]:
-        *outer, self._row = self._reduced
-        return self._over(outer, point, sums, lambda point, sums: [self._combine(sums[0], self._fold_row(point))])
+        def step(point: Point, sums: list[Value]) -> list[Value]:
+            return [self._folding.combine(sums[0], self._fold_row(point))]
+
+        (total,) = self._over(self._reduced[:-1], point, [self._folding.enter(sums[0])], step)
+        return [self._folding.leave(total)]
 
     def _fold_row(self, point: Point) -> Value:
         length, start, folded = self._nest.bounds[self._row].constant, 0, list[Value]()
@@ -121,7 +132,7 @@ class _RowReduction(_LoopNest):
         while start < length:
             if count := (length - start) // width:
                 total = self._fold_vectors(point, start, width, count)
-                folded = [self._combine(total, *folded)] if folded else [total]
+                folded = [self._folding.combine(total, *folded)] if folded else [total]
                 start += count * width
             folded, width = list(map(self._halve, folded)), width // 2
         (total,) = folded
@@ -131,25 +142,17 @@ class _RowReduction(_LoopNest):
 
     def _fold_vectors(self, point: Point, start: int, width: int, count: int) -> Value:
         def step(index: Index, carried: list[Value]) -> list[Value]:
-            return [self._combine(carried[0], self._terms(point, (index + 1) * width + start, width))]
+            return [self._folding.combine(carried[0], self._terms(point, (index + 1) * width + start, width))]
 
         return self._nest.code.loop(count - 1, step, [self._terms(point, Index.of(start), width)])[0]
 
     def _terms(self, point: Point, start: Index, width: int) -> Value:
         self._body.move_to(placed(point, self._row, start))
-        return self._body.evaluate(
-            self._reduction.term, Lanes((0,) * len(point), self._row, tuple(range(width)), width), {}
-        )
+        lanes = Lanes((0,) * len(point), self._row, tuple(range(width)), width)
+        return self._folding.enter(self._body.evaluate(self._term, lanes, {}))
 
     def _halve(self, value: Value) -> Value:
         half, shuffle = value.lanes // 2, self._nest.code.shuffle
-        return self._combine(shuffle(range(half), value), shuffle(range(half, 2 * half), value)) if half else value
-
-    def _combine(self, first: Value, second: Value) -> Value:
-        return self._body.scalars.emit(self._reduction.combiner, [first, second], first.lanes)
-
-    @property
-    def _reduction(self) -> Reduction:
-        reduction = Reduction.of(self._nest.parts.op.reduction.block)
-        assert reduction
-        return reduction
+        if not half:
+            return value
+        return self._folding.combine(shuffle(range(half), value), shuffle(range(half, 2 * half), value))

@@ -1,0 +1,55 @@
+"""The form in which the terms of a row are combined."""
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.function import Value, element_name, like
+from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
+from qfuse.backends.cpu.targets import Target
+from qfuse.dialects.arith import ops_gen as arith
+
+
+class Folding:
+    """Terms `enter` the form, and the result of combining them `leave`s it. This one keeps them as they are."""
+
+    def __init__(self, combiner: ir.Operation, scalars: ScalarEmitter) -> None:
+        self._combiner, self._scalars, self._code = combiner, scalars, scalars.code
+
+    def enter(self, term: Value) -> Value:
+        return term
+
+    def combine(self, first: Value, second: Value) -> Value:
+        return self._scalars.emit(self._combiner, [first, second], first.lanes)
+
+    def leave(self, total: Value) -> Value:
+        return total
+
+
+class _FloatsAsIntegers(Folding):
+    """Finds the extreme of floats among integers of the same order.
+
+    On x86, a float maximum that heeds NaN and the sign of zero is a long chain, and each step waits for the last.
+    """
+
+    def enter(self, term: Value) -> Value:
+        """A NaN becomes the integer that beats all others, whose bits are those of a NaN too."""
+        code, top = self._code, 1 << (term.bits - 1)
+        key = self._flip_negatives(code.cast("bitcast", term, f"i{term.bits}"))
+        return code.select(code.binary("fcmp uno", term, term), like(top - 1 if self._is_maximum else -top, key), key)
+
+    def combine(self, first: Value, second: Value) -> Value:
+        return self._code.overloaded("smax" if self._is_maximum else "smin", first, second)
+
+    def leave(self, total: Value) -> Value:
+        return self._code.cast("bitcast", self._flip_negatives(total), element_name(self._combiner.results[0].type))
+
+    def _flip_negatives(self, bits: Value) -> Value:
+        code = self._code
+        return code.binary("xor", bits, code.binary("lshr", code.binary("ashr", bits, bits.bits - 1), 1))
+
+    @property
+    def _is_maximum(self) -> bool:
+        return isinstance(self._combiner, arith.MaximumfOp)
+
+
+def folding_for(combiner: ir.Operation, scalars: ScalarEmitter, target: Target) -> Folding:
+    is_extreme = isinstance(combiner, arith.MaximumfOp | arith.MinimumfOp) and combiner.result.type == ir.F32
+    return (_FloatsAsIntegers if is_extreme and target.architecture == "x86_64" else Folding)(combiner, scalars)

@@ -9,6 +9,7 @@ filegroup(
     srcs = ["README.md"] + glob([
         "docs/*.md",
         "examples/cmake/*.c",
+        "examples/graphdef/*.pbtxt",
         "examples/mlir/*.mlir",
     ]),
     visibility = ["//tests:__pkg__"],

@@ -1,6 +1,7 @@
 """Runs the fenced `python` and `sh` blocks of the README and the docs, in a folder that holds a copy of the examples.
 
-The blocks of a page run in order, and share their variables and files. These do not run:
+The blocks of a page run in order, and share their variables and files. A Python block whose first line is a comment
+that names a file is saved as that file. These do not run:
 - a block whose fence says `skip` after the language: a fragment, or one that needs the checkout or the reader's files;
 - a block that installs a package or starts Bazel. `.ci/run` does those things.
 """
@@ -16,7 +17,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-COMMANDS = {"qfuse": "qfuse.tools.cli.main", "qfuse-opt": "qfuse.tools.opt.main"}
+COMMANDS = {"python": "", "qfuse": "-m qfuse.tools.cli.main", "qfuse-opt": "-m qfuse.tools.opt.main"}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -27,7 +28,7 @@ def blocks(page):
 
 def run_shell(code):
     python = shlex.quote(sys.executable)
-    commands = "".join(f'{name}() {{ {python} -m {module} "$@"; }}\n' for name, module in COMMANDS.items())
+    commands = "".join(f'{name}() {{ {python} {flags} "$@"; }}\n' for name, flags in COMMANDS.items())
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run(["bash", "-euo", "pipefail", "-c", commands + code], env=environment, check=True)
 
@@ -39,12 +40,15 @@ def test_the_pages_are_found():
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_blocks_of_a_page_run(page, tmp_path, monkeypatch):
-    for example in ("cmake", "digits", "mlir"):
+    for example in ("cmake", "digits", "graphdef", "mlir"):
         shutil.copytree(ROOT / "examples" / example, tmp_path / "examples" / example)
     monkeypatch.chdir(tmp_path)
     variables = {}
     for language, code in blocks(page):
-        if language == "python":
+        if file := re.match(r"# (\S+\.py)\n", code):
+            Path(file[1]).parent.mkdir(exist_ok=True)
+            Path(file[1]).write_text(code, encoding="utf-8")
+        elif language == "python":
             exec(compile(code, page.name, "exec"), variables)
         else:
             run_shell(code)

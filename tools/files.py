@@ -15,17 +15,26 @@ def write_whole(file: str, data: bytes) -> None:
 
 def write_together(*files: tuple[str, bytes]) -> None:
     """None is replaced until all are written."""
+    places = [os.path.realpath(file) for file, _ in files]
+    for (file, _), place in zip(files, places, strict=True):
+        if places.count(place) > 1 and not _is_special(file):
+            raise Error("two outputs cannot go to one file", Location(file))
     with contextlib.ExitStack() as drafts:
         for index, (file, data) in enumerate(files):
             drafts.enter_context(_drafted(file, data, index))
+
+
+def _is_special(file: str) -> bool:
+    """A device or a pipe cannot be replaced, only written to."""
+    return os.path.exists(file) and not os.path.isfile(file)
 
 
 @contextlib.contextmanager
 def _drafted(file: str, data: bytes, index: int) -> Iterator[None]:
     path = Path(file)
     try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)  # A device or a pipe cannot be replaced, only written to.
+        if _is_special(str(path)):
+            path.write_bytes(data)
             yield
             return
         path = Path(os.path.realpath(path))

@@ -174,6 +174,21 @@ def test_a_wrong_command_line_gives_one_message(arguments, message, capsys):
     assert message in error_of(capsys)
 
 
+def test_a_name_that_is_not_plain_text_is_spelled_out(capsys):
+    Path("odd.mlir").write_text(MODEL.replace('"file"', r'"x\1B\00\FF"'))
+    command = ["run", "odd.mlir", "--input=unnamed.npz"]
+    assert main(command) == 0
+    assert capsys.readouterr().out.startswith(r"x\x1b\x00\udcff: int32[4]")
+    assert main([*command, "--output=y.npz"]) == 0
+    assert np.array_equal(np.load("y.npz")["x\x1b" + r"\x00\udcff"], A - B)
+
+
+def test_the_header_and_the_object_cannot_share_a_file(capsys):
+    assert main(["compile", "my model.mlir", "--entry=same", "--out_header=m", "--out_function_object=./m"]) == 1
+    assert "two outputs cannot go to one file" in error_of(capsys)
+    assert not Path("m").exists()
+
+
 def test_a_failed_write_keeps_the_old_file(monkeypatch, capsys):
     def fill_the_disk(path, data):
         path.write_text("half")

@@ -37,6 +37,8 @@ def write(path: str, arrays: Mapping[str, ir.Array]) -> None:
         # numpy.savez takes names as keywords, where a tensor called `file` would be lost.
         with zipfile.ZipFile(data, "w") as archive:
             for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                # A name in a zip archive is UTF-8, and ends at a NUL.
+                spelled = name.encode(errors="backslashreplace").decode().replace("\0", r"\x00")
+                with archive.open(f"{spelled}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
     write_whole(path, data.getvalue())

@@ -36,7 +36,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
     compile_seconds = time.perf_counter() - start
     arguments = inputs.arguments(model.inputs, values)
     (timing,) = time_in_turns([functools.partial(model, *arguments.positional, **arguments.named)], values.seconds)
-    print(f"model    {path}")
+    print(f"model    {printable(path)}")
     print(f"cpu      {cpu_name()}")
     print(f"compile  {format_seconds(compile_seconds)}")
     print(f"arena    {model.arena_bytes:,} bytes")

@@ -18,7 +18,7 @@ from qfuse import ir
 from qfuse.api.model import Model
 from qfuse.api.samples import unstack
 from qfuse.tools.cli import arrays, compile_flags, inputs
-from qfuse.tools.cli.terminal import progress
+from qfuse.tools.cli.terminal import printable, progress
 
 _MOST_VALUES_SHOWN = 128
 
@@ -37,7 +37,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
         arrays.write(values.output, outputs)
         return
     for name, array in outputs.items():
-        print(f"{name}: {array.dtype}{list(array.shape)}")
+        print(f"{printable(name)}: {array.dtype}{list(array.shape)}")
         print(np.array2string(array, max_line_width=120, threshold=_MOST_VALUES_SHOWN))
 
 

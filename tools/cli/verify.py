@@ -65,7 +65,8 @@ def _recording(signature: Signature, values: flags.FlagValues) -> tuple[list[Sam
 
 
 def _print_verdict(verdict: verification.Verdict, samples: int, reference: str) -> None:
-    rows = [["checked", f"{verdict.checked} on {samples:,} sample{'s' * (samples != 1)}, against {reference}"]]
+    count = f"{samples:,} sample{'s' * (samples != 1)}"
+    rows = [["checked", f"{verdict.checked} on {count}, against {printable(reference)}"]]
     if verdict.layer is not None:
         rows += [["first to differ", printable(verdict.layer)], ["", printable(verdict.detail)]]
     rows += [["output", f"{printable(name)}: {found}"] for name, found in verdict.outputs.items()]
@@ -79,7 +80,7 @@ def _print_accuracy(job: Job, samples: Sequence[Sample], path: str) -> None:
     first = accuracy.real_inputs(quantized.signature.inputs, samples[0])
     real = SourceModel.load(ModelFile.read(path), job.options, first)
     found = accuracy.compare(quantized, real, samples, progress)
-    print(f"\nAgainst {path}, {found.changed_classes:,} of {found.classes:,} top classes changed.")
+    print(f"\nAgainst {printable(path)}, {found.changed_classes:,} of {found.classes:,} top classes changed.")
     rows = [
         [f"{each.error:.1%}", f"{each.added:+.1%}", f"{each.saturated:.2%}", printable(each.layer, 90)]
         for each in found.losses

@@ -15,7 +15,6 @@ Dimensions = tuple[int, ...]
 _FIELD = re.compile(r"(\w+)=(?:\[((?:[0-9]{1,9},?)*)\]|([0-9]{1,9})),?")
 _LAYOUTS = re.compile(r"\[([\w,]+)\]x\[([\w,]+)\]->\[([\w,]+)\]")
 
-
 # Ops whose last operands give what a static op has as these attributes, or as the "shape" of its result.
 DYNAMIC_FORMS = {
     "dynamic_iota": ("iota", ["shape"]),

@@ -1,3 +1,5 @@
+"""The `lmhlo` ops, derived from those of `mhlo`."""
+
 from collections.abc import Iterator
 
 from qfuse.dialects.hlo.declarations import tensor_ops

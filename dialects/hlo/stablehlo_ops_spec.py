@@ -1,3 +1,5 @@
+"""The shared HLO declarations, spelled as `stablehlo`."""
+
 from qfuse.dialects.hlo.declarations import tensor_ops
 from qfuse.dialects.hlo.placeholders import UNSUPPORTED, unsupported_ops
 from qfuse.tools.tblgen.ops import Dialect

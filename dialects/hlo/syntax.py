@@ -35,10 +35,7 @@ def _expect(parser: ir.Parser, tokens: str) -> None:
 
 
 def _integer(parser: ir.Parser) -> int:
-    value = 1 if parser.accept("true") else 0 if parser.accept("false") else parser.integer()
-    if abs(value) >= 2**63:
-        raise parser.error("the integer does not fit in 64 bits")
-    return value
+    return 1 if parser.accept("true") else 0 if parser.accept("false") else parser.integer()
 
 
 def _integers(parser: ir.Parser) -> tuple[int, ...]:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from qfuse import ir
 from qfuse.dialects.tf import protos
+from qfuse.frontends.files import read_file
 from qfuse.frontends.graphdef.importer import first_field
-from qfuse.ir import limits
+
+_NEVER_FETCHED = ("Placeholder", "Const", "NoOp", "Assert")
 
 
 class Port(NamedTuple):
@@ -40,12 +41,7 @@ def read_message(name: str, data: bytes, file: str, skip_unknown: bool) -> Any:
 
 def configured(config: str | os.PathLike[str] | bytes) -> tuple[list[Port], list[Port]]:
     file = "<config>" if isinstance(config, bytes) else str(config)
-    try:
-        if not isinstance(config, bytes) and Path(config).stat().st_size > limits.FILE_BYTES:
-            raise ir.Error("the file is over the limit of 2 GiB", ir.Location(file))
-        data = config if isinstance(config, bytes) else Path(config).read_bytes()
-    except OSError as error:
-        raise ir.Error(f"cannot read the config: {error.strerror}", ir.Location(file)) from None
+    data = config if isinstance(config, bytes) else read_file(config, "config")
     message = read_message("Config", data, file, skip_unknown=False)
     if message.variable:
         raise ir.Error("unsupported variables in the config; freeze the graph first", ir.Location(file))
@@ -65,6 +61,3 @@ def implied(nodes: Mapping[str, Any]) -> tuple[list[Port], list[Port]]:
     feeds = [name for name, node in nodes.items() if node.op == "Placeholder" and name in read]
     ends = [name for name, node in nodes.items() if name not in read and node.op not in _NEVER_FETCHED]
     return list(map(Port.of, feeds)), list(map(Port.of, ends))
-
-
-_NEVER_FETCHED = ("Placeholder", "Const", "NoOp", "Assert")

@@ -1,18 +1,16 @@
 """qfuse-opt: reads MLIR text, runs passes on it, and prints it. Another project calls `main` with its own lists."""
 
 import gc
-import os
 import re
 import signal
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from qfuse import ir
 from qfuse.dialects.registry import DIALECTS
-from qfuse.ir import limits
+from qfuse.frontends.files import read_file
 from qfuse.tools.files import write_whole
 from qfuse.tools.opt.diagnostics import Diagnostic, diagnostics_of, mismatches
 from qfuse.tools.opt.options import Options, help_text, parse_options
@@ -54,13 +52,9 @@ class _Job:
 
     def _read(self) -> bytes:
         try:
-            if self._options.file == "-":
-                return sys.stdin.buffer.read()
-            if os.path.getsize(self._file) > limits.FILE_BYTES:
-                raise ir.Error("the file is over the limit of 2 GiB", ir.Location(self._file))
-            return Path(self._file).read_bytes()
+            return sys.stdin.buffer.read() if self._options.file == "-" else read_file(self._file)
         except OSError as error:
-            raise ir.Error(f"cannot read the file: {error.strerror}", ir.Location(self._file)) from None
+            raise ir.Error(f"cannot read standard input: {error.strerror}", ir.Location(self._file)) from None
 
     def _process(self, text: str, first_line: int) -> str:
         options = self._options

@@ -12,6 +12,15 @@ func.func @broadcasts_only_where_shapes_may_differ(%x: tensor<2x3xf32>, %y: tens
   return %1, %2 : tensor<2x3xf32>, tensor<*xf32>
 }
 
+// CHECK-LABEL: func.func @unknown_ranks_may_differ
+// CHECK: chlo.broadcast_add %arg0, %arg1
+// CHECK: mhlo.multiply
+func.func @unknown_ranks_may_differ(%x: tensor<*xf32>, %y: tensor<*xf32>) -> tensor<*xf32> {
+  %0 = "tf.AddV2"(%x, %y) : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+  %1 = "tf.Mul"(%0, %0) : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+  return %1 : tensor<*xf32>
+}
+
 // CHECK-LABEL: func.func @an_invariant_is_not_carried
 // CHECK: %[[R:.*]] = mhlo.while(%[[I:.*]] = %arg1) : tensor<i32>
 // CHECK: chlo.broadcast_compare %[[I]], %arg0

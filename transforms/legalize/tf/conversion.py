@@ -2,6 +2,7 @@
 
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.shapes import is_static
 from qfuse.dialects.tf import ops_gen as tf
 from qfuse.dialects.tf.types import is_qint, storage_type
 from qfuse.dialects.tf.uniform import is_uniform
@@ -24,6 +25,7 @@ def lower_plain_ops(function: ir.Operation, legalize_chlo: bool) -> None:
     for op in function.walk() if legalize_chlo else ():
         name = op.name.replace("chlo.broadcast_", "mhlo.")
         shapes = {ir.with_element(value.type, ir.I1) for value in (*op.operands, *op.results)}
-        if name not in (op.name, "mhlo.compare") and len(shapes) == 1 and "?" not in str(*shapes):
+        # Equal types that leave a size or the rank open may still stand for different shapes.
+        if name not in (op.name, "mhlo.compare") and len(shapes) == 1 and (is_static(op) or len(set(op.operands)) == 1):
             plain = mhlo.DIALECT.ops[name].create(op.operands, [op.results[0].type])
             op.replace_with(ir.Builder.before(op).add(plain).results)

@@ -83,11 +83,8 @@ class Ranges:
         if value.constant is not None:
             return Range.of_array(value.constant)
         if isinstance(op, tensor.ExtractOp):
-            return (
-                None
-                if op.tensor.constant is None or not op.tensor.constant.size
-                else Range.of_array(op.tensor.constant)
-            )
+            table = op.tensor.constant
+            return Range.of_array(table) if table is not None and table.size else None
         if not all(map(_is_integer, op.operands)):
             return None
         operands = [self._known[operand] for operand in op.operands]

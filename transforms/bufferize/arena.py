@@ -106,10 +106,8 @@ def _lifetimes(function: ir.Operation) -> tuple[dict[ir.Value, _Slot], dict[ir.O
             ):
                 outer = outer.parent_op
             end = number[outer.next] - 1 if outer.next else len(ops)
-            slots[buffer].first, slots[buffer].last = (
-                min(slots[buffer].first, number[outer]),
-                max(slots[buffer].last, end),
-            )
+            slot = slots[buffer]
+            slot.first, slot.last = min(slot.first, number[outer]), max(slot.last, end)
     return slots, loops
 
 

@@ -13,6 +13,7 @@ from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice
 from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.bufferize.memory import Bounded
+from qfuse.transforms.common.signatures import update_signature
 
 
 def resolve_layouts(function: ir.Operation) -> None:
@@ -35,8 +36,7 @@ def resolve_layouts(function: ir.Operation) -> None:
         elif not isinstance(op, memref.ViewOp):
             raise op.error("cannot be compiled with a buffer as its result")
     if any(map(buffers.is_buffer, (*block.arguments, *block.terminator.operands))):
-        sides = (tuple(value.type for value in side) for side in (block.arguments, block.terminator.operands))
-        function.function_type = ir.FunctionType(*sides)
+        update_signature(function)
 
 
 def _subview(builder: ir.Builder, op: memref.SubviewOp) -> ir.Value:

@@ -26,10 +26,8 @@ class Bounded:
         self.sizes = Sizes()
 
     def allocate(self, builder: ir.Builder, like: ir.Value) -> ir.Value:
-        sizes, type = (
-            self.sizes.of(like),
-            ir.MemRefType(self.sizes.capacity(like, builder.location), like.shaped.element),
-        )
+        sizes = self.sizes.of(like)
+        type = ir.MemRefType(self.sizes.capacity(like, builder.location), like.shaped.element)
         box = Slice([0] * len(sizes), sizes, [1] * len(sizes))
         return buffers.subview(builder, builder.value(memref.AllocOp([], [], type)), box, mixed.static(sizes))
 

@@ -21,7 +21,7 @@ def pad_amounts(op: tensor.PadOp) -> tuple[list[mixed.Size], list[mixed.Size]]:
     return mixed.merge(op.static_low, op.low), mixed.merge(op.static_high, op.high)
 
 
-def carried_inits(loop: ir.Operation) -> list[ir.Value]:
+def _carried_inits(loop: ir.Operation) -> list[ir.Value]:
     """The values that an `scf.for` or `scf.forall` starts with, one for each result and each last block argument."""
     return loop.operands[len(loop.operands) - len(loop.results) :]
 
@@ -76,7 +76,7 @@ class Sizes:
                 ]
             case scf.ForOp() | scf.ForallOp():
                 siblings = op.body.block.arguments if isinstance(value.owner, ir.Block) else op.results
-                return self.of(carried_inits(op)[value.index - len(siblings)])
+                return self.of(_carried_inits(op)[value.index - len(siblings)])
             case ir.Operation() if op is value.owner and is_structured(op):
                 return self.of(op.group("outputs")[value.index])
         assert isinstance(op, ir.Operation)

@@ -17,7 +17,6 @@ from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.bufferize.aliases import changes_while_read
 from qfuse.transforms.bufferize.converter import Conversions, Converter
-from qfuse.transforms.bufferize.placement import RESHAPES
 from qfuse.transforms.bufferize.sizes import pad_amounts
 
 _READS: dict[type[ir.Operation], type[ir.Operation]] = {
@@ -137,7 +136,7 @@ def _materialize(converter: Converter, op: bufferization.MaterializeInDestinatio
 
 CONVERSIONS: Conversions = {
     **dict.fromkeys(_READS, convert_reads),
-    **dict.fromkeys(RESHAPES, _regroup),
+    **dict.fromkeys(_REGROUPINGS, _regroup),
     tensor.FromElementsOp: _from_elements,
     tensor.GenerateOp: _generate,
     tensor.PadOp: _pad,

@@ -64,13 +64,14 @@ def hoist(scope: ir.Operation) -> None:
                 key = op.name, op.results[0].type, frozenset(op.attributes.items())
                 if (first := unique.setdefault(key, op)) is not op:
                     op.replace_with(first.results)
-            elif _is_scope(op):
+            elif is_scope(op):
                 hoist(op)
         for op in reversed(unique.values()):
             region.block.insert(op.detach(), region.block.first)
 
 
-def _is_scope(op: ir.Operation) -> bool:
+def is_scope(op: ir.Operation) -> bool:
+    """Whether its regions must not use values from outside. An unregistered op may be isolated."""
     return op.has(ir.Trait.ISOLATED) or type(op) is ir.Operation
 
 
@@ -78,6 +79,6 @@ def _ops_in_scope(region: ir.Region) -> list[ir.Operation]:
     ops = []
     for op in (op for block in region.blocks for op in block):
         ops.append(op)
-        for nested in op.regions if op.regions and not _is_scope(op) else ():
+        for nested in op.regions if op.regions and not is_scope(op) else ():
             ops += _ops_in_scope(nested)
     return ops

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from qfuse import ir
+from qfuse.transforms.common.constants import is_scope
 
 
 def eliminate_common_subexpressions(root: ir.Operation) -> None:
@@ -12,7 +13,7 @@ def eliminate_common_subexpressions(root: ir.Operation) -> None:
 
 def _visit_regions(owner: ir.Operation, known: dict[Hashable, ir.Operation]) -> None:
     """`known` holds the ops that dominate this one."""
-    if owner.has(ir.Trait.ISOLATED) or type(owner) is ir.Operation:
+    if is_scope(owner):
         known = {}
     for block in (block for region in owner.regions for block in region.blocks):
         size = len(known)

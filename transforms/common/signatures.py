@@ -1,9 +1,16 @@
-"""Conversion patterns for the types of functions, returns and calls."""
+"""Keeps the types of functions, returns and calls in step with those of their values."""
 
 from qfuse import ir
 from qfuse.dialects.func import ops_gen as func
 
 PATTERNS = ir.Patterns()
+
+
+def update_signature(function: ir.Operation) -> None:
+    """Reads a function's type off its one block."""
+    assert isinstance(function, func.FuncOp)
+    sides = function.body.block.arguments, function.body.block.terminator.operands
+    function.function_type = ir.FunctionType(*(tuple(value.type for value in side) for side in sides))
 
 
 def needs_conversion(op: ir.Operation, types: ir.TypeConverter) -> bool:

@@ -19,7 +19,9 @@ from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.checks import padded_shape
 from qfuse.dialects.tosa import builders, shapes
 from qfuse.ir import limits
+from qfuse.ir.core import SEGMENT_SIZES
 from qfuse.transforms.common.constants import materialize
+from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.shapes.ranks import fold_descriptors
 
 Shape = tuple[int, ...]
@@ -60,8 +62,7 @@ def specialize(function: Any, input_shapes: Sequence[Shape] | None) -> None:
     while fold_descriptors(function):
         _specialize_block(block)
     ir.erase_dead_ops(function)
-    sides = (block.arguments, block.terminator.operands)
-    function.function_type = ir.FunctionType(*(tuple(value.type for value in side) for side in sides))
+    update_signature(function)
 
 
 def _fix_argument(function: ir.Operation, argument: ir.Value, shape: Shape | None) -> None:
@@ -205,7 +206,7 @@ def _absorb_constant_sizes(op: Any) -> ir.Operation:
         if not allocates:
             attributes[lists[name]] = ir.DenseArray(ir.I64, static)
     if op.DEFINITION.segmented:
-        attributes["operandSegmentSizes"] = ir.DenseArray(ir.I32, tuple(map(len, groups.values())))
+        attributes[SEGMENT_SIZES] = ir.DenseArray(ir.I32, tuple(map(len, groups.values())))
     operands = [value for group in groups.values() for value in group]
     regions = [region.take() for region in op.regions]
     new = ir.Builder.before(op).add(op.create(operands, [result.type for result in op.results], attributes, regions))
@@ -233,13 +234,9 @@ def _result_shapes(op: ir.Operation) -> list[Shape]:
         return [max((getattr(value.type, "shape", ()) for value in op.operands), key=len)] * len(op.results)
     inner = [each for each in op.walk() if each is not op]
     local = {block for each in op.walk() for region in each.regions for block in region.blocks}
-    captured = [value for each in inner for value in each.operands if _block_of(value) not in local]
+    captured = [value for each in inner for value in each.operands if value.block not in local]
     # Beside a region, a number is an initial value, unless it is an index.
     sizes = [value for value in op.operands if (value.type == ir.INDEX if op.regions else _may_be_size(value))]
     if any(value.constant is None for value in (*sizes, *captured)) or not (ir.is_pure(op) and can_evaluate(op)):
         return []
     return [array.shape for array in _run(op)]
-
-
-def _block_of(value: ir.Value) -> ir.Block | None:
-    return value.owner.parent if isinstance(value.owner, ir.Operation) else value.owner

@@ -11,23 +11,16 @@ from typing import NamedTuple
 from qfuse import ir
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.memref import ops_gen as memref
+from qfuse.transforms.bufferize.buffers import VIEWS, is_buffer
 from qfuse.transforms.tiling.nest import Nest
 
-_VIEWS = (
-    *(memref.SubviewOp, memref.ViewOp, memref.CastOp, memref.ReinterpretCastOp),
-    *(memref.CollapseShapeOp, memref.ExpandShapeOp, memref.ReshapeOp),
-)
+_VIEWS = (*VIEWS, memref.ViewOp)
 
 
 class Access(NamedTuple):
     op: ir.Operation
     buffer: ir.Value
     writes: bool
-
-
-def is_buffer(value: ir.Value) -> bool:
-    type = value.type
-    return isinstance(type, ir.MemRefType) or (isinstance(type, ir.UnrankedType) and type.container == "memref")
 
 
 def origin(buffer: ir.Value) -> ir.Value:

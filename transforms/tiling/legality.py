@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from qfuse import ir
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg.structure import Reduction
-from qfuse.transforms.tiling.dependences import conflict, following, is_buffer, last_writer, may_overlap
+from qfuse.transforms.bufferize.buffers import is_buffer
+from qfuse.transforms.tiling.dependences import conflict, following, last_writer, may_overlap
 from qfuse.transforms.tiling.nest import Nest
 
 

@@ -1,13 +1,13 @@
 """A function of HLO ops in; linalg, tensor, scf and arith ops on plain numbers, and `tosa.rescale`, out."""
 
 from qfuse import ir
-from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import support
 from qfuse.dialects.hlo.attributes import mnemonic
 from qfuse.dialects.hlo.expansions import as_call, as_mhlo, expand_within, expansion_of
 from qfuse.dialects.hlo.quantized import type_of
 from qfuse.dialects.hlo.shapes import is_static, require
+from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.legalize.hlo import layout_rules_gen, lowering_rules_gen, sum_rules_gen
 
 
@@ -41,13 +41,6 @@ def expand(function: ir.Operation) -> None:
             op.value = ir.DenseElements(op.result.shaped, op.value.array)
     update_signature(function)
     ir.erase_dead_ops(function)
-
-
-def update_signature(function: ir.Operation) -> None:
-    assert isinstance(function, func.FuncOp)
-    block = function.regions[0].block
-    sides = (tuple(value.type for value in values) for values in (block.arguments, block.terminator.operands))
-    function.function_type = ir.FunctionType(*sides)
 
 
 def _require_expanded(function: ir.Operation) -> None:

@@ -11,7 +11,7 @@ from qfuse.dialects.hlo.shapes import STRUCTURAL, is_static, require
 from qfuse.dialects.hlo.trace import constant
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.ir import limits
-from qfuse.transforms.legalize.hlo.conversion import update_signature
+from qfuse.transforms.common.signatures import update_signature
 
 
 def refine_shapes(function: ir.Operation) -> None:

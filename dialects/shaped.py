@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from qfuse import ir
 from qfuse.dialects import mixed
@@ -38,6 +39,10 @@ def kept_dimensions(sizes: Sequence[int], shape: Sequence[int]) -> list[int] | N
     return kept if len(kept) == len(shape) else None
 
 
+def _is_inside(offset: int, size: int, stride: int, extent: int) -> bool:
+    return size == 0 or (size > 0 and 0 <= offset < extent and 0 <= offset + (size - 1) * stride < extent)
+
+
 def verify_slice(op: ir.Operation) -> None:
     """The whole is the destination of an insertion, or the source of an extraction."""
     inserts = "dest" in op.DEFINITION.operands
@@ -47,9 +52,8 @@ def verify_slice(op: ir.Operation) -> None:
         mixed.check_count(op, name[:-1], constants, op.group(name), whole.rank)
     if kept_dimensions(sizes, part.shape) is None or whole.element != part.element:
         raise op.error(f"type '{part}' does not match the sizes of the slice")
-    for axis, (offset, size, stride, extent) in enumerate(zip(offsets, sizes, strides, whole.shape, strict=True)):
-        known = ir.DYNAMIC not in (offset, size, stride, extent)
-        if known and size and not (size > 0 and 0 <= offset < extent and 0 <= offset + (size - 1) * stride < extent):
+    for axis, along in enumerate(zip(offsets, sizes, strides, whole.shape, strict=True)):
+        if ir.DYNAMIC not in along and not _is_inside(*along):
             raise op.error(f"slice along dimension {axis} runs out-of-bounds")
 
 
@@ -95,6 +99,8 @@ def verify_regrouping(op: Any) -> None:
     if op.name.endswith("expand_shape"):
         few, many = many, few
         mixed.check_count(op, "output shape", op.static_output_shape, op.output_shape, many.rank)
+        if not _fits(many, op.static_output_shape):
+            raise op.error(f"type '{many}' does not match the output shape")
     groups = op.reassociation or [range(many.rank)]
     if len(op.reassociation) != few.rank or [axis for group in groups for axis in group] != list(range(many.rank)):
         raise op.error("expected a group of consecutive dimensions for each collapsed one")
@@ -108,11 +114,12 @@ def slice_view(op: Any, whole: ir.Array, shape: Sequence[int], dynamic: Sequence
     """The part of `whole` that a slice op names, as a view with the dimensions that `shape` keeps."""
     values = map(int, dynamic)
     offsets, sizes, strides = (mixed.merge(getattr(op, f"static_{part}"), values) for part in Slice._fields)
-    starts: Any = (*(slice(offset, None, stride or 1) for offset, stride in zip(offsets, strides, strict=True)), ...)
-    ends: Any = (*map(slice, sizes), ...)
-    view: ir.Array = whole[starts][ends]
-    if view.shape != tuple(sizes) or min(offsets, default=0) < 0:
+    if not all(map(_is_inside, offsets, sizes, strides, whole.shape)) or min(offsets, default=0) < 0:
         raise op.error(f"takes {sizes} elements at {offsets} from an operand of shape {list(whole.shape)}")
+    corner: Any = (*(slice(offset, None) for offset in offsets), ...)
+    # NumPy's slices cannot have a step of 0.
+    steps = [stride * step if size > 1 else 0 for size, stride, step in zip(sizes, strides, whole.strides, strict=True)]
+    view = as_strided(whole[corner], sizes, steps)
     return view.reshape([sizes[axis] for axis in kept_dimensions(op.static_sizes, shape) or ()])
 
 

@@ -8,6 +8,7 @@ from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
 
 _WIDTH_RULES = {"ext": operator.lt, "trunc": operator.gt, "bitcast": operator.eq}
+_TO_NEAREST_EVEN = ir.IntegerAttr(0, ir.I32)
 
 
 def verify_constant(op: arith.ConstantOp) -> None:
@@ -27,3 +28,5 @@ def verify_cast(op: ir.Operation) -> None:
         raise op.error(
             f"operand type '{op.operands[0].type}' and result type '{op.results[0].type}' are cast incompatible"
         )
+    if op.attributes.get("roundingmode", _TO_NEAREST_EVEN) != _TO_NEAREST_EVEN:
+        raise op.error("supports no rounding mode but to_nearest_even")

@@ -26,6 +26,8 @@ def _check_counters(op: ir.Operation, counters: Sequence[ir.Value], count: int) 
 
 
 def verify_for(op: scf.ForOp) -> None:
+    if "unsignedCmp" in op.attributes:
+        raise op.error("with unsigned bounds is not supported")
     body = _block(op, op.body, scf.YieldOp)
     _check_same_types(op, "the bounds and the induction variable", body.arguments[:1], [op.lower])
     what = "iter operands, region arguments, yielded values and results"

@@ -140,6 +140,29 @@ def test_errors_at_run_time(op, message):
         observe(module, [np.zeros(4, "i4"), np.array(-1)])
 
 
+@pytest.mark.parametrize(("stride", "expected"), [(0, [2, 2, 2]), (-1, [2, 1, 0]), (2, [2, 4, 6])])
+def test_a_slice_may_have_any_stride(stride, expected):
+    module = parse(f"""
+    func.func @main(%x: tensor<7xi32>) -> tensor<3xi32> {{
+      %0 = tensor.extract_slice %x[2][3][{stride}] : tensor<7xi32> to tensor<3xi32>
+      return %0 : tensor<3xi32>
+    }}""")
+    assert observe(module, [np.arange(7, dtype="i4")])[0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [
+        ("%0 = tensor.expand_shape %x [[0, 1]] output_shape [3, 2] : tensor<6xi8> into tensor<2x3xi8>", "output shape"),
+        ('%0 = "arith.truncf"(%f) <{roundingmode = 1 : i32}> : (f32) -> f16', "rounding mode"),
+        ("scf.for %j = %i to %i step %i { } {unsignedCmp}", "unsigned bounds"),
+    ],
+)
+def test_attributes_that_would_be_ignored_are_refused(op, message):
+    with pytest.raises(ir.Error, match=message):
+        parse(f"func.func @main(%x: tensor<6xi8>, %f: f32, %i: index) {{ {op}\n return }}")
+
+
 @pytest.mark.parametrize("op", ["min", "max"])
 @pytest.mark.parametrize("division", ["floordiv", "ceildiv", "mod"])
 def test_lowered_affine_ops_round_as_maps_do(op, division):

@@ -31,12 +31,12 @@ def parse_map(scanner: Scanner) -> AffineMap:
         return names[name]
 
     scanner.expect("->")
-    results = scanner.delimited("(", lambda: parse_expression(scanner, variable), ")")
+    results = scanner.delimited("(", lambda: _parse_expression(scanner, variable), ")")
     scanner.expect(">")
     return AffineMap(len(dimensions), tuple(results), len(symbols))
 
 
-def parse_expression(scanner: Scanner, variable: Callable[[], AffineExpr]) -> AffineExpr:
+def _parse_expression(scanner: Scanner, variable: Callable[[], AffineExpr]) -> AffineExpr:
     """`variable` reads an operand that is not a number."""
 
     def checked(value: AffineExpr) -> AffineExpr:

@@ -1,5 +1,6 @@
 """Parses types and attributes."""
 
+import builtins
 import math
 import re
 from collections.abc import Callable
@@ -209,7 +210,7 @@ class AttributeParser(Scanner):
 
         pairs = [pair()] if axis is None else self.delimited("{", pair, "}")
         self.expect(">")
-        if not pairs or not all(0 < scale < float("inf") for scale, _ in pairs):
+        if not pairs or not all(0 < scale < math.inf for scale, _ in pairs):
             raise self.error("a quantized type needs positive, finite scales", start)
         if narrowed and not storage.limits[0] <= narrowed[0] < narrowed[1] <= storage.limits[1]:
             raise self.error("illegal storage min and storage max", start)
@@ -220,12 +221,11 @@ class AttributeParser(Scanner):
             storage, expressed, scales, zero_points, axis, None if narrowed == storage.limits else narrowed
         )
 
-    def expecting(self, cls: Callable[..., A], parse: Callable[[], Attribute], what: str) -> A:
-        start = self.position
-        parsed: Any = parse()
-        if not isinstance(parsed, cls):  # type: ignore[arg-type]
+    def expecting(self, cls: builtins.type[A], parse: Callable[[], Attribute], what: str) -> A:
+        start, parsed = self.position, parse()
+        if not isinstance(parsed, cls):
             raise self.error(f"expected {what}", start)
-        return parsed  # type: ignore[no-any-return]
+        return parsed
 
     def attribute(self) -> Attribute:
         start = self.position
@@ -267,6 +267,9 @@ class AttributeParser(Scanner):
 
         self.delimited("{", entry, "}")
         return entries
+
+    def optional_dictionary(self) -> dict[str, Attribute]:
+        return self.dictionary() if self.at("{") else {}
 
     def _dialect_attribute(self) -> Attribute:
         start = self.position

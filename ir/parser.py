@@ -299,8 +299,7 @@ class Parser(AttributeParser):
         if self.accept("("):
             regions = self.separated(self.region)
             self.expect(")")
-        if self.at("{"):
-            attributes |= self.dictionary()
+        attributes |= self.optional_dictionary()
         self.expect(":")
         type = self.function_type()
         if cls.DEFINITION.segmented and SEGMENT_SIZES not in attributes:

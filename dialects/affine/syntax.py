@@ -11,7 +11,7 @@ def parse_application(parser: ir.Parser, state: ir.ParsedOp) -> None:
     if not isinstance(map, ir.AffineMap) or len(dimensions) != map.dimension_count:
         raise parser.error("expected an affine map, and an operand for each of its dimensions")
     state.operands["arguments"] = dimensions + (parser.delimited("[", parser.operand, "]") if parser.at("[") else [])
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.attributes |= parser.optional_dictionary()
 
 
 def print_application(printer: ir.Printer, op: Any) -> None:

@@ -17,7 +17,7 @@ def constant_name(op: arith.ConstantOp) -> str:
 
 def parse_select(parser: ir.Parser, state: ir.ParsedOp) -> None:
     state.operands["operands"] = parser.operands()
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.attributes |= parser.optional_dictionary()
     parser.expect(":")
     *condition, type = parser.separated(parser.type)
     state.types |= {"condition": condition or [ir.I1], "true_value": [type]}

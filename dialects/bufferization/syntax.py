@@ -9,7 +9,7 @@ def _skip_hints(parser: ir.Parser) -> None:
 
 
 def _parse_colon(parser: ir.Parser, state: ir.ParsedOp) -> None:
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.attributes |= parser.optional_dictionary()
     parser.expect(":")
 
 

@@ -21,7 +21,7 @@ def parse_branch(parser: ir.Parser, state: ir.ParsedOp) -> None:
             parser.expect(":")
             state.types[name] = parser.separated(parser.type)
             parser.expect(")")
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.attributes |= parser.optional_dictionary()
 
 
 def print_branch(printer: ir.Printer, op: ir.Operation) -> None:

@@ -26,7 +26,7 @@ def verify_func(op: func.FuncOp) -> None:
     if op.sym_visibility not in (None, "public", "private", "nested"):
         raise op.error("visibility expected to be one of public, private and nested")
     for last in (block.terminator for block in op.body.blocks):
-        if isinstance(last, func.ReturnOp) or not (last.successors or not last.has(ir.Trait.TERMINATOR)):
+        if isinstance(last, func.ReturnOp) or (last.has(ir.Trait.TERMINATOR) and not last.successors):
             returned = tuple(value.type for value in last.operands)
             if returned != type.results:
                 raise last.error(f"returns {list(returned)}, but @{op.sym_name} returns {list(type.results)}")

@@ -10,7 +10,7 @@ def parse_func(parser: ir.Parser, state: ir.ParsedOp) -> None:
     names = []
 
     def annotated_type() -> tuple[ir.Type, ir.Dictionary]:
-        return parser.type(), ir.Dictionary.of(parser.dictionary() if parser.at("{") else {})
+        return parser.type(), ir.Dictionary.of(parser.optional_dictionary())
 
     def argument() -> tuple[ir.Type, ir.Dictionary]:
         if parser.at("%"):

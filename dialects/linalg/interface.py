@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any, Literal
 
 from qfuse import ir
@@ -56,7 +55,7 @@ def _formula_maps(op: ir.Operation, formula: str) -> tuple[ir.AffineMap, ...]:
 def _window_steps(op: ir.Operation, name: str, count: int) -> list[int]:
     given: ir.DenseElements | None = getattr(op, name, None)
     if given is None:
-        return list(itertools.repeat(1, count))
+        return [1] * count
     if given.array.shape != (count,) or given.array.dtype.kind != "i" or given.array.min() < 1:
         raise op.error(f"expects '{name}' to hold {count} positive integers")
     return [int(step) for step in given.array]

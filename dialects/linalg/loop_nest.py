@@ -9,20 +9,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
-from qfuse.dialects.linalg.structure import Reduction
+from qfuse.dialects.linalg.structure import COMBINERS, Reduction
 from qfuse.dialects.semantics import Frame
 from qfuse.ir.affine import Compound
-
-_REDUCERS: dict[type[ir.Operation], np.ufunc] = {
-    **dict.fromkeys((arith.AddiOp, arith.AddfOp), np.add),
-    **dict.fromkeys((arith.MuliOp, arith.MulfOp), np.multiply),
-    **dict.fromkeys((arith.MaxsiOp, arith.MaximumfOp), np.maximum),
-    **dict.fromkeys((arith.MinsiOp, arith.MinimumfOp), np.minimum),
-    arith.AndiOp: np.bitwise_and,
-    arith.OriOp: np.bitwise_or,
-    arith.MaxnumfOp: np.fmax,
-    arith.MinnumfOp: np.fmin,
-}
 
 
 def _block_sizes(maps: Sequence[ir.AffineMap], bounds: Sequence[int]) -> dict[int, int]:
@@ -113,7 +102,7 @@ class LoopNest:
             total = self._sum_of_products(*(self._spread(self._frame.evaluate(factor, given)) for factor in factors))
         else:
             terms = self._spread(self._frame.evaluate(reduction.term, given))
-            total = _REDUCERS[type(reduction.combiner)].reduce(terms, self._reduced, keepdims=True)
+            total = COMBINERS[type(reduction.combiner)].reduce(terms, self._reduced, keepdims=True)
         self._frame.loop_indices = self._outer_counters
         given = {body.arguments[-1]: inits[0], reduction.term: total.astype(inits[0].dtype)}
         return [self._frame.evaluate(reduction.combiner.results[0], given)]

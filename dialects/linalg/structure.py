@@ -3,13 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
 
-_COMBINERS = (
-    *(arith.AddiOp, arith.MuliOp, arith.MaxsiOp, arith.MinsiOp, arith.AndiOp, arith.OriOp),
-    *(arith.AddfOp, arith.MulfOp, arith.MaximumfOp, arith.MinimumfOp, arith.MaxnumfOp, arith.MinnumfOp),
-)
+COMBINERS: dict[type[ir.Operation], np.ufunc] = {
+    **dict.fromkeys((arith.AddiOp, arith.AddfOp), np.add),
+    **dict.fromkeys((arith.MuliOp, arith.MulfOp), np.multiply),
+    **dict.fromkeys((arith.MaxsiOp, arith.MaximumfOp), np.maximum),
+    **dict.fromkeys((arith.MinsiOp, arith.MinimumfOp), np.minimum),
+    arith.AndiOp: np.bitwise_and,
+    arith.OriOp: np.bitwise_or,
+    arith.MaxnumfOp: np.fmax,
+    arith.MinnumfOp: np.fmin,
+}
 
 
 def shape_of(value: ir.Value) -> tuple[int, ...]:
@@ -42,11 +50,12 @@ class Reduction(NamedTuple):
         """The accumulator is the last argument."""
         accumulator, yielded = body.arguments[-1], body.terminator.operands
         combiner = yielded[0].owner
-        if len(yielded) != 1 or not isinstance(combiner, _COMBINERS) or len(accumulator.uses) != 1:
+        if len(yielded) != 1 or not isinstance(combiner, ir.Operation) or type(combiner) not in COMBINERS:
             return None
-        if accumulator not in combiner.operands or len(combiner.result.uses) != 1:
+        if accumulator not in combiner.operands or len(accumulator.uses) != 1 or len(yielded[0].uses) != 1:
             return None
-        return Reduction(combiner, combiner.rhs if combiner.lhs is accumulator else combiner.lhs)
+        lhs, rhs = combiner.operands
+        return Reduction(combiner, rhs if lhs is accumulator else lhs)
 
     @property
     def factors(self) -> tuple[ir.Value, ir.Value] | None:

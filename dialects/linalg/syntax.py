@@ -46,9 +46,9 @@ def parse_named(parser: ir.Parser, state: ir.ParsedOp) -> None:
     if "indexing_maps" in state.definition.attrs and parser.accept("indexing_maps"):
         parser.expect("=")
         state.attributes["indexing_maps"] = parser.attribute()
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.attributes |= parser.optional_dictionary()
     parse_operands(parser, state)
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.attributes |= parser.optional_dictionary()
     state.regions.append(_implicit_body(parser, state))
     state.types["tensors"] = parser.types() if parser.accept("->") else []
 
@@ -67,14 +67,14 @@ def parse_compact(parser: ir.Parser, state: ir.ParsedOp) -> None:
     if has_body and parser.accept("{"):
         if (name := parser.name()) not in parser.ops:
             raise parser.error(f"custom op '{name}' is unknown")
-        payload = parser.ops[name], parser.dictionary() if parser.at("{") else {}
+        payload = parser.ops[name], parser.optional_dictionary()
         parser.expect("}")
     parse_operands(parser, state)
     for name in state.definition.attrs:
         parser.expect(name)
         parser.expect("=")
         state.attributes[name] = ir.DenseArray(ir.I64, tuple(parser.delimited("[", parser.integer, "]")))
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.attributes |= parser.optional_dictionary()
     state.types["tensors"] = [type for type in state.types.get("outputs", ()) if isinstance(type, ir.TensorType)]
     if payload:
         block = ir.Block(_elements(state))

@@ -49,10 +49,6 @@ def _parse_body(parser: ir.Parser, arguments: Sequence[tuple[Use, ir.Type]], ter
     return region
 
 
-def _parse_attributes(parser: ir.Parser, state: ir.ParsedOp) -> None:
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
-
-
 def parse_for(parser: ir.Parser, state: ir.ParsedOp) -> None:
     """scf.for %i = %lower to %upper step %step iter_args(%carried = %init) -> (type) { ... }"""
     counter, lower = _assignment(parser)
@@ -63,7 +59,7 @@ def parse_for(parser: ir.Parser, state: ir.ParsedOp) -> None:
     carried = _parse_carried(parser, state, "iter_args", "inits")
     state.types["lower"] = [parser.type() if parser.accept(":") else ir.INDEX]
     state.regions.append(_parse_body(parser, [(counter, state.types["lower"][0]), *carried], scf.YieldOp([])))
-    _parse_attributes(parser, state)
+    state.attributes |= parser.optional_dictionary()
 
 
 def print_for(printer: ir.Printer, op: scf.ForOp) -> None:
@@ -83,7 +79,7 @@ def parse_if(parser: ir.Parser, state: ir.ParsedOp) -> None:
     state.types["values"] = parser.types() if parser.accept("->") else []
     state.regions.append(_parse_body(parser, [], scf.YieldOp([])))
     state.regions.append(_parse_body(parser, [], scf.YieldOp([])) if parser.accept("else") else ir.Region())
-    _parse_attributes(parser, state)
+    state.attributes |= parser.optional_dictionary()
 
 
 def print_if(printer: ir.Printer, op: scf.IfOp) -> None:
@@ -141,7 +137,7 @@ def parse_parallel(parser: ir.Parser, state: ir.ParsedOp) -> None:
     if parser.accept("init"):
         raise parser.error("'scf.parallel' op with reductions is not supported")
     state.regions.append(_parse_body(parser, counters, scf.ReduceOp()))
-    _parse_attributes(parser, state)
+    state.attributes |= parser.optional_dictionary()
 
 
 def print_parallel(printer: ir.Printer, op: scf.ParallelOp) -> None:
@@ -170,7 +166,7 @@ def parse_forall(parser: ir.Parser, state: ir.ParsedOp) -> None:
             parse_bounds(name)
     arguments = counters + _parse_carried(parser, state, "shared_outs", "outputs")
     state.regions.append(_parse_body(parser, arguments, scf.InParallelOp(body=ir.Region(ir.Block()))))
-    _parse_attributes(parser, state)
+    state.attributes |= parser.optional_dictionary()
 
 
 def print_forall(printer: ir.Printer, op: scf.ForallOp) -> None:
@@ -185,7 +181,7 @@ def print_forall(printer: ir.Printer, op: scf.ForallOp) -> None:
 def parse_in_parallel(parser: ir.Parser, state: ir.ParsedOp) -> None:
     region = parser.region()
     state.regions.append(region if region.blocks else ir.Region(ir.Block()))
-    _parse_attributes(parser, state)
+    state.attributes |= parser.optional_dictionary()
 
 
 def print_in_parallel(printer: ir.Printer, op: scf.InParallelOp) -> None:

@@ -11,6 +11,7 @@ from qfuse import ir
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.dialects.tosa.geometry import window_of
 from qfuse.ir import DYNAMIC
+from qfuse.ir.types import size_text
 
 Shape = tuple[int, ...]
 # Operands that parametrize an elementwise operator, and take no part in broadcasting.
@@ -46,7 +47,7 @@ def compatible(first: Sequence[int], second: Sequence[int]) -> bool:
 
 
 def spell(shape: Iterable[int]) -> str:
-    return f"[{', '.join('?' if size == DYNAMIC else str(size) for size in shape)}]"
+    return f"[{', '.join(map(size_text, shape))}]"
 
 
 def check_axis(op: Any, rank: int) -> int:

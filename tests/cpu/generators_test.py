@@ -150,6 +150,13 @@ def test_product_of_two_variables(element, sizes):
     run_everywhere(text, inputs)
 
 
+def test_one_input_feeds_a_padded_convolution_and_a_product_of_two_variables():
+    layers = Layers()
+    x, matrix = layers.input((1, 6, 2, 48)), layers.input((1, 6, 48, 31))
+    case = layers.case([layers.conv(x, 8, 3), layers.add("BATCH_MATMUL", [x, matrix], (1, 6, 2, 31))])
+    run_everywhere(case.model, case.calls[0])
+
+
 @pytest.mark.parametrize("length", [1, 3, 4, 15, 16, 17, 61])
 def test_rows_of_any_length_reduce(length):
     layers = Layers(length)

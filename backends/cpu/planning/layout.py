@@ -53,10 +53,14 @@ def lay_out(function: ir.Operation, target: str, optimize: str) -> None:
     wishes = [wish for op in kernels_in(function) for wish in _choose_generator(op, machine, optimize == "memory")]
     chosen: dict[ir.Value, Storage] = {}
     copies: dict[tuple[ir.Value, Encoding | None], ir.Value] = {}
+    # A copy's family grows when a later reader pads it, and must still suit its earlier readers.
+    never_blocked: set[ir.Value] = set()
 
     def choose(value: ir.Value, encoding: Encoding | None, allows_blocks: bool = True) -> None:
+        if not allows_blocks:
+            never_blocked.add(value)
         if value not in chosen and (family := _family(value)):
-            block = machine.block if allows_blocks and _can_block(family, machine) else None
+            block = machine.block if never_blocked.isdisjoint(family) and _can_block(family, machine) else None
             chosen.update(dict.fromkeys(family, Storage(encoding, block)))
 
     # The most particular wishes go first.

@@ -173,14 +173,19 @@ _define_plain(("bool",), tfl.LogicalNotOp, operator.invert)
 @defines((*NUMBERS, "bool"), tfl.EqualOp, tfl.NotEqualOp)
 @defines(NUMBERS, tfl.LessOp, tfl.LessEqualOp, tfl.GreaterOp, tfl.GreaterEqualOp)
 def compare(op: ir.Operation, _out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
-    def number(held: Scalar, format: Format) -> Scalar:
+    def as_stored(format: Format) -> bool:
         # The reference orders int16 by the stored values, whatever their scales.
-        as_stored = not format.is_quantized or (
-            format.held == ir.I16 and not isinstance(op, tfl.EqualOp | tfl.NotEqualOp)
-        )
-        return held if as_stored else Multiplier.of(format.scale)(format.centred(held) << 8)
+        return not format.is_quantized or (format.held == ir.I16 and not isinstance(op, tfl.EqualOp | tfl.NotEqualOp))
+
+    def number(held: Scalar, format: Format) -> Scalar:
+        return held if as_stored(format) else Multiplier.of(format.scale)(format.centred(held) << 8)
 
     require_alike(lhs.format, rhs.format)
+    # There the reference shifts by a negative count, or aborts.
+    require(
+        all(as_stored(x.format) or x.format.scale < 1 for x in (lhs, rhs)),
+        "has no defined result at a scale of 1 or more",
+    )
     holds = _COMPARISONS[type(op)]
     return elementwise(BOOL, lambda left, right: holds(number(left, lhs.format), number(right, rhs.format)), lhs, rhs)
 

@@ -4,14 +4,13 @@ import importlib
 import operator
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from qfuse import ir
 from qfuse.dialects.func import ops_gen as func
 from qfuse.frontends import lookalikes
+from qfuse.frontends.files import read_file
 from qfuse.frontends.options import ImportOptions
-from qfuse.ir import limits
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -29,13 +28,7 @@ class ModelFile(NamedTuple):
             return ModelFile(bytes(source), "<bytes>")
         if not isinstance(source, str | os.PathLike):
             raise ir.Error(f"expected a path or bytes, but got a {type(source).__name__}")
-        path = Path(source)
-        try:
-            if path.stat().st_size > limits.FILE_BYTES:
-                raise ir.Error("the file is over the limit of 2 GiB", ir.Location(str(path)))
-            return ModelFile(path.read_bytes(), str(path))
-        except OSError as error:
-            raise ir.Error(f"cannot read the file: {error.strerror}", ir.Location(str(path))) from None
+        return ModelFile(read_file(source), os.fspath(source))
 
     def load(self, options: ImportOptions) -> ir.Operation:
         for name in _FRONTENDS:

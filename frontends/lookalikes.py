@@ -5,6 +5,7 @@ _KNOWN = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; run `git lfs pull`",
     b"\x89HDF\r\n\x1a\n": "a Keras HDF5 file; convert it to .tflite first",
     b"\x1f\x8b": "a gzip archive; unpack it first",
+    b"\x08\x01\x12": "a TensorFlow SavedModel; freeze its graph or convert it to .tflite first",
     b"GGUF": "a GGUF file, which qfuse does not read",
     b"\x93NUMPY": "a NumPy array, not a model",
     b"\x80\x02\x8a\nl\xfc\x9cF": "a PyTorch checkpoint; export it to ONNX first",

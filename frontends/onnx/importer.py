@@ -7,7 +7,8 @@ from qfuse import ir
 from qfuse.frontends.options import ImportOptions
 
 # A model begins with its IR version. Then comes its producer, domain, version, doc string, graph or an operator set.
-_START = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
+# IR version 1 is older than operator sets, and is how a TensorFlow SavedModel begins.
+_START = re.compile(rb"\x08[\x02-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
 
 def recognizes(data: bytes) -> bool:

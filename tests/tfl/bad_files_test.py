@@ -101,6 +101,7 @@ BAD = {
     "permutation": one_op("TRANSPOSE", [IMAGE, ints(0, 1, 1, 2)]),
     "leaves the shape": one_op("SLICE", [floats(4), ints(3), ints(2)]),
     "would give a tensor of shape": one_op("TILE", [floats(4), ints(2**31 - 1)]),
+    "scale of 1 or more": one_op("GREATER", [Tensor((1,), np.int8, 0.5), Tensor((1,), np.int8, 1.5)], Tensor((), bool)),
     "divides by zero": one_op("DIV", [Tensor((1,), np.int32), ints(0)], Tensor((), np.int32)),
     "read before anything writes it": _cycle(),
     "subgraph 9 does not exist": programs.branch(else_subgraph=9),
@@ -192,12 +193,13 @@ def _zip(name):
     [
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS"),
+        (b"\x08\x01\x12\x04\x0a\x02\x22\x00", "SavedModel"),
         (_zip("model.tflite"), "zip archive"),
         (_zip("model.weights.h5"), "Keras archive"),
         (b"\x89HDF\r\n\x1a\n\0", "Keras HDF5"),
         (b"\n\n<!DOCTYPE html>", "web page"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_lookalikes_are_named(data, name):
     assert name in describe(data)

@@ -1,4 +1,3 @@
-load("@rules_python//python:defs.bzl", "py_library")
 load("//tools/build_defs:python.bzl", "qfuse_py_library")
 
 exports_files(["pyproject.toml"])
@@ -16,8 +15,9 @@ filegroup(
 )
 
 # The whole library: `import qfuse`.
-py_library(
+qfuse_py_library(
     name = "qfuse",
+    srcs = ["src/qfuse/litert.py"],
     visibility = ["//visibility:public"],
     deps = ["//api"],
 )

@@ -30,6 +30,8 @@ def run_shell(code):
     python = shlex.quote(sys.executable)
     commands = "".join(f'{name}() {{ {python} {flags} "$@"; }}\n' for name, flags in COMMANDS.items())
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    # Bazel sets this, and a reader's shell does not.
+    environment.pop("PYTHONSAFEPATH", None)
     subprocess.run(["bash", "-euo", "pipefail", "-c", commands + code], env=environment, check=True)
 
 

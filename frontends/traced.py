@@ -15,7 +15,6 @@ from qfuse.dialects.builtin import ops_gen as builtin
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.ranges import compact
 
 # An op is folded if none of its tensors has more elements than this, or than its operands take up in memory.
 _SMALL = 1 << 16
@@ -108,7 +107,7 @@ def _is_worth_folding(op: ir.Operation, operands: Sequence[ir.Array]) -> bool:
         return False
     if any(isinstance(value.shaped.element, ir.QuantizedType) for value in (*op.operands, *op.results)):
         return False
-    stored = sum(compact(array).size for array in dict(zip(op.operands, operands, strict=True)).values())
+    stored = sum(ir.compact(array).size for array in dict(zip(op.operands, operands, strict=True)).values())
     return max(value.shaped.size for value in (*op.operands, *op.results)) <= max(_SMALL, stored)
 
 

@@ -13,6 +13,7 @@ from qfuse.ir.attributes import (
     OpaqueAttr,
     StringAttr,
     SymbolRef,
+    compact,
     numeric_value,
     scalar_attribute,
 )
@@ -122,6 +123,7 @@ __all__ = [
     "UnrankedType",
     "Value",
     "VectorType",
+    "compact",
     "convert",
     "decode_text",
     "dims",

@@ -189,6 +189,11 @@ def scalar_text(value: Any, type: Type) -> str:
     return ("true" if value else "false") if type == I1 else str(int(value))
 
 
+def compact(array: Array) -> Array:
+    """A broadcast array with size 1 along the axes where it only repeats."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
 def scalar_attribute(value: Any, type: Type) -> IntegerAttr | FloatAttr:
     if isinstance(type, FloatType):
         return FloatAttr(float(type.dtype.type(value)), type)

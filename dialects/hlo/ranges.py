@@ -51,7 +51,7 @@ def range_of(value: ir.Value, depth: int = _DEPTH) -> Range:
 def _unwrapped_range(value: ir.Value, depth: int) -> Range | None:
     op = value.owner
     if value.constant is not None and value.constant.size:
-        numbers = compact(value.constant)
+        numbers = ir.compact(value.constant)
         return Range(int(numbers.min()), int(numbers.max()))
     if isinstance(op, _COPIES) and (op.operand.shape == value.shape or not isinstance(op, mhlo.BitcastConvertOp)):
         return range_of(op.operand, depth - 1)
@@ -66,8 +66,3 @@ def _unwrapped_range(value: ir.Value, depth: int) -> Range | None:
         return lhs.plus(rhs) if isinstance(op, mhlo.AddOp) else lhs.minus(rhs)
     peak = lhs.peak * rhs.peak * terms_of(op)
     return Range(-peak, peak)
-
-
-def compact(array: ir.Array) -> ir.Array:
-    """A broadcast array with size 1 along the axes where it only repeats."""
-    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

@@ -47,7 +47,7 @@ def _list(state: ir.ParsedOp, values: Sequence[int], element: ir.Type = ir.I64) 
 
 
 def _parse_dictionary(parser: ir.Parser, state: ir.ParsedOp) -> None:
-    state.attributes |= parser.dictionary() if parser.at("{") else {}
+    state.attributes |= parser.optional_dictionary()
 
 
 def _parse_types(parser: ir.Parser, state: ir.ParsedOp) -> None:

@@ -14,12 +14,7 @@ _MOST_NEW_ELEMENTS = 2**24
 def equals(value: ir.Value, number: float) -> bool:
     """Whether a value is a constant with this number in every element."""
     constant = value.constant
-    return constant is not None and bool((_stored(constant) == number).all())
-
-
-def _stored(array: ir.Array) -> ir.Array:
-    """The array without the repeats that broadcasting adds."""
-    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    return constant is not None and bool((ir.compact(constant) == number).all())
 
 
 def materialize(builder: ir.Builder, array: ir.Array, type: ir.Type) -> ir.Value:
@@ -45,7 +40,7 @@ def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
     if not (can_evaluate(op) and all(_can_be_constant(result.type) for result in op.results)):
         return None
     sizes = [*(array.size for array in operands), *(getattr(result.type, "size", 1) for result in op.results)]
-    if max(sizes) > _MOST_NEW_ELEMENTS + sum(_stored(array).size for array in operands):
+    if max(sizes) > _MOST_NEW_ELEMENTS + sum(ir.compact(array).size for array in operands):
         return None
     try:
         arrays = Evaluator().apply(op, operands)

@@ -5,7 +5,6 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.ranges import compact
 from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.grid import Grid
@@ -21,7 +20,7 @@ def real_constant(value: ir.Value) -> ir.Array | None:
     source = value.owner.input if isinstance(value.owner, quant.DcastOp) else value
     if (array := source.constant) is None:
         return None
-    return compact(array) if source is value else dequantize(compact(array), spec_of(source))
+    return ir.compact(array) if source is value else dequantize(ir.compact(array), spec_of(source))
 
 
 def is_constant(value: ir.Value) -> bool:

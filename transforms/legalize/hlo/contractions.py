@@ -9,7 +9,6 @@ from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar, constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import DotDimensions, WindowAxis, window_of
-from qfuse.dialects.hlo.ranges import compact
 from qfuse.dialects.hlo.scalars import arithmetic
 from qfuse.dialects.hlo.trace import rebuild
 from qfuse.dialects.linalg.builders import filled, generic
@@ -66,7 +65,7 @@ def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
             (moved,) = rebuild(builder, op, [stored], [value.shaped.with_element(stored.shaped.element)])
             return Factor(moved.value, zero_point)
     if isinstance(op, mhlo.SubtractOp) and op.rhs.constant is not None and (source := _widened(op.lhs)):
-        (stored, (least, most)), offsets = source, np.unique(compact(op.rhs.constant))
+        (stored, (least, most)), offsets = source, np.unique(ir.compact(op.rhs.constant))
         if len(offsets) == 1 and least <= offsets[0] <= most:
             return Factor(stored, int(offsets[0]))
     return Factor(source[0]) if (source := _widened(value)) else Factor(value)

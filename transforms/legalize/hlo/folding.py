@@ -6,7 +6,6 @@ from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith.trace import constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.ranges import compact
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.hlo.trace import Tensor, constant
 
@@ -17,7 +16,7 @@ def has_constant_operands(op: ir.Operation) -> bool:
 
 def fold(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     operands = [np.asarray(value.constant) for value in op.operands]
-    (result,) = Evaluator().apply(op, list(map(compact, operands)) if is_elementwise(op) else operands)
+    (result,) = Evaluator().apply(op, list(map(ir.compact, operands)) if is_elementwise(op) else operands)
     return constant(builder, np.broadcast_to(result, op.results[0].shape), op.results[0].shaped.element).value
 
 
@@ -31,7 +30,7 @@ def merge_offsets(builder: ir.Builder, first: ir.Operation, second: ir.Operation
     source, total = Tensor(builder, first.operands[0]), np.zeros((), first.results[0].type.dtype)
     for op in (first, second):
         combine = np.add if isinstance(op, mhlo.SubtractOp) else np.subtract
-        total = combine(total, compact(np.asarray(op.operands[1].constant)))
+        total = combine(total, ir.compact(np.asarray(op.operands[1].constant)))
     if not total.any():
         return source.value
     return (source - constant(builder, np.broadcast_to(total, source.shape), source.element)).value
@@ -41,7 +40,7 @@ def without_repeats(builder: ir.Builder, value: ir.Value) -> ir.Value:
     """A constant without the leading dimensions along which it only repeats, and with size 1 in other such ones."""
     if value.constant is None or not value.constant.size:
         return value
-    array = compact(value.constant)
+    array = ir.compact(value.constant)
     leading = next((axis for axis, size in enumerate(array.shape) if size > 1), array.ndim)
     if array.shape[leading:] == value.shape:
         return value

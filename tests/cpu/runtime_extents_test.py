@@ -1,13 +1,17 @@
-"""An inverted-residual block whose batch size and range of rows arrive at run time."""
+"""Kernels whose extents arrive at run time: an inverted-residual block's batch and rows, and attention's length."""
 
 import numpy as np
 import pytest
 
 import qfuse
 from qfuse import ir
+from qfuse.api.compiler import build
+from qfuse.api.loading import entry_function
+from qfuse.api.signature import Signature
 from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.runtime.machine import jit_machine
 from tests.support.layers import lowered_kernels
-from tests.support.running import CPUS, run_everywhere
+from tests.support.running import CPUS, SPEED, assert_same, load, run_artifact, run_everywhere
 
 BATCH, ROWS, COLUMNS, NARROW, WIDE = 3, 9, 7, 8, 24
 WHOLE = f"tensor<{BATCH}x{ROWS}x{COLUMNS}x{NARROW}xi8>"
@@ -109,3 +113,58 @@ def test_a_band_equals_those_rows_of_the_whole(batch, first, count):
 def test_extents_out_of_range_are_an_error(extents):
     with pytest.raises(qfuse.Error, match="out of range"):
         qfuse.compile(BLOCK.encode())(*IMAGES, *np.array(extents))
+
+
+LONGEST = 83
+
+
+def attention(element, total):
+    """Products whose channel and whose depth are the length, and between them a maximum over rows of that length."""
+    whole, rows = f"tensor<{LONGEST}x5x{element}>", f"tensor<?x5x{element}>"
+    out, scores = f"tensor<{LONGEST}x5x{total}>", f"tensor<?x?x{total}>"
+    narrow = "arith.trunci %d : i32 to i8" if element == "i8" else "arith.negf %d : f32"
+    kind, larger, zero = ("i", "maxsi", "0") if element == "i8" else ("f", "maximumf", "0.0")
+    return f"""func.func @main(%q: {whole}, %k: {whole}, %old: {out}, %length: index) -> {out} {{
+      %zero = arith.constant {zero} : {total}
+      %n = affine.min affine_map<(d) -> (d, {LONGEST})>(%length)
+      %a = tensor.extract_slice %q[0, 0] [%n, 5] [1, 1] : {whole} to {rows}
+      %b = tensor.extract_slice %k[0, 0] [%n, 5] [1, 1] : {whole} to {rows}
+      %e0 = tensor.empty(%n) : tensor<5x?x{element}>
+      %t = linalg.transpose ins(%b : {rows}) outs(%e0 : tensor<5x?x{element}>) permutation = [1, 0]
+      %e1 = tensor.empty(%n, %n) : {scores}
+      %f1 = linalg.fill ins(%zero : {total}) outs(%e1 : {scores}) -> {scores}
+      %s = linalg.matmul ins(%a, %t : {rows}, tensor<5x?x{element}>) outs(%f1 : {scores}) -> {scores}
+      %e2 = tensor.empty(%n) : tensor<?x{total}>
+      %f2 = linalg.fill ins(%zero : {total}) outs(%e2 : tensor<?x{total}>) -> tensor<?x{total}>
+      %m = linalg.reduce {{ arith.{larger} }} ins(%s : {scores}) outs(%f2 : tensor<?x{total}>) dimensions = [1]
+      %e3 = tensor.empty(%n, %n) : tensor<?x?x{element}>
+      %p = linalg.generic {{indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>,
+          affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]}}
+          ins(%s, %m : {scores}, tensor<?x{total}>) outs(%e3 : tensor<?x?x{element}>) {{
+      ^bb0(%x: {total}, %top: {total}, %unused: {element}):
+        %d = arith.sub{kind} %x, %top : {total}
+        %y = {narrow}
+        linalg.yield %y : {element}
+      }} -> tensor<?x?x{element}>
+      %e4 = tensor.empty(%n) : tensor<?x5x{total}>
+      %f4 = linalg.fill ins(%zero : {total}) outs(%e4 : tensor<?x5x{total}>) -> tensor<?x5x{total}>
+      %o = linalg.matmul ins(%p, %b : tensor<?x?x{element}>, {rows}) outs(%f4 : tensor<?x5x{total}>)
+          -> tensor<?x5x{total}>
+      %r = tensor.insert_slice %o into %old[0, 0] [%n, 5] [1, 1] : tensor<?x5x{total}> into {out}
+      return %r : {out}
+    }}"""
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(("element", "total"), [("i8", "i32"), ("f32", "f32")])
+def test_channels_depth_and_reduced_rows_of_every_length(cpu, element, total):
+    text, rng = attention(element, total), np.random.default_rng(0)
+    assert [Plan.of(op).generator for op in lowered_kernels(text, cpu)].count("contraction") == 2
+    reference, machine = qfuse.interpret(text.encode()), jit_machine(cpu)
+    # Small whole numbers, whose float sums are exact in any order.
+    inputs = [rng.integers(-9, 10, spec.shape).astype(spec.dtype) for spec in reference.inputs[:3]]
+    module = load(text)
+    signature, artifact = Signature.of(entry_function(module)), build(module, machine, SPEED)
+    for length in range(LONGEST + 1):
+        given = [*inputs, np.array(length)]
+        assert_same(run_artifact(artifact, signature, given, machine), [reference(*given)], length, tolerance=0)

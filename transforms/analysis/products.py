@@ -42,7 +42,7 @@ class Products:
         if not reduction or not reduction.factors:
             return None
         lhs, rhs = (_factor(value, parts) for value in reduction.factors)
-        if not lhs or not rhs or min(parts.bounds[parts.parallel_loops - 1 :]) < 1:
+        if not lhs or not rhs or 0 in parts.bounds[parts.parallel_loops - 1 :]:
             return None
         orders = Products(parts, lhs, rhs), Products(parts, rhs, lhs)
         matrices = (each for each in orders if each._is_matrix_product)
@@ -51,6 +51,8 @@ class Products:
     @property
     def has_constant_weights(self) -> bool:
         """Whether the weights are one constant for all pixels."""
+        if ir.DYNAMIC in self.parts.bounds[self.channel_loop :]:
+            return False
         varying = (loop for loop in self.weight.operand.map.dimensions if self.parts.bounds[loop] != 1)
         return self.weight.operand.value.constant is not None and all(loop >= self.channel_loop for loop in varying)
 

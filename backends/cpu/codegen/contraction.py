@@ -43,15 +43,19 @@ class _ByVariables:
 
     def emit_tile(self, tile: Tile) -> None:
         kernel, group = self._kernel, self._kernel.dot.group
-        initial, depth = kernel.initial_sums(tile), kernel.nest.bounds[self._loop].constant
-
-        def step(index: Index, carried: list[Value]) -> list[Value]:
-            return list(self._step(tile, index * group, group, dict(zip(initial, carried, strict=True))).values())
-
-        sums = dict(zip(initial, kernel.code.loop(depth // group, step, list(initial.values())), strict=True))
-        if depth % group:
-            sums = self._step(tile, Index.of(depth - depth % group), depth % group, sums)
+        sums, depth = kernel.initial_sums(tile), kernel.nest.bounds[self._loop]
+        sums = self._steps(tile, Index(), depth // group, group, sums)
+        if (rest := depth % group).terms:
+            sums = self._steps(tile, depth - rest, rest, 1, sums)
+        elif rest.constant:
+            sums = self._step(tile, depth - rest, rest.constant, sums)
         kernel.epilogue.finish(tile, sums)
+
+    def _steps(self, tile: Tile, start: Index, count: Index, rows: int, initial: Sums) -> Sums:
+        def step(index: Index, carried: list[Value]) -> list[Value]:
+            return list(self._step(tile, start + index * rows, rows, dict(zip(initial, carried, strict=True))).values())
+
+        return dict(zip(initial, self._kernel.code.loop(count, step, list(initial.values())), strict=True))
 
     def _step(self, tile: Tile, start: Index, rows: int, sums: Sums) -> Sums:
         kernel, nest, code = self._kernel, self._kernel.nest, self._kernel.code

@@ -31,14 +31,13 @@ class DotKernel:
         if products.has_constant_weights:
             nest.packed.add(products.weight.operand)
 
-        bias = np.zeros(nest.parts.bounds[nest.channel], init.value.type.dtype)
+        bias = np.zeros(1, init.value.type.dtype)
         if products.activation.offset:
             bias = products.weights.sum(1, np.int64) * products.activation.offset
         known = init.constant_over(nest.parts.bounds) if init.map.dimensions <= {nest.channel} else None
         self._init = init if known is None else None
-        self._bias = nest.channel_table(
-            bias if known is None else bias + known.ravel(), ir.element_type(init.value.type)
-        )
+        bias = bias if known is None else bias + known.ravel()
+        self._bias = nest.channel_table(bias, ir.element_type(init.value.type))
 
     def layers(self) -> list[ir.Array]:
         """Weights that the instruction can take, and that sum to the real ones. After the first, most are zero.

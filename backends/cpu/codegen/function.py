@@ -221,6 +221,10 @@ class Function:
             total = self.binary("add", total, part)
         return total
 
+    def minimum(self, first: Index, second: Index | int) -> Index:
+        """Neither may be negative."""
+        return self.index(self.overloaded("umin", self.integer(first), self.integer(second)))
+
     def label(self, name: str) -> None:
         self._lines.append(f"{name}:")
         self._block = name

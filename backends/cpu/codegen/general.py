@@ -53,17 +53,14 @@ def _block_width(nest: Nest) -> int:
 
 def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:
     """Whether the inputs run along the last reduced loop, and not along the channel."""
-    if not reduced or nest.bounds[reduced[-1]].terms or not Reduction.of(nest.parts.op.reduction.block):
+    if not reduced or not Reduction.of(nest.parts.op.reduction.block):
         return False
     along_row = [nest.stride(operand, reduced[-1]) for operand in nest.parts.inputs]
     single = nest.bounds[nest.channel] == Index.of(1)
     strided = single or any(nest.stride(operand, nest.channel) not in (0, 1) for operand in nest.parts.inputs)
-    return (
-        strided
-        and set(along_row) <= {0, 1}
-        and nest.bounds[reduced[-1]].constant >= _SHORTEST_ROW
-        and not nest.has_blocked_operand
-    )
+    length = nest.bounds[reduced[-1]]
+    long = bool(length.terms) or length.constant >= _SHORTEST_ROW
+    return strided and set(along_row) <= {0, 1} and long and not nest.has_blocked_operand
 
 
 class _LoopNest:
@@ -120,6 +117,8 @@ class _RowReduction(_LoopNest):
 
     def _reduce(self, point: Point, lanes: Sequence[Lanes], sums: list[Value]) -> list[Value]:
         def step(point: Point, sums: list[Value]) -> list[Value]:
+            if self._nest.bounds[self._row].terms:
+                return [self._add_dynamic_row(point, sums[0])]
             return [self._folding.combine(sums[0], self._fold_row(point))]
 
         (total,) = self._over(self._reduced[:-1], point, [self._folding.enter(sums[0])], step)
@@ -131,20 +130,39 @@ class _RowReduction(_LoopNest):
         width = self._nest.target.lanes
         while start < length:
             if count := (length - start) // width:
-                total = self._fold_vectors(point, start, width, count)
+                total = self._fold_vectors(point, Index.of(start), width, Index.of(count))
                 folded = [self._folding.combine(total, *folded)] if folded else [total]
                 start += count * width
             folded, width = list(map(self._halve, folded)), width // 2
-        (total,) = folded
+        return self._fold_lanes(*folded)
+
+    def _add_dynamic_row(self, point: Point, total: Value) -> Value:
+        """Whole vectors, then what is left in short ones and in single terms. There may be none of each."""
+        code, start, rest = self._nest.code, Index(), self._nest.bounds[self._row]
+
+        def add(start: Index, width: int, count: Index, total: Value) -> Value:
+            def step(_: Index, carried: list[Value]) -> list[Value]:
+                folded = self._fold_lanes(self._fold_vectors(point, start, width, count))
+                return [self._folding.combine(carried[0], folded)]
+
+            return code.loop(code.minimum(count, 1), step, [total])[0]
+
+        for width in sorted({self._nest.target.lanes, min(_SHORTEST_ROW, self._nest.target.lanes), 1}, reverse=True):
+            if rest != Index():
+                total = add(start, width, rest // width, total)
+                start, rest = start + rest // width * width, rest % width
+        return total
+
+    def _fold_lanes(self, total: Value) -> Value:
         while total.lanes > 1:
             total = self._halve(total)
         return total
 
-    def _fold_vectors(self, point: Point, start: int, width: int, count: int) -> Value:
+    def _fold_vectors(self, point: Point, start: Index, width: int, count: Index) -> Value:
         def step(index: Index, carried: list[Value]) -> list[Value]:
             return [self._folding.combine(carried[0], self._terms(point, (index + 1) * width + start, width))]
 
-        return self._nest.code.loop(count - 1, step, [self._terms(point, Index.of(start), width)])[0]
+        return self._nest.code.loop(count - 1, step, [self._terms(point, start, width)])[0]
 
     def _terms(self, point: Point, start: Index, width: int) -> Value:
         self._body.move_to(placed(point, self._row, start))

@@ -79,7 +79,9 @@ class Nest:
         return self.arguments[buffer]
 
     def channel_table(self, values: ir.Array, type: ir.Type) -> Access:
-        """Stores a value for each channel, so that every vector of them is one load."""
+        """Stores a value for each channel, or one for all, so that every vector of them is one load."""
+        if len(values) == 1:
+            return Access(self._pool, self.constants.add(values.astype(type.dtype).tobytes()), type, Index())
         order = [channel for lanes in self._orders for channel in lanes]
         padded = np.pad(values.astype(type.dtype), (0, -len(values) % len(order)), "edge")
         offset = self.constants.add(padded.reshape(-1, len(order))[:, order].tobytes())
@@ -158,12 +160,7 @@ class Nest:
         size = size if extent.terms else min(size, extent.constant)
         granule = math.gcd(extent.constant, *(factor for _, factor in extent.terms))
         if granule % size and granule > size and self._may_repeat:
-            last = code.integer(extent - size)
-            self._loop(
-                loop,
-                extent.ceildiv(size),
-                lambda index: body(code.index(code.overloaded("umin", code.integer(index * size), last)), size),
-            )
+            self._loop(loop, extent.ceildiv(size), lambda index: body(code.minimum(index * size, extent - size), size))
         else:
             self._loop(loop, extent // size, lambda index: body(index * size, size))
             self._remainder(loop, extent, size, body)
@@ -225,8 +222,23 @@ class Nest:
 
         if self._has_room_for_whole_blocks():
             extent = extent.ceildiv(width) * width
+        if (extent % width).terms and self._may_repeat:
+            self._cover_dynamic_channels(extent, blocks * width, width, emit)
+            return
         self.spans(self.channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
         self._remainder(self.channel, extent, width, emit)
+
+    def _cover_dynamic_channels(self, extent: Index, size: int, width: int, body: Callable[[Index, int], None]) -> None:
+        """Spans of `size`, then of `width`, the last of which steps back. Fewer than `width` go one by one."""
+        code, done = self.code, extent // size * size
+        enough, last = code.minimum(extent // width, 1), extent - width
+        self._loop(self.channel, extent // size, lambda index: body(index * size, size))
+        self._loop(
+            self.channel,
+            (extent % size).ceildiv(width) * enough,
+            lambda index: body(code.minimum(done + index * width, last), width),
+        )
+        self._loop(self.channel, extent - extent * enough, lambda index: body(index, 1))
 
     def _has_room_for_whole_blocks(self) -> bool:
         """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""

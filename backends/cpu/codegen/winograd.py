@@ -75,10 +75,7 @@ class _Winograd:
         """Moves to a tile of the image. The last in a row or a column steps back over its neighbour."""
         point, size = tile.point, self._transform.size
         for loop, index in zip(self._window[:2], (number // self._tiles[1], number % self._tiles[1]), strict=True):
-            start = self._code.overloaded(
-                "umin", self._code.integer(index * size), self._code.integer(self._nest.bounds[loop] - size)
-            )
-            point = placed(point, loop, self._code.index(start))
+            point = placed(point, loop, self._code.minimum(index * size, self._nest.bounds[loop] - size))
         return replace(tile, point=point)
 
     def _delta(self, row: int, column: int) -> tuple[int, ...]:

@@ -27,8 +27,9 @@ _TILE_OVERHEAD = 12
 # What the second-level cache holds beside everything else.
 _CACHE_BYTES = 256 * 1024
 _MOST_DOTS_IN_A_TILE = 256
-# What a dynamic size is taken to be.
+# What a dynamic size is taken to be: one of pixels, and one of channels or of depth.
 _SOME_ROWS = 6
+_SOME_LENGTH = 64
 
 
 def plan_tiles(function: ir.Operation, target: str) -> None:
@@ -78,7 +79,10 @@ def _store_cost(rows: int, columns: int, target: Target) -> int:
 
 def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     parts, dot = products.parts, target.dot(plan.dot)
-    channels, depth = parts.bounds[products.channel_loop], math.prod(parts.bounds[parts.parallel_loops :])
+    channels, *reduced = (
+        _SOME_LENGTH if each == ir.DYNAMIC else each for each in parts.bounds[products.channel_loop :]
+    )
+    depth = math.prod(reduced)
     rows, columns = _extent(parts, products.weight.operand.map.dimensions)
     group_blocks = channel_group(products) // target.block
     tile = _contraction_tile(

@@ -12,6 +12,7 @@ from qfuse.api.loading import ModelFile, Source, entry_function, import_options
 from qfuse.api.model import Model
 from qfuse.api.signature import Signature
 from qfuse.backends.interpreter.evaluator import run_function
+from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.dialects.kernel import convention
 from qfuse.frontends.options import ImportOptions
 
@@ -33,6 +34,8 @@ class _Interpreted:
     arena_bytes = 0
 
     def __init__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> None:
+        if options.capacity:
+            raise NeedsFixedLength("the right answer is that of a model's own shapes")
         self._function = entry_function(file.load(options))
         self._slow_path, self.signature = slow_path, Signature.of(self._function)
         self.call: Callable[..., Any] = self._call

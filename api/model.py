@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from qfuse import ir
+from qfuse.api.lengths import CAPACITIES, Shapes, call_padded, length_in, with_room
 from qfuse.api.loading import ModelFile
 from qfuse.api.signature import Signature
+from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.frontends.options import ImportOptions
 
 # How many sets of input shapes keep their code.
@@ -73,7 +75,7 @@ class Model:
             shapes, state = dispatcher.current.signature.input_shapes, dispatcher.current.state()
         return Model, dispatcher.recipe, (shapes, state) if state else None
 
-    def __setstate__(self, streaming: tuple[tuple[tuple[int, ...], ...], bytes]) -> None:
+    def __setstate__(self, streaming: tuple[Shapes, bytes]) -> None:
         self._dispatcher.switch_to(streaming[0]).restore(streaming[1])
 
     def __repr__(self) -> str:
@@ -88,13 +90,17 @@ class _Dispatcher:
         # The instance that ran last. It holds the state.
         self.current = backend(file, options, self.call)
         self.signature = self.current.signature
-        self._instances = {self.signature.input_shapes: self.current}
+        # By input shapes and, for those with a length, the capacity that was asked for.
+        self._instances: dict[tuple[Shapes, int | None], Instance] = {(self.signature.input_shapes, None): self.current}
+        self._need_fixed_lengths: set[Shapes] = set()
 
     def call(self, /, *inputs: object, **named_inputs: object) -> Any:
         signature = self.signature
         given = signature.order(inputs, named_inputs)
         arrays = signature.check(given)
         shapes = signature.shapes_to_compile(arrays)
+        if (length := length_in(signature, shapes)) and (shared := self._for_any_length(shapes, length)):
+            return call_padded(shared.signature, shared.call, arrays, length)
         with self.lock:
             instance = self.switch_to(shapes)
             # Calls that share state take turns.
@@ -109,20 +115,37 @@ class _Dispatcher:
         with self.lock:
             return self.current.call(*inputs, **named_inputs)
 
-    def switch_to(self, shapes: tuple[tuple[int, ...], ...]) -> Instance:
+    def _instance(self, shapes: Shapes, capacity: int | None = None) -> Instance:
+        file, options, backend = self.recipe
+        instance = self._instances.pop((shapes, capacity), None) or backend(
+            file, replace(options, input_shapes=shapes, capacity=capacity), self.call
+        )
+        self._instances[shapes, capacity] = instance
+        if len(self._instances) > _MOST_SPECIALIZATIONS:
+            del self._instances[next(iter(self._instances))]
+        return instance
+
+    def _for_any_length(self, shapes: Shapes, length: int) -> Instance | None:
+        """Which code serves a length depends on nothing but the shapes, so that no result depends on earlier calls."""
+        capacity = next(capacity for capacity in CAPACITIES if length <= capacity)
+        shapes = with_room(self.signature, shapes, capacity)
+        with self.lock:
+            if shapes in self._need_fixed_lengths:
+                return None
+            try:
+                instance = self._instance(shapes, capacity)
+            except NeedsFixedLength:
+                self._need_fixed_lengths.add(shapes)
+                return None
+        return instance if length <= instance.signature.capacity else None
+
+    def switch_to(self, shapes: Shapes) -> Instance:
         previous = self.current
         if shapes != previous.signature.input_shapes:
-            file, options, backend = self.recipe
-            instance = self._instances.pop(shapes, None) or backend(
-                file, replace(options, input_shapes=shapes), self.call
-            )
+            instance, location = self._instance(shapes), ir.Location(self.recipe[0].name)
             if instance.signature.input_shapes != shapes:
-                raise ir.Error(
-                    f"the model cannot take inputs of the shapes {list(map(list, shapes))}", ir.Location(file.name)
-                )
-            self._instances[shapes] = self.current = instance
-            if len(self._instances) > _MOST_SPECIALIZATIONS:
-                del self._instances[next(iter(self._instances))]
+                raise ir.Error(f"the model cannot take inputs of the shapes {list(map(list, shapes))}", location)
+            self.current = instance
             # State that depends on the shapes, such as a cell for each sample, starts afresh.
             state = previous.state()
             instance.restore(state if len(state) == len(instance.state()) else None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +37,8 @@ class TensorSpec:
     scale: float | tuple[float, ...] | None = None
     zero_point: int | tuple[int, ...] | None = None
     any_rank: bool = False
+    # Where it has the one free size that needs no new code for each value.
+    length_axes: tuple[int, ...] = field(default=(), repr=False, compare=False)
 
     @staticmethod
     def of(name: str, type: ir.Type, attrs: ir.Dictionary) -> TensorSpec:
@@ -45,7 +47,8 @@ class TensorSpec:
             shape = free.values
         element, any_rank = ir.element_type(type), attrs.get(ANY_RANK) is not None
         if not isinstance(element, ir.QuantizedType):
-            return TensorSpec(name, shape, type.dtype, any_rank=any_rank)
+            axes = getattr(attrs.get(interface.LENGTH_AXES), "values", ())
+            return TensorSpec(name, shape, type.dtype, any_rank=any_rank, length_axes=axes)
         if element.axis is None:
             return TensorSpec(name, shape, type.dtype, element.scales[0], element.zero_points[0], any_rank)
         return TensorSpec(name, shape, type.dtype, element.scales, element.zero_points, any_rank)
@@ -89,6 +92,8 @@ class Signature:
     # Whether the function takes one sample, and serves a batch by running once for each.
     batchwise: bool
     stateful: bool
+    # The greatest length, if the function has one. That is then its first input.
+    capacity: int = 0
 
     @staticmethod
     def of(function: func.FuncOp) -> Signature:
@@ -118,6 +123,7 @@ class Signature:
             interface.UNORDERED in function.attributes,
             interface.BATCHWISE in function.attributes and not state,
             bool(state),
+            max(interface.lengths_of(function)[-1:], default=0),
         )
 
     def shapes_to_compile(self, arrays: Sequence[ir.Array]) -> tuple[tuple[int, ...], ...]:

@@ -15,3 +15,5 @@ class ImportOptions:
     config: str | os.PathLike[str] | bytes | None = None
     # One shape for each input, in place of the model's own. Without them, free sizes are taken as 1.
     input_shapes: tuple[tuple[int, ...], ...] | None = None
+    # With `input_shapes`, asks for a function that takes any length up to this one, or up to the model's own limit.
+    capacity: int | None = None

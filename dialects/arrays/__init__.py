@@ -1,1 +1,1 @@
-"""NumPy-style arrays whose operations build mhlo ops on static shapes."""
+"""NumPy-style arrays whose operations build mhlo ops."""

@@ -9,12 +9,16 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays.length import Length
 from qfuse.dialects.arrays.tensor import Operand, Tensor
+from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import GatherDimensions, dense
 from qfuse.dialects.linalg.builders import generic, loop_index
+from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
+from qfuse.dialects.tensor.length import length_of, shape_tensor, sizes_for
 
 Pads = Sequence[tuple[int, int]]
 PadMode = Literal["reflect", "symmetric", "edge", "wrap"]
@@ -32,12 +36,14 @@ def squeeze(x: Tensor, axes: Sequence[int] | None) -> Tensor:
 
 
 def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return x.reshape(np.expand_dims(np.broadcast_to(False, x.shape), tuple(axes)).shape)
+    is_added = np.expand_dims(np.empty([0] * x.rank), tuple(axes)).shape
+    sizes = iter(x.shape)
+    return x.reshape([1 if added else next(sizes) for added in is_added])
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     first, axis = parts[0], parts[0].axis(axis)
-    if len({(part.rank, replaced(part.shape, axis)) for part in parts}) > 1:
+    if any((part.rank, replaced(part.shape, axis)) != (first.rank, replaced(first.shape, axis)) for part in parts):
         raise first.error(f"cannot join the shapes {[list(part.shape) for part in parts]} along axis {axis}")
     values = [first.like(part).value for part in parts if part.shape[axis]]
     if len(values) < 2:
@@ -52,6 +58,8 @@ def reverse(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def cut(x: Tensor, slices: Sequence[slice]) -> Tensor:
     """`x[slices]`, with a slice for each axis."""
+    if not x.is_static or any(isinstance(each.stop, Length) for each in slices):
+        return _cut_with_length(x, slices)
     picked = [range(size)[each] for size, each in zip(x.shape, slices, strict=True)]
     forward = [(each if each.step > 0 else each[::-1]) or range(0) for each in picked]
     if (shape := tuple(map(len, forward))) != x.shape:
@@ -67,14 +75,34 @@ def cut(x: Tensor, slices: Sequence[slice]) -> Tensor:
     return reverse(x, [axis for axis, each in enumerate(picked) if each.step < 0])
 
 
+def _cut_with_length(x: Tensor, slices: Sequence[slice]) -> Tensor:
+    def place(index: int, size: int) -> int:
+        return max(size + index, 0) if index < 0 else min(index, size)
+
+    if any(each.step not in (None, 1) for each in slices):
+        raise NeedsFixedLength("a slice has steps", x.builder.location)
+    starts = [place(each.start or 0, size) for each, size in zip(slices, x.shape, strict=True)]
+    stops = [size if each.stop is None else place(each.stop, size) for each, size in zip(slices, x.shape, strict=True)]
+    type = x.typed([max(stop - start, 0) for start, stop in zip(starts, stops, strict=True)])
+    if type.shape == x.value.shape:
+        return x
+    offsets = [
+        (Scalar(x.builder, length_of(x.builder)) + start.offset).value if isinstance(start, Length) else start
+        for start in starts
+    ]
+    box = Slice(offsets, sizes_for(x.builder, type.shape), [1] * x.rank)
+    return x.emit(tensor.ExtractSliceOp(x.value, result_type=type, **box.arguments()))
+
+
+def _cut_along(x: Tensor, axis: int, start: int, stop: int | None) -> Tensor:
+    return cut(x, [slice(start, stop) if each == axis else slice(None) for each in range(x.rank)])
+
+
 def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     axis = x.axis(axis)
     if min(sizes) < 0 or sum(sizes) != x.shape[axis]:
         raise x.error(f"cannot split {x.shape[axis]} elements into parts of {list(sizes)}")
-    return [
-        cut(x, [slice(start, end) if each == axis else slice(None) for each in range(x.rank)])
-        for start, end in itertools.pairwise([0, *itertools.accumulate(sizes)])
-    ]
+    return [_cut_along(x, axis, *ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
 def split_evenly(x: Tensor, count: int, axis: int) -> list[Tensor]:
@@ -113,27 +141,34 @@ def pad_from_inside(x: Tensor, pads: Pads, mode: PadMode) -> Tensor:
 
 
 def iota(near: Tensor, shape: Sequence[int], axis: int, element: ir.Type) -> Tensor:
-    return near.emit(mhlo.IotaOp(near.typed(shape, element), iota_dimension=axis))
+    if (type := near.typed(shape, element)).is_static:
+        return near.emit(mhlo.IotaOp(type, iota_dimension=axis))
+    return near.emit(mhlo.DynamicIotaOp(shape_tensor(near.builder, type.shape), type, iota_dimension=axis))
 
 
 def steps(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    """`numpy.arange`, of constants."""
-    first, end, step = start.known("start").item(), limit.known("limit").item(), delta.known("delta").item()
-    return iota(start, [max(0, math.ceil((end - first) / step))], 0, start.element) * delta + start
+    """`numpy.arange`, of constants or lengths."""
+    (first,), (end,), (step,) = start.numbers("start"), limit.numbers("limit"), delta.numbers("delta")
+    count = end - first if step == 1 and not start.is_float else math.ceil((end - first) / step)
+    return iota(start, [max(0, count)], 0, start.element) * delta + start
 
 
 def take(x: Tensor, indices: Tensor, axis: int, from_end: bool = True) -> Tensor:
     """`numpy.take`. An index that is out of range is an error, now if it is a constant and otherwise at run time."""
     axis, known = x.axis(axis), indices.constant
-    size, type = x.shape[axis], x.typed(replaced(x.shape, axis, *indices.shape))
+    size, type = x.shape[axis], x.typed(shape := replaced(x.shape, axis, *indices.shape))
     if indices.element not in (ir.I32, ir.I64):
         raise x.error(f"indices must be of type i32 or i64, not {indices.element}")
     if from_end:
-        indices = indices.compare("LT", 0).select(indices + size, indices)
+        indices = indices.compare("LT", 0).select(indices + x.sizes(size, indices.element), indices)
     if known is None:
+        if not x.is_static:
+            raise NeedsFixedLength("it looks up elements of a tensor that has the length", x.builder.location)
         return _look_up(x, indices, axis, type)
-    if known.size and not -size * from_end <= known.min() <= known.max() < size:
+    if known.size and (int(known.max()) >= size or -int(known.min()) > (size if from_end else 0)):
         raise x.error(f"an index is out of range for an axis of size {size}")
+    if known.size == 1 and not x.is_static:
+        return _cut_along(x, axis, known.item(), known.item() + 1 or None).reshape(shape)
     offsets = (*range(axis), *range(axis + indices.rank, type.rank))
     numbers = GatherDimensions(offsets, (axis,), start_index_map=(axis,), index_vector_dim=indices.rank).attribute()
     sizes = dense(replaced(x.shape, axis, 1))
@@ -152,7 +187,7 @@ def _look_up(x: Tensor, indices: Tensor, axis: int, type: ir.TensorType) -> Tens
         return index.emit(tensor.ExtractOp(x.value, [each.value for each in (*before, index.to(ir.INDEX), *after)]))
 
     loops = ir.dims(type.rank)
-    output = empty(x.builder, type.shape, x.element), loops
+    output = empty(x.builder, sizes_for(x.builder, type.shape), x.element), loops
     inputs = [(indices.value, loops[axis : axis + indices.rank])]
     return Tensor(x.builder, generic(x.builder, inputs, output, element, type.rank))
 

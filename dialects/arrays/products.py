@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from qfuse import ir
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.geometry import Window, output_sizes
-from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.arrays.tensor import Tensor, broadcast_shapes
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, dense
 
@@ -15,7 +13,7 @@ from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, dense
 def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """`numpy.matmul`."""
     if a.rank > 1 and b.rank > 2:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = (each.broadcast_to([*batch, *each.shape[-2:]]) for each in (a, b))
     batching = tuple(range(a.rank - 2)) if b.rank > 2 else ()
     left, right = a.axis(-2 if transpose_a else -1), b.axis(-1 if transpose_b or b.rank == 1 else -2)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -48,14 +49,16 @@ def minimum(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
 def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     reduced = sorted(set(map(x.axis, axes)))
     wide = x if x.is_float else x.to(ir.I64)
-    result = (total(wide, reduced, False) / math.prod(x.shape[axis] for axis in reduced)).to(x.element)
+    count = functools.reduce(operator.mul, (x.sizes(x.shape[axis]) for axis in reduced), x.sizes(1))
+    result = (total(wide, reduced, False) / count.to(wide.element)).to(x.element)
     return movement.unsqueeze(result, reduced) if keep else result
 
 
 def position_of(x: Tensor, extreme: Tensor, axis: int, keep: bool, last: bool = False) -> Tensor:
     """Where along an axis `x` first, or last, equals its `extreme`. A NaN counts as the extreme."""
     found = x.compare("EQ", extreme).apply(mhlo.OrOp, x.compare("NE", x))
-    positions = found.select(movement.iota(x, x.shape, x.axis(axis), ir.I32), 0 if last else x.shape[axis] - 1)
+    otherwise = x.sizes(0 if last else x.shape[axis] - 1, ir.I32)
+    positions = found.select(movement.iota(x, x.shape, x.axis(axis), ir.I32), otherwise)
     return (maximum if last else minimum)(positions, [axis], keep).to(ir.I64)
 
 

@@ -14,6 +14,22 @@ STATE = "qfuse.state"
 BATCHWISE = "qfuse.batchwise"
 # Marks a function whose inputs have no meaningful order, so that look-alike ones must be passed by name.
 UNORDERED = "qfuse.unordered"
+# On a function with a length (see `dialects/tensor/length.py`): the greatest that it takes.
+CAPACITY = "qfuse.capacity"
+# On an argument or a result: the axes along which it has the length, or would in a function with one.
+LENGTH_AXES = "qfuse.length_axes"
+# A size of 1 broadcasts, so it is unlike all greater ones.
+SHORTEST = 2
+
+
+class NeedsFixedLength(ir.Error):
+    """One function cannot serve a range of lengths. One for each length may still be right."""
+
+
+def lengths_of(function: ir.Operation) -> range:
+    """Empty unless the function has a length."""
+    capacity = function.attributes.get(CAPACITY)
+    return range(SHORTEST, capacity.value + 1) if isinstance(capacity, ir.IntegerAttr) else range(0)
 
 
 def named(names: Sequence[str]) -> tuple[ir.Dictionary, ...]:

@@ -269,6 +269,9 @@ _RULES: dict[str, Callable[..., Shape]] = {
     "reduce_window": _reduce_window,
     "batch_norm_inference": _batch_norm,
 }
+_TAKE_ANY_LENGTH = frozenset(
+    ["dynamic_iota", "dynamic_reshape", "dynamic_broadcast_in_dim", "transpose", "concatenate", "dot_general", "reduce"]
+)
 # These pass values on, whatever their types.
 STRUCTURAL = frozenset(
     ["return", "while", "if", "case", "optimization_barrier", "tuple", "get_tuple_element", "custom_call", "composite"]
@@ -282,6 +285,11 @@ def is_elementwise(op: ir.Operation) -> bool:
     if mnemonic(op) == "bitcast_convert":
         return op.operands[0].shaped.rank == op.results[0].shaped.rank
     return mnemonic(op) not in _RULES
+
+
+def takes_any_length(op: ir.Operation) -> bool:
+    """Whether the op can be lowered in a function with a length, where its shapes need not be static."""
+    return is_elementwise(op) or mnemonic(op) in _TAKE_ANY_LENGTH
 
 
 def result_shape(op: ir.Operation) -> Shape:

@@ -1,4 +1,4 @@
-"""Lets a computation on tensors of static shape be written as arithmetic. Each operator inserts one `mhlo` op."""
+"""Lets a computation on tensors be written as arithmetic. Only a function's length may be dynamic in their shapes."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import dense
+from qfuse.dialects.hlo.attributes import dense, integers
 from qfuse.dialects.hlo.shapes import pick
+from qfuse.dialects.tensor.length import shape_tensor
 
 BinaryOp = Callable[[ir.Value, ir.Value, ir.Type], ir.Operation]
 
@@ -24,6 +25,25 @@ def constant(builder: ir.Builder, array: Any, element: ir.Type) -> Tensor:
     """For a quantized type, `array` holds the stored integers."""
     value = ir.DenseElements.of(array, storage_of(element))
     return Tensor(builder, builder.value(mhlo.ConstantOp(value.type.with_element(element), value=value)))
+
+
+def repeated_constant(value: ir.Value) -> ir.Array | None:
+    """The numbers in a constant, with size 1 along axes where they repeat. One of dynamic shape is a broadcast."""
+    op = value.owner
+    if not isinstance(op, mhlo.DynamicBroadcastInDimOp):
+        return None if value.constant is None else ir.compact(value.constant)
+    axes = integers(op, "broadcast_dimensions")
+    if (source := repeated_constant(op.operand)) is None or list(axes) != sorted(axes):
+        return None
+    return np.expand_dims(source, [axis for axis in range(len(value.shape)) if axis not in axes])
+
+
+def broadcast_op(builder: ir.Builder, value: ir.Value, type: ir.TensorType, axes: Sequence[int]) -> ir.Operation:
+    if type.is_static:
+        return mhlo.BroadcastInDimOp(value, type, broadcast_dimensions=dense(axes))
+    return mhlo.DynamicBroadcastInDimOp(
+        value, shape_tensor(builder, type.shape), type, broadcast_dimensions=dense(axes)
+    )
 
 
 def combining(builder: ir.Builder, combiner: BinaryOp, element: ir.Type) -> ir.Region:
@@ -76,7 +96,9 @@ class Tensor:
             return other
         numbers = np.asarray(other, self.element.dtype).ravel()
         if axis is None or len(set(numbers.tolist())) == 1:
-            return constant(self.builder, np.broadcast_to(numbers[0], self.shape), self.element)
+            static = () if ir.DYNAMIC in self.shape else self.shape
+            splat = constant(self.builder, np.broadcast_to(numbers[0], static), self.element)
+            return splat.broadcast(self.shape, range(len(static)))
         return constant(self.builder, numbers, self.element).broadcast(self.shape, [axis])
 
     __add__ = _operator(mhlo.AddOp)
@@ -99,7 +121,11 @@ class Tensor:
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
         type = ir.TensorType(tuple(shape), self.element)
-        return self if type.shape == self.shape else self.emit(mhlo.ReshapeOp(self.value, type))
+        if type.shape == self.shape:
+            return self
+        if type.is_static:
+            return self.emit(mhlo.ReshapeOp(self.value, type))
+        return self.emit(mhlo.DynamicReshapeOp(self.value, shape_tensor(self.builder, shape), type))
 
     def transpose(self, permutation: Sequence[int]) -> Tensor:
         if list(permutation) == sorted(permutation):
@@ -112,7 +138,7 @@ class Tensor:
             return self
         stored = self.stored
         type = ir.TensorType(tuple(shape), stored.element)
-        spread = self.emit(mhlo.BroadcastInDimOp(stored.value, type, broadcast_dimensions=dense(dimensions)))
+        spread = self.emit(broadcast_op(self.builder, stored.value, type, dimensions))
         return spread.bitcast(self._moved(dimensions.__getitem__))
 
     def _moved(self, new_axis: Callable[[int], int]) -> ir.Type:

@@ -5,8 +5,6 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from qfuse import ir
 from qfuse.dialects.arrays import activations, reductions
 from qfuse.dialects.arrays.tensor import Tensor
@@ -111,7 +109,7 @@ def dropout(
 ) -> Sequence[Tensor]:
     if training_mode and training_mode.known("training_mode").any():
         raise x.error("unsupported training mode")
-    return x, x.like(np.broadcast_to(True, x.shape), ir.I1)
+    return x, x.like(True, ir.I1).broadcast_to(x.shape)
 
 
 def _reduction(reduce: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Handler:

@@ -26,7 +26,7 @@ def read_graph(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
         raise ir.Error("the ONNX file is damaged or cut short", ir.Location(file)) from None
     if options.entry not in (None, "main", model.graph.name):
         raise ir.Error(f"an ONNX model has one graph, and no entry {options.entry!r}", ir.Location(file))
-    return _Reader(model, file).module(options)
+    return _Reader(model, TracedFunction(file, options.capacity)).module(options)
 
 
 def _operator_name(node: onnx.NodeProto) -> str:
@@ -34,8 +34,8 @@ def _operator_name(node: onnx.NodeProto) -> str:
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, file: str) -> None:
-        self._graph, self._function = model.graph, TracedFunction(file)
+    def __init__(self, model: onnx.ModelProto, function: TracedFunction) -> None:
+        self._graph, self._function = model.graph, function
         self._opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
         self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}
         self._tensors: dict[str, Tensor] = {}
@@ -48,9 +48,13 @@ class _Reader:
         wanted = [info.name for info in graph.output] if options.outputs is None else options.outputs
         order = dependency_order(wanted, self._inputs_of, function.location.file)
         self._check_operators([self._producers[name] for name in order if name in self._producers])
-        for info, shape in zip(inputs, function.given_shapes(options.input_shapes, len(inputs)), strict=True):
+        shapes, is_fixed = (
+            function.given_shapes(options.input_shapes, len(inputs)),
+            options.input_shapes and not options.capacity,
+        )
+        for info, shape, axes in zip(inputs, shapes, tensors.length_axes(inputs), strict=True):
             with function.at(f"input {info.name!r}"):
-                self._add_input(info, shape)
+                self._add_input(info, shape, [] if is_fixed else axes)
         for name in order:
             if name not in self._tensors:
                 self._build(name)
@@ -83,7 +87,7 @@ class _Reader:
         if not _OLDEST_OPSET <= self._opset <= newest:
             raise self._error(f"unsupported operator set {self._opset}; those from {_OLDEST_OPSET} to {newest} work")
 
-    def _add_input(self, info: onnx.ValueInfoProto, shape: Sequence[int] | None) -> None:
+    def _add_input(self, info: onnx.ValueInfoProto, shape: Sequence[int] | None, length_axes: list[int]) -> None:
         type = info.type.tensor_type
         if not info.type.HasField("tensor_type"):
             raise self._error(f"unsupported kind of input: {info.type.WhichOneof('value')}")
@@ -91,7 +95,7 @@ class _Reader:
             raise self._error("its rank is unknown; give input shapes")
         declared = tensors.declared_shape(info) if type.HasField("shape") else [-1] * len(shape or ())
         element = tensors.element_type(type.elem_type, self._function.location)
-        self._tensors[info.name] = self._function.add_input(f"{info.name}", declared, shape, element)
+        self._tensors[info.name] = self._function.add_input(f"{info.name}", declared, shape, element, length_axes)
 
     def _build(self, name: str) -> None:
         if name in self._initializers:

@@ -7,7 +7,8 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arrays import movement
-from qfuse.dialects.arrays.tensor import Tensor, check_shape
+from qfuse.dialects.arrays.length import Length
+from qfuse.dialects.arrays.tensor import Tensor, broadcast_shapes, check_shape
 from qfuse.frontends.traced import Operators
 
 # Older operator sets have as attributes what newer ones have as inputs.
@@ -15,13 +16,13 @@ Integers = Tensor | list[int]
 _PAD_MODES: dict[str, movement.PadMode] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
 
 OPERATORS = Operators(
-    Shape=lambda x, start=0, end=None: x.like(x.shape[start:end], ir.I64),
-    Size=lambda x: x.like(x.size, ir.I64),
+    Shape=lambda x, start=0, end=None: x.sizes(x.shape[start:end]),
+    Size=lambda x: x.sizes(x.size),
     Transpose=lambda x, perm=None: x.transpose(range(x.rank)[::-1] if perm is None else perm),
     Concat=lambda *inputs, axis: movement.concatenate(inputs, axis),
     Squeeze=lambda x, axes=None: movement.squeeze(x, None if axes is None else x.integers(axes, "axes")),
     Unsqueeze=lambda x, axes: movement.unsqueeze(x, x.integers(axes, "axes")),
-    Expand=lambda x, shape: x.broadcast_to(np.broadcast_shapes(x.shape, tuple(x.integers(shape, "shape")))),
+    Expand=lambda x, shape: x.broadcast_to(broadcast_shapes(x.shape, x.integers(shape, "shape"))),
     Tile=lambda x, repeats: movement.tile(x, x.integers(repeats, "repeats")),
     Gather=lambda x, indices, axis=0: movement.take(x, indices, axis),
 )
@@ -57,8 +58,11 @@ def slice_(
     slices = [slice(None)] * x.rank
     chosen, strides = x.integers(axes or range(len(first)), "axes"), x.integers(steps or [1] * len(first), "steps")
     for axis, start, end, step in zip(map(x.axis, chosen), first, last, strides, strict=True):
+        if isinstance(end, Length):
+            # A table that is cut to the length, such as one of positions, is the model's own limit.
+            end.keep_within(x.shape[axis])
         # Unlike Python's, a backward slice that starts before the first element starts at it.
-        slices[axis] = slice(max(start, -x.shape[axis]), end, step)
+        slices[axis] = slice(max(start, -x.shape[axis]) if step < 0 else start, end, step)
     return movement.cut(x, slices)
 
 

@@ -1,5 +1,6 @@
 """Reads the element types, shapes and constants of an ONNX model, and its external data."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,17 @@ def element_type(data_type: int, location: ir.Location) -> ir.Type:
 def declared_shape(info: onnx.ValueInfoProto) -> list[int]:
     """Symbolic and unknown sizes are -1."""
     return [max(dim.dim_value, -1) if dim.HasField("dim_value") else -1 for dim in info.type.tensor_type.shape.dim]
+
+
+def length_axes(inputs: Sequence[onnx.ValueInfoProto]) -> list[list[int]]:
+    """For each input, where it has the length: the free size that comes last in the first input that has any."""
+    names = [
+        [dim.dim_param or (index, axis) if size < 0 else None for axis, (dim, size) in enumerate(sizes)]
+        for index, info in enumerate(inputs)
+        for sizes in [zip(info.type.tensor_type.shape.dim, declared_shape(info), strict=True)]
+    ]
+    length = next((name for own in names for name in reversed(own) if name), "")
+    return [[axis for axis, name in enumerate(own) if name == length] for own in names]
 
 
 def contents(tensor: onnx.TensorProto, location: ir.Location) -> ir.DenseElements:

@@ -1,5 +1,6 @@
 """Builds views of buffers, whose strides are static wherever they can be."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from qfuse import ir
@@ -50,6 +51,19 @@ def root_of(buffer: ir.Value) -> ir.Value:
 def is_plain(buffer: ir.Value) -> bool:
     """Whether it is contiguous from its start, and so can be reshaped."""
     return isinstance(buffer.type, ir.MemRefType) and buffer.type.is_static and buffer.type.layout is None
+
+
+def corner(builder: ir.Builder, buffer: ir.Value, sizes: Sequence[mixed.Size]) -> ir.Value:
+    return subview(builder, buffer, Slice([0] * len(sizes), sizes, [1] * len(sizes)), mixed.static(sizes))
+
+
+def room_around(view: ir.Value) -> ir.Value | None:
+    """The plain buffer of which a view is the corner, cut along its dynamic axes alone."""
+    op = view.owner
+    if not isinstance(op, memref.SubviewOp) or not is_plain(op.source) or op.static_sizes != view.shape:
+        return None
+    whole = all(size in (ir.DYNAMIC, room) for size, room in zip(view.shape, op.source.shape, strict=True))
+    return op.source if whole and not any(op.static_offsets) and set(op.static_strides) == {1} else None
 
 
 def subview(builder: ir.Builder, buffer: ir.Value, box: Slice, shape: tuple[int, ...]) -> ir.Value:

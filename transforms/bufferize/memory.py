@@ -3,10 +3,8 @@
 from typing import Protocol
 
 from qfuse import ir
-from qfuse.dialects import mixed
 from qfuse.dialects.kernel.parts import copy_kernel
 from qfuse.dialects.memref import ops_gen as memref
-from qfuse.dialects.shaped import Slice
 from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.bufferize.sizes import Sizes
 
@@ -26,10 +24,8 @@ class Bounded:
         self.sizes = Sizes()
 
     def allocate(self, builder: ir.Builder, like: ir.Value) -> ir.Value:
-        sizes = self.sizes.of(like)
         type = ir.MemRefType(self.sizes.capacity(like, builder.location), like.shaped.element)
-        box = Slice([0] * len(sizes), sizes, [1] * len(sizes))
-        return buffers.subview(builder, builder.value(memref.AllocOp([], [], type)), box, mixed.static(sizes))
+        return buffers.corner(builder, builder.value(memref.AllocOp([], [], type)), self.sizes.of(like))
 
     def copy(self, builder: ir.Builder, source: ir.Value, target: ir.Value) -> None:
         copy_kernel(builder, source, target)

@@ -117,7 +117,7 @@ def total(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
         return None
     x, spec = Tensor(rewriter, operands[0]), spec_of(operands[0])
     terms = integers(op, "window_dimensions") or [x.shape[axis] for axis in integers(op, "dimensions")]
-    if ir.DYNAMIC in x.shape or math.prod(terms) * scales.reach(spec) > ir.I32.limits[1]:
+    if not x.is_static or math.prod(terms) * scales.reach(spec) > ir.I32.limits[1]:
         return None
     centred = casts.stored(x).to(ir.I32) - spec.zero_points[0]
     body = combining(rewriter, mhlo.AddOp, ir.I32)

@@ -10,8 +10,9 @@ from qfuse.dialects.arith.trace import Scalar, constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import DotDimensions, WindowAxis, window_of
 from qfuse.dialects.hlo.scalars import arithmetic
-from qfuse.dialects.hlo.trace import rebuild
+from qfuse.dialects.hlo.trace import rebuild, repeated_constant
 from qfuse.dialects.linalg.builders import filled, generic
+from qfuse.dialects.tensor.length import sizes_for
 from qfuse.transforms.legalize.hlo.movement import padded
 
 Indices = Sequence[ir.AffineExpr | int]
@@ -59,15 +60,17 @@ def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
         return Factor(value)
     if value.constant is not None:
         return _narrow_constant(builder, value, value.constant)
-    if isinstance(op, mhlo.TransposeOp | mhlo.ReshapeOp | mhlo.ReverseOp):
+    if isinstance(op, mhlo.TransposeOp | mhlo.ReshapeOp | mhlo.DynamicReshapeOp | mhlo.ReverseOp):
         stored, zero_point = narrow(builder, op.operand)
         if stored is not op.operand:
-            (moved,) = rebuild(builder, op, [stored], [value.shaped.with_element(stored.shaped.element)])
+            type = value.shaped.with_element(stored.shaped.element)
+            (moved,) = rebuild(builder, op, [stored, *op.operands[1:]], [type])
             return Factor(moved.value, zero_point)
-    if isinstance(op, mhlo.SubtractOp) and op.rhs.constant is not None and (source := _widened(op.lhs)):
-        (stored, (least, most)), offsets = source, np.unique(ir.compact(op.rhs.constant))
+    if isinstance(op, mhlo.SubtractOp) and (source := _widened(op.lhs)):
+        (stored, (least, most)), subtracted = source, repeated_constant(op.rhs)
+        offsets = [] if subtracted is None else np.unique(subtracted).tolist()
         if len(offsets) == 1 and least <= offsets[0] <= most:
-            return Factor(stored, int(offsets[0]))
+            return Factor(stored, offsets[0])
     return Factor(source[0]) if (source := _widened(value)) else Factor(value)
 
 
@@ -87,7 +90,7 @@ def _sum_of_products(
 
 
 def _zeros(builder: ir.Builder, op: ir.Operation) -> ir.Value:
-    return filled(builder, op.results[0].shape, 0, op.results[0].shaped.element)
+    return filled(builder, sizes_for(builder, op.results[0].shape), 0, op.results[0].shaped.element)
 
 
 def dot_general(builder: ir.Builder, op: mhlo.DotGeneralOp) -> ir.Value:

@@ -11,6 +11,7 @@ op, inner, x = variables("op inner x")
 MOVES = ("transpose", "broadcast_in_dim", "reshape", "reverse", "slice", "pad", "concatenate")
 FOLDED = [tosa.rescale, *(mhlo.ops[name] for name in (*ELEMENTWISE, *MOVES, "gather"))]
 PERMUTED = (*ELEMENTWISE, "reverse", "slice", "pad", "concatenate", "reduce", "reduce_window")
+PLACEMENTS = (mhlo.transpose, mhlo.broadcast_in_dim, mhlo.dynamic_broadcast_in_dim)
 
 SPEC = Rules(
     "Convolutions take their channels last. Transposes then move toward the outputs, until they meet and cancel.",
@@ -37,20 +38,14 @@ SPEC = Rules(
         ),
         Rule("identity", match=mhlo.transpose(x)[op], when=layouts.is_identity(op), to=x),
         Rule("compose", match=mhlo.transpose(mhlo.transpose(_)[inner])[op], to=layouts.compose(inner, op)),
-        Rule(
-            "transposed_broadcast",
-            match=mhlo.transpose(mhlo.broadcast_in_dim(_)[inner])[op],
-            to=layouts.rebroadcast(inner, op),
-        ),
-        Rule(
-            "broadcast_transpose",
-            match=mhlo.broadcast_in_dim(mhlo.transpose(_)[inner])[op],
-            to=layouts.rebroadcast(inner, op),
-        ),
-        Rule(
-            "broadcast_twice",
-            match=mhlo.broadcast_in_dim(mhlo.broadcast_in_dim(_)[inner])[op],
-            to=layouts.rebroadcast(inner, op),
+        *(
+            Rule(
+                f"{first.mnemonic}_then_{second.mnemonic}",
+                match=second(first()[inner], *[_] * (second is mhlo.dynamic_broadcast_in_dim))[op],
+                to=layouts.rebroadcast(inner, op),
+            )
+            for first, second in itertools.product(PLACEMENTS, repeat=2)
+            if not (first is second is mhlo.transpose)
         ),
         Rule(
             "sink_rescale",

@@ -11,6 +11,7 @@ from qfuse.dialects.hlo.shapes import inverse, pick
 from qfuse.dialects.hlo.trace import Tensor, rebuild
 from qfuse.dialects.tosa import ops_gen as tosa
 
+Broadcast = mhlo.BroadcastInDimOp | mhlo.DynamicBroadcastInDimOp
 # Attributes that name dimensions. Any other list has an entry for each dimension.
 _AXES = ("dimensions", "dimension")
 
@@ -80,7 +81,7 @@ def sink_rescale(builder: ir.Builder, transpose: mhlo.TransposeOp, op: tosa.Resc
 
 
 def _has_no_layout(value: ir.Value) -> bool:
-    return not value.shape or value.constant is not None or isinstance(value.owner, mhlo.BroadcastInDimOp)
+    return not value.shape or value.constant is not None or isinstance(value.owner, Broadcast)
 
 
 def _shared_permutation(op: ir.Operation) -> Dimensions | None:

@@ -12,7 +12,8 @@ from qfuse.dialects.linalg.builders import Indexed, loop_index
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import builders as tensors
 from qfuse.dialects.tensor import ops_gen as tensor
-from qfuse.transforms.legalize.hlo.layouts import destinations
+from qfuse.dialects.tensor.length import sizes_for
+from qfuse.transforms.legalize.hlo.layouts import Broadcast, destinations
 from qfuse.transforms.legalize.hlo.loops import element_of, generate
 
 
@@ -21,9 +22,9 @@ def _copy(builder: ir.Builder, source: Indexed, shape: Sequence[int]) -> ir.Valu
     return generate(builder, type, lambda element, _: element, source)
 
 
-def rearrange(builder: ir.Builder, op: mhlo.TransposeOp | mhlo.BroadcastInDimOp) -> ir.Value:
+def rearrange(builder: ir.Builder, op: mhlo.TransposeOp | Broadcast) -> ir.Value:
     loops, placed = ir.dims(op.result.shaped.rank), list(zip(op.operand.shape, destinations(op), strict=True))
-    order = [axis for size, axis in placed if size > 1]
+    order = [axis for size, axis in placed if size != 1]
     if isinstance(op, mhlo.TransposeOp) and order == sorted(order):
         return tensors.reshape(builder, op.operand, op.result.shape)
     indices = [loops[axis] if size == op.result.shape[axis] else 0 for size, axis in placed]
@@ -56,7 +57,7 @@ def _insert(
 ) -> ir.Value:
     if 0 in source.shape:
         return dest
-    box = Slice(starts, source.shape, strides or [1] * len(starts))
+    box = Slice(starts, sizes_for(builder, source.shape), strides or [1] * len(starts))
     return (
         source if source.shape == dest.shape else builder.value(tensor.InsertSliceOp(source, dest, **box.arguments()))
     )
@@ -91,7 +92,8 @@ def pad(builder: ir.Builder, op: mhlo.PadOp) -> ir.Value:
 
 
 def concatenate(builder: ir.Builder, op: mhlo.ConcatenateOp) -> ir.Value:
-    result, corner = tensors.empty(builder, op.result.shape, op.result.shaped.element), [0] * op.result.shaped.rank
+    result = tensors.empty(builder, sizes_for(builder, op.result.shape), op.result.shaped.element)
+    corner = [0] * op.result.shaped.rank
     for input in op.inputs:
         result = _insert(builder, input, result, corner)
         corner[op.dimension] += input.shape[op.dimension]

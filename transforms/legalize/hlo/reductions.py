@@ -14,6 +14,7 @@ from qfuse.dialects.hlo.trace import Tensor
 from qfuse.dialects.linalg.builders import Indexed, elementwise, generic
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.tensor.builders import empty, reshape
+from qfuse.dialects.tensor.length import sizes_for
 from qfuse.transforms.legalize.hlo.contractions import Factor, narrow, pad_for
 from qfuse.transforms.legalize.hlo.loops import element_of
 from qfuse.transforms.legalize.hlo.movement import extract
@@ -25,8 +26,8 @@ def _combine(op: ir.Operation, position: int, *arguments: Scalar) -> Scalar:
 
 
 def _initial(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
-    inits, shape = op.operands[len(op.results) :], op.results[0].shape
-    return [elementwise(builder, [init], init.shaped.element, lambda init: init, shape) for init in inits]
+    inits, sizes = op.operands[len(op.results) :], sizes_for(builder, op.results[0].shape)
+    return [elementwise(builder, [init], init.shaped.element, lambda init: init, sizes) for init in inits]
 
 
 def _fold(builder: ir.Builder, op: ir.Operation, input: Factor, inputs: Sequence[Indexed], loops: int) -> ir.Value:

@@ -2,6 +2,7 @@
 
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
+from qfuse.dialects.func.interface import CAPACITY
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import support
 from qfuse.dialects.hlo.attributes import mnemonic
@@ -15,7 +16,8 @@ from qfuse.transforms.common.signatures import update_signature
 
 
 def refine_shapes(function: ir.Operation) -> None:
-    for op in function.regions[0].block:
+    # The types in a function with a length are final.
+    for op in function.regions[0].block if CAPACITY not in function.attributes else ():
         _refine(op)
     update_signature(function)
     ir.erase_dead_ops(function)

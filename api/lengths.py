@@ -1,0 +1,44 @@
+"""Runs inputs of many lengths on one program, which takes and gives arrays with room for the longest."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.api.signature import Signature
+from qfuse.dialects.func.interface import SHORTEST
+
+Shapes = tuple[tuple[int, ...], ...]
+# Few programs serve all lengths, and past the first none has more than four times the room that it needs.
+CAPACITIES = (128, *(2**power for power in range(9, 17)))
+
+
+def length_in(signature: Signature, shapes: Shapes) -> int | None:
+    """The length of inputs of these shapes, if they have one and agree on it."""
+    pairs = zip(signature.inputs, shapes, strict=True)
+    found = {shape[axis] for spec, shape in pairs for axis in spec.length_axes}
+    return found.pop() if len(found) == 1 and SHORTEST <= min(found) <= CAPACITIES[-1] else None
+
+
+def with_room(signature: Signature, shapes: Shapes, capacity: int) -> Shapes:
+    return tuple(
+        tuple(capacity if axis in spec.length_axes else size for axis, size in enumerate(shape))
+        for spec, shape in zip(signature.inputs, shapes, strict=True)
+    )
+
+
+def call_padded(signature: Signature, call: Callable[..., Any], arrays: Sequence[ir.Array], length: int) -> Any:
+    """Calls a function with a length. It reads no padding, and writes none."""
+    inputs = [np.array(length, np.int64)]
+    for array, shape in zip(arrays, signature.input_shapes[1:], strict=True):
+        inputs.append(array if array.shape == shape else np.empty(shape, array.dtype))
+        if inputs[-1] is not array:
+            inputs[-1][tuple(map(slice, array.shape))] = array
+    results = call(*inputs)
+    outputs = [results] if len(signature.outputs) == 1 else list(results)
+    for position, spec in enumerate(signature.outputs):
+        if spec.length_axes and length < signature.capacity:
+            box = tuple(slice(length if axis in spec.length_axes else None) for axis in range(len(spec.shape)))
+            outputs[position] = outputs[position][box].copy()
+    return signature.pack(outputs)

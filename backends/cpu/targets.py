@@ -58,6 +58,11 @@ class Target:
     def vector_bytes(self) -> int:
         return 4 * self.lanes
 
+    @property
+    def piece(self) -> int:
+        """The fewest channels worth computing together. Only with 512 bits do shuffles across pixels come cheap."""
+        return 4 if self.lanes > 8 else self.lanes
+
     def dot(self, name: str) -> Dot:
         return next(dot for dot in self.dots if dot.name == name)
 

@@ -93,7 +93,7 @@ class Arrays:
         self, type: ir.TensorType, x: Tensor, filter: Tensor, bias: Tensor, window: Window, depthwise: bool
     ) -> Any:
         weights = _centred(filter).transpose(3, 1, 2, 0) if depthwise else _centred(filter)
-        return (convolve(window, _centred(x), weights, x.shape[3] if depthwise else 1) + bias.content).astype(
+        return (convolve(window, _centred(x), weights, x.shape[3] // weights.shape[3]) + bias.content).astype(
             type.dtype
         )
 

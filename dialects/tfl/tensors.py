@@ -167,7 +167,10 @@ class Tensor:
         return self.derive(shape, format, lambda engine, type: engine.pool(type, fold, self, window))
 
     def convolve(self, filter: Tensor, bias: Tensor, window: Window, depthwise: bool = False) -> Tensor:
-        """Sums products of centred values onto the bias, in its format. The filter is laid out as in a file."""
+        """Sums products of centred values onto the bias, in its format.
+
+        The filter is laid out as in a file. If it is shallower than the image, the channels form groups.
+        """
         shape = self.slide(window, filter.shape[3 if depthwise else 0])
         return self.derive(
             shape, bias.format, lambda engine, type: engine.convolve(type, self, filter, bias, window, depthwise)

@@ -1,10 +1,14 @@
-"""Generates convolutions, dense layers and matrix products: every channel of a tile sums over the same activations."""
+"""Generates convolutions, dense layers and matrix products: the channels of a group sum over the same activations."""
 
+import numpy as np
+
+from qfuse import ir
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, like
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, moved, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
+from qfuse.backends.cpu.planning.groups import channel_period
 
 
 def emit_contraction(nest: Nest) -> None:
@@ -13,6 +17,8 @@ def emit_contraction(nest: Nest) -> None:
     shape = (plan.rows, plan.columns, plan.blocks)
     # Loops that change the weights go outside, so that a tile's pixels share theirs.
     loops = sorted(kernel.pixel_loops, key=lambda loop: loop not in kernel.products.weight.operand.map.dimensions)
+    if kernel.products.has_constant_weights:
+        nest.period = channel_period(kernel.products, nest.target, plan.blocks)
     nest.for_each_tile(loops, shape, plan.channels_outer, lambda _: generator.emit_tile)
 
 
@@ -29,10 +35,16 @@ class _ByConstants:
     def emit_tile(self, tile: Tile) -> None:
         kernel = self._kernel
         cursor = kernel.nest.cursor(kernel.activation, tile.point)
-        sums = self._panels.multiply(
-            tile, cursor.pointer(), list(map(cursor.offset, tile.pixels)), kernel.initial_sums(tile)
-        )
-        kernel.epilogue.finish(tile, sums)
+        inputs = np.add.outer(list(map(cursor.offset, tile.pixels)), self._group_offsets(tile))
+        kernel.epilogue.finish(tile, self._panels.multiply(tile, cursor.pointer(), inputs, kernel.initial_sums(tile)))
+
+    def _group_offsets(self, tile: Tile) -> ir.Array:
+        """How far after those of the tile's first channel the inputs of each channel lie."""
+        nest = self._kernel.nest
+        steps = np.arange(nest.plan.blocks * nest.target.block).clip(max=tile.valid - 1)
+        point = placed(nest.origin.pixels[0], nest.channel, tile.point[nest.channel].constant + steps)
+        offsets = nest.access(self._kernel.activation).address.evaluate(point) + 0 * steps
+        return np.asarray(offsets - offsets[0])
 
 
 class _ByVariables:

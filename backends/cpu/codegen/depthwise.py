@@ -55,12 +55,8 @@ class _Depthwise(DotKernel):
             if group.any() or stored.kind == "f":
                 table = self.nest.constant(self.by_block(group))
                 block = self.code.offset(table, tile.point[self.nest.channel] * (len(taps) * stored.itemsize))
-                layers.append(
-                    [
-                        self.load_weights(block, vector * lanes * len(taps), stored)
-                        for vector in range(len(tile.vectors))
-                    ]
-                )
+                offsets = np.arange(len(tile.vectors) * lanes).reshape(-1, lanes) * len(taps)
+                layers.append([self.load_weights(block, own, stored) for own in offsets.tolist()])
         return layers
 
     def _emit_tile(self, tile: Tile) -> None:

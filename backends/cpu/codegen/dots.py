@@ -1,12 +1,14 @@
 """What the generators that use dot products share: the weights, the initial sums and the instruction."""
 
+from collections.abc import Collection, Sequence
+
 import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.epilogue import Epilogue
 from qfuse.backends.cpu.codegen.function import Value, element_name
 from qfuse.backends.cpu.codegen.instructions import dot_product, lane_orders
-from qfuse.backends.cpu.codegen.memory import Cursor
+from qfuse.backends.cpu.codegen.memory import Cursor, load_runs, runs_of
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
 from qfuse.transforms.analysis.products import Products
 from qfuse.transforms.analysis.ranges import Range
@@ -56,13 +58,34 @@ class DotKernel:
         padded = np.pad(weights, [(0, -len(weights) % len(order)), *[(0, 0)] * (weights.ndim - 1)])
         return np.moveaxis(padded.reshape(len(padded) // len(order), len(order), *weights.shape[1:])[:, order], 1, -2)
 
-    def load_weights(self, pointer: Value, offset: int, stored: np.dtype[np.generic]) -> Value:
-        """One vector of them, `offset` elements on. Those stored narrower than the instruction's widen here."""
-        element, count = element_name(self.dot.weight), self.nest.target.lanes * self.dot.group
+    def load_weights(self, pointer: Value, offsets: Sequence[int], stored: np.dtype[np.generic]) -> Value:
+        """For each lane, the group at its offset. Those stored narrower than the instruction's widen here."""
+        code, element, group = self.code, element_name(self.dot.weight), self.dot.group
         loaded_as = f"i{8 * stored.itemsize}" if stored.kind == "i" else element
-        return self.code.cast(
-            "sext", self.code.load(self.code.offset(pointer, offset * stored.itemsize), loaded_as, count), element
-        )
+
+        def read(offset: int, count: int) -> Value:
+            return code.load(code.offset(pointer, offset * stored.itemsize), loaded_as, count)
+
+        if offsets[-1] - offsets[0] == (len(offsets) - 1) * group:
+            return code.cast("sext", read(offsets[0], len(offsets) * group), element)
+        elements = [offset + place for offset in offsets for place in range(group)]
+        return code.cast("sext", load_runs(code, read, elements, runs_of(elements, len(elements))), element)
+
+    def load_activations(self, pointer: Value, offsets: Sequence[int], shuffles: bool) -> Value:
+        """For each lane, the group at its offset. Near ones are loaded together if it `shuffles`, or else blended."""
+        code, size, distinct = self.code, self.dot.activation.dtype.itemsize, sorted(set(offsets))
+        if len(distinct) > 1 and shuffles:
+            elements = [offset + place for offset in offsets for place in range(self.dot.group)]
+            if len(runs := runs_of(elements, self.nest.target.vector_bytes // size)) < len(distinct):
+
+                def read(offset: int, count: int) -> Value:
+                    # Integers lie in the arena, which has room for a whole vector after any of them.
+                    count = count if isinstance(self.dot.activation, ir.FloatType) else 1 << (count - 1).bit_length()
+                    return code.load(code.offset(pointer, offset * size), element_name(self.dot.activation), count)
+
+                return load_runs(code, read, elements, runs)
+        sources = [distinct.index(offset) for offset in offsets for _ in range(self.dot.group)]
+        return code.blend([self.broadcast(pointer, offset) for offset in distinct], sources)
 
     def broadcast(self, pointer: Value, offset: int) -> Value:
         """The group of activations that lies `offset` elements on, in every lane."""
@@ -90,7 +113,7 @@ class DotKernel:
         return dot_product(self.code, self.dot, total, activations, weights, fused=self.nest.target.float_scale)
 
 
-def streaming_order(sums: Sums) -> list[tuple[int, int]]:
+def streaming_order(sums: Collection[tuple[int, int]]) -> list[tuple[int, int]]:
     """The smaller side of a tile stays in registers while the other streams past."""
-    pixels, vectors = max(sums)
+    pixels, vectors = (len(set(side)) for side in zip(*sums, strict=True))
     return sorted(sums, key=lambda key: key[::-1]) if pixels < vectors else sorted(sums)

@@ -152,15 +152,25 @@ class Function:
         self.statement(text)
         return Value("", "void")
 
-    def shuffle(self, picks: Sequence[int], first: Value, second: Value | None = None) -> Value:
+    def shuffle(self, picks: Sequence[int | None], first: Value, second: Value | None = None) -> Value:
+        """A lane that picks None must not be used."""
         if list(picks) == list(range(first.lanes)):
             return first
-        mask = ", ".join([f"i32 {pick}" for pick in picks])
+        mask = ", ".join([f"i32 {'poison' if pick is None else pick}" for pick in picks])
         return self.pure(
             f"shufflevector {first}, {second or first.type + ' poison'}, <{len(picks)} x i32> <{mask}>",
             first.element,
             len(picks),
         )
+
+    def blend(self, parts: Sequence[Value], sources: Sequence[int]) -> Value:
+        """Each lane comes from the same lane of the part that `sources` names."""
+        result = parts[0]
+        for index, part in enumerate(parts[1:], 1):
+            result = self.shuffle(
+                [lane + part.lanes * (own == index) for lane, own in enumerate(sources)], result, part
+            )
+        return result
 
     def concatenate(self, parts: Sequence[Value]) -> Value:
         """Joins vectors of one type."""

@@ -1,6 +1,6 @@
 """Addresses the elements of a kernel's operands, and moves vectors of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,9 +115,8 @@ class Cursor:
             loaded = code.vector([Cursor(code, self._access, point).read(0, 0) for point in points])
         else:
             offsets = self.offsets(delta, loop, lanes)
-            first, span = min(offsets), max(offsets) - min(offsets) + 1
-            if span <= 4 * len(offsets):
-                loaded = code.shuffle([offset - first for offset in offsets], self.read(first, span))
+            if len(runs := runs_of(offsets, 4 * len(offsets))) <= max(len(offsets) // 4, 1):
+                loaded = load_runs(code, self.read, offsets, runs)
             else:
                 loaded = code.vector([self.read(offset, 0) for offset in offsets])
         return from_stored(code, loaded, self._access.type)
@@ -136,6 +135,26 @@ class Cursor:
             if end == len(targets) or targets[end] != targets[end - 1] + 1:
                 code.store(code.shuffle(range(start, end), ordered), self.pointer(targets[start]))
                 start = end
+
+
+def runs_of(offsets: Iterable[int], reach: int) -> list[range]:
+    """The fewest ranges of at most `reach` elements that cover the offsets."""
+    runs: list[range] = []
+    for offset in sorted(set(offsets)):
+        start = runs.pop().start if runs and offset < runs[-1].start + reach else offset
+        runs.append(range(start, offset + 1))
+    return runs
+
+
+def load_runs(
+    code: Function, read: Callable[[int, int], Value], offsets: Sequence[int], runs: Sequence[range]
+) -> Value:
+    """The elements at these offsets, with one `read(offset, count)` for each run."""
+    parts = [
+        code.shuffle([offset - run.start if offset in run else None for offset in offsets], read(run.start, len(run)))
+        for run in runs
+    ]
+    return code.blend(parts, [next(index for index, run in enumerate(runs) if offset in run) for offset in offsets])
 
 
 def _starts_a_period(term: Compound, point: Point) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.analysis.ranges import Ranges
 from qfuse.transforms.bufferize.buffers import root_of
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Nest:
         self.origin = Tile((Index(),) * len(self.bounds), [(0,) * len(self.bounds)], (), 0)
         # Operands that the generator lays out itself, in whole blocks.
         self.packed: set[Operand] = set()
+        # If not 0: the channels after which the generator's code for a tile can be used again.
+        self.period = 0
         self._orders: Sequence[tuple[int, ...]] = ()
         self._accesses: dict[Operand, Access] = {}
         self._addresses = {operand: address_of(operand) for operand in self.parts.operands}
@@ -224,9 +229,23 @@ class Nest:
             extent = extent.ceildiv(width) * width
         if (extent % width).terms and self._may_repeat:
             self._cover_dynamic_channels(extent, blocks * width, width, emit)
-            return
-        self.spans(self.channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
-        self._remainder(self.channel, extent, width, emit)
+        elif not extent.terms and (self.period or self.plan.pieces or extent.constant % width):
+            self._cover_channels_exactly(extent.constant, blocks * width, emit)
+        else:
+            self.spans(self.channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
+            self._remainder(self.channel, extent, width, emit)
+
+    def _cover_channels_exactly(self, extent: int, size: int, body: Callable[[Index, int], None]) -> None:
+        """Whole periods in a loop, and then the last one, whole or not, at a place that is known."""
+        period = self.period or size
+        last = (extent - 1) // period * period
+
+        def cover(first: Index, count: int) -> None:
+            for start in range(0, count, size):
+                body(first + start, min(size, count - start))
+
+        self._loop(self.channel, Index.of(last // period), lambda index: cover(index * period, period))
+        self._loop(self.channel, Index.of(1), lambda _: cover(Index.of(last), extent - last))
 
     def _cover_dynamic_channels(self, extent: Index, size: int, width: int, body: Callable[[Index, int], None]) -> None:
         """Spans of `size`, then of `width`, the last of which steps back. Fewer than `width` go one by one."""
@@ -269,7 +288,7 @@ def _without(address: ir.AffineExpr, loop: int) -> ir.AffineExpr:
     return ir.AffineExpr(tuple(item for item in address.terms if item[0] != ("d", loop)), address.constant)
 
 
-def placed(point: Point, loop: int, index: Index) -> Point:
+def placed(point: Sequence[T], loop: int, index: T) -> tuple[T, ...]:
     return (*point[:loop], index, *point[loop + 1 :])
 
 

@@ -14,6 +14,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, constant
 from qfuse.backends.cpu.codegen.nest import Tile
+from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.transforms.analysis.ranges import Range
 
 # For each register of the target: the dot products in the loop's body, and those in a reduction that needs no loop.
@@ -43,6 +44,7 @@ class Panels:
             spread[-1][..., places] = weights[..., used]
         packed = kernel.by_block(np.concatenate(spread, axis=2).reshape(*layers[0].shape[:2], len(starts), group))
         self._packed, self._panel, self._matrix = kernel.nest.constant(packed), packed[0].size, packed[0, 0].size
+        self._lane_of = np.argsort(np.ravel(kernel.orders))
 
         plan = kernel.nest.plan
         reused = plan.channels_outer and plan.rows * plan.columns > 1
@@ -57,29 +59,35 @@ class Panels:
         self._stride = strides.pop() if len(strides) == 1 else None
         self._table = kernel.nest.constant(np.array(self._chunks, np.int32)) if self._stride is None else None
 
-    def multiply(
-        self, tile: Tile, origin: Value, pixels: Sequence[int], initial: Sums, matrix: Index | int = 0
-    ) -> Sums:
-        """Adds the products for the tile's channels to `initial`. `pixels` are the offsets of inputs from `origin`."""
+    def multiply(self, tile: Tile, origin: Value, inputs: ir.Array, initial: Sums, matrix: Index | int = 0) -> Sums:
+        """Adds the tile's products to `initial`. Each [pixel, channel] starts reading `inputs` after `origin`."""
         kernel, code, target = self._kernel, self._kernel.code, self._kernel.nest.target
         first = tile.point[kernel.nest.channel] // target.block * self._panel + matrix * self._matrix
         panel, step_size = code.offset(self._packed, first * self._stored.itemsize), target.block * kernel.dot.group
-        vectors = list(map(self._place, tile.vectors))
+        arranged = Arrangement(kernel.nest, tile, initial)
+        keys = streaming_order(arranged.contents)
+        places = [(inputs[each], self._places(each.channels)) for each in map(arranged.contents.__getitem__, keys)]
+        # Pieces beside whole vectors find each pixel's activations broadcast already.
+        shuffles = not (kernel.nest.plan.pieces and arranged.has_whole_vectors)
 
         def chunk(index: Index, carried: list[Value]) -> list[Value]:
-            inputs = code.offset(origin, self._chunk_offset(index) * kernel.dot.activation.dtype.itemsize)
+            start = code.offset(origin, self._chunk_offset(index) * kernel.dot.activation.dtype.itemsize)
             weights = code.offset(panel, index * (len(self._steps) * step_size * self._stored.itemsize))
-            sums = dict(zip(initial, carried, strict=True))
             if self._prefetches:
                 self._prefetch(weights, -(-tile.valid // target.block))
             for step, offset in enumerate(self._steps):
-                for pixel, vector in streaming_order(sums):
-                    activations = kernel.broadcast(inputs, pixels[pixel] + offset)
-                    factors = kernel.load_weights(weights, step * step_size + vectors[vector], self._stored)
-                    sums[pixel, vector] = kernel.accumulate(sums[pixel, vector], activations, factors)
-            return list(sums.values())
+                carried = [
+                    kernel.accumulate(
+                        total,
+                        kernel.load_activations(start, (reads + offset).tolist(), shuffles),
+                        kernel.load_weights(weights, (own + step * step_size).tolist(), self._stored),
+                    )
+                    for total, (reads, own) in zip(carried, places, strict=True)
+                ]
+            return carried
 
-        return dict(zip(initial, code.loop(len(self._chunks), chunk, list(initial.values())), strict=True))
+        sums = code.loop(len(self._chunks), chunk, list(map(arranged.initial().__getitem__, keys)))
+        return arranged.by_pixel(dict(zip(keys, sums, strict=True)))
 
     def _prefetch(self, weights: Value, blocks: int) -> None:
         """Asks for this chunk's weights for the next group of channels, which would otherwise stall its first tile."""
@@ -91,11 +99,10 @@ class Panels:
                 "@llvm.prefetch.p0", "void", address, *(constant(number, "i32") for number in _READ_INTO_SECOND_CACHE)
             )
 
-    def _place(self, lanes: tuple[int, ...]) -> int:
-        """Where a vector's weights for the first step lie."""
-        target = self._kernel.nest.target
-        within = self._kernel.orders.index(tuple(lane % target.block for lane in lanes))
-        return int(lanes[0] // target.block * self._panel) + within * target.lanes * self._kernel.dot.group
+    def _places(self, channels: Sequence[int]) -> ir.Array:
+        """Where the channels' weights for the first step lie."""
+        blocks, within = np.divmod(channels, self._kernel.nest.target.block)
+        return np.asarray(blocks * self._panel + self._lane_of[within] * self._kernel.dot.group)
 
     def _chunk_offset(self, index: Index) -> Index:
         code = self._kernel.code

@@ -142,7 +142,9 @@ class _Winograd:
         zeros = {
             (pixel, vector): constant(0, "i32", target.lanes) for pixel in pixels for vector in range(len(tile.vectors))
         }
-        sums = self._panels.multiply(tile, origin, [pixel * target.block for pixel in pixels], zeros, position)
+        inputs = np.add.outer(np.array(pixels) * target.block, np.zeros(self._nest.plan.blocks * target.block, int))
+        group = replace(tile, pixels=[self._delta(0, 0)] * len(pixels))
+        sums = self._panels.multiply(group, origin, inputs, zeros, position)
         for (pixel, vector), total in sums.items():
             self._code.store(total, self._sum_address(position, first + pixel, vector))
 

@@ -3,6 +3,8 @@
 import math
 
 from qfuse import ir
+from qfuse.backends.cpu.planning.addresses import address_of, stride_along
+from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Window
 from qfuse.backends.cpu.targets import Dot, Target
@@ -12,6 +14,8 @@ from qfuse.transforms.analysis.ranges import Range
 
 # A depthwise window is unrolled whole.
 _MOST_TAPS = 512
+# A contraction shuffles each channel's own inputs into its lane if they lie at most this far from the next one's.
+_NEAR_INPUTS = 8
 # A layer's weights come from a cache up to this size, and beyond it from memory, three times as slowly.
 _CACHED_WEIGHTS = 2**21
 _SLOTS_FOR_A_WEIGHT_BYTE = 1 / 24
@@ -27,13 +31,15 @@ def classify(products: Products | None, target: Target, small: bool) -> Plan:
         return Plan("contraction", dot.name)
     parts, channel, indices = products.parts, products.channel_loop, products.activation.operand.map.results
     compounds = [term for index in indices for term, _ in index.terms if isinstance(term, Compound)]
-    if channel_group(products) % target.block == 0 and all(term.lhs.dimension == channel for term in compounds):
+    if channel_group(products) != 1 and all(term.lhs.dimension == channel for term in compounds):
         return (not small and _winograd(products, dot, target)) or Plan("contraction", dot.name)
     own_channel = (
         [index.dimension for index in indices if channel in index.dimensions] == [channel] == [indices[-1].dimension]
     )
     if own_channel and not compounds and math.prod(parts.bounds[channel + 1 :]) <= _MOST_TAPS:
         return Plan("depthwise", dot.name)
+    if not compounds and 1 < (stride_along(address_of(products.activation.operand), channel) or 0) <= _NEAR_INPUTS:
+        return Plan("contraction", dot.name)
     return Plan()
 
 
@@ -63,18 +69,6 @@ def _winograd(products: Products, direct: Dot, target: Target) -> Plan | None:
             costs[size] = slots(dot, positions * depth, 2 * weights.size // 9 * transform.positions) + transforms
     size = min(costs, key=costs.__getitem__)
     return Plan("winograd", dot.name, winograd=size) if size else None
-
-
-def channel_group(products: Products) -> int:
-    """How many neighbouring output channels read the same activations. 0 stands for all of them."""
-    channel, sizes = products.channel_loop, [0]
-    for index in products.activation.operand.map.results:
-        for term, _ in index.terms:
-            if isinstance(term, Compound) and channel in term.lhs.dimensions:
-                sizes.append(term.rhs.constant if term.kind == "floordiv" else 1)
-            elif not isinstance(term, Compound) and term.position == channel:
-                sizes.append(1)
-    return math.gcd(*sizes) if products.parts.bounds[channel] > 1 else 0
 
 
 def _fits(products: Products, dot: Dot) -> bool:

@@ -16,6 +16,8 @@ class Plan:
     rows: int = 0
     columns: int = 1
     blocks: int = 1
+    # Whether the last block is computed in pieces, with several pixels in a vector.
+    pieces: bool = False
     # Whether the loop over channels lies outside those over pixels.
     channels_outer: bool = True
     # For Winograd's method: the side of a tile of outputs, and how many tiles are transformed at a time.
@@ -34,11 +36,8 @@ class Plan:
         return Plan(**values)
 
     def __str__(self) -> str:
-        return (
-            f"{self.generator}{self.winograd or ''} {self.dot} {self.rows}x{self.columns}x{self.blocks}"
-            if self.dot
-            else self.generator
-        )
+        tile = f"{self.rows}x{self.columns}x{self.blocks}{'p' * self.pieces}"
+        return f"{self.generator}{self.winograd or ''} {self.dot} {tile}" if self.dot else self.generator
 
     def attach(self, op: kernel.FusedOp) -> None:
         op.plan = ir.Dictionary.of({name: _attribute(value) for name, value in asdict(self).items()})

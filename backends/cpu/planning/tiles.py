@@ -5,12 +5,13 @@ import itertools
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.planning.addresses import address_of, reduction_offsets, runs_on, stride_along
-from qfuse.backends.cpu.planning.classify import channel_group
+from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.windows import cover
@@ -30,6 +31,26 @@ _MOST_DOTS_IN_A_TILE = 256
 # What a dynamic size is taken to be: one of pixels, and one of channels or of depth.
 _SOME_ROWS = 6
 _SOME_LENGTH = 64
+# Pieces take more code, so they must save at least this share.
+_WORTH_PIECES = 0.03
+
+
+class _Product(NamedTuple):
+    rows: int
+    columns: int
+    channels: int
+    steps: int
+    # Channels that read the same activations, or 0 for all.
+    group: int
+    # From one column's activations to the next's.
+    pixel_bytes: int
+
+
+class _Tile(NamedTuple):
+    rows: int
+    columns: int
+    blocks: int
+    pieces: bool
 
 
 def plan_tiles(function: ir.Operation, target: str) -> None:
@@ -84,13 +105,14 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     )
     depth = math.prod(reduced)
     rows, columns = _extent(parts, products.weight.operand.map.dimensions)
-    group_blocks = channel_group(products) // target.block
-    tile = _contraction_tile(
-        (rows, columns, -(-channels // target.block)), -(-depth // dot.group), group_blocks, dot, target
-    )
+    group, steps = channel_group(products), -(-depth // dot.group)
+    loops = _pixel_loops(parts, products.weight.operand.map.dimensions)
+    stride = loops and stride_along(address_of(products.activation.operand), loops[-1])
+    pixel_bytes = stride * dot.activation.dtype.itemsize if stride and products.has_constant_weights else 0
+    tile = _contraction_tile(_Product(rows, columns, channels, steps, group, pixel_bytes), dot, target)
     activations = max(products.activation.operand.value.shaped.size, 0) * dot.activation.dtype.itemsize
     channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, _CACHE_BYTES)
-    return replace(plan, rows=tile[0], columns=tile[1], blocks=tile[2], channels_outer=channels_outer)
+    return replace(plan, **tile._asdict(), channels_outer=channels_outer)
 
 
 def _winograd(products: Products, plan: Plan, target: Target) -> Plan:
@@ -100,39 +122,56 @@ def _winograd(products: Products, plan: Plan, target: Target) -> Plan:
     weight_bytes = 2 * transform.positions * bounds[channel] * bounds[-1]
     longest = 16 if weight_bytes <= 2 * _CACHE_BYTES else 64
     strip = -(-tiles // -(-tiles // longest))
-    extents = (1, strip, -(-bounds[channel] // target.block))
-    _, columns, blocks = _contraction_tile(extents, -(-bounds[-1] // 2), 0, target.dot(plan.dot), target)
-    return replace(plan, rows=1, columns=columns, blocks=blocks, strip=min(strip + -strip % columns, tiles))
+    product = _Product(1, strip, bounds[channel], -(-bounds[-1] // 2), 0, 2 * target.block)
+    tile = _contraction_tile(product, target.dot(plan.dot), target)
+    return replace(plan, **tile._asdict(), strip=min(strip + -strip % tile.columns, tiles))
 
 
 @functools.lru_cache(256)
-def _contraction_tile(
-    extents: tuple[int, int, int], steps: int, group_blocks: int, dot: Dot, target: Target
-) -> tuple[int, ...]:
-    per_block = target.block // target.lanes
+def _contraction_tile(product: _Product, dot: Dot, target: Target) -> _Tile:
+    per_block, together = target.block // target.lanes, target.lanes // target.piece
+    extents = product.rows, product.columns, -(-product.channels // target.block)
+    last_pieces = (product.channels - 1) % target.block // target.piece + 1
 
-    def fits(tile: tuple[int, ...]) -> bool:
-        pixels, vectors = tile[0] * tile[1], tile[2] * per_block
+    def cost_of_one(tile: _Tile, blocks: int, pieces: int) -> float:
+        """The last of the blocks is in pieces, if there are any."""
+        pixels, whole = tile.rows * tile.columns, (blocks - bool(pieces)) * per_block
+        mixed = -(-pixels // together) * bool(pieces)
+        dots, vectors = pixels * whole + mixed * pieces, whole + pieces
         # Beside the accumulators: the product's smaller side, one of the other, and a sum before its addition.
-        return (
-            pixels * vectors + min(pixels, vectors) + (pixels > 1) + (not dot.accumulates) <= target.registers
-            and group_blocks % tile[2] == 0
-        )
+        spare = min(pixels, vectors) + (pixels > 1) + (not dot.accumulates) + 2 * (bool(pieces) and together > 1)
+        if dots + spare > target.registers:
+            return math.inf
+        loads, shuffles = pixels + 2 * whole + pieces, mixed * (together - 1)
+        if not whole and together > 1 and product.pixel_bytes * together <= 2 * target.vector_bytes:
+            scattered = tile.rows > 1 and tile.columns % together
+            shuffles = mixed * (1 + (product.pixel_bytes * together > target.vector_bytes) + bool(scattered))
+            loads = 2 * shuffles + pieces
+        if 0 < product.group < blocks * target.block:
+            loads, shuffles = dots + 2 * whole, dots
+        step = max(dots, loads, (dots + shuffles) / 2, _LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
+        finish = pixels * (blocks * per_block * _EPILOGUE + (pieces + 1) // 2) + 2 * vectors + _TILE_OVERHEAD
+        return product.steps * step + finish + blocks * _store_cost(tile.rows, tile.columns, target)
 
-    def cost(tile: tuple[int, ...]) -> float:
-        pixels, vectors = tile[0] * tile[1], tile[2] * per_block
-        loads = pixels + 2 * vectors
-        step = max(pixels * vectors, loads, _LATENCY if dot.accumulates else 0) + loads / 8
-        finish = (
-            pixels * vectors * _EPILOGUE
-            + 2 * vectors
-            + tile[2] * _store_cost(tile[0], tile[1], target)
-            + _TILE_OVERHEAD
-        )
-        return _tile_count(extents, tile) * (steps * step + finish)
+    def cost(tile: _Tile) -> float:
+        others, last = divmod(extents[2] - 1, tile.blocks)
+        if product.group % target.block == 0 and product.group % (tile.blocks * target.block):
+            return math.inf
+        if not tile.pieces:
+            return _tile_count(extents, tile[:3]) * cost_of_one(tile, tile.blocks, 0)
+        total = (others and others * cost_of_one(tile, tile.blocks, 0)) + cost_of_one(tile, last + 1, last_pieces)
+        return _tile_count(extents[:2], tile[:2]) * total / (1 - _WORTH_PIECES)
 
-    sizes = (range(1, min(extent, limit) + 1) for extent, limit in zip(extents, (4, 16, 8), strict=True))
-    return min(filter(fits, itertools.product(*sizes)), key=cost)
+    # A piece starts from zero, not from its bias, which would change a sum of floats.
+    allows_pieces = product.pixel_bytes and not product.group and isinstance(dot.activation, ir.IntegerType)
+    tiles = (
+        _Tile(rows, columns, blocks, pieces)
+        for pieces in (False, True)[: 1 + bool(allows_pieces)]
+        for rows in range(1, min(extents[0], 4) + 1)
+        for columns in range(1, min(extents[1], 32 // rows if pieces else 16) + 1)
+        for blocks in range(1, min(extents[2], 8, target.registers * together // (rows * columns) or 1) + 1)
+    )
+    return min(tiles, key=cost)
 
 
 def _depthwise(products: Products, plan: Plan, target: Target) -> Plan:

@@ -13,14 +13,11 @@ from qfuse.dialects.tfl.definitions import weighted
 from qfuse.dialects.tfl.definitions.table import FLOATS, REALS, SIGNED_REALS, Definitions, require_alike, require_rank
 from qfuse.dialects.tfl.definitions.weighted import Layer
 from qfuse.dialects.tfl.formats import FLOAT, INT32, Format, require
-from qfuse.dialects.tfl.tensors import Tensor, broadcast_shape, concatenate, contract, elementwise
+from qfuse.dialects.tfl.tensors import Tensor, broadcast_shape, contract, elementwise
 from qfuse.dialects.windows import Window
 
 defines = Definitions()
 
-# Groups are joined, with zeros between their weights, until they fill this many output channels.
-_GROUP_CHANNELS = 16
-_MOST_GROUPS = 1024
 _MOST_TRANSPOSED_STRIDE = 64
 LONGEST_SIDE = 2**24
 
@@ -57,25 +54,9 @@ def conv_2d(op: tfl.Conv2dOp, out: Format, x: Tensor, filter: Tensor, bias: Tens
     groups, rest = divmod(x.shape[3], depth)
     fits = groups and not rest and not channels % groups
     require(fits, f"has a filter of shape {list(filter.shape)}, which does not fit {x.shape[3]} input channels")
-    if groups == 1:
-        return layer.finish(layer.input.convolve(layer.filter, layer.bias, window))
-    if depth == 1:
+    if depth == 1 < groups:
         return _depthwise(layer, layer.filter.transpose(3, 1, 2, 0), window)
-    require(groups <= _MOST_GROUPS, f"has more than {_MOST_GROUPS} groups")
-    width, pieces = channels // groups, []
-    joined = math.ceil(_GROUP_CHANNELS / width)
-    for first in range(0, groups, joined):
-        count = min(joined, groups - first)
-        blocks = [
-            layer.filter.slice({0: range(group * width, (group + 1) * width)}).pad(
-                {3: (place * depth, (count - 1 - place) * depth)}
-            )
-            for place, group in enumerate(range(first, first + count))
-        ]
-        part = layer.channels(np.arange(first * width, (first + count) * width))
-        image = layer.input.slice({3: range(first * depth, (first + count) * depth)})
-        pieces.append(part.finish(image.convolve(concatenate(blocks, 0), part.bias, window)))
-    return concatenate(pieces, 3)
+    return layer.finish(layer.input.convolve(layer.filter, layer.bias, window))
 
 
 @defines(REALS, tfl.DepthwiseConv2dOp)

@@ -138,7 +138,7 @@ class Emitter:
     def convolve(
         self, type: ir.TensorType, x: Tensor, filter: Tensor, bias: Tensor, window: Window, depthwise: bool
     ) -> ir.Value:
-        if x.format.held == ir.I16:
+        if x.format.held == ir.I16 or filter.shape[3] != x.shape[3]:
             return self._convolve_in_linalg(type, x, filter, bias, window, depthwise)
         image, window = self._fit(x, window)
         return self._builder.value(
@@ -159,11 +159,15 @@ class Emitter:
     def _convolve_in_linalg(
         self, type: ir.TensorType, x: Tensor, filter: Tensor, bias: Tensor, window: Window, depthwise: bool
     ) -> ir.Value:
-        """TOSA sums int16 in 48 bits, where LiteRT has 32 or 64."""
+        """TOSA has no groups, and sums int16 in 48 bits, where LiteRT has 32 or 64."""
         batch, row, column, channel, *taps = ir.dims(6 if depthwise else 7)
-        image = batch, *pixel(window, (row, column), taps), channel if depthwise else taps[2]
+        source, (channels, *_, depth) = channel if depthwise else taps[2], filter.shape
+        if depth != x.shape[3]:
+            source += channel // (channels * depth // x.shape[3]) * depth
+        image = batch, *pixel(window, (row, column), taps), source
         weights: Sequence[ir.AffineExpr | int] = (0, *taps, channel) if depthwise else (channel, *taps)
-        factors: list[Indexed] = [(pad_image(self._builder, x.content, window, 0), image), (filter.content, weights)]
+        padded = pad_image(self._builder, x.content, window, x.format.zero_point)
+        factors: list[Indexed] = [(padded, image), (filter.content, weights)]
         return self._sum_products(type, factors, [x, filter], bias, 4 + len(taps))
 
     def contract(self, type: ir.TensorType, lhs: Factor, rhs: Factor, bias: Tensor) -> ir.Value:

@@ -31,7 +31,7 @@ _LONGEST_LIST = 1 << 16
 def check_shape(shape: Sequence[int], location: ir.Location) -> None:
     if len(shape) > limits.RANK:
         raise ir.Error(f"a tensor of rank {len(shape)} is over the limit of {limits.RANK}", location)
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise ir.Error(f"a tensor cannot have the shape {list(shape)}", location)
     most = [lengths_of(size.function)[-1] if isinstance(size, Length) else size for size in shape]
     if math.prod(filter(None, most)) > limits.ELEMENTS:

@@ -59,6 +59,13 @@ SPEC = Dialect(
             traits=[Pure, Elementwise],
         ),
         Op(
+            "bits_scale",
+            "floor(fma(x, slope, offset)), where x is the float that has the bits of `value`, and the fma rounds down.",
+            operands=dict(value=Scalar("i32"), slope=Scalar("f32"), offset=Scalar("f32")),
+            results=dict(result=SameAs("value")),
+            traits=[Pure, Elementwise],
+        ),
+        Op(
             "share",
             "Of the work in the region, do part `index` of `count`. Which outputs a part has is up to the back end.",
             operands=dict(index=Index),

@@ -12,4 +12,4 @@ def rounds_to_nearest(op: ir.Operation) -> bool:
 
 
 def rounds_down(op: ir.Operation) -> bool:
-    return isinstance(op, kernel.FloatScaleOp)
+    return isinstance(op, kernel.FloatScaleOp | kernel.BitsScaleOp)

@@ -67,13 +67,21 @@ def _fma_down(x: ir.Array, factor: ir.Array, addend: ir.Array) -> ir.Array:
     return round_down_to_float32(total, error < 0)
 
 
-def float_scale(value: ir.Array, high: ir.Array, low: ir.Array, offset: ir.Array) -> Any:
-    x = round_down_to_float32(value.astype(np.float64))
-    result = np.floor(_fma_down(x, high, _fma_down(x, low, offset)))
+def _floor(number: ir.Array) -> Any:
+    result = np.floor(number)
     return np.where(np.abs(result) < 2**31, result, -(2**31))
 
 
-SEMANTICS.plain({kernel.FloatScaleOp: float_scale, kernel.WorkerOp: lambda: 0})
+def float_scale(value: ir.Array, high: ir.Array, low: ir.Array, offset: ir.Array) -> Any:
+    x = round_down_to_float32(value.astype(np.float64))
+    return _floor(_fma_down(x, high, _fma_down(x, low, offset)))
+
+
+def bits_scale(value: ir.Array, slope: ir.Array, offset: ir.Array) -> Any:
+    return _floor(_fma_down(value.view(np.float32).astype(np.float64), slope, offset))
+
+
+SEMANTICS.plain({kernel.FloatScaleOp: float_scale, kernel.BitsScaleOp: bits_scale, kernel.WorkerOp: lambda: 0})
 
 
 @SEMANTICS.of(kernel.FillHaloOp)

@@ -186,7 +186,15 @@ class ScalarEmitter:
         return code.binary("ashr", code.binary("add", halves, 1), 1)
 
     def _float_scale(self, _: ir.Operation, value: Value, high: Value, low: Value, offset: Value) -> Value:
-        """The caller has set the rounding mode to round down."""
         x = self.code.cast("sitofp", value, "float")
-        scaled = self.code.overloaded("fma", x, high, self.code.overloaded("fma", x, low, offset))
-        return self.code.intrinsic(f"lrint.{value.suffix}.{scaled.suffix}", value, scaled)
+        return self._floor_of_fma(
+            x, high, offset if low == like(0, low) else self.code.overloaded("fma", x, low, offset)
+        )
+
+    def _bits_scale(self, _: ir.Operation, value: Value, slope: Value, offset: Value) -> Value:
+        return self._floor_of_fma(self.code.cast("bitcast", value, "float"), slope, offset)
+
+    def _floor_of_fma(self, x: Value, slope: Value, offset: Value) -> Value:
+        """The caller has set the rounding mode to round down."""
+        scaled, result = self.code.overloaded("fma", x, slope, offset), Value("", "i32", x.lanes)
+        return self.code.intrinsic(f"lrint.{result.suffix}.{scaled.suffix}", result, scaled)

@@ -23,8 +23,8 @@ from qfuse.transforms.analysis.products import Products
 
 # Costs are in issue slots of a dot product, of which current cores have two a cycle.
 _LATENCY = 8
-_EPILOGUE = 4
-_TILE_OVERHEAD = 12
+_EPILOGUE = 3
+_TILE_OVERHEAD = 4
 # What the second-level cache holds beside everything else.
 _CACHE_BYTES = 256 * 1024
 _MOST_DOTS_IN_A_TILE = 256

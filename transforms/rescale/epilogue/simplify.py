@@ -1,7 +1,7 @@
 """Cuts each epilogue at its 8-bit values, and replaces each piece with the cheapest form that is proven equal.
 
 A piece that reads only one or two 8-bit values becomes a linear sum, or a table. One that scales a wide integer
-becomes `kernel.float_scale`. Any other keeps its literal arithmetic.
+becomes `kernel.bits_scale`, or else `kernel.float_scale`. Any other keeps its literal arithmetic.
 """
 
 import numpy as np
@@ -13,13 +13,15 @@ from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
 from qfuse.dialects.kernel.rounding import rounds_to_nearest
+from qfuse.dialects.linalg.structure import Reduction
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.analysis.clamps import as_clamp, as_stored
 from qfuse.transforms.analysis.products import accumulator_range
 from qfuse.transforms.analysis.ranges import Range, Ranges
+from qfuse.transforms.rescale.epilogue.float_fits import fit_bits_scale, fit_float_scale, fit_short_scale
 from qfuse.transforms.rescale.epilogue.idealized import unclamped
 from qfuse.transforms.rescale.epilogue.linear_sum import fit_linear_sum
-from qfuse.transforms.rescale.epilogue.step_function import Chain, fit_float_scale
+from qfuse.transforms.rescale.epilogue.step_function import Chain, StepFunction
 
 
 def simplify_epilogues(function: ir.Operation, float_scale: bool) -> None:
@@ -53,6 +55,8 @@ class _Epilogue:
                 self._replace(op.results[0], self._from_bytes(op.results[0]))
         if float_scale:
             self._use_float_scales()
+            ir.erase_dead_ops(self._parts.op)
+            self._fold_into_bias()
         self._drop_round_trips()
         self._parts.commit()
 
@@ -142,24 +146,57 @@ class _Epilogue:
         # Channels that share their parameters share one fit, over the union of their ranges.
         shared = tuple(loop for loop, size in enumerate(shape) if size == 1)
         least, most = (np.broadcast_to(end, np.broadcast_shapes(end.shape, shape)) for end in ends)
-        columns = {value: np.broadcast_to(array, shape).reshape(-1, 1) for value, array in arrays.items()}
-        fit = fit_float_scale(chain, columns, np.stack([least.min(shared).ravel(), most.max(shared).ravel()], axis=1))
-        if fit is None:
+        columns = [*(np.broadcast_to(array, shape) for array in arrays.values()), least.min(shared), most.max(shared)]
+        table = np.column_stack([column.ravel() for column in columns])
+        # So do channels that are alike in all.
+        _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        parameters = {value: column.reshape(-1, 1)[firsts] for value, column in zip(arrays, columns, strict=False)}
+        function = StepFunction.of(chain, parameters, table[firsts, -2:].astype(np.int64))
+        if not function:
             return None
         x = Scalar(ir.Builder.after(chain.ops[-1]), chain.source)
-        high, low, offset = (
-            self._parameter(x.builder, array.reshape(shape)) for array in (fit.high, fit.low, fit.offset)
-        )
-        if (fit.negative_offset != fit.offset).any():
-            offset = (x < 0).select(self._parameter(x.builder, fit.negative_offset.reshape(shape)), offset)
-        return x.apply(kernel.FloatScaleOp, high, low, offset).clip(*fit.limits) + fit.zero_point
 
-    def _parameter(self, builder: ir.Builder, array: ir.Array) -> Scalar:
+        def parameter(column: ir.Array, element: ir.Type = ir.F32) -> Scalar:
+            return self._parameter(x.builder, column[kinds].reshape(shape), element)
+
+        def offset(fit: ir.Array, zero: Scalar | int) -> Scalar:
+            alike = (fit[:, 2] == fit[:, 3]).all()
+            return parameter(fit[:, 2]) if alike else (x < zero).select(parameter(fit[:, 3]), parameter(fit[:, 2]))
+
+        if (fit := function.fit(fit_bits_scale)) is not None:
+            x += (shift := parameter(fit[:, 0], ir.I32))
+            scaled = x.apply(kernel.BitsScaleOp, parameter(fit[:, 1]), offset(fit, shift))
+        elif (fit := function.fit(fit_short_scale)) is not None or (fit := function.fit(fit_float_scale)) is not None:
+            scaled = x.apply(kernel.FloatScaleOp, parameter(fit[:, 0]), parameter(fit[:, 1]), offset(fit, 0))
+        else:
+            return None
+        return scaled.clip(*function.limits) + function.zero_point
+
+    def _parameter(self, builder: ir.Builder, array: ir.Array, element: ir.Type) -> Scalar:
+        """`array` has an axis for each loop."""
+        array = array.astype(element.dtype)
         if (array == array.flat[0]).all():
-            return Scalar(builder, constant(builder, array.flat[0], ir.F32))
+            return Scalar(builder, constant(builder, array.flat[0], element))
+        argument = self._parts.add_extra(*self._table(array, element))
+        self._parameters[argument] = array
+        return Scalar(builder, argument)
+
+    def _table(self, array: ir.Array, element: ir.Type) -> tuple[ir.Value, ir.AffineMap]:
         loops = [loop for loop, size in zip(ir.dims(array.ndim), array.shape, strict=True) if size > 1]
-        value = constant_tensor(ir.Builder.before(self._parts.op), array.squeeze(), ir.F32)
-        return Scalar(builder, self._parts.add_extra(value, ir.AffineMap.of(array.ndim, loops)))
+        value = constant_tensor(ir.Builder.before(self._parts.op), array.squeeze(), element)
+        return value, ir.AffineMap.of(array.ndim, loops)
+
+    def _fold_into_bias(self) -> None:
+        """A sum may as well start from what is added to it afterwards."""
+        init = self._parts.init
+        if not (self._sums and init and init.argument and len(init.argument.uses) == 1):
+            return
+        (op,), reduction = init.argument.users, Reduction.of(self._parts.op.reduction.block)
+        if isinstance(op, arith.AddiOp) and reduction and isinstance(reduction.combiner, arith.AddiOp):
+            bias, added = init.constant_over(self._parts.bounds), self._parameters.get(op.rhs, op.rhs.constant)
+            if bias is not None and added is not None and (bias + added).size <= max(self._parts.bounds):
+                init.value, init.map = self._table(bias + added, ir.I32)
+                op.replace_with([init.argument])
 
     def _drop_round_trips(self) -> None:
         """Between two pieces, a value need not be narrowed and widened again."""

@@ -1,0 +1,123 @@
+"""Searches for the constants with which floats give a step function's value at each of its edges.
+
+Each search gives a row for each channel, with the two constants of its form and then the offsets for inputs that are
+not negative and for those that are. It gives None unless it has checked every edge of every channel.
+"""
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.kernel.semantics import bits_scale, float_scale, round_down_to_float32
+from qfuse.transforms.rescale.epilogue.step_function import Steps
+
+# Where an edge falls within float32's error of a step, a slightly different constant can put it on the right side.
+# Each pair moves the offset by units of 2^-24, and the slope by parts in 2^32.
+_NUDGES = [(offset, slope) for slope in sorted(range(-6, 7), key=abs) for offset in sorted(range(-5, 6), key=abs)]
+# A slope of one float32 moves by whole units in its last place.
+_SLOPE_NUDGES = sorted(range(-12, 13), key=abs)
+# Within 2^22 of this float32, its bits count as the integer that it is does.
+_MIDDLE = 3 * 2**22
+_MIDDLE_BITS = int(np.float32(_MIDDLE).view(np.int32))
+_MOST_MOVES = 2**21
+_FINITE_BITS = int(np.finfo(np.float32).max.view(np.int32))
+
+
+def fit_bits_scale(steps: Steps) -> ir.Array | None:
+    """The shift and the slope of `bits_scale(x + shift, slope, offset)`.
+
+    The shift turns x into the bits of a float near 2^23, which saves converting it. The offset then has to cancel
+    2^23 * slope, so it is far too coarse to place the edges. Moving the shift places them instead.
+    """
+    if (line := _fit_line(steps)) is None:
+        return None
+    slope, least, most = line
+    edges = steps.points[:, :-2] if steps.limits[0] < steps.limits[1] else steps.points
+    centre = (edges.min(1, keepdims=True) + edges.max(1, keepdims=True)) // 2
+    # With `moves` added to the shift, offset + moves * slope must lie between these.
+    least, most = (end + (centre - _MIDDLE) * slope for end in (least, most))
+    coarse = np.spacing((np.abs(least) + _MOST_MOVES * slope).astype(np.float32)).astype(np.float64)
+    fine = np.maximum(np.spacing(slope.astype(np.float32)), coarse * 2.0**-60)
+    columns = (slope / fine, coarse / fine, np.ceil(least % coarse / fine), np.floor((most - least) / fine) - 2)
+    moves = np.array([[_first_hit(*row)] for row in np.hstack(columns).clip(max=2**62).astype(np.int64).tolist()])
+    offset = np.ceil((least - moves * slope) / coarse) * coarse
+    negative_offset = (offset - 2 * steps.bias * (steps.limits[0] < 0)).astype(np.float32)
+    shift = _MIDDLE_BITS + moves - centre
+    bits = steps.points + shift
+    # Only while the bits are those of a finite, positive float does it rise with them.
+    if not ((bits[:, -2:] >= 2**23) & (bits[:, -2:] <= _FINITE_BITS)).all():
+        return None
+    shift = shift.astype(np.int32)
+    given = bits_scale(bits.astype(np.int32), slope, np.where(bits < shift, negative_offset, offset))
+    fits = (given[:, -2:] > -(2**31)).all() and (given.clip(*steps.limits) == steps.values).all()
+    return np.hstack([shift, slope, offset, negative_offset]) if fits else None
+
+
+def fit_short_scale(steps: Steps) -> ir.Array | None:
+    """The slope of `float_scale(x, slope, 0, offset)`, and that 0. Each sign has an offset of its own to choose."""
+    if (line := _fit_line(steps, apart=True)) is None:
+        return None
+    slope, least, most = line
+    offsets = round_down_to_float32((least + most) / 2)[:, [0, -1]]
+    offset = np.where(steps.points < 0, offsets[:, 1:], offsets[:, :1])
+    fits = (float_scale(steps.points, slope, np.zeros(()), offset).clip(*steps.limits) == steps.values).all()
+    return np.hstack([slope, 0 * slope, offsets]) if fits else None
+
+
+def _fit_line(steps: Steps, apart: bool = False) -> tuple[ir.Array, ir.Array, ir.Array] | None:
+    """Columns: a float32 slope, and the ends of the real offsets with which floor(x * slope + offset) is right.
+
+    The offset for negative inputs is less by twice the bias, or else it is found `apart`, in a second column.
+    """
+    points, values, (low, high) = steps.points[:, None], steps.values[:, None], steps.limits
+    sides = np.concatenate([points >= 0, points < 0], axis=1) if apart and low < 0 and steps.bias.any() else True
+    wanted = values + 2 * steps.bias[:, None] * (points < 0) if low < 0 and not apart else values
+    floors = np.where(sides & (values > low), wanted, -np.inf)
+    ceilings = np.where(sides & (values < high), wanted + 1, np.inf)
+    nearest, pending = steps.slope.astype(np.float32), np.arange(len(points))
+    slope, (least, most) = np.empty(nearest.shape), np.empty((2, *floors.shape[:2]))
+    for nudge in _SLOPE_NUDGES:
+        slope[pending] = np.maximum(nearest[pending] + nudge * np.spacing(nearest[pending]), 0)
+        scaled = points[pending] * slope[pending, None]
+        least[pending] = (floors[pending] - scaled).max(2, initial=0)
+        most[pending] = (ceilings[pending] - scaled).min(2, initial=1)
+        pending = pending[((most - least)[pending] <= (2**-23 if apart else slope[pending] * 2**-18)).any(1)]
+        if not len(pending):
+            return slope, least, most
+    return None
+
+
+def _first_hit(step: int, modulus: int, start: int, length: int) -> int:
+    """The least count with (count * step - start) % modulus <= length, by Euclid's algorithm. 0 if there is none."""
+    if -start % modulus <= length or not (step := step % modulus):
+        return 0
+    if -start % step > length:
+        laps = _first_hit(modulus, step, -(start + length) % step, length)
+        start += laps * modulus
+    return -(-start // step)
+
+
+def fit_float_scale(steps: Steps) -> ir.Array | None:
+    """The two parts of the slope of `float_scale(x, high, low, offset)`."""
+    points, values, slope, bias, limits = steps
+    found = np.empty((len(points), 4))
+    pending = np.arange(len(points))
+    # Negative inputs that all give the lower limit need no offset of their own.
+    negative = (points < 0) & (limits[0] < 0)
+    solved = np.zeros((len(points), 2), bool)
+    last_slope_nudge = 0
+    for offset_nudge, slope_nudge in _NUDGES:
+        if slope_nudge != last_slope_nudge:
+            solved[pending], last_slope_nudge = False, slope_nudge
+        nudged = slope[pending] * (1 + slope_nudge * 2.0**-32)
+        high = round_down_to_float32(nudged)
+        low = round_down_to_float32(nudged - high)
+        offsets = round_down_to_float32(0.5 + bias[pending] * (1, -1) + offset_nudge * 2.0**-24)
+        offset = np.where(negative[pending], offsets[:, 1:], offsets[:, :1]) if limits[0] < 0 else offsets[:, :1]
+        wrong = float_scale(points[pending], high, low, offset).clip(*limits) != values[pending]
+        right = ~np.stack([(wrong & ~negative[pending]).any(1), (wrong & negative[pending]).any(1)], axis=1)
+        found[pending] = np.hstack([high, low, np.where(solved[pending], found[pending, 2:], offsets)])
+        solved[pending] |= right
+        pending = pending[~solved[pending].all(1)]
+        if not len(pending):
+            return found if limits[0] < 0 else found[:, [0, 1, 2, 2]]
+    return None

@@ -60,18 +60,24 @@ class Body:
             lanes.delta, lanes.loop, lanes.steps if self._nest.access(operand).places else lanes.existing
         )
 
-    def evaluate(self, value: ir.Value, lanes: Lanes, given: Mapping[ir.Value, Value]) -> Value:
-        """What is the same in all lanes is computed in one."""
-        known, pending, varying = dict(given), [value], self._varying(lanes.loop)
+    def evaluate(
+        self, value: ir.Value, vectors: Sequence[Lanes], given: Mapping[ir.Value, Sequence[Value]]
+    ) -> list[Value]:
+        """Op by op for all the vectors, since a core looks too few instructions ahead to overlap long chains.
+
+        What is the same in all lanes is computed in one.
+        """
+        known, pending, varying = dict(given), [value], self._varying(vectors[0].loop)
+        single = [lanes._replace(steps=(0,)) for lanes in vectors]
         while pending:
             current = pending[-1]
             operands = [] if current in known else self._inputs_of(current)
             if missing := [each for each in operands if each not in known]:
                 pending += reversed(missing)
             elif pending.pop() not in known:
-                own = lanes if current in varying else lanes._replace(steps=(0,))
-                known[current] = self._emit(current, [known[each] for each in operands], own)
-        return self._spread(known[value], len(lanes.steps))
+                columns = zip(vectors if current in varying else single, *map(known.__getitem__, operands), strict=True)
+                known[current] = [self._emit(current, inputs, lanes) for lanes, *inputs in columns]
+        return [self._spread(each, len(lanes.steps)) for each, lanes in zip(known[value], vectors, strict=True)]
 
     def _inputs_of(self, value: ir.Value) -> list[ir.Value]:
         if not isinstance(value.owner, ir.Operation) or value in self._nest.arguments:

@@ -11,6 +11,8 @@ from qfuse.backends.cpu.codegen.nest import Nest, Tile
 
 # A tile's vectors, by the positions of their pixel and of their channels.
 Vectors = Mapping[tuple[int, int], Value]
+# How many vectors are evaluated side by side: a multiple of what any narrowing stores together.
+_AT_ONCE = 4
 
 
 class Epilogue:
@@ -42,11 +44,11 @@ class Epilogue:
                 for offset, step in zip(offsets, tile.vectors[vector], strict=True)
             ]
 
-        def evaluate(key: tuple[int, int]) -> tuple[Value, Offsets]:
-            init = nest.parts.init
-            given = {init.argument: accumulators[key]} if init and init.argument else {}
-            return self.body.evaluate(narrowing.source, self.lanes(tile, *key), given), places[key]
-
-        in_order = sorted(places, key=lambda key: places[key][0] or 0)
-        for start in range(0, len(in_order), narrowing.together):
-            narrowing.store(output, list(map(evaluate, in_order[start : start + narrowing.together])))
+        in_order, init = sorted(places, key=lambda key: places[key][0] or 0), nest.parts.init
+        for start in range(0, len(in_order), _AT_ONCE):
+            keys = in_order[start : start + _AT_ONCE]
+            given = {init.argument: [accumulators[key] for key in keys]} if init and init.argument else {}
+            values = self.body.evaluate(narrowing.source, [self.lanes(tile, *key) for key in keys], given)
+            placed = [(value, places[key]) for value, key in zip(values, keys, strict=True)]
+            for first in range(0, len(placed), narrowing.together):
+                narrowing.store(output, placed[first : first + narrowing.together])

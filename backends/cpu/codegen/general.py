@@ -9,13 +9,12 @@ from qfuse.backends.cpu.codegen.epilogue import Epilogue
 from qfuse.backends.cpu.codegen.folding import folding_for
 from qfuse.backends.cpu.codegen.function import Index, Value
 from qfuse.backends.cpu.codegen.memory import Point
-from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
+from qfuse.backends.cpu.codegen.nest import SHORT_VECTOR, Nest, Tile, placed
 from qfuse.dialects.linalg.structure import Reduction
 
 # A tile has up to this many vectors, as long as their code stays under `_OPS_IN_A_TILE` ops.
 _VECTORS_IN_A_TILE = 4
-_OPS_IN_A_TILE = 160
-_SHORTEST_ROW = 4
+_OPS_IN_A_TILE = 240
 
 
 def emit_general(nest: Nest) -> None:
@@ -59,7 +58,7 @@ def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:
     single = nest.bounds[nest.channel] == Index.of(1)
     strided = single or any(nest.stride(operand, nest.channel) not in (0, 1) for operand in nest.parts.inputs)
     length = nest.bounds[reduced[-1]]
-    long = bool(length.terms) or length.constant >= _SHORTEST_ROW
+    long = bool(length.terms) or length.constant >= SHORT_VECTOR
     return strided and set(along_row) <= {0, 1} and long and not nest.has_blocked_operand
 
 
@@ -85,10 +84,7 @@ class _LoopNest:
 
         def step(point: Point, sums: list[Value]) -> list[Value]:
             self._body.move_to(point)
-            return [
-                self._body.evaluate(block.terminator.operands[0], each, {block.arguments[-1]: total})
-                for each, total in zip(lanes, sums, strict=True)
-            ]
+            return self._body.evaluate(block.terminator.operands[0], lanes, {block.arguments[-1]: sums})
 
         return self._over(self._reduced, point, sums, step)
 
@@ -147,7 +143,7 @@ class _RowReduction(_LoopNest):
 
             return code.loop(code.minimum(count, 1), step, [total])[0]
 
-        for width in sorted({self._nest.target.lanes, min(_SHORTEST_ROW, self._nest.target.lanes), 1}, reverse=True):
+        for width in sorted({self._nest.target.lanes, min(SHORT_VECTOR, self._nest.target.lanes), 1}, reverse=True):
             if rest != Index():
                 total = add(start, width, rest // width, total)
                 start, rest = start + rest // width * width, rest % width
@@ -167,7 +163,7 @@ class _RowReduction(_LoopNest):
     def _terms(self, point: Point, start: Index, width: int) -> Value:
         self._body.move_to(placed(point, self._row, start))
         lanes = Lanes((0,) * len(point), self._row, tuple(range(width)), width)
-        return self._folding.enter(self._body.evaluate(self._term, lanes, {}))
+        return self._folding.enter(*self._body.evaluate(self._term, [lanes], {}))
 
     def _halve(self, value: Value) -> Value:
         half, shuffle = value.lanes // 2, self._nest.code.shuffle

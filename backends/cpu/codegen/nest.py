@@ -21,6 +21,8 @@ from qfuse.transforms.analysis.ranges import Ranges
 from qfuse.transforms.bufferize.buffers import root_of
 
 T = TypeVar("T")
+# The fewest lanes that are worth a vector.
+SHORT_VECTOR = 4
 
 
 @dataclass(frozen=True)
@@ -248,16 +250,19 @@ class Nest:
         self._loop(self.channel, Index.of(1), lambda _: cover(Index.of(last), extent - last))
 
     def _cover_dynamic_channels(self, extent: Index, size: int, width: int, body: Callable[[Index, int], None]) -> None:
-        """Spans of `size`, then of `width`, the last of which steps back. Fewer than `width` go one by one."""
+        """Spans of `size`, then of the greatest width that the extent reaches, the last of which steps back."""
         code, done = self.code, extent // size * size
-        enough, last = code.minimum(extent // width, 1), extent - width
         self._loop(self.channel, extent // size, lambda index: body(index * size, size))
-        self._loop(
-            self.channel,
-            (extent % size).ceildiv(width) * enough,
-            lambda index: body(code.minimum(done + index * width, last), width),
-        )
-        self._loop(self.channel, extent - extent * enough, lambda index: body(index, 1))
+
+        def finish(width: int, chosen: Index) -> None:
+            count, last = (extent % size).ceildiv(width) * chosen, extent - width
+            self._loop(self.channel, count, lambda index: body(code.minimum(done + index * width, last), width))
+
+        taken = Index()
+        for each in sorted({width, min(width, SHORT_VECTOR), 1}, reverse=True):
+            reached = code.minimum(extent // each, 1)
+            finish(each, reached - taken)
+            taken = reached
 
     def _has_room_for_whole_blocks(self) -> bool:
         """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""

@@ -1,10 +1,13 @@
 """Rough times of whole kernels, in cycles. They only decide how work is divided, so they need not be close."""
 
 import math
+from collections.abc import Iterable
 
 from qfuse import ir
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
+from qfuse.dialects.func import interface
+from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.dialects.scf import ops_gen as scf
@@ -16,8 +19,16 @@ FORK_CYCLES = 2500
 _WORTH_WAKING = 200_000
 
 
+def expected(sizes: Iterable[int], near: ir.Operation) -> list[int]:
+    """Dynamic sizes count as most of the function's greatest length, or as 1 if it has none."""
+    while not isinstance(near, func.FuncOp) and near.parent_op:
+        near = near.parent_op
+    length = max(interface.lengths_of(near).stop * 3 // 4, 1)
+    return [length if size == ir.DYNAMIC else size for size in sizes]
+
+
 def cycles(op: kernel.FusedOp, target: Target) -> float:
-    plan, bounds = Plan.of(op), [max(bound, 1) for bound in op.bounds]
+    plan, bounds = Plan.of(op), [max(bound, 1) for bound in expected(op.bounds, op)]
     outputs, terms = math.prod(bounds[: op.parallel_loops]), math.prod(bounds[op.parallel_loops :])
     vectors, epilogue = outputs / target.lanes, len(list(op.epilogue.block)) / 8
     if not plan.dot:

@@ -21,7 +21,7 @@ from qfuse.dialects.hlo.shapes import is_static, takes_any_length
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
-from qfuse.dialects.tensor.length import add_length, sizes_for
+from qfuse.dialects.tensor.length import add_length, greatest_shape, sizes_for
 from qfuse.frontends.lengths import fold_sizes
 from qfuse.transforms.common.signatures import update_signature
 
@@ -92,15 +92,11 @@ class TracedFunction(ir.Builder):
         self._padded[argument.value] = part.value
         return part
 
-    def _with_room(self, value: ir.Value) -> ir.TensorType:
-        shape = (interface.lengths_of(self._function)[-1] if size == ir.DYNAMIC else size for size in value.shape)
-        return ir.TensorType(tuple(shape), value.shaped.element)
-
     def _output(self, name: str, value: ir.Value, declared: Sequence[int]) -> tuple[ir.Value, ir.Dictionary]:
         attributes: dict[str, ir.Attribute] = {interface.NAME: ir.StringAttr(name)}
         if axes := tuple(axis for axis, size in enumerate(value.shape) if size == ir.DYNAMIC):
             attributes[interface.LENGTH_AXES] = ir.DenseArray(ir.I64, axes)
-            whole, rank = empty(self, self._with_room(value).shape, value.shaped.element), len(value.shape)
+            whole, rank = empty(self, greatest_shape(value), value.shaped.element), len(value.shape)
             box = Slice([0] * rank, sizes_for(self, value.shape), [1] * rank)
             value = self.value(tensor.InsertSliceOp(value, whole, **box.arguments()))
         if -1 in declared and len(declared) == len(value.shape):
@@ -141,7 +137,7 @@ class TracedFunction(ir.Builder):
         self.add(func.ReturnOp([value for value, _ in results]))
         # The capacity is final only now.
         for argument, part in self._padded.items():
-            argument.type = self._with_room(part)
+            argument.type = ir.TensorType(greatest_shape(part), part.shaped.element)
         function = self._function
         function.arg_attrs, function.res_attrs = tuple(self._inputs), tuple(attributes for _, attributes in results)
         update_signature(function)

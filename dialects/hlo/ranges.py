@@ -7,9 +7,10 @@ from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions
 from qfuse.dialects.hlo.shapes import pick
-from qfuse.dialects.hlo.trace import storage_of
+from qfuse.dialects.hlo.trace import Broadcast, Reshape, storage_of
+from qfuse.dialects.tensor.length import greatest_shape
 
-_COPIES = (mhlo.ConvertOp, mhlo.BitcastConvertOp, mhlo.TransposeOp, mhlo.ReshapeOp, mhlo.BroadcastInDimOp)
+_COPIES = mhlo.ConvertOp | mhlo.BitcastConvertOp | mhlo.TransposeOp | Reshape | Broadcast
 # How far back to look. A sum, its bias and a residual lie well within it, and the work stays bounded.
 _DEPTH = 24
 _BINARY_COST = 4
@@ -34,10 +35,10 @@ class Range(NamedTuple):
 
 
 def terms_of(op: ir.Operation) -> int:
-    """How many products each sum of a convolution or a dot has."""
+    """How many products each sum of a convolution or a dot has, at most."""
     if isinstance(op, mhlo.ConvolutionOp):
         return math.prod(pick(op.rhs.shape, ConvDimensions.of(op).kernel[:-1]))
-    return math.prod(pick(op.operands[1].shape, DotDimensions.of(op).rhs_contracting_dimensions))
+    return math.prod(pick(greatest_shape(op.operands[1]), DotDimensions.of(op).rhs_contracting_dimensions))
 
 
 def range_of(value: ir.Value, depth: int = _DEPTH) -> Range:
@@ -57,7 +58,8 @@ def _unwrapped_range(value: ir.Value, depth: int) -> Range | None:
         return range_of(op.operand, depth - 1)
     if not isinstance(op, mhlo.AddOp | mhlo.SubtractOp | mhlo.ConvolutionOp | mhlo.DotGeneralOp):
         return None
-    if any(operand.shaped.element != value.shaped.element for operand in op.operands) or not value.shaped.is_static:
+    is_bounded = ir.DYNAMIC not in greatest_shape(value)
+    if any(operand.shaped.element != value.shaped.element for operand in op.operands) or not is_bounded:
         return None
     if isinstance(value.shaped.element, ir.QuantizedType):
         return None

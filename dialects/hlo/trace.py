@@ -15,6 +15,8 @@ from qfuse.dialects.hlo.shapes import pick
 from qfuse.dialects.tensor.length import shape_tensor
 
 BinaryOp = Callable[[ir.Value, ir.Value, ir.Type], ir.Operation]
+Broadcast = mhlo.BroadcastInDimOp | mhlo.DynamicBroadcastInDimOp
+Reshape = mhlo.ReshapeOp | mhlo.DynamicReshapeOp
 
 
 def storage_of(element: ir.Type) -> ir.Type:
@@ -27,8 +29,15 @@ def constant(builder: ir.Builder, array: Any, element: ir.Type) -> Tensor:
     return Tensor(builder, builder.value(mhlo.ConstantOp(value.type.with_element(element), value=value)))
 
 
+def repeated(builder: ir.Builder, array: Any, shape: Sequence[int], element: ir.Type) -> Tensor:
+    """A constant from an array that broadcasts to its shape. One of dynamic shape is a broadcast of a constant."""
+    if ir.DYNAMIC not in shape:
+        return constant(builder, np.broadcast_to(array, shape), element)
+    return constant(builder, array, element).broadcast(shape, range(len(shape) - np.ndim(array), len(shape)))
+
+
 def repeated_constant(value: ir.Value) -> ir.Array | None:
-    """The numbers in a constant, with size 1 along axes where they repeat. One of dynamic shape is a broadcast."""
+    """The numbers in a constant of any shape, with size 1 along the axes where they only repeat."""
     op = value.owner
     if not isinstance(op, mhlo.DynamicBroadcastInDimOp):
         return None if value.constant is None else ir.compact(value.constant)
@@ -96,9 +105,7 @@ class Tensor:
             return other
         numbers = np.asarray(other, self.element.dtype).ravel()
         if axis is None or len(set(numbers.tolist())) == 1:
-            static = () if ir.DYNAMIC in self.shape else self.shape
-            splat = constant(self.builder, np.broadcast_to(numbers[0], static), self.element)
-            return splat.broadcast(self.shape, range(len(static)))
+            return repeated(self.builder, numbers[0], self.shape, self.element)
         return constant(self.builder, numbers, self.element).broadcast(self.shape, [axis])
 
     __add__ = _operator(mhlo.AddOp)

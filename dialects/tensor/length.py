@@ -54,6 +54,13 @@ def sizes_for(builder: ir.Builder, shape: Sequence[int]) -> list[mixed.Size]:
     return [length_of(builder) if size == ir.DYNAMIC else size for size in shape]
 
 
+def greatest_shape(value: ir.Value) -> tuple[int, ...]:
+    """At the capacity. Outside a function with a length, dynamic sizes stay as they are."""
+    function = function_with_length(value.block)
+    capacity = interface.lengths_of(function)[-1] if function else ir.DYNAMIC
+    return tuple(capacity if size == ir.DYNAMIC else size for size in value.shape)
+
+
 def shape_tensor(builder: ir.Builder, shape: Sequence[int]) -> ir.Value:
     """The operand that gives an op this dynamic shape. A function has one of each, at its top."""
     length, wanted = length_of(builder), [None if size == ir.DYNAMIC else size for size in shape]

@@ -12,7 +12,6 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arrays import movement, products, reductions
 from qfuse.dialects.arrays.tensor import Tensor
-from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.quant import casts
 from qfuse.frontends.onnx import arithmetic, layers
@@ -72,8 +71,6 @@ def quantize(
     zero_point = zero_point.like(zero_point, wanted) if zero_point else x.like(0, wanted or ir.UI8)
     x, scale = x.like(x, ir.F32), _checked(scale)
     if not block_size and (spec := _spec(x, scale, zero_point, axis)):
-        if not x.is_static:
-            raise NeedsFixedLength("kernels between casts are fused only on static shapes", x.builder.location)
         return casts.stored(casts.qcast(x, spec))
     scale, zero_point = (_spread(each, x, axis, block_size) for each in (scale, zero_point))
     return casts.quantize(x, scale, zero_point, _storage(zero_point).limits)

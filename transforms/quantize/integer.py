@@ -9,11 +9,13 @@ from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers
+from qfuse.dialects.hlo.shapes import pick
 from qfuse.dialects.hlo.syntax import sole_combiner
-from qfuse.dialects.hlo.trace import combining
+from qfuse.dialects.hlo.trace import Broadcast, combining, repeated
 from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.semantics import quantize, spec_of
+from qfuse.dialects.tensor.length import greatest_shape
 from qfuse.transforms.quantize import scales
 
 
@@ -45,7 +47,7 @@ def multiply(rewriter: ir.Rewriter, op: ir.Operation, x: ir.Value, y: ir.Value) 
 
 def add_bias(rewriter: ir.Rewriter, sums: ir.Value, bias: ir.Value) -> ir.Value | None:
     product, source = sums.owner, bias.owner
-    known = source.operand.constant if isinstance(source, mhlo.BroadcastInDimOp) else bias.constant
+    known = source.operand.constant if isinstance(source, Broadcast) else bias.constant
     if not isinstance(product, scales.Product) or not is_sum(sums) or known is None or sums.type != bias.type:
         return None
     if max(-int(known.min(initial=0)), int(known.max(initial=0))) > scales.headroom(
@@ -74,7 +76,7 @@ def limit(rewriter: ir.Rewriter, cast: quant.QcastOp, op: ir.Operation, x: ir.Va
     if stored == {mhlo.MaximumOp: [spec.limits[0]], mhlo.MinimumOp: [spec.limits[1]]}.get(type(op), list(spec.limits)):
         return rounded
     operands = {x: rounded} | {
-        value: Tensor.of(rewriter, np.broadcast_to(np.array(bound, spec.dtype), value.shape), spec).value
+        value: repeated(rewriter, np.array(bound, spec.dtype), value.shape, spec).value
         for value, bound in zip(bounds, stored, strict=True)
     }
     return _rebuilt(rewriter, op, [operands[value] for value in op.operands], spec).value
@@ -104,7 +106,7 @@ def move(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value:
         ).value
     if isinstance(op, mhlo.PadOp):
         operands.append(Tensor.of(rewriter, spec.zero_points[0], spec).value)
-    return casts.dcast(_rebuilt(rewriter, op, operands, spec)).value
+    return casts.dcast(_rebuilt(rewriter, op, [*operands, *op.operands[len(operands) :]], spec)).value
 
 
 def total(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
@@ -115,9 +117,9 @@ def total(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
         or scales.splat(op.operands[1]) != 0
     ):
         return None
-    x, spec = Tensor(rewriter, operands[0]), spec_of(operands[0])
-    terms = integers(op, "window_dimensions") or [x.shape[axis] for axis in integers(op, "dimensions")]
-    if not x.is_static or math.prod(terms) * scales.reach(spec) > ir.I32.limits[1]:
+    x, spec, shape = Tensor(rewriter, operands[0]), spec_of(operands[0]), greatest_shape(operands[0])
+    terms = integers(op, "window_dimensions") or pick(shape, integers(op, "dimensions"))
+    if ir.DYNAMIC in shape or math.prod(terms) * scales.reach(spec) > ir.I32.limits[1]:
         return None
     centred = casts.stored(x).to(ir.I32) - spec.zero_points[0]
     body = combining(rewriter, mhlo.AddOp, ir.I32)

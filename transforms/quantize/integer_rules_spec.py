@@ -7,6 +7,7 @@ marks, integer = (Module(f"qfuse.transforms.quantize.{name}") for name in ("mark
 grid = Module("qfuse.dialects.quant.grid")
 op, inner, x, y = variables("op inner x y")
 MOVEMENTS = ("reshape", "transpose", "broadcast_in_dim", "reverse", "slice", "pad", "concatenate")
+DYNAMIC_MOVEMENTS = ("dynamic_reshape", "dynamic_broadcast_in_dim")
 REDUCTIONS = ("reduce_window", "reduce")
 real_x, real_y = quant.dcast(x), quant.dcast(y)
 
@@ -38,7 +39,7 @@ SPEC = Rules(
         Rule("join", match=quant.qcast(mhlo.concatenate()[inner])[op], to=integer.join(op, inner)),
         *(
             Rule(name, match=mhlo.ops[name]()[op], when=integer.kept_spec(op), to=integer.move(op))
-            for name in MOVEMENTS + REDUCTIONS
+            for name in MOVEMENTS + DYNAMIC_MOVEMENTS + REDUCTIONS
         ),
         *(Rule(f"{name}_sum", match=mhlo.ops[name]()[op], to=integer.total(op)) for name in REDUCTIONS),
     ],

@@ -8,11 +8,13 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers
+from qfuse.dialects.hlo.trace import Broadcast
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.semantics import steps
 from qfuse.dialects.quant.specs import set_specs, specs_of
 from qfuse.transforms.quantize import scales
 from qfuse.transforms.quantize.marks import real_constant
+from qfuse.transforms.quantize.regions import is_shape
 from qfuse.transforms.quantize.scales import Spec
 
 # Rounding a bias to the scale of the sums may move the result by at most half this fraction of its step.
@@ -67,14 +69,15 @@ def _quantize_bias(region: quant.RegionOp, inputs: list[ir.Type], output: ir.Typ
     """A constant that is added to integer sums gets their scale, if it fits and is rounded finely enough."""
     block = region.body.block
     product = next((op for op in block if isinstance(op, scales.Product)), None)
-    if not product or product.operands != block.arguments[:2] or len(inputs) != 3 or not isinstance(output, Spec):
+    count = sum(not is_shape(value) for value in region.inputs)
+    if not product or product.operands != block.arguments[:2] or count != 3 or not isinstance(output, Spec):
         return
     lhs, rhs, bias = inputs[0], inputs[1], real_constant(region.inputs[2])
     spec, users = scales.sum_spec(product, lhs, rhs), block.arguments[2].users
     if not (spec and isinstance(lhs, Spec) and isinstance(rhs, Spec)) or bias is None or len(users) != 1:
         return
     (user,) = users
-    if isinstance(user, mhlo.BroadcastInDimOp):
+    if isinstance(user, Broadcast):
         axes = integers(user, "broadcast_dimensions")
         if spec.axis is not None:
             if spec.axis not in axes or region.inputs[2].shape[axes.index(spec.axis)] != len(spec.scales):

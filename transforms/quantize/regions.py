@@ -4,20 +4,26 @@ from collections.abc import Sequence
 
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.trace import Broadcast
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.grid import Grid, is_fake_quant
 from qfuse.dialects.quant.semantics import spec_of
 from qfuse.dialects.quant.specs import KERNEL, set_specs
+from qfuse.dialects.tensor.length import function_with_length
 
 
 def is_splat(op: mhlo.ConstantOp, number: float) -> bool:
     return op.value.is_splat and bool(op.value.array.flat[0] == number)
 
 
+def is_shape(value: ir.Value) -> bool:
+    return ir.element_type(value.type) == ir.INDEX and function_with_length(value.block) is not None
+
+
 def can_fuse(ops: Sequence[ir.Operation]) -> bool:
     """Only the last op's results may be needed elsewhere. Constants and broadcasts are cheap, and are copied."""
-    computed = [op for op in ops[:-1] if not isinstance(op, mhlo.ConstantOp | mhlo.BroadcastInDimOp)]
-    values = [value for op in ops for value in (*op.operands, *op.results)]
+    computed = [op for op in ops[:-1] if not isinstance(op, mhlo.ConstantOp | Broadcast)]
+    values = [value for op in ops for value in (*op.operands, *op.results) if not is_shape(value)]
     return (
         all(len(op.results[0].uses) == 1 for op in computed)
         and all(isinstance(ir.element_type(value.type), ir.FloatType) for value in values)

@@ -9,7 +9,10 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, integers, window_of
+from qfuse.dialects.hlo.shapes import pick
 from qfuse.dialects.hlo.syntax import sole_combiner
+from qfuse.dialects.hlo.trace import Broadcast, Reshape
+from qfuse.dialects.tensor.length import function_with_length, greatest_shape
 
 Product = mhlo.ConvolutionOp | mhlo.DotOp | mhlo.DotGeneralOp
 Spec = ir.QuantizedType
@@ -18,7 +21,7 @@ _MOST = ir.I32.limits[1]
 
 def splat(value: ir.Value) -> float | None:
     """The one number in a constant."""
-    source = value.owner
+    source = value.owner.operand.owner if isinstance(value.owner, mhlo.DynamicBroadcastInDimOp) else value.owner
     return source.value.array.flat[0].item() if isinstance(source, mhlo.ConstantOp) and source.value.is_splat else None
 
 
@@ -27,6 +30,8 @@ def data_operands(op: ir.Operation) -> Sequence[ir.Value]:
     match op:
         case mhlo.ReshapeOp() | mhlo.TransposeOp() | mhlo.BroadcastInDimOp() | mhlo.SliceOp() | mhlo.ConcatenateOp():
             return op.operands
+        case mhlo.DynamicReshapeOp() | mhlo.DynamicBroadcastInDimOp() if function_with_length(op.parent):
+            return op.operands[:1]
         case mhlo.ReverseOp() | mhlo.PadOp() | mhlo.ReduceWindowOp() | mhlo.ReduceOp() if len(op.results) == 1:
             return op.operands[:1]
     return ()
@@ -59,15 +64,15 @@ def _never_empty(op: ir.Operation) -> bool:
 
 
 def _moved_axis(op: ir.Operation, spec: Spec, axis: int) -> Spec | None:
-    before, after = op.operands[0].shape, op.results[0].shape
+    before, after = greatest_shape(op.operands[0]), greatest_shape(op.results[0])
     if isinstance(op, mhlo.TransposeOp):
         return replace(spec, axis=integers(op, "permutation").index(axis))
     if isinstance(op, mhlo.ReverseOp):
         return None if axis in integers(op, "dimensions") else spec
-    if isinstance(op, mhlo.BroadcastInDimOp):
+    if isinstance(op, Broadcast):
         moved = integers(op, "broadcast_dimensions")[axis]
         return replace(spec, axis=moved) if after[moved] == before[axis] else None
-    if not isinstance(op, mhlo.ReshapeOp) or min(*before, *after, 1) < 1:
+    if not isinstance(op, Reshape) or min(*before, *after, 1) < 1:
         return None
     # The scale changes every `run` elements. It must still depend on just one of the new axes.
     run = math.prod(before[axis + 1 :])
@@ -97,7 +102,7 @@ def _summed_axes(op: ir.Operation) -> Sequence[int]:
 
 def headroom(op: ir.Operation, lhs: Spec, rhs: Spec) -> int:
     """How much can be added to any sum of the product within int32."""
-    return _MOST - math.prod(op.operands[1].shape[axis] for axis in _summed_axes(op)) * reach(lhs) * reach(rhs)
+    return _MOST - math.prod(pick(greatest_shape(op.operands[1]), _summed_axes(op))) * reach(lhs) * reach(rhs)
 
 
 def sum_spec(op: ir.Operation, lhs: ir.Type, rhs: ir.Type) -> Spec | None:
@@ -106,7 +111,7 @@ def sum_spec(op: ir.Operation, lhs: ir.Type, rhs: ir.Type) -> Spec | None:
         return None
     if (
         max(lhs.storage.width, rhs.storage.width) > 8
-        or ir.DYNAMIC in op.operands[1].shape
+        or ir.DYNAMIC in greatest_shape(op.operands[1])
         or headroom(op, lhs, rhs) < 0
     ):
         return None

@@ -10,7 +10,7 @@ from qfuse.dialects.arith.trace import Scalar, constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import DotDimensions, WindowAxis, window_of
 from qfuse.dialects.hlo.scalars import arithmetic
-from qfuse.dialects.hlo.trace import rebuild, repeated_constant
+from qfuse.dialects.hlo.trace import Reshape, rebuild, repeated_constant
 from qfuse.dialects.linalg.builders import filled, generic
 from qfuse.dialects.tensor.length import sizes_for
 from qfuse.transforms.legalize.hlo.movement import padded
@@ -60,7 +60,7 @@ def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
         return Factor(value)
     if value.constant is not None:
         return _narrow_constant(builder, value, value.constant)
-    if isinstance(op, mhlo.TransposeOp | mhlo.ReshapeOp | mhlo.DynamicReshapeOp | mhlo.ReverseOp):
+    if isinstance(op, mhlo.TransposeOp | Reshape | mhlo.ReverseOp):
         stored, zero_point = narrow(builder, op.operand)
         if stored is not op.operand:
             type = value.shaped.with_element(stored.shaped.element)

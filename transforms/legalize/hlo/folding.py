@@ -7,7 +7,7 @@ from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith.trace import constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.shapes import is_elementwise
-from qfuse.dialects.hlo.trace import Tensor, constant
+from qfuse.dialects.hlo.trace import Tensor, constant, repeated, repeated_constant
 
 
 def has_constant_operands(op: ir.Operation) -> bool:
@@ -22,7 +22,7 @@ def fold(builder: ir.Builder, op: ir.Operation) -> ir.Value:
 
 def are_offsets(first: ir.Operation, second: ir.Operation) -> bool:
     """Whether two additions or subtractions are of integer constants, such as zero points."""
-    constants = all(op.operands[1].constant is not None for op in (first, second))
+    constants = all(repeated_constant(op.operands[1]) is not None for op in (first, second))
     return constants and first.results[0].shaped.element in (ir.I32, ir.I64) and second.operands[0].owner is first
 
 
@@ -30,10 +30,10 @@ def merge_offsets(builder: ir.Builder, first: ir.Operation, second: ir.Operation
     source, total = Tensor(builder, first.operands[0]), np.zeros((), first.results[0].type.dtype)
     for op in (first, second):
         combine = np.add if isinstance(op, mhlo.SubtractOp) else np.subtract
-        total = combine(total, ir.compact(np.asarray(op.operands[1].constant)))
+        total = combine(total, np.asarray(repeated_constant(op.operands[1])))
     if not total.any():
         return source.value
-    return (source - constant(builder, np.broadcast_to(total, source.shape), source.element)).value
+    return (source - repeated(builder, total, source.shape, source.element)).value
 
 
 def without_repeats(builder: ir.Builder, value: ir.Value) -> ir.Value:

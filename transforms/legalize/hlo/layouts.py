@@ -8,10 +8,9 @@ from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, Dimensions, DotDimensions, dense, integers
 from qfuse.dialects.hlo.shapes import inverse, pick
-from qfuse.dialects.hlo.trace import Tensor, rebuild
+from qfuse.dialects.hlo.trace import Broadcast, Tensor, rebuild
 from qfuse.dialects.tosa import ops_gen as tosa
 
-Broadcast = mhlo.BroadcastInDimOp | mhlo.DynamicBroadcastInDimOp
 # Attributes that name dimensions. Any other list has an entry for each dimension.
 _AXES = ("dimensions", "dimension")
 

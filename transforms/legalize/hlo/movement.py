@@ -8,12 +8,13 @@ from qfuse.dialects.arith.trace import Scalar, constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import scalars
 from qfuse.dialects.hlo.attributes import GatherDimensions, integers, spread
+from qfuse.dialects.hlo.trace import Broadcast
 from qfuse.dialects.linalg.builders import Indexed, loop_index
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import builders as tensors
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.length import sizes_for
-from qfuse.transforms.legalize.hlo.layouts import Broadcast, destinations
+from qfuse.transforms.legalize.hlo.layouts import destinations
 from qfuse.transforms.legalize.hlo.loops import element_of, generate
 
 

@@ -1,0 +1,309 @@
+"""One program for many lengths, against `onnx.reference` and against the code for a single length."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import qfuse
+from qfuse.api import compiler, pipeline
+from qfuse.api.lengths import length_in, with_room
+from qfuse.api.loading import ModelFile, entry_function
+from qfuse.api.signature import Signature
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.frontends.options import ImportOptions
+from qfuse.ir import limits
+from tests.support.onnx_builder import Graph
+from tests.support.quantized import product_types, quantized_module
+from tests.support.running import CPUS, SPEED, assert_same, interpret_stage, load, run_compiled
+
+RANDOM = np.random.default_rng(0)
+END = np.iinfo(np.int64).max
+
+
+def normal(*shape):
+    return RANDOM.normal(size=shape).astype(np.float32)
+
+
+def ints(*values):
+    return np.int64(values)
+
+
+def size(g, x, axis):
+    return g.Gather(g.Shape(x), np.int64(axis))
+
+
+def shape_of(g, *sizes):
+    return g.Concat(*(g.Unsqueeze(each, ints(0)) if isinstance(each, str) else ints(each) for each in sizes), axis=0)
+
+
+def reference(data, *inputs):
+    return ReferenceEvaluator(data).run(None, {f"x{index}": x for index, x in enumerate(inputs)})
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The capacity of each function that is compiled, or 0 for one of static shapes."""
+    capacities, build = [], compiler.build
+
+    def counted(module, *arguments):
+        capacities.append(Signature.of(entry_function(module)).capacity)
+        return build(module, *arguments)
+
+    monkeypatch.setattr(compiler, "build", counted)
+    return capacities
+
+
+def with_length(data, inputs, capacity):
+    """The function with a length, and its arguments, with garbage as padding."""
+    file, shapes = ModelFile.read(data), tuple(x.shape for x in inputs)
+    signature = Signature.of(entry_function(file.load(ImportOptions())))
+    module = file.load(ImportOptions(input_shapes=with_room(signature, shapes, capacity), capacity=capacity))
+    arguments = [np.array(length_in(signature, shapes))]
+    for x, shape in zip(inputs, Signature.of(entry_function(module)).input_shapes[1:], strict=True):
+        arguments.append(np.full(shape, np.nan if x.dtype.kind == "f" else np.iinfo(x.dtype).max, x.dtype))
+        arguments[-1][tuple(map(slice, x.shape))] = x
+    return module, arguments
+
+
+def run_each_stage(module, arguments, cpus):
+    """As `run_everywhere`, but for the padding of the outputs, which has no meaning."""
+    signature, length = Signature.of(entry_function(module)), int(arguments[0])
+
+    def cut(outputs):
+        return [x[:, :length] if spec.length_axes else x for spec, x in zip(signature.outputs, outputs, strict=True)]
+
+    def check(finished, lowered):
+        assert_same(cut(interpret_stage(lowered, signature, arguments)), expected, f"after -{finished.FLAG}")
+
+    expected = cut(interpret_stage(module, signature, arguments))
+    pipeline.lower(module.clone(), jit_machine(cpus[0]).target, SPEED, observe=check)
+    for cpu in cpus:
+        assert_same(cut(run_compiled(module.clone(), arguments, jit_machine(cpu))), expected, f"compiled for {cpu}")
+    return expected
+
+
+def attention(g, x, mask, dense, rounded=lambda x: x):
+    """Two heads over 16 features, with shapes spelled as PyTorch exports them."""
+
+    def heads(order):
+        y = dense(x)
+        return g.Transpose(g.Reshape(y, shape_of(g, size(g, y, 0), size(g, y, 1), 2, 8)), perm=order)
+
+    scores = g.Div(rounded(g.MatMul(heads([0, 2, 1, 3]), heads([0, 2, 3, 1]))), np.float32(8**0.5))
+    hidden = g.Mul(g.Sub(np.float32(1), g.Cast(g.Unsqueeze(mask, ints(1, 2)), to=1)), np.float32(-1e9))
+    mixed = rounded(g.MatMul(rounded(g.Softmax(g.Add(scores, hidden), axis=3)), heads([0, 2, 1, 3])))
+    return dense(g.Reshape(g.Transpose(mixed, perm=[0, 2, 1, 3]), ints(0, -1, 16)))
+
+
+def encoder(positions=600):
+    g = Graph()
+    tokens, mask = g.input(["batch", "n"], np.int64), g.input(["batch", "n"], np.int64)
+    places = g.Slice(np.arange(positions)[None], ints(0), shape_of(g, size(g, tokens, 1)), ints(1))
+    x = g.Add(g.Gather(normal(50, 16), tokens), g.Gather(normal(positions, 16), places))
+    y = attention(g, x, mask, lambda x: g.Add(g.MatMul(x, normal(16, 16) / 4), normal(16)))
+    y = g.LayerNormalization(g.Add(x, y), normal(16), normal(16))
+    return g.bytes(y, g.ReduceMean(y, ints(1), keepdims=0))
+
+
+def text(length, batch=1):
+    return RANDOM.integers(0, 50, (batch, length)), np.int64(RANDOM.random((batch, length)) < 0.8) | (
+        np.arange(length) == 0
+    )
+
+
+def test_three_programs_serve_every_length_up_to_512(builds):
+    model = qfuse.compile(data := encoder(), cache=False)
+    for length in (*range(1, 36), 63, 64, 65, 127, 128, 129, 300, 511, 512, 7):
+        outputs = model(*(inputs := text(length)))
+        assert_same(outputs, reference(data, *inputs), f"at length {length}")
+        assert all(each.flags.c_contiguous and each.base is None for each in outputs)
+    assert builds == [0, 128, 512]
+
+
+def test_other_free_sizes_specialize(builds):
+    model = qfuse.compile(data := encoder(), cache=False)
+    for batch, length in ((3, 5), (3, 2), (3, 3), (20, 16), (20, 9)):
+        assert_same(model(*(inputs := text(length, batch))), reference(data, *inputs), f"at {batch} x {length}")
+    assert builds == [0, 128, 128]
+
+
+def test_a_table_of_positions_lowers_the_capacity(builds):
+    model = qfuse.compile(data := encoder(positions=77), cache=False)
+    with pytest.raises(qfuse.Error, match="do not broadcast"):
+        model(*text(78))
+    for length in (77, 2, 40):
+        assert_same(model(*(inputs := text(length))), reference(data, *inputs), f"at length {length}")
+    assert builds == [0, 77]
+
+
+def test_given_shapes_keep_all_code_static(builds):
+    model = qfuse.compile(encoder(), input_shapes=[(1, 5)] * 2, cache=False)
+    assert [model(*text(length))[0].shape for length in (5, 6)] == [(1, 5, 16), (1, 6, 16)]
+    assert builds == [0, 0]
+
+
+def test_a_bad_index_fails_its_call_alone():
+    model, (tokens, mask) = qfuse.compile(encoder()), text(9)
+    before = model(tokens, mask)
+    with pytest.raises(qfuse.Error, match="out of range"):
+        model(tokens + 50, mask)
+    model(*text(100))
+    assert_same(model(tokens, mask), before, "after other calls", 0)
+
+
+def test_a_copy_finds_the_programs_in_the_cache(builds):
+    model, inputs = qfuse.compile(encoder()), text(20)
+    expected = model(*inputs)
+    assert_same(pickle.loads(pickle.dumps(model))(x1=inputs[1], x0=inputs[0]), expected, "in the copy", 0)
+    assert builds == [0, 128]
+
+
+@pytest.mark.parametrize("keywords", [dict(threads=2), dict(optimize="memory")])
+def test_no_result_depends_on_the_goal(keywords):
+    models = qfuse.compile(data := encoder(), **keywords), qfuse.compile(data)
+    for inputs in map(text, (129, 333, 512)):
+        assert_same(models[0](*inputs), models[1](*inputs), str(keywords), 0)
+
+
+@pytest.mark.parametrize("length", [2, 19, 40])
+def test_every_stage_and_target_ignores_the_padding(length):
+    module, arguments = with_length(data := encoder(), inputs := text(length, 2), 40)
+    assert_same(run_each_stage(load(str(module)), arguments, CPUS), reference(data, *inputs), "with garbage as padding")
+
+
+def expanded_mask(g, x):
+    """`mask[:, None, :].expand(-1, n, -1)`."""
+    wanted = g.Reshape(shape_of(g, -1, size(g, x, 1), -1), ints(-1))
+    ones = g.ConstantOfShape(g.Shape(wanted), value=onnx.numpy_helper.from_array(ints(1)))
+    return g.Expand(
+        g.Unsqueeze(g.ReduceMax(x, ints(2), keepdims=0), ints(1)),
+        g.Where(g.Equal(wanted, g.Mul(ones, np.int64(-1))), ones, wanted),
+    )
+
+
+def counting(g, x, start):
+    return g.Range(np.int64(start), g.Add(size(g, x, 1), np.int64(start)), np.int64(1))
+
+
+def dynamically_quantized(g, x):
+    stored, scale, zero_point = g.DynamicQuantizeLinear(x, count=3)
+    return g.Mul(g.Cast(g.MatMulInteger(stored, (normal(6, 5) * 40).astype(np.int8), zero_point), to=1), scale)
+
+
+def integer_gram(g, x):
+    stored = g.QuantizeLinear(x, np.float32(0.03), np.uint8(120))
+    return g.MatMulInteger(g.Transpose(stored, perm=[0, 2, 1]), stored, np.uint8(120), np.uint8(120))
+
+
+# Each takes a tensor of [2, length, 6].
+ANY_LENGTH = {
+    "first token": lambda g, x: g.Gather(x, np.int64(0), axis=1),
+    "last token": lambda g, x: g.Gather(x, np.int64(-1), axis=1),
+    "last two tokens": lambda g, x: g.Slice(x, ints(-2), ints(END), ints(1)),
+    "rotated halves": lambda g, x: g.Concat(
+        g.Neg(g.Slice(x, ints(3), ints(END), ints(2))), g.Slice(x, ints(0), ints(3), ints(2)), axis=2
+    ),
+    "split": lambda g, x: g.Mul(*g.Split(x, axis=2, num_outputs=2, count=2)),
+    "reshaped slice": lambda g, x: g.Reshape(g.Slice(x, ints(1), ints(5), ints(2)), ints(2, -1, 2, 2)),
+    "heads in the batch": lambda g, x: g.Reshape(
+        g.Transpose(g.Reshape(x, ints(0, 0, 3, 2)), perm=[0, 2, 1, 3]), ints(6, -1, 2)
+    ),
+    "unit axes": lambda g, x: g.Squeeze(g.Transpose(g.Unsqueeze(x, ints(1, 3)), perm=[0, 2, 1, 4, 3]), ints(4)),
+    "expanded mask": expanded_mask,
+    "causal mask": lambda g, x: g.Trilu(g.MatMul(x, g.Transpose(x, perm=[0, 2, 1])), upper=0),
+    "positions": lambda g, x: g.Add(x, g.Gather(normal(40, 6), counting(g, x, 2))),
+    "distances": lambda g, x: g.Sub(g.Unsqueeze(counting(g, x, 0), ints(1)), counting(g, x, 0)),
+    "filled": lambda g, x: g.ConstantOfShape(g.Shape(x)),
+    "shape": lambda g, x: g.Shape(x),
+    "shape in 32 bits": lambda g, x: g.Reshape(
+        x, g.Cast(g.Concat(g.Slice(g.Cast(g.Shape(x), to=6), ints(0), ints(2)), np.int32([2, 3]), axis=0), to=7)
+    ),
+    "length as a number": lambda g, x: g.Div(x, g.Sqrt(g.Cast(g.Mul(size(g, x, 1), np.int64(3)), to=1))),
+    "mean of all": lambda g, x: g.ReduceMean(x),
+    "softmax over the length": lambda g, x: g.Softmax(x, axis=1),
+    "best token": lambda g, x: g.ArgMax(x, axis=1),
+    "dynamic quantization": dynamically_quantized,
+    "integers along the length": integer_gram,
+    "unchanged": lambda g, x: g.Identity(x),
+}
+FIXED_LENGTH = {
+    "merged": lambda g, x: g.Reshape(x, ints(-1, 6)),
+    "flattened": lambda g, x: g.Flatten(x),
+    "convolved": lambda g, x: g.Conv(g.Transpose(x, perm=[0, 2, 1]), normal(4, 6, 3), pads=[1, 1]),
+    "padded": lambda g, x: g.Pad(x, ints(0, 1, 0, 0, -1, 0)),
+    "lengthened": lambda g, x: g.Concat(normal(2, 1, 6), x, axis=1),
+    "truncated": lambda g, x: g.Slice(x, ints(0), ints(4), ints(1)),
+    "reversed": lambda g, x: g.Slice(x, ints(-1), ints(-END), ints(1), ints(-1)),
+    "doubled": lambda g, x: g.ConstantOfShape(g.Mul(g.Shape(x), np.int64(2))),
+    "unlike at one length": lambda g, x: g.ConstantOfShape(
+        g.Where(g.Equal(g.Shape(x), np.int64(100)), np.int64(1), g.Shape(x))
+    ),
+    "looked up": lambda g, x: g.Gather(x, g.ArgMax(g.ReduceSum(x, ints(0, 2), keepdims=0)), axis=1),
+}
+
+
+@pytest.mark.parametrize("name", [*ANY_LENGTH, *FIXED_LENGTH])
+def test_an_idiom_takes_any_length_or_compiles_for_each(name, builds):
+    g = Graph()
+    data = g.bytes((ANY_LENGTH | FIXED_LENGTH)[name](g, g.input([2, "n", 6])))
+    model = qfuse.compile(data, cache=False)
+    for x in (normal(2, 3, 6), normal(2, 6, 6), normal(2, 37, 6)):
+        assert_same([model(x)], reference(data, x), f"at {x.shape}")
+    assert builds == ([0, 128] if name in ANY_LENGTH else [0] * 4)
+
+
+def test_a_failed_attempt_is_not_repeated(monkeypatch):
+    g, capacities, read = Graph(), [], ModelFile.load
+    monkeypatch.setattr(
+        ModelFile, "load", lambda file, options: capacities.append(options.capacity) or read(file, options)
+    )
+    model = qfuse.compile(g.bytes(g.Flatten(g.input([2, "n", 6]))), cache=False)
+    assert [model(normal(2, length, 6)).shape for length in (3, 4)] == [(2, 18), (2, 24)]
+    assert capacities == [None, 128, None, None]
+
+
+def test_inputs_whose_lengths_disagree_compile_on_their_own(builds):
+    g = Graph()
+    model = qfuse.compile(g.bytes(g.Add(g.input(["n", 4]), g.input(["n", 4]))), cache=False)
+    a, b = normal(5, 4), normal(1, 4)
+    np.testing.assert_array_equal(model(a, b), a + b)
+    with pytest.raises(qfuse.Error, match="do not broadcast"):
+        model(a, a[:3])
+    assert model(a[:0], a[:0]).shape == (0, 4) and builds == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("limit", "attempts"), [("ELEMENTS", [])])
+def test_a_capacity_that_is_over_a_limit_is_given_up(limit, attempts, builds, monkeypatch):
+    monkeypatch.setattr(limits, limit, 20_000)
+    model = qfuse.compile(data := encoder(), cache=False)
+    assert_same(model(*(inputs := text(5))), reference(data, *inputs), "in static code")
+    assert builds == [0, *attempts, 0]
+
+
+def test_quantized_kernels_fuse_as_they_do_on_static_shapes(builds):
+    g = Graph()
+
+    def rounded(x):
+        return g.qdq(x, RANDOM.uniform(0.05, 0.08), np.int8(RANDOM.integers(-9, 9)))
+
+    def dense(x):
+        weights = g.DequantizeLinear(
+            (normal(16, 16) * 30).astype(np.int8), np.float32(RANDOM.uniform(0.005, 0.01, 16)), axis=1
+        )
+        return rounded(g.Relu(g.Add(g.MatMul(x, weights), normal(16))))
+
+    x, mask = rounded(g.input([1, "n", 16])), g.input([1, "n"], np.int64)
+    y = rounded(g.Add(x, attention(g, x, mask, dense, rounded)))
+    model = qfuse.compile(data := g.bytes(y, rounded(g.ReduceMean(y, ints(1)))), cache=False)
+    for length in (2, 33):
+        inputs = normal(1, length, 16), text(length)[1]
+        expected = qfuse.compile(data, input_shapes=[x.shape for x in inputs], cache=False)(*inputs)
+        assert_same(model(*inputs), expected, f"at length {length}", 0)
+    assert builds == [0, 0, 128, 0] and len(np.unique(expected[0])) > 20
+    module, arguments = with_length(data, inputs, 40)
+    module = quantized_module(str(module))
+    assert product_types(module) == ["integers"] * 6
+    run_each_stage(module, arguments, ["host"])

@@ -15,7 +15,9 @@ CAPACITIES = (128, *(2**power for power in range(9, 17)))
 
 
 def length_in(signature: Signature, shapes: Shapes) -> int | None:
-    """The length of inputs of these shapes, if they have one and agree on it."""
+    """The length of inputs of these shapes, if they agree on one and the function does not take it already."""
+    if signature.capacity:
+        return None
     pairs = zip(signature.inputs, shapes, strict=True)
     found = {shape[axis] for spec, shape in pairs for axis in spec.length_axes}
     return found.pop() if len(found) == 1 and SHORTEST <= min(found) <= CAPACITIES[-1] else None

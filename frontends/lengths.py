@@ -1,14 +1,13 @@
 """Folds shape arithmetic in a function with a length, where each element is a constant or a `Length`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arrays.length import Length, objects, sizes_in
-from qfuse.dialects.func.interface import lengths_of
+from qfuse.dialects.func.interface import SHORTEST
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.shapes import is_elementwise, is_static
 from qfuse.ir import limits
@@ -48,21 +47,25 @@ def _moved(op: ir.Operation, operands: Sequence[ir.Array]) -> ir.Array:
 
 def _computed(op: ir.Operation, operands: Sequence[ir.Array], function: ir.Operation) -> ir.Array | None:
     """The op runs on every length at once, along a last axis."""
-    lengths = np.array(lengths_of(function))
+    lengths = Length(function).values
 
     def table(array: ir.Array, value: ir.Value) -> ir.Array:
-        rows = [
-            lengths + size.offset if isinstance(size, Length) else np.full_like(lengths, size) for size in array.flat
-        ]
+        rows = [size.values if isinstance(size, Length) else np.full_like(lengths, size) for size in array.flat]
         return np.reshape(rows, (*array.shape, -1)).astype(value.type.dtype)
 
     (result,) = Evaluator().apply(op, list(map(table, operands, op.operands)))
-    sizes: list[Any] = []
-    for row in result.reshape(-1, len(lengths)):
-        if (row == row[0]).all():
-            sizes.append(int(row[0]))
-        elif abs(offset := int(row[0]) - int(lengths[0])) < limits.ELEMENTS and (row == lengths + offset).all():
-            sizes.append(Length(function, offset))
-        else:
-            return None
-    return objects(sizes, op.results[0].shape)
+    sizes = [_fitted(row, function) for row in result.reshape(-1, len(lengths))]
+    return None if any(size is None for size in sizes) else objects(sizes, op.results[0].shape)
+
+
+def _fitted(values: ir.Array, function: ir.Operation) -> int | Length | None:
+    """The size that has these values, one for each length."""
+    first = int(values[0])
+    if (values == first).all():
+        return first
+    factor = int(values[1]) - first
+    offset = first - factor * SHORTEST
+    if values.dtype == bool or max(abs(factor), abs(offset)) > limits.ELEMENTS:
+        return None
+    line = Length(function, factor, offset)
+    return line if (line.values == values).all() else None

@@ -9,56 +9,74 @@ from typing import Any, NoReturn
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import Scalar, constant
 from qfuse.dialects.func.interface import NeedsFixedLength, lengths_of
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.length import function_with_length, length_of, set_capacity
+from qfuse.ir import limits
 
 
-def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Length, Any], bool]:
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Length, Any], bool]:
     def answer(self: Length, other: Any) -> bool:
-        if isinstance(other, Length):
-            return compare(self.offset, other.offset)
-        lengths = lengths_of(self.function)
-        low, high = lengths[0] + self.offset, lengths[-1] + self.offset
-        # An answer can change only at the other number.
-        answers = {bool(compare(size, other)) for size in (low, min(max(other, low), high), high)}
-        return answers.pop() if len(answers) == 1 else self.refuse()
+        answers = compare(self.values, other.values if isinstance(other, Length) else other)
+        return bool(answers[0]) if answers.all() or not answers.any() else self.refuse()
 
     return answer
 
 
 class Length:
-    """A function's length, plus a constant. It acts as an `int` only where that is right for every length.
+    """`factor * length + offset`, for a function's length. It acts as an `int` only where that suits every length.
 
-    So code that was written for static shapes either builds what suits all lengths, or raises `NeedsFixedLength`.
+    So code that was written for static shapes either builds what is right for all, or raises `NeedsFixedLength`.
     """
 
     # NumPy numbers on the left defer to the reflected operators.
     __array_ufunc__ = None
 
-    def __init__(self, function: ir.Operation, offset: int = 0) -> None:
-        self.function, self.offset = function, offset
+    def __init__(self, function: ir.Operation, factor: int = 1, offset: int = 0) -> None:
+        self.function, self.factor, self.offset = function, factor, offset
+        if max(abs(factor), abs(offset)) > limits.ELEMENTS:
+            self.refuse()
 
     def __repr__(self) -> str:
-        return f"?{self.offset:+}" if self.offset else "?"
+        return "?"
+
+    @property
+    def values(self) -> ir.Array:
+        """At each length."""
+        lengths = lengths_of(self.function)
+        return np.arange(lengths.start, lengths.stop) * self.factor + self.offset
 
     def refuse(self, *_: object, **__: object) -> NoReturn:
         raise NeedsFixedLength("its code depends on the length", self.function.location)
 
     def keep_within(self, size: int | Length) -> None:
         """Lowers the function's capacity until this is at most `size`. What held for all lengths still does."""
-        if not isinstance(size, Length) and size - self.offset in lengths_of(self.function):
+        if self.factor == 1 and not isinstance(size, Length) and size - self.offset in lengths_of(self.function):
             set_capacity(self.function, size - self.offset)
 
-    def __add__(self, other: Any) -> Length:
-        return Length(self.function, self.offset + operator.index(other))
+    def _with(self, factor: int, offset: int) -> Any:
+        return Length(self.function, factor, offset) if factor else offset
 
-    def __sub__(self, other: Any) -> Length | int:
-        return self.offset - other.offset if isinstance(other, Length) else self + -other
+    def __add__(self, other: Any) -> Any:
+        factor, offset = (other.factor, other.offset) if isinstance(other, Length) else (0, self._whole(other))
+        return self._with(self.factor + factor, self.offset + offset)
 
-    def __mul__(self, other: Any) -> Length:
-        return self if other == 1 else self.refuse()
+    def __mul__(self, other: Any) -> Any:
+        return self._with(self.factor * self._whole(other), self.offset * self._whole(other))
+
+    def _whole(self, other: Any) -> int:
+        return int(other) if isinstance(other, int | np.integer) else self.refuse()
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
 
     def __bool__(self) -> bool:
         return self != 0
@@ -67,26 +85,29 @@ class Length:
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
-    __index__ = __hash__ = __array__ = __neg__ = __abs__ = __rsub__ = __pow__ = __rpow__ = refuse
+    __index__ = __hash__ = __array__ = __abs__ = __pow__ = __rpow__ = refuse
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = refuse
 
 
 def stored_size(size: int | Length) -> int:
     """As a type has it."""
     if isinstance(size, Length):
-        return size.refuse() if size.offset else ir.DYNAMIC
+        return ir.DYNAMIC if (size.factor, size.offset) == (1, 0) else size.refuse()
     return size
+
+
+def computed_size(builder: ir.Builder, size: int | Length) -> mixed.Size:
+    """As a slice has it."""
+    return (Scalar(builder, length_of(builder)) * size.factor + size.offset).value if isinstance(size, Length) else size
 
 
 def sizes_tensor(builder: ir.Builder, sizes: ir.Array, element: ir.Type) -> ir.Value:
     """A tensor of signless integers, from an array of objects that are each an `int` or a `Length`."""
-
-    def scalar(size: int | Length) -> ir.Value:
-        if isinstance(size, Length):
-            return (Scalar(builder, length_of(builder)) + size.offset).to(element).value
-        return constant(builder, size, element)
-
-    return builder.value(tensor.FromElementsOp(list(map(scalar, sizes.flat)), ir.TensorType(sizes.shape, element)))
+    scalars = [
+        Scalar(builder, size).to(element).value if isinstance(size, ir.Value) else constant(builder, size, element)
+        for size in (computed_size(builder, size) for size in sizes.flat)
+    ]
+    return builder.value(tensor.FromElementsOp(scalars, ir.TensorType(sizes.shape, element)))
 
 
 def sizes_in(value: ir.Value) -> ir.Array | None:
@@ -98,8 +119,8 @@ def sizes_in(value: ir.Value) -> ir.Array | None:
     def size(scalar: Any) -> int | Length:
         if scalar.constant is not None:
             return int(scalar.constant)
-        addition = scalar.owner.operands[0].owner
-        return Length(function, int(addition.rhs.constant))
+        product, offset = scalar.owner.operands[0].owner.operands
+        return Length(function, int(product.owner.rhs.constant), int(offset.constant))
 
     return objects(list(map(size, op.operands)), value.shape)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays.length import Length
+from qfuse.dialects.arrays.length import Length, computed_size
 from qfuse.dialects.arrays.tensor import Operand, Tensor
 from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
@@ -18,7 +18,7 @@ from qfuse.dialects.linalg.builders import generic, loop_index
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
-from qfuse.dialects.tensor.length import length_of, shape_tensor, sizes_for
+from qfuse.dialects.tensor.length import shape_tensor, sizes_for
 
 Pads = Sequence[tuple[int, int]]
 PadMode = Literal["reflect", "symmetric", "edge", "wrap"]
@@ -58,7 +58,7 @@ def reverse(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def cut(x: Tensor, slices: Sequence[slice]) -> Tensor:
     """`x[slices]`, with a slice for each axis."""
-    if not x.is_static or any(isinstance(each.stop, Length) for each in slices):
+    if not x.is_static or any(isinstance(end, Length) for each in slices for end in (each.start, each.stop)):
         return _cut_with_length(x, slices)
     picked = [range(size)[each] for size, each in zip(x.shape, slices, strict=True)]
     forward = [(each if each.step > 0 else each[::-1]) or range(0) for each in picked]
@@ -86,10 +86,7 @@ def _cut_with_length(x: Tensor, slices: Sequence[slice]) -> Tensor:
     type = x.typed([max(stop - start, 0) for start, stop in zip(starts, stops, strict=True)])
     if type.shape == x.value.shape:
         return x
-    offsets = [
-        (Scalar(x.builder, length_of(x.builder)) + start.offset).value if isinstance(start, Length) else start
-        for start in starts
-    ]
+    offsets = [computed_size(x.builder, start) for start in starts]
     box = Slice(offsets, sizes_for(x.builder, type.shape), [1] * x.rank)
     return x.emit(tensor.ExtractSliceOp(x.value, result_type=type, **box.arguments()))
 

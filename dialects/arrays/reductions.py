@@ -8,12 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.geometry import Window, output_sizes
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import WindowAxis, dense
 from qfuse.dialects.hlo.trace import BinaryOp, combining
+from qfuse.dialects.scf.builders import for_loop
+from qfuse.dialects.shaped import Slice
+from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.tensor.builders import empty
+from qfuse.dialects.tensor.length import sizes_for
 
 
 def _extremes(element: ir.Type) -> tuple[float, float]:
@@ -52,6 +58,26 @@ def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     count = functools.reduce(operator.mul, (x.sizes(x.shape[axis]) for axis in reduced), x.sizes(1))
     result = (total(wide, reduced, False) / count.to(wide.element)).to(x.element)
     return movement.unsqueeze(result, reduced) if keep else result
+
+
+def running_total(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    """`numpy.cumsum`, as a loop over the axis. An `exclusive` total leaves out the element in its own place."""
+    axis, sizes = x.axis(axis), sizes_for(x.builder, x.value.shape)
+    zeros = x.like(0).broadcast_to(movement.replaced(x.shape, axis, 1)).value
+
+    def step(builder: ir.Builder, counter: ir.Value, before: ir.Value, totals: ir.Value) -> list[ir.Value]:
+        place = (-1 - Scalar(builder, counter) + sizes[axis]).value if reverse else counter
+        box = Slice(
+            [place if each == axis else 0 for each in range(x.rank)],
+            [1 if each == axis else size for each, size in enumerate(sizes)],
+            [1] * x.rank,
+        ).arguments()
+        term = builder.value(tensor.ExtractSliceOp(x.value, result_type=zeros.type, **box))
+        after = builder.value(mhlo.AddOp(before, term, zeros.type))
+        return [after, builder.value(tensor.InsertSliceOp(before if exclusive else after, totals, **box))]
+
+    inits = [zeros, empty(x.builder, sizes, x.element)]
+    return Tensor(x.builder, for_loop(x.builder, 0, sizes[axis], 1, inits, step)[1]) if 0 not in x.shape else x
 
 
 def position_of(x: Tensor, extreme: Tensor, axis: int, keep: bool, last: bool = False) -> Tensor:

@@ -17,7 +17,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arrays.length import Length, objects, sizes_in, sizes_tensor, stored_size
-from qfuse.dialects.func.interface import NeedsFixedLength, lengths_of
+from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import trace
 from qfuse.dialects.hlo.attributes import dense
@@ -33,7 +33,7 @@ def check_shape(shape: Sequence[int], location: ir.Location) -> None:
         raise ir.Error(f"a tensor of rank {len(shape)} is over the limit of {limits.RANK}", location)
     if any(size < 0 for size in shape):
         raise ir.Error(f"a tensor cannot have the shape {list(shape)}", location)
-    most = [lengths_of(size.function)[-1] if isinstance(size, Length) else size for size in shape]
+    most = [int(size.values.max()) if isinstance(size, Length) else size for size in shape]
     if math.prod(filter(None, most)) > limits.ELEMENTS:
         kind = NeedsFixedLength if any(isinstance(size, Length) for size in shape) else ir.Error
         raise kind(f"a tensor of shape {list(shape)} is over the limit of 2^31 elements", location)

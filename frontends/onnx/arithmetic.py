@@ -112,6 +112,12 @@ def dropout(
     return x, x.like(True, ir.I1).broadcast_to(x.shape)
 
 
+@OPERATORS.of("CumSum")
+def cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    (along,) = x.integers(axis, "axis")
+    return reductions.running_total(x, along, bool(exclusive), bool(reverse))
+
+
 def _reduction(reduce: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Handler:
     def handler(
         x: Tensor, axes: Tensor | list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0

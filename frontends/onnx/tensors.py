@@ -35,14 +35,24 @@ def declared_shape(info: onnx.ValueInfoProto) -> list[int]:
 
 
 def length_axes(inputs: Sequence[onnx.ValueInfoProto]) -> list[list[int]]:
-    """For each input, where it has the length: the free size that comes last in the first input that has any."""
-    names = [
-        [dim.dim_param or (index, axis) if size < 0 else None for axis, (dim, size) in enumerate(sizes)]
-        for index, info in enumerate(inputs)
-        for sizes in [zip(info.type.tensor_type.shape.dim, declared_shape(info), strict=True)]
+    """For each input, where it has the length: the last free size of the first input that has any.
+
+    Others share it by its name, or by having the same shape. A call is checked for that, so this may guess.
+    """
+    shapes = list(map(declared_shape, inputs))
+    first = next((index for index, shape in enumerate(shapes) if -1 in shape), None)
+    if first is None:
+        return [[] for _ in inputs]
+    last = max(axis for axis, size in enumerate(shapes[first]) if size < 0)
+    names = [[dim.dim_param for dim in info.type.tensor_type.shape.dim] for info in inputs]
+    return [
+        [
+            axis
+            for axis, name in enumerate(own)
+            if (name and name == names[first][last]) or (axis, shape) == (last, shapes[first])
+        ]
+        for own, shape in zip(names, shapes, strict=True)
     ]
-    length = next((name for own in names for name in reversed(own) if name), "")
-    return [[axis for axis, name in enumerate(own) if name == length] for own in names]
 
 
 def contents(tensor: onnx.TensorProto, location: ir.Location) -> ir.DenseElements:

@@ -8,13 +8,14 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import qfuse
-from qfuse.api import compiler, pipeline
+from qfuse.api import pipeline
 from qfuse.api.lengths import length_in, with_room
 from qfuse.api.loading import ModelFile, entry_function
 from qfuse.api.signature import Signature
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.frontends.options import ImportOptions
 from qfuse.ir import limits
+from tests.support.builds import count_builds
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module
 from tests.support.running import CPUS, SPEED, assert_same, interpret_stage, load, run_compiled
@@ -45,15 +46,7 @@ def reference(data, *inputs):
 
 @pytest.fixture
 def builds(monkeypatch):
-    """The capacity of each function that is compiled, or 0 for one of static shapes."""
-    capacities, build = [], compiler.build
-
-    def counted(module, *arguments):
-        capacities.append(Signature.of(entry_function(module)).capacity)
-        return build(module, *arguments)
-
-    monkeypatch.setattr(compiler, "build", counted)
-    return capacities
+    return count_builds(monkeypatch)
 
 
 def with_length(data, inputs, capacity):
@@ -221,12 +214,19 @@ ANY_LENGTH = {
     "shape in 32 bits": lambda g, x: g.Reshape(
         x, g.Cast(g.Concat(g.Slice(g.Cast(g.Shape(x), to=6), ints(0), ints(2)), np.int32([2, 3]), axis=0), to=7)
     ),
-    "length as a number": lambda g, x: g.Div(x, g.Sqrt(g.Cast(g.Mul(size(g, x, 1), np.int64(3)), to=1))),
+    "length as a number": lambda g, x: g.Div(
+        x, g.Sqrt(g.Cast(g.Mul(size(g, x, 1), g.Add(size(g, x, 1), np.int64(3))), to=1))
+    ),
     "mean of all": lambda g, x: g.ReduceMean(x),
     "softmax over the length": lambda g, x: g.Softmax(x, axis=1),
     "best token": lambda g, x: g.ArgMax(x, axis=1),
     "dynamic quantization": dynamically_quantized,
     "integers along the length": integer_gram,
+    "last rows": lambda g, x: g.Slice(x, g.Neg(shape_of(g, size(g, x, 1))), ints(END), ints(1)),
+    "size": lambda g, x: g.Size(x),
+    "totals along the length": lambda g, x: g.CumSum(x, np.int64(1)),
+    "totals from the end": lambda g, x: g.CumSum(g.Cast(x, to=6), np.int64(-2), exclusive=1, reverse=1),
+    "totals across the length": lambda g, x: g.CumSum(x, np.int64(2), exclusive=1),
     "unchanged": lambda g, x: g.Identity(x),
 }
 FIXED_LENGTH = {

@@ -1,6 +1,7 @@
 """ONNX models against onnx.reference, the onnx package's node tests, and ONNX Runtime."""
 
 import collections
+import pydoc_data.topics
 import warnings
 
 import huggingface_hub
@@ -13,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
 import qfuse
+from tests.support.builds import count_builds
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module, steps_apart
 from tests.support.shared import SHARED
@@ -54,27 +56,28 @@ def test_resnet_finds_the_macaw_in_integers():
     assert product_types(quantized_module(path)) == ["integers"] * 21
 
 
-TEXT = (
-    "The ferry left the harbour an hour late, because fog had settled on the bay. Nobody on board seemed to mind: "
-    "some played cards, a child counted gulls, and the cook sold out of soup before the first island came into view. "
-)
-
-
-@pytest.mark.parametrize("length", [3, 45, 512])
-def test_minilm_embeds_a_text_as_the_runtime_does(length):
+def test_minilm_embeds_texts_of_any_length_with_three_programs(monkeypatch):
+    builds = count_builds(monkeypatch)
     path, vocabulary = (
         huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
         for name in ("onnx/model_quantized.onnx", "tokenizer.json")
     )
     tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
     tokenizer.padding = tokenizer.truncation = None
-    *text, end = tokenizer.compile().encode(TEXT * 20).ids
-    tokens = np.int64([[*text[: length - 1], end]])
-    assert tokens.shape == (1, length)
-    inputs = tokens, np.ones_like(tokens), np.zeros_like(tokens)
-    model = qfuse.compile(path, input_shapes=[tokens.shape] * 3)
-    actual, expected = (run(*inputs)[0].mean(0) for run in (model, session(path)))
-    assert actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected) >= 0.99
+    encoder, passages = tokenizer.compile(), sorted(pydoc_data.topics.topics.values(), key=len)[-40:]
+    model, runtime, cosines = qfuse.compile(path, cache=False), session(path), []
+    # From 3 to 512 tokens, all different, and closer together where they are short.
+    lengths = np.arange(40) + np.geomspace(3, 512 - 39, 40).round().astype(int)
+    for passage, length in zip(passages, lengths, strict=True):
+        *text, end = encoder.encode(passage).ids
+        tokens = np.int64([[*text[: length - 1], end]])
+        assert tokens.shape == (1, length)
+        inputs = tokens, np.ones_like(tokens), np.zeros_like(tokens)
+        actual, expected = (run(*inputs)[0].mean(0) for run in (model, runtime))
+        cosines.append(actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected))
+    print(f"cosines of at least {min(cosines):.4f}, and {np.mean(cosines):.4f} on average")
+    assert min(cosines) >= 0.99 and np.mean(cosines) >= 0.998
+    assert builds == [0, 128, 512]
 
 
 @pytest.mark.parametrize("seed", range(12))

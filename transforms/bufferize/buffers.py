@@ -91,3 +91,18 @@ def regroup(builder: ir.Builder, buffer: ir.Value, reshape: Any, shape: tuple[in
     return (
         builder.value(memref.CollapseShapeOp(buffer, type, reassociation=groups)) if shape != buffer.shape else buffer
     )
+
+
+def regroup_corner(builder: ir.Builder, view: ir.Value, reshape: Any, sizes: Sequence[mixed.Size]) -> ir.Value | None:
+    """`regroup` for a tensor of dynamic size, which works on the plain buffer around it, if there is one."""
+    if not (room := room_around(view)) or not keeps_dynamic_sizes(reshape):
+        return None
+    capacities = (most for most, size in zip(room.shape, view.shape, strict=True) if size == ir.DYNAMIC)
+    return corner(builder, regroup(builder, room, reshape, tuple(mixed.merge(mixed.static(sizes), capacities))), sizes)
+
+
+def keeps_dynamic_sizes(reshape: Any) -> bool:
+    """Whether each dynamic size is grouped only with sizes of 1."""
+    many = max(reshape.source.shape, reshape.result.shape, key=len)
+    groups = ([many[axis] for axis in group if many[axis] != 1] for group in reshape.reassociation)
+    return all(len(sizes) == 1 for sizes in groups if ir.DYNAMIC in sizes)

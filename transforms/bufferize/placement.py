@@ -4,11 +4,14 @@ A tensor goes straight into the function's output, the interior of its padded fo
 where that is safe. Otherwise it gets a buffer of its own, and the op that needs it elsewhere copies it.
 """
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.bufferization import ops_gen as bufferization
+from qfuse.dialects.func.interface import CAPACITY
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg.interface import is_structured
 from qfuse.dialects.scf import ops_gen as scf
@@ -30,6 +33,7 @@ _MOST_HOPS = 100
 class Placement:
     def __init__(self, function: ir.Operation, memory: Memory) -> None:
         self._memory, self._sizes = memory, memory.sizes
+        self._has_length = CAPACITY in function.attributes
         # Where tensors are, or will be. `computed` are those that hold their value by now.
         self.homes = memory.sizes.homes
         self.computed: set[ir.Value] = set()
@@ -93,11 +97,11 @@ class Placement:
         ((user, position),) = value.uses
         if isinstance(user, tensor.ParallelInsertSliceOp):
             return self._inside_shared_output(builder, value, user)
-        if not users or not all(result.shaped.is_static for result in filter(buffers.is_tensor, user.results)):
+        if not users or not all(self._is_sized(builder, each) for each in filter(buffers.is_tensor, user.results)):
             return None
-        if isinstance(user, RESHAPES) and buffers.is_plain(whole := self.home(builder, user.result, hops)):
+        if isinstance(user, RESHAPES) and (view := self._inside_reshape(builder, user, hops)):
             self.filled_in.add(user)
-            return buffers.regroup(builder, whole, user, value.shape)
+            return view
         if value in self._hosts:
             return None
         if isinstance(user, bufferization.MaterializeInDestinationOp):
@@ -108,6 +112,16 @@ class Placement:
             if updated == position and value in self.exclusive:
                 return self.home(builder, result, hops)
         return None
+
+    def _is_sized(self, builder: ir.Builder, later: ir.Value) -> bool:
+        """Whether a later tensor can be given a buffer now. In a function with a length, all sizes can be traced."""
+        return later.shaped.is_static or (self._has_length and self._hoist(builder, self._sizes.of(later)))
+
+    def _inside_reshape(self, builder: ir.Builder, reshape: Any, hops: int) -> ir.Value | None:
+        whole = self.home(builder, reshape.result, hops)
+        if buffers.is_plain(whole):
+            return buffers.regroup(builder, whole, reshape, reshape.source.shape)
+        return buffers.regroup_corner(builder, whole, reshape, self._sizes.of(reshape.source))
 
     def _may_write_early(self, value: ir.Value, store: bufferization.MaterializeInDestinationOp) -> bool:
         """Whether the kernel just before the store reads nothing that lies in the store's buffer."""
@@ -179,11 +193,9 @@ def _updated_operands(op: ir.Operation) -> dict[ir.Value, int]:
 
 
 def _disjoint(first: tensor.InsertSliceOp, second: tensor.InsertSliceOp) -> bool:
-    if len(first.operands) > 2 or len(second.operands) > 2:
-        return False
     spans = (
         [
-            (start, start + (size - 1) * step)
+            (-math.inf, math.inf) if ir.DYNAMIC in (start, size, step) else (start, start + (size - 1) * step)
             for start, size, step in zip(op.static_offsets, op.static_sizes, op.static_strides, strict=True)
         ]
         for op in (first, second)

@@ -26,13 +26,6 @@ def _carried_inits(loop: ir.Operation) -> list[ir.Value]:
     return loop.operands[len(loop.operands) - len(loop.results) :]
 
 
-def keeps_dynamic_sizes(op: tensor.CollapseShapeOp | tensor.ExpandShapeOp) -> bool:
-    """Whether each dynamic size is grouped only with sizes of 1."""
-    many = max(op.source.shape, op.result.shape, key=len)
-    groups = ([many[axis] for axis in group if many[axis] != 1] for group in op.reassociation)
-    return all(len(sizes) == 1 for sizes in groups if ir.DYNAMIC in sizes)
-
-
 class Sizes:
     def __init__(self) -> None:
         # Where tensors are, or will be. A size that cannot be traced is read off the buffer.
@@ -73,7 +66,7 @@ class Sizes:
                 return self.of(op.operands[0])
             case tensor.ExpandShapeOp():
                 return mixed.merge(op.static_output_shape, op.output_shape)
-            case tensor.CollapseShapeOp() if keeps_dynamic_sizes(op):
+            case tensor.CollapseShapeOp() if buffers.keeps_dynamic_sizes(op):
                 return mixed.merge(value.shape, mixed.split(self.of(op.source))[0])
             case tensor.InsertSliceOp() | tensor.InsertOp():
                 return self.of(op.dest)

@@ -17,7 +17,7 @@ from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.bufferize.aliases import changes_while_read
 from qfuse.transforms.bufferize.converter import Conversions, Converter
-from qfuse.transforms.bufferize.sizes import keeps_dynamic_sizes, pad_amounts
+from qfuse.transforms.bufferize.sizes import pad_amounts
 
 _READS: dict[type[ir.Operation], type[ir.Operation]] = {
     tensor.ExtractOp: memref.LoadOp,
@@ -85,18 +85,11 @@ def _regroup(converter: Converter, op: Any, builder: ir.Builder) -> None:
     if not buffers.room_around(source):
         source = converter.contiguous(builder, op.source)
     if getattr(source.type, "layout", None):
-        return _regroup_corner(converter, op, builder, source)
+        if not (corner := buffers.regroup_corner(builder, source, op, converter.memory.sizes.of(op.result))):
+            raise op.error("cannot be compiled with dynamic sizes")
+        return converter.alias(builder, op, corner)
     view = _REGROUPINGS[type(op)].create([source, *op.operands[1:]], [buffers.type_for(op.result.type)], op.attributes)
     converter.alias(builder, op, builder.value(view))
-
-
-def _regroup_corner(converter: Converter, op: Any, builder: ir.Builder, source: ir.Value) -> None:
-    """Regroups the static buffer around a dynamic tensor, and takes the corner of that."""
-    if not (room := buffers.room_around(source)) or not keeps_dynamic_sizes(op):
-        raise op.error("cannot be compiled with dynamic sizes")
-    capacities = (most for most, size in zip(room.shape, source.shape, strict=True) if size == ir.DYNAMIC)
-    room = buffers.regroup(builder, room, op, tuple(mixed.merge(op.result.shape, capacities)))
-    converter.alias(builder, op, buffers.corner(builder, room, converter.memory.sizes.of(op.result)))
 
 
 def reshape(converter: Converter, op: ir.Operation, builder: ir.Builder) -> None:

@@ -19,7 +19,7 @@ def length_in(signature: Signature, shapes: Shapes) -> int | None:
     if signature.capacity:
         return None
     pairs = zip(signature.inputs, shapes, strict=True)
-    found = {shape[axis] for spec, shape in pairs for axis in spec.length_axes}
+    found = {size for spec, shape in pairs for axis, size in enumerate(shape) if axis in spec.length_axes}
     return found.pop() if len(found) == 1 and SHORTEST <= min(found) <= CAPACITIES[-1] else None
 
 
@@ -30,14 +30,17 @@ def with_room(signature: Signature, shapes: Shapes, capacity: int) -> Shapes:
     )
 
 
+def _padded(array: ir.Array, shape: tuple[int, ...]) -> ir.Array:
+    if array.shape == shape:
+        return array
+    padded = np.empty(shape, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
 def call_padded(signature: Signature, call: Callable[..., Any], arrays: Sequence[ir.Array], length: int) -> Any:
-    """Calls a function with a length. It reads no padding, and writes none."""
-    inputs = [np.array(length, np.int64)]
-    for array, shape in zip(arrays, signature.input_shapes[1:], strict=True):
-        inputs.append(array if array.shape == shape else np.empty(shape, array.dtype))
-        if inputs[-1] is not array:
-            inputs[-1][tuple(map(slice, array.shape))] = array
-    results = call(*inputs)
+    """Calls a function with a length. The padding may hold anything."""
+    results = call(np.array(length, np.int64), *map(_padded, arrays, signature.input_shapes[1:]))
     outputs = [results] if len(signature.outputs) == 1 else list(results)
     for position, spec in enumerate(signature.outputs):
         if spec.length_axes and length < signature.capacity:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from qfuse import ir
 from qfuse.dialects import mixed
+from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.trace import Scalar, as_value
 from qfuse.dialects.func import interface
 from qfuse.dialects.tensor import ops_gen as tensor
@@ -18,7 +19,7 @@ from qfuse.dialects.tensor import ops_gen as tensor
 def function_with_length(block: ir.Block | None) -> ir.Operation | None:
     """The function around a block, if it has a length."""
     op = block.parent.parent if block and block.parent else None
-    while op and interface.CAPACITY not in op.attributes:
+    while op and not interface.lengths_of(op):
         op = op.parent_op
     return op
 
@@ -38,9 +39,13 @@ def set_capacity(function: ir.Operation, capacity: int) -> None:
 
 
 def _limit(function: ir.Operation) -> ir.Operation:
-    (at_least,) = function.regions[0].block.arguments[0].users
-    (at_most,) = at_least.results[0].users
-    return at_most
+    arguments = function.regions[0].block.arguments
+    floors = (op for value in arguments[:1] for op in value.users if isinstance(op, arith.MaxsiOp))
+    if not (
+        limit := next((user for op in floors for user in op.result.users if isinstance(user, arith.MinsiOp)), None)
+    ):
+        raise function.error("has a capacity, so it must move its first argument into range")
+    return limit
 
 
 def length_of(builder: ir.Builder) -> ir.Value:

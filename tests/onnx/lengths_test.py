@@ -255,6 +255,22 @@ def test_an_idiom_takes_any_length_or_compiles_for_each(name, builds):
     assert builds == ([0, 128] if name in ANY_LENGTH else [0] * 4)
 
 
+def test_an_empty_batch_takes_any_length():
+    g = Graph()
+    x = g.Add(g.MatMul(g.input(["batch", "n", 6]), normal(6, 4)), normal(4))
+    model = qfuse.compile(g.bytes(g.Softmax(x, axis=1), g.ReduceSum(x, ints(0))))
+    weights, sums = model(normal(0, 5, 6))
+    assert weights.shape == (0, 5, 4) and sums.tolist() == [[[0] * 4] * 5]
+
+
+def test_inputs_of_one_shape_share_the_length_whatever_its_names(builds):
+    g = Graph()
+    model = qfuse.compile(g.bytes(g.Add(g.input(["a", "b"]), g.input([None, None]))), cache=False)
+    for x in (normal(1, 5), normal(1, 9)):
+        np.testing.assert_array_equal(model(x, x), x + x)
+    assert builds == [0, 128]
+
+
 def test_a_failed_attempt_is_not_repeated(monkeypatch):
     g, capacities, read = Graph(), [], ModelFile.load
     monkeypatch.setattr(
@@ -275,7 +291,7 @@ def test_inputs_whose_lengths_disagree_compile_on_their_own(builds):
     assert model(a[:0], a[:0]).shape == (0, 4) and builds == [0, 0, 0]
 
 
-@pytest.mark.parametrize(("limit", "attempts"), [("ELEMENTS", [])])
+@pytest.mark.parametrize(("limit", "attempts"), [("ELEMENTS", []), ("ARENA_BYTES", [128])])
 def test_a_capacity_that_is_over_a_limit_is_given_up(limit, attempts, builds, monkeypatch):
     monkeypatch.setattr(limits, limit, 20_000)
     model = qfuse.compile(data := encoder(), cache=False)

@@ -11,7 +11,7 @@ from typing import Any
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.bufferization import ops_gen as bufferization
-from qfuse.dialects.func.interface import CAPACITY
+from qfuse.dialects.func.interface import lengths_of
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg.interface import is_structured
 from qfuse.dialects.scf import ops_gen as scf
@@ -33,7 +33,7 @@ _MOST_HOPS = 100
 class Placement:
     def __init__(self, function: ir.Operation, memory: Memory) -> None:
         self._memory, self._sizes = memory, memory.sizes
-        self._has_length = CAPACITY in function.attributes
+        self._has_length = bool(lengths_of(function))
         # Where tensors are, or will be. `computed` are those that hold their value by now.
         self.homes = memory.sizes.homes
         self.computed: set[ir.Value] = set()

@@ -1,7 +1,7 @@
 """A function of HLO ops in; linalg, tensor, scf and arith ops on plain numbers, and `tosa.rescale`, out."""
 
 from qfuse import ir
-from qfuse.dialects.func.interface import CAPACITY
+from qfuse.dialects.func.interface import lengths_of
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import support
 from qfuse.dialects.hlo.attributes import mnemonic
@@ -24,7 +24,7 @@ def rename(module: ir.Operation) -> None:
 
 def _require_static(function: ir.Operation) -> None:
     for op in filter(support.is_hlo, function.walk()):
-        sized = is_static(op) or (CAPACITY in function.attributes and takes_any_length(op))
+        sized = is_static(op) or (lengths_of(function) and takes_any_length(op))
         require(op, sized, "tensors whose sizes follow from those of the model's inputs")
 
 

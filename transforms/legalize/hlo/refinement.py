@@ -2,7 +2,7 @@
 
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
-from qfuse.dialects.func.interface import CAPACITY
+from qfuse.dialects.func.interface import lengths_of
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import support
 from qfuse.dialects.hlo.attributes import mnemonic
@@ -16,8 +16,10 @@ from qfuse.transforms.common.signatures import update_signature
 
 
 def refine_shapes(function: ir.Operation) -> None:
-    # The types in a function with a length are final.
-    for op in function.regions[0].block if CAPACITY not in function.attributes else ():
+    if lengths_of(function):
+        # Its types are final.
+        return
+    for op in function.regions[0].block:
         _refine(op)
     update_signature(function)
     ir.erase_dead_ops(function)

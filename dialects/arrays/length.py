@@ -89,6 +89,12 @@ class Length:
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = refuse
 
 
+def lesser(first: int, second: int) -> int:
+    """`min`, which would refuse two sizes that are equal at one end of the lengths."""
+    values: list[Any] = [size.values if isinstance(size, Length) else size for size in (first, second)]
+    return second if np.all(values[1] <= values[0]) else min(first, second)
+
+
 def stored_size(size: int | Length) -> int:
     """As a type has it."""
     if isinstance(size, Length):

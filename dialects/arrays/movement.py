@@ -9,7 +9,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays.length import Length, computed_size
+from qfuse.dialects.arrays.length import Length, computed_size, lesser
 from qfuse.dialects.arrays.tensor import Operand, Tensor
 from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
@@ -77,7 +77,7 @@ def cut(x: Tensor, slices: Sequence[slice]) -> Tensor:
 
 def _cut_with_length(x: Tensor, slices: Sequence[slice]) -> Tensor:
     def place(index: int, size: int) -> int:
-        return max(size + index, 0) if index < 0 else min(index, size)
+        return max(size + index, 0) if index < 0 else lesser(index, size)
 
     if any(each.step not in (None, 1) for each in slices):
         raise NeedsFixedLength("a slice has steps", x.builder.location)

@@ -223,6 +223,8 @@ ANY_LENGTH = {
     "dynamic quantization": dynamically_quantized,
     "integers along the length": integer_gram,
     "last rows": lambda g, x: g.Slice(x, g.Neg(shape_of(g, size(g, x, 1))), ints(END), ints(1)),
+    "cut at the capacity": lambda g, x: g.Slice(x, ints(0), ints(128), ints(1)),
+    "first two tokens": lambda g, x: g.Slice(x, ints(0), ints(2), ints(1)),
     "size": lambda g, x: g.Size(x),
     "totals along the length": lambda g, x: g.CumSum(x, np.int64(1)),
     "totals from the end": lambda g, x: g.CumSum(g.Cast(x, to=6), np.int64(-2), exclusive=1, reverse=1),

@@ -67,6 +67,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         Canonicalize(),
         LinalgFuseElementwiseOps(),
         LinalgSinkReshapes(),
+        LinalgFuseElementwiseOps(),
         LinalgFoldCopies(),
         FormKernels(),
         SimplifyEpilogues(float_scale=target.float_scale),

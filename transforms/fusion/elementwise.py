@@ -19,20 +19,20 @@ def fuse_elementwise_ops(function: ir.Operation) -> None:
     ir.erase_dead_ops(function)
 
 
-def _is_accumulator(value: ir.Value) -> bool:
+def is_accumulator(value: ir.Value) -> bool:
     op = value.owner
     return isinstance(op, linalg.GenericOp) and "reduction" in op.iterator_types and len(value.users) == 1
 
 
 def _reductions_read(op: ir.Operation) -> int:
     """How many operands could make this op their epilogue. It can be that of only one."""
-    return sum(map(_is_accumulator, set(op.operands)))
+    return sum(map(is_accumulator, set(op.operands)))
 
 
 def _narrowest(value: ir.Value, depth: int = _LONGEST_EPILOGUE) -> int:
     """The fewest bytes an element has on its way here from a reduction that feeds nothing else. 0 if there is none."""
     op = value.owner
-    if _is_accumulator(value):
+    if is_accumulator(value):
         return value.type.dtype.itemsize
     if not depth or not isinstance(op, linalg.GenericOp) or not is_elementwise(op) or len(value.users) != 1:
         return 0
@@ -42,7 +42,7 @@ def _narrowest(value: ir.Value, depth: int = _LONGEST_EPILOGUE) -> int:
 def _stored_operands(consumer: linalg.GenericOp) -> set[ir.Value]:
     """Where several reductions meet, all but one must be stored. Each is, at the narrowest step of its epilogue."""
     widths = {value: width for value in reversed(consumer.inputs) if (width := _narrowest(value))}
-    kept = max(widths, key=lambda value: (_is_accumulator(value), widths[value]), default=None)
+    kept = max(widths, key=lambda value: (is_accumulator(value), widths[value]), default=None)
     return {value for value, width in widths.items() if value is not kept and width == value.type.dtype.itemsize}
 
 

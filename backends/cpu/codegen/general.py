@@ -1,5 +1,6 @@
 """Generates any kernel, vectorized along its output's last loop, or along a reduction that runs through rows."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,6 +16,8 @@ from qfuse.dialects.linalg.structure import Reduction
 # A tile has up to this many vectors, as long as their code stays under `_OPS_IN_A_TILE` ops.
 _VECTORS_IN_A_TILE = 4
 _OPS_IN_A_TILE = 240
+# A reduction needs no loop if all its steps have this many ops.
+_UNROLLED_OPS = 150
 
 
 def emit_general(nest: Nest) -> None:
@@ -66,6 +69,7 @@ class _LoopNest:
     def __init__(self, nest: Nest, reduced: Sequence[int]) -> None:
         self._nest, self._reduced = nest, reduced
         self._epilogue, self._body = Epilogue(nest), Body(nest, nest.parts.inputs)
+        self._most_unrolled = _UNROLLED_OPS // len(list(nest.parts.op.reduction.block)) if nest.parts.init else 0
 
     def emit_tile(self, tile: Tile) -> None:
         lanes = {key: self._epilogue.lanes(tile, *key) for key in np.ndindex(len(tile.pixels), len(tile.vectors))}
@@ -86,7 +90,15 @@ class _LoopNest:
             self._body.move_to(point)
             return self._body.evaluate(block.terminator.operands[0], lanes, {block.arguments[-1]: sums})
 
-        return self._over(self._reduced, point, sums, step)
+        bounds = [self._nest.bounds[loop] for loop in self._reduced]
+        if any(bound.terms for bound in bounds) or math.prod(each.constant for each in bounds) > self._most_unrolled:
+            return self._over(self._reduced, point, sums, step)
+        # Neighbouring windows then share their loads.
+        for indices in np.ndindex(*(bound.constant for bound in bounds)):
+            for loop, index in zip(self._reduced, indices, strict=True):
+                point = placed(point, loop, Index.of(index))
+            sums = step(point, sums)
+        return sums
 
     def _over(
         self, loops: Sequence[int], point: Point, sums: list[Value], step: Callable[[Point, list[Value]], list[Value]]

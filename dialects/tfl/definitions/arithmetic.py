@@ -119,7 +119,8 @@ def prelu(op: tfl.PreluOp, out: Format, x: Tensor, alpha: Tensor) -> Tensor:
     def formula(value: Scalar, slope: Scalar) -> Scalar:
         value = x.format.centred(value)
         below = Multiplier.of(source * slope_scale / result)(value * alpha.format.centred(slope))
-        return out.store((value >= 0).select(Multiplier.of(source / result)(value), below))
+        # Each side is stored apart, so that the back end finds a cheap form for it.
+        return (value >= 0).select(out.store(Multiplier.of(source / result)(value.maximum(0))), out.store(below))
 
     return elementwise(out, formula, x, alpha)
 

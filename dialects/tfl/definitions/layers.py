@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.math import ops_gen as math_ops
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions import weighted
 from qfuse.dialects.tfl.definitions.table import FLOATS, REALS, SIGNED_REALS, Definitions, require_alike, require_rank
 from qfuse.dialects.tfl.definitions.weighted import Layer
-from qfuse.dialects.tfl.formats import FLOAT, INT32, Format, require
+from qfuse.dialects.tfl.formats import FLOAT, INT8, INT32, Format, require
 from qfuse.dialects.tfl.tensors import Tensor, broadcast_shape, contract, elementwise
 from qfuse.dialects.windows import Window
 
 defines = Definitions()
 
 _MOST_TRANSPOSED_STRIDE = 64
+# A sum of this many bytes, times a reciprocal of this many bits, fits 32 bits and errs by less than 1 / (2 * cells).
+_MOST_CELLS = 128
+_RECIPROCAL_BITS = 23
 LONGEST_SIDE = 2**24
 
 
@@ -159,23 +163,48 @@ def max_pool_2d(op: tfl.MaxPool2dOp, out: Format, x: Tensor) -> Tensor:
     return weighted.activate(x.pool("max", out, _pool_window(op, out, x)), op.fused_activation_function)
 
 
+def _cells_inside(x: Tensor, window: Window) -> list[ir.Array]:
+    """How many of each window's rows, and of its columns, lie inside the image. Both broadcast to the output."""
+    counts = []
+    for axis, size in enumerate(window.output_size(x.shape)):
+        starts = np.arange(size) * window.stride[axis] - window.before[axis]
+        inside = np.minimum(starts + window.size[axis], x.shape[axis + 1]) - np.maximum(starts, 0)
+        counts.append(inside[0] if np.ptp(inside) == 0 else inside.reshape(-1, *[1] * (2 - axis)))
+    return counts
+
+
 def _average(op: Any, out: Format, x: Tensor, divide: Callable[[Scalar, Scalar], Scalar]) -> Tensor:
     """`divide` takes a window's sum, and the number of its cells that lie inside the image."""
     window, format = _pool_window(op, out, x), FLOAT if out.is_float else INT32
-    sums, counts = x.pool("sum", format, window), []
-    for axis in (0, 1):
-        starts = np.arange(sums.shape[axis + 1]) * window.stride[axis] - window.before[axis]
-        inside = np.minimum(starts + window.size[axis], x.shape[axis + 1]) - np.maximum(starts, 0)
-        counts.append(x.beside(inside[0] if np.ptp(inside) == 0 else inside.reshape(-1, *[1] * (2 - axis)), format))
+    sums = x.pool("sum", format, window)
 
     def formula(total: Scalar, rows: Scalar, columns: Scalar) -> Scalar:
         return out.activate(divide(total, rows * columns), op.fused_activation_function)
 
-    return elementwise(out, formula, sums, *counts)
+    return elementwise(out, formula, sums, *(x.beside(count, format) for count in _cells_inside(x, window)))
+
+
+def _average_bytes(op: tfl.AveragePool2dOp, out: Format, x: Tensor, window: Window) -> Tensor:
+    """A convolution with ones, times a reciprocal that is a hair too great, so that ties go away from zero."""
+    ones = x.beside(np.ones((1, *window.size, x.shape[3])), INT8)
+    sums = x.convolve(ones, x.beside(np.zeros(x.shape[3]), INT32), window, depthwise=True)
+    counts = np.multiply(*_cells_inside(x, window))
+    reciprocals = 2**_RECIPROCAL_BITS // counts + 1
+    starts = (x.format.zero_point + out.offset) * counts * reciprocals + 2 ** (_RECIPROCAL_BITS - 1)
+
+    def formula(total: Scalar, reciprocal: Scalar, start: Scalar) -> Scalar:
+        mean = ((total * reciprocal + start) >> _RECIPROCAL_BITS) - out.offset
+        return mean.clip(*out.activation_limits(op.fused_activation_function)).to(out.held)
+
+    return elementwise(out, formula, sums, x.beside(reciprocals, INT32), x.beside(starts, INT32))
 
 
 @defines(REALS, tfl.AveragePool2dOp)
 def average_pool_2d(op: tfl.AveragePool2dOp, out: Format, x: Tensor) -> Tensor:
+    window = _pool_window(op, out, x)
+    if out.held == ir.I8 and x.size and math.prod(window.size) <= _MOST_CELLS and window.output_size(x.shape) != (1, 1):
+        return _average_bytes(op, out, x, window)
+
     def divide(total: Scalar, count: Scalar) -> Scalar:
         if out.is_float:
             return total / count

@@ -19,6 +19,7 @@ Resize = tfl.ResizeBilinearOp | tfl.ResizeNearestNeighborOp
 
 # Signed integers are resampled at positions with this many fractional bits.
 _BITS = 10
+_FEW_CHANNELS = 24
 
 
 def _resized_shape(x: Tensor, size: Tensor) -> tuple[int, ...]:
@@ -76,22 +77,51 @@ def bilinear(op: tfl.ResizeBilinearOp, _out: Format, x: Tensor, size: Tensor) ->
     require(not (op.align_corners and op.half_pixel_centers), "cannot both align corners and centre pixels")
     shape, format = _resized_shape(x, size), x.format
     in_floats = format.is_float or bool(format.offset)
-    wide, unit = (ir.F32, 1) if in_floats else (ir.I32 if format.held == ir.I8 else ir.I64, 1 << _BITS)
+    rows, columns = (_neighbours(op, x, axis, shape[axis], in_floats) for axis in (1, 2))
+    if not in_floats and shape[1] > x.shape[1]:
+        return _enlarge(x, shape, rows, columns)
 
     def formula(
         top: Scalar, bottom: Scalar, down: Scalar, left: Scalar, right: Scalar, across: Scalar, image: Scalar
     ) -> Scalar:
+        if not in_floats:
+            ends = (_mix(_pixel(image, row, left), _pixel(image, row, right), across) for row in (top, bottom))
+            return _mix_rows(format, next(ends), next(ends), down)
         terms = []
-        for column, column_weight in ((left, unit - across), (right, across)):
-            for row, row_weight in ((top, unit - down), (bottom, down)):
-                value = _pixel(image, row, column).to(wide)
-                terms.append(
-                    (value + format.offset if format.offset else value) * row_weight.to(wide) * column_weight.to(wide)
-                )
+        for column, column_weight in ((left, 1 - across), (right, across)):
+            for row, row_weight in ((top, 1 - down), (bottom, down)):
+                value = _pixel(image, row, column).to(ir.F32)
+                terms.append((value + format.offset if format.offset else value) * row_weight * column_weight)
         total = sum(terms[1:], terms[0])
-        if in_floats:
-            return total if format.is_float else ((total + 0.5).to(ir.I32) - format.offset).to(ir.I8)
-        return ((total + (total < 0).select(total.like(2**19 - 1), 2**19)) >> 2 * _BITS).to(format.held)
+        return total if format.is_float else ((total + 0.5).to(ir.I32) - format.offset).to(ir.I8)
 
-    neighbours = [tensor for axis in (1, 2) for tensor in _neighbours(op, x, axis, shape[axis], in_floats)]
-    return elementwise(format, formula, *neighbours, reads=[x], shape=shape)
+    return elementwise(format, formula, *rows, *columns, reads=[x], shape=shape)
+
+
+def _mix(first: Scalar, second: Scalar, weight: Scalar, wide: ir.Type = ir.I32) -> Scalar:
+    first = first.to(wide)
+    return (first << _BITS) + (second.to(wide) - first) * weight.to(wide)
+
+
+def _mix_rows(format: Format, upper: Scalar, lower: Scalar, down: Scalar) -> Scalar:
+    """Rounds ties away from zero."""
+    total = _mix(upper, lower, down, ir.I32 if format.held == ir.I8 else ir.I64)
+    return ((total + (total >> 31 if format.held == ir.I8 else total >> 63) + 2**19) >> 2 * _BITS).to(format.held)
+
+
+def _enlarge(x: Tensor, shape: tuple[int, ...], rows: list[Tensor], columns: list[Tensor]) -> Tensor:
+    """Each row of the input is resampled once, for all the output's rows that lie next to it."""
+
+    def across(left: Scalar, right: Scalar, weight: Scalar, image: Scalar) -> Scalar:
+        row = loop_index(left, 1)
+        return _mix(_pixel(image, row, left), _pixel(image, row, right), weight)
+
+    def down(top: Scalar, bottom: Scalar, weight: Scalar, image: Scalar) -> Scalar:
+        column = loop_index(top, 2)
+        return _mix_rows(x.format, _pixel(image, top, column), _pixel(image, bottom, column), weight)
+
+    wide = elementwise(INT32, across, *columns, reads=[x], shape=(*x.shape[:2], *shape[2:]))
+    # A few channels would leave vectors half empty, so then a whole row counts as the channels of one pixel.
+    row = (1, shape[2] * shape[3]) if shape[3] < _FEW_CHANNELS else shape[2:]
+    wide = wide.reshape(*x.shape[:2], *row)
+    return elementwise(x.format, down, *rows, reads=[wide], shape=(*shape[:2], *row)).reshape(*shape)

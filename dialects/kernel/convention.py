@@ -18,3 +18,8 @@ def state_of(function: func.FuncOp) -> list[ir.DenseElements]:
 def initial_arena(function: ir.Operation) -> bytes | None:
     contents = function.attributes.get(INITIAL_ARENA)
     return contents.array.tobytes() if isinstance(contents, ir.DenseElements) else None
+
+
+def is_arena(value: ir.Value) -> bool:
+    function = value.owner.parent.parent if isinstance(value.owner, ir.Block) and value.owner.parent else None
+    return bool(function and INITIAL_ARENA in function.attributes and value is function.regions[0].block.arguments[-1])

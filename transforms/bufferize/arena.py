@@ -41,7 +41,7 @@ def assign_arena(function: ir.Operation, threads: int, slack: int) -> None:
         loop.size = _pack(loop.inner) * threads
     state_offsets = np.cumsum([0, *(_aligned(value.array.nbytes) for value in state)]).tolist()
     scratch = _pack([*shared, *loops.values()])
-    size = state_offsets[-1] + scratch + (slack if scratch else 0)
+    size = state_offsets[-1] + scratch + (slack if scratch or state else 0)
     if size > limits.ARENA_BYTES:
         kind = interface.NeedsFixedLength if interface.lengths_of(function) else ir.Error
         raise kind(f"the model needs {size} bytes of working memory, over the limit of 4 GiB", function.location)

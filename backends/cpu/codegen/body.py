@@ -1,12 +1,14 @@
 """Evaluates a kernel's region on the vectors of a tile."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+
+import numpy as np
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Value, constant, element_name
+from qfuse.backends.cpu.codegen.function import Value, constant, constants, element_name
 from qfuse.backends.cpu.codegen.gather import gather, load_run
-from qfuse.backends.cpu.codegen.memory import Cursor, Delta, Point
+from qfuse.backends.cpu.codegen.lanes import Lanes
+from qfuse.backends.cpu.codegen.memory import Cursor, Point
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.dialects.kernel import ops_gen as kernel
@@ -16,29 +18,13 @@ from qfuse.transforms.analysis.ranges import Range, Ranges
 from qfuse.transforms.bufferize.buffers import layout_of
 
 
-class Lanes(NamedTuple):
-    """The points that a vector holds: `delta` from the tile's, and then `steps` along one loop.
-
-    Steps from `valid` on lie outside the operands, and repeat the last one that does not.
-    """
-
-    delta: Delta
-    loop: int
-    steps: tuple[int, ...]
-    valid: int
-
-    @property
-    def existing(self) -> Sequence[int]:
-        return self.steps if max(self.steps) < self.valid else [min(step, self.valid - 1) for step in self.steps]
-
-
 class Body:
     def __init__(self, nest: Nest, operands: Sequence[Operand]) -> None:
         self._nest, self._code = nest, nest.code
         self._operands = {operand.argument: operand for operand in operands}
         self.ranges = Ranges.in_kernel(nest.parts)
         self.scalars = ScalarEmitter(nest.code, nest.target, self.ranges)
-        self._varying_along: dict[int, set[ir.Value]] = {}
+        self._varying_along: dict[frozenset[int], set[ir.Value]] = {}
         self._point: Point = ()
         self._cursors: dict[Operand, Cursor] = {}
         for op in nest.parts.op.walk():
@@ -54,11 +40,20 @@ class Body:
             return constant(number, element_name(operand.value.type), len(lanes.steps))
         if not isinstance(operand.value.type, ir.MemRefType):
             return self._code.splat(self._nest.arguments[operand.value], len(lanes.steps))
+        if operand.value.constant is not None and len(lanes.loops) > 1 and (known := self._known(operand, lanes)):
+            return known
         if operand not in self._cursors:
             self._cursors[operand] = self._nest.cursor(operand, self._point)
-        return self._cursors[operand].load(
-            lanes.delta, lanes.loop, lanes.steps if self._nest.access(operand).places else lanes.existing
-        )
+        return self._cursors[operand].load(lanes.points(clipped=not self._nest.access(operand).places))
+
+    def _known(self, operand: Operand, lanes: Lanes) -> Value | None:
+        """A constant's elements, if the tile's place in it is known. Loading them would take a shuffle."""
+        address, array = self._nest.address(operand), operand.value.constant
+        if array is None or any(self._point[loop].terms for loop in address.dimensions):
+            return None
+        points = [index.constant + steps for index, steps in zip(self._point, lanes.points(), strict=False)]
+        offsets = np.broadcast_to(address.evaluate(points), len(lanes.steps))
+        return constants(array.ravel().take(offsets, mode="clip").tolist(), element_name(operand.value.type))
 
     def evaluate(
         self, value: ir.Value, vectors: Sequence[Lanes], given: Mapping[ir.Value, Sequence[Value]]
@@ -67,8 +62,12 @@ class Body:
 
         What is the same in all lanes is computed in one.
         """
-        known, pending, varying = dict(given), [value], self._varying(vectors[0].loop)
-        single = [lanes._replace(steps=(0,)) for lanes in vectors]
+        known, pending, varying = (
+            dict(given),
+            [value],
+            self._varying(frozenset().union(*(lanes.loops for lanes in vectors))),
+        )
+        single = [lanes.first for lanes in vectors]
         while pending:
             current = pending[-1]
             operands = [] if current in known else self._inputs_of(current)
@@ -84,22 +83,24 @@ class Body:
             return []
         return [each for each in value.owner.operands if not isinstance(each.type, ir.MemRefType)]
 
-    def _varying(self, loop: int) -> set[ir.Value]:
-        """The values that may change along a loop."""
-        if loop not in self._varying_along:
-            found = self._varying_along[loop] = set()
+    def _varying(self, loops: frozenset[int]) -> set[ir.Value]:
+        """The values that may change along these loops."""
+        if loops not in self._varying_along:
+            found = self._varying_along[loops] = set()
+            fixed = [
+                argument
+                for argument, operand in self._operands.items()
+                if not loops & self._nest.address(operand).dimensions
+            ]
             for block in (block for region in self._nest.parts.op.regions for block in region.blocks):
-                fixed = (
-                    argument for argument, operand in self._operands.items() if self._nest.stride(operand, loop) == 0
-                )
                 found |= set(block.arguments).difference(fixed)
                 for op in block:
-                    if found.intersection(op.operands) or (isinstance(op, kernel.IndexOp) and op.dim == loop):
+                    if found.intersection(op.operands) or (isinstance(op, kernel.IndexOp) and op.dim in loops):
                         found.update(op.results)
-        return self._varying_along[loop]
+        return self._varying_along[loops]
 
     def _spread(self, value: Value, count: int) -> Value:
-        if value.lanes == count or not value.name.startswith("%"):
+        if value.lanes == count or value.name.startswith("splat"):
             return value._replace(lanes=count)
         return self._code.shuffle([0] * count, value)
 
@@ -112,8 +113,7 @@ class Body:
         assert isinstance(op, ir.Operation)
         if isinstance(op, kernel.IndexOp):
             index = self._counter(op.dim, lanes, count)
-            steps = ", ".join(f"i64 {step}" for step in lanes.existing)
-            return self._code.binary("add", index, Value(f"<{steps}>", "i64", count)) if op.dim == lanes.loop else index
+            return self._code.binary("add", index, constants(lanes.existing, "i64")) if op.dim == lanes.loop else index
         if isinstance(op, memref.LoadOp) and self._loads_a_run(op, lanes.loop):
             return load_run(
                 self._nest, self.ranges, op, [*operands[:-1], self._counter(lanes.loop, lanes, 1)], lanes.existing
@@ -126,11 +126,17 @@ class Body:
         return self.scalars.emit(op, operands, count)
 
     def _counter(self, loop: int, lanes: Lanes, count: int) -> Value:
-        return self._code.splat(self._code.integer(self._point[loop] + lanes.delta[loop]), count)
+        step = lanes.delta[loop]
+        assert isinstance(step, int), "a kernel that reads its counters has one pixel in a vector"
+        return self._code.splat(self._code.integer(self._point[loop] + step), count)
 
     def _loads_a_run(self, op: memref.LoadOp, loop: int) -> bool:
         """Whether the last index is the loop's counter, within bounds, and no other changes with it."""
-        if not op.indices or self._varying(loop).intersection(op.indices[:-1]) or layout_of(op.memref).strides[-1] != 1:
+        if (
+            not op.indices
+            or self._varying(frozenset({loop})).intersection(op.indices[:-1])
+            or layout_of(op.memref).strides[-1] != 1
+        ):
             return False
         last = op.indices[-1]
         is_counter = isinstance(last.owner, kernel.IndexOp) and last.owner.dim == loop

@@ -5,8 +5,9 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, like
-from qfuse.backends.cpu.codegen.nest import Nest, Tile, moved, placed
+from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
+from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
 from qfuse.backends.cpu.planning.groups import channel_period
 
@@ -36,7 +37,12 @@ class _ByConstants:
         kernel = self._kernel
         cursor = kernel.nest.cursor(kernel.activation, tile.point)
         inputs = np.add.outer(list(map(cursor.offset, tile.pixels)), self._group_offsets(tile))
-        kernel.epilogue.finish(tile, self._panels.multiply(tile, cursor.pointer(), inputs, kernel.initial_sums(tile)))
+        arranged = Arrangement(kernel.nest, tile)
+        vectors = arranged.lanes()
+        sums = self._panels.multiply(arranged, cursor.pointer(), inputs, kernel.initial_sums(tile, vectors))
+        if not arranged.suits_epilogue:
+            sums, vectors = arranged.by_pixel(sums), kernel.epilogue.lanes(tile)
+        kernel.epilogue.finish(tile, sums, vectors)
 
     def _group_offsets(self, tile: Tile) -> ir.Array:
         """How far after those of the tile's first channel the inputs of each channel lie."""
@@ -55,13 +61,14 @@ class _ByVariables:
 
     def emit_tile(self, tile: Tile) -> None:
         kernel, group = self._kernel, self._kernel.dot.group
-        sums, depth = kernel.initial_sums(tile), kernel.nest.bounds[self._loop]
+        vectors = kernel.epilogue.lanes(tile)
+        sums, depth = kernel.initial_sums(tile, vectors), kernel.nest.bounds[self._loop]
         sums = self._steps(tile, Index(), depth // group, group, sums)
         if (rest := depth % group).terms:
             sums = self._steps(tile, depth - rest, rest, 1, sums)
         elif rest.constant:
             sums = self._step(tile, depth - rest, rest.constant, sums)
-        kernel.epilogue.finish(tile, sums)
+        kernel.epilogue.finish(tile, sums, vectors)
 
     def _steps(self, tile: Tile, start: Index, count: Index, rows: int, initial: Sums) -> Sums:
         def step(index: Index, carried: list[Value]) -> list[Value]:
@@ -75,12 +82,12 @@ class _ByVariables:
         inputs, weights = (
             nest.cursor(factor.operand, point) for factor in (kernel.products.activation, kernel.products.weight)
         )
+        vectors = kernel.epilogue.lanes(tile)
         interleaved: dict[tuple[int, int], Value] = {}
         for pixel, vector in streaming_order(sums):
-            lanes, key = kernel.epilogue.lanes(tile, pixel, vector), (weights.offset(tile.pixels[pixel]), vector)
+            lanes, key = vectors[pixel, vector], (weights.offset(tile.pixels[pixel]), vector)
             if key not in interleaved:
-                deltas = (moved(lanes.delta, self._loop, row) for row in range(rows))
-                loaded = [weights.load(delta, nest.channel, lanes.existing) for delta in deltas]
+                loaded = [weights.load(placed(lanes.points(), self._loop, row)) for row in range(rows)]
                 loaded += [like(0, loaded[0])] * (kernel.dot.group - rows)
                 count = len(lanes.steps)
                 picks = [row * count + lane for lane in range(count) for row in range(len(loaded))]

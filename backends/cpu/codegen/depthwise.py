@@ -36,7 +36,7 @@ class _Depthwise(DotKernel):
         outputs = [row * strides[0] + column * strides[1] for row, column in np.ndindex(plan.rows, plan.columns)]
         patterns = dict.fromkeys(use.taps for uses in self._cover(outputs).values() for use in uses)
         if (len(patterns) + len(outputs)) * len(tile.vectors) + _SPARE_REGISTERS <= self.nest.target.registers:
-            self.biases(tile)
+            self.biases(tile, self.epilogue.lanes(tile))
             self.epilogue.preload(tile)
             for taps in patterns:
                 self._weights(tile, taps)
@@ -61,7 +61,8 @@ class _Depthwise(DotKernel):
 
     def _emit_tile(self, tile: Tile) -> None:
         cursor = self.nest.cursor(self.activation, tile.point)
-        sums, weights = self.initial_sums(tile), {}
+        vectors = self.epilogue.lanes(tile)
+        sums, weights = self.initial_sums(tile, vectors), {}
         for addresses, uses in self._cover([cursor.offset(delta) for delta in tile.pixels]).items():
             wanted = [any(use.taps[place] is not None for use in uses) for place in range(len(addresses))]
             interleaved = self._interleave(cursor, tile, addresses, wanted)
@@ -71,7 +72,7 @@ class _Depthwise(DotKernel):
                 for layer in weights[use.taps]:
                     for vector, (activations, factors) in enumerate(zip(interleaved, layer, strict=True)):
                         sums[use.output, vector] = self.accumulate(sums[use.output, vector], activations, factors)
-        self.epilogue.finish(tile, sums)
+        self.epilogue.finish(tile, sums, vectors)
 
     def _interleave(self, cursor: Cursor, tile: Tile, addresses: Sequence[int], wanted: Sequence[bool]) -> list[Value]:
         """Each vector's channels from every pixel of a group. A place that no tap wants may hold anything."""

@@ -1,14 +1,15 @@
 """What the generators that use dot products share: the weights, the initial sums and the instruction."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.epilogue import Epilogue
+from qfuse.backends.cpu.codegen.epilogue import Epilogue, Key
 from qfuse.backends.cpu.codegen.function import Value, element_name
 from qfuse.backends.cpu.codegen.instructions import dot_product, lane_orders
-from qfuse.backends.cpu.codegen.memory import Cursor, load_runs, runs_of
+from qfuse.backends.cpu.codegen.lanes import Lanes
+from qfuse.backends.cpu.codegen.memory import Cursor, load_runs, rounded_up, runs_of
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
 from qfuse.transforms.analysis.products import Products
 from qfuse.transforms.analysis.ranges import Range
@@ -79,8 +80,7 @@ class DotKernel:
             if len(runs := runs_of(elements, self.nest.target.vector_bytes // size)) < len(distinct):
 
                 def read(offset: int, count: int) -> Value:
-                    # Integers lie in the arena, which has room for a whole vector after any of them.
-                    count = count if isinstance(self.dot.activation, ir.FloatType) else 1 << (count - 1).bit_length()
+                    count = rounded_up(count, self.nest.slack(self.activation.value) // size)
                     return code.load(code.offset(pointer, offset * size), element_name(self.dot.activation), count)
 
                 return load_runs(code, read, elements, runs)
@@ -94,20 +94,21 @@ class DotKernel:
         group = code.load(code.offset(pointer, offset * self.dot.activation.dtype.itemsize), whole)
         return code.reinterpret(code.splat(group, self.nest.target.lanes), element)
 
-    def biases(self, tile: Tile) -> list[Value]:
-        cursor = Cursor(self.code, self._bias, tile.point)
-        return [cursor.load((0,) * len(tile.point), self.nest.channel, lanes) for lanes in tile.vectors]
+    def biases(self, tile: Tile, vectors: Mapping[Key, Lanes]) -> dict[Key, Value]:
+        cursor, origin = Cursor(self.code, self._bias, tile.point), self.nest.origin.pixels[0]
+        loaded = {
+            steps: cursor.load(Lanes(origin, self.nest.channel, steps, 0).points(clipped=False))
+            for steps in dict.fromkeys(lanes.steps for lanes in vectors.values())
+        }
+        return {key: loaded[lanes.steps] for key, lanes in vectors.items()}
 
-    def initial_sums(self, tile: Tile) -> Sums:
-        sums, biases = {}, self.biases(tile)
-        self.epilogue.body.move_to(tile.point)
-        for pixel in range(len(tile.pixels)):
-            for vector, bias in enumerate(biases):
-                if self._init:
-                    own = self.epilogue.body.load(self._init, self.epilogue.lanes(tile, pixel, vector))
-                    bias = self.code.binary("fadd" if bias.element == "float" else "add", bias, own)
-                sums[pixel, vector] = bias
-        return sums
+    def initial_sums(self, tile: Tile, vectors: Mapping[Key, Lanes]) -> dict[Key, Value]:
+        sums, body = self.biases(tile, vectors), self.epilogue.body
+        if not self._init:
+            return sums
+        body.move_to(tile.point)
+        add = "fadd" if isinstance(self.dot.activation, ir.FloatType) else "add"
+        return {key: self.code.binary(add, bias, body.load(self._init, vectors[key])) for key, bias in sums.items()}
 
     def accumulate(self, total: Value, activations: Value, weights: Value) -> Value:
         return dot_product(self.code, self.dot, total, activations, weights, fused=self.nest.target.float_scale)

@@ -67,6 +67,10 @@ def constant(number: float, element: str, lanes: int = 0) -> Value:
     return Value(f"splat ({element} {text})" if lanes else text, element, lanes)
 
 
+def constants(numbers: Sequence[float], element: str) -> Value:
+    return Value(f"<{', '.join(str(constant(number, element)) for number in numbers)}>", element, len(numbers))
+
+
 def like(number: float, value: Value) -> Value:
     return constant(number, value.element, value.lanes)
 

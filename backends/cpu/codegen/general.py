@@ -1,16 +1,20 @@
 """Generates any kernel, vectorized along its output's last loop, or along a reduction that runs through rows."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qfuse.backends.cpu.codegen.body import Body, Lanes
+from qfuse.backends.cpu.codegen.body import Body
 from qfuse.backends.cpu.codegen.epilogue import Epilogue
 from qfuse.backends.cpu.codegen.folding import folding_for
 from qfuse.backends.cpu.codegen.function import Index, Value
+from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.memory import Point
 from qfuse.backends.cpu.codegen.nest import SHORT_VECTOR, Nest, Tile, placed
+from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg.structure import Reduction
 
 # A tile has up to this many vectors, as long as their code stays under `_OPS_IN_A_TILE` ops.
@@ -18,6 +22,10 @@ _VECTORS_IN_A_TILE = 4
 _OPS_IN_A_TILE = 240
 # A reduction needs no loop if all its steps have this many ops.
 _UNROLLED_OPS = 150
+_BYTE_OPS = (
+    *(kernel.FusedOp, kernel.YieldOp, arith.ConstantOp, arith.ExtsiOp, arith.ExtuiOp, arith.TrunciOp),
+    *(arith.AddiOp, arith.SubiOp, arith.XoriOp, arith.MaxsiOp, arith.MinsiOp),
+)
 
 
 def emit_general(nest: Nest) -> None:
@@ -33,14 +41,43 @@ def emit_general(nest: Nest) -> None:
     width, extent = _block_width(nest), nest.bounds[nest.channel]
     lanes = min(width, nest.target.lanes)
     nest.use_lanes([tuple(range(start, start + lanes)) for start in range(0, width, lanes)])
-    size = min(_VECTORS_IN_A_TILE, _OPS_IN_A_TILE // len(list(nest.parts.op.walk()))) * lanes // width or 1
-    # Neighbouring pixels of a block lie together; without blocks, neighbouring channels do.
-    blocks = size if extent.terms else min(size, max(extent.constant // width, 1))
-    blocks = 1 if nest.has_blocked_operand and pixel_loops else blocks
-    generator = _LoopNest(nest, reduced)
-    nest.for_each_tile(
-        pixel_loops, (1, size // blocks, blocks), nest.has_blocked_operand, lambda _: generator.emit_tile
-    )
+    vectors = min(_VECTORS_IN_A_TILE, _OPS_IN_A_TILE // len(list(nest.parts.op.walk()))) or 1
+    is_free = not nest.counted_loops and nest.stride(nest.parts.output, nest.channel) is not None
+    dense = nest.target.vector_bytes if _moves_bytes(nest) else nest.target.lanes
+    if is_free and pixel_loops and (pixels := _pixels_to_fill(nest, pixel_loops[-1], dense, 2 * vectors)):
+        nest.use_lanes(
+            [
+                tuple(range(start, start + nest.target.lanes))
+                for start in range(0, max(width, nest.target.lanes), nest.target.lanes)
+            ]
+        )
+        shape = (1, pixels, -(-extent.constant // nest.target.lanes))
+    else:
+        dense = dense if is_free and dense > nest.target.lanes <= width else 0
+        size = vectors * (dense or lanes) // width or 1
+        # Neighbouring pixels of a block lie together; without blocks, neighbouring channels do.
+        blocks = size if extent.terms else min(size, -(-extent.constant // width))
+        blocks = 1 if nest.has_blocked_operand and pixel_loops else blocks
+        shape = (1, size // blocks if nest.has_blocked_operand or not dense else 1, blocks)
+    generator = _LoopNest(nest, reduced, dense)
+    nest.for_each_tile(pixel_loops, shape, nest.has_blocked_operand, lambda _: generator.emit_tile)
+
+
+def _moves_bytes(nest: Nest) -> bool:
+    """Whether the kernel only copies, shifts and compares bytes, so that a vector can hold four times as many."""
+    narrow = all(each.value.type.dtype.itemsize == 1 for each in nest.parts.operands)
+    return narrow and bool(nest.target.packs) and all(isinstance(op, _BYTE_OPS) for op in nest.parts.op.walk())
+
+
+def _pixels_to_fill(nest: Nest, loop: int, lanes: int, most_vectors: int) -> int:
+    """How many pixels of a few channels go together, end to end. 0 if that saves too little."""
+    channels = nest.bounds[nest.channel]
+    if channels.terms or nest.has_blocked_operand or nest.stride(nest.parts.output, loop) != channels.constant:
+        return 0
+    counts = range(1, most_vectors * lanes // channels.constant + 1)
+    costs = {count: (-(-count * channels.constant // lanes) + 0.25) / count for count in counts}
+    best = min(costs, key=costs.__getitem__, default=0)
+    return best if best and costs[best] < 0.85 * -(-channels.constant // lanes) else 0
 
 
 def _block_width(nest: Nest) -> int:
@@ -66,22 +103,28 @@ def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:
 
 
 class _LoopNest:
-    def __init__(self, nest: Nest, reduced: Sequence[int]) -> None:
-        self._nest, self._reduced = nest, reduced
+    """With `dense` lanes, a tile's outputs are laid end to end and cut into vectors of that many."""
+
+    def __init__(self, nest: Nest, reduced: Sequence[int], dense: int = 0) -> None:
+        self._nest, self._reduced, self._dense = nest, reduced, dense
         self._epilogue, self._body = Epilogue(nest), Body(nest, nest.parts.inputs)
         self._most_unrolled = _UNROLLED_OPS // len(list(nest.parts.op.reduction.block)) if nest.parts.init else 0
 
     def emit_tile(self, tile: Tile) -> None:
-        lanes = {key: self._epilogue.lanes(tile, *key) for key in np.ndindex(len(tile.pixels), len(tile.vectors))}
-        sums = []
+        vectors, sums = self._vectors(tile), []
         if init := self._nest.parts.init:
             self._body.move_to(tile.point)
-            sums = self._reduce(
-                tile.point, list(lanes.values()), [self._body.load(init, each) for each in lanes.values()]
-            )
-        self._epilogue.finish(
-            tile, {(pixel, vector): total for (pixel, vector), total in zip(lanes, sums, strict=False)}
-        )
+            sums = self._reduce(tile.point, vectors, [self._body.load(init, each) for each in vectors])
+        self._epilogue.finish(tile, dict(enumerate(sums)), dict(enumerate(vectors)))
+
+    def _vectors(self, tile: Tile) -> list[Lanes]:
+        if not self._dense:
+            return list(self._epilogue.lanes(tile).values())
+        cells = list(itertools.product(tile.pixels, range(tile.valid)))
+        count = min(self._dense, max(1 << (len(cells) - 1).bit_length(), self._nest.lanes))
+        cells += cells[-1:] * (-len(cells) % count)
+        cuts = (zip(*cells[start : start + count], strict=True) for start in range(0, len(cells), count))
+        return [Lanes.of(pixels, self._nest.channel, steps, tile.valid) for pixels, steps in cuts]
 
     def _reduce(self, point: Point, lanes: Sequence[Lanes], sums: list[Value]) -> list[Value]:
         block = self._nest.parts.op.reduction.block

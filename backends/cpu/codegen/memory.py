@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,8 @@ class Access:
     address: ir.AffineExpr
     # For a table in the order of the vectors' lanes: the place of each channel within its block.
     places: Sequence[int] = ()
+    # How many bytes after any element may be read too.
+    slack: int = 0
 
     @property
     def size(self) -> int:
@@ -75,6 +78,8 @@ class Cursor:
             access.pointer, Index.of(access.address.evaluate(point)) * access.size + access.offset
         )
         self._element = stored_name(access.type)
+        # The offsets of padding that nothing reads. A store may run over them.
+        self.unused: set[int] = set()
         # Loops along which a step's size depends on where it starts.
         self._uneven = {
             loop
@@ -90,33 +95,28 @@ class Cursor:
     def offset(self, delta: Delta) -> int:
         return int(self._access.address.evaluate(delta) - self._origin)
 
-    def offsets(self, delta: Delta, loop: int, lanes: Sequence[int]) -> list[int]:
-        """Those of the points `lanes` further along a loop."""
-        if places := self._access.places:
-            lanes = [lane - lane % len(places) + places[lane % len(places)] for lane in lanes]
-        moved = [*delta[:loop], delta[loop] + np.array(lanes), *delta[loop + 1 :]]
-        offsets: list[int] = (self._access.address.evaluate(moved) - self._origin + np.zeros(len(lanes), int)).tolist()
-        return offsets
+    def offsets(self, points: Sequence[Any]) -> list[int]:
+        """Those of a vector's lanes. For each loop, `points` has a step for all of them, or an array."""
+        offsets = self._access.address.evaluate(points) - self._origin + 0 * sum(points)
+        if len(places := self._access.places):
+            offsets += np.take(places, offsets % len(places)) - offsets % len(places)
+        return list(offsets.tolist())
 
     def read(self, offset: int, count: int) -> Value:
         return self._code.load(self.pointer(offset), self._element, count)
 
-    def load(self, delta: Delta, loop: int, lanes: Sequence[int]) -> Value:
-        """Touches nothing before the first element or after the last."""
+    def read_at_least(self, offset: int, count: int) -> Value:
+        return self.read(offset, rounded_up(count, self._access.slack // self._access.size))
+
+    def load(self, points: Sequence[Any]) -> Value:
         code = self._code
-        if self._uneven and any(step or each == loop for each, step in enumerate(delta) if each in self._uneven):
-            points = (
-                [
-                    index + step + lane * (each == loop)
-                    for each, (index, step) in enumerate(zip(self._point, delta, strict=True))
-                ]
-                for lane in lanes
-            )
-            loaded = code.vector([Cursor(code, self._access, point).read(0, 0) for point in points])
+        if any(np.any(points[loop]) for loop in self._uneven):
+            moved = (map(Index.__add__, self._point, steps) for steps in np.broadcast(*points))
+            loaded = code.vector([Cursor(code, self._access, list(point)).read(0, 0) for point in moved])
         else:
-            offsets = self.offsets(delta, loop, lanes)
+            offsets = self.offsets(points)
             if len(runs := runs_of(offsets, 4 * len(offsets))) <= max(len(offsets) // 4, 1):
-                loaded = load_runs(code, self.read, offsets, runs)
+                loaded = load_runs(code, self.read_at_least, offsets, runs)
             else:
                 loaded = code.vector([self.read(offset, 0) for offset in offsets])
         return from_stored(code, loaded, self._access.type)
@@ -128,13 +128,23 @@ class Cursor:
         code = self._code
         lane_of = dict(sorted({offset: lane for lane, offset in enumerate(offsets) if offset is not None}.items()))
         lanes = list(lane_of.values())
-        ordered = code.shuffle(lanes + [lane for lane in range(value.lanes) if lane not in lanes], value)
+        ordered = code.shuffle(lanes + sorted(set(range(value.lanes)).difference(lanes)), value)
         ordered = to_stored(code, finish(ordered), self._access.type)
-        start, targets = 0, list(lane_of)
-        for end in range(1, len(targets) + 1):
-            if end == len(targets) or targets[end] != targets[end - 1] + 1:
-                code.store(code.shuffle(range(start, end), ordered), self.pointer(targets[start]))
-                start = end
+        place_of, runs = {offset: place for place, offset in enumerate(lane_of)}, list[range]()
+        for offset in lane_of:
+            start = runs.pop().start if runs and runs[-1].stop == offset else offset
+            end = offset + 1
+            while end in self.unused:
+                end += 1
+            runs.append(range(start, end))
+        for run in runs:
+            code.store(code.shuffle([place_of.get(offset) for offset in run], ordered), self.pointer(run.start))
+
+
+def rounded_up(count: int, slack: int) -> int:
+    """A power of two if that is at most `slack` more, since any other count takes several loads."""
+    whole = 1 << (count - 1).bit_length()
+    return whole if whole <= count + slack else count
 
 
 def runs_of(offsets: Iterable[int], reach: int) -> list[range]:

@@ -15,6 +15,7 @@ from qfuse.backends.cpu.planning.addresses import address_of, runs_on, stride_al
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.convention import is_arena
 from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.analysis.ranges import Ranges
@@ -66,6 +67,8 @@ class Nest:
         self.parallel = list(range(op.parallel_loops)) or [len(op.bounds)]
         self.reduced = list(self.parts.reduced_loops)
         self.channel = self.parallel[-1]
+        # The loops whose counters the kernel reads.
+        self.counted_loops = {inner.dim for inner in op.walk() if isinstance(inner, kernel.IndexOp)}
         self.origin = Tile((Index(),) * len(self.bounds), [(0,) * len(self.bounds)], (), 0)
         # Operands that the generator lays out itself, in whole blocks.
         self.packed: set[Operand] = set()
@@ -98,23 +101,33 @@ class Nest:
         if operand not in self._accesses:
             array, type, address = operand.value.constant, ir.element_type(operand.value.type), self._addresses[operand]
             if array is None:
-                self._accesses[operand] = Access(self.arguments[operand.value], 0, type, address)
+                self._accesses[operand] = Access(
+                    self.arguments[operand.value], 0, type, address, slack=self.slack(operand.value)
+                )
             elif address.dimension == self.channel and self._orders:
                 self._accesses[operand] = self.channel_table(array.ravel(), type)
             else:
                 self._accesses[operand] = Access(self._pool, self.constants.add(array.tobytes()), type, address)
         return self._accesses[operand]
 
+    def slack(self, buffer: ir.Value) -> int:
+        """How many bytes may be read after any element. The arena has room for a vector after its last buffer."""
+        view = root_of(buffer).owner
+        return self.target.vector_bytes if isinstance(view, memref.ViewOp) and is_arena(view.source) else 0
+
     def cursor(self, operand: Operand, point: Point) -> Cursor:
         return Cursor(self.code, self.access(operand), point)
 
-    def _is_blocked(self, operand: Operand) -> bool:
+    def is_blocked(self, operand: Operand) -> bool:
         within_block = ir.dims(len(self.bounds))[self.channel] % self.target.block
         return operand.map.results[-1:] == (within_block,) and operand.value.shape[-1] == self.target.block
 
     @property
     def has_blocked_operand(self) -> bool:
-        return any(map(self._is_blocked, self.parts.operands))
+        return any(map(self.is_blocked, self.parts.operands))
+
+    def address(self, operand: Operand) -> ir.AffineExpr:
+        return self._addresses[operand]
 
     def stride(self, operand: Operand, loop: int) -> int | None:
         return stride_along(self._addresses[operand], loop)
@@ -124,11 +137,10 @@ class Nest:
 
         A dynamic loop is not folded into one shorter than `shortest`.
         """
-        counted = {op.dim for op in self.parts.op.walk() if isinstance(op, kernel.IndexOp)}
         kept: list[int] = []
         for inner in (loop for loop in loops if self.bounds[loop] != Index.of(1)):
             size = self.bounds[inner]
-            allowed = kept and not size.terms and not counted & {kept[-1], inner}
+            allowed = kept and not size.terms and not self.counted_loops & {kept[-1], inner}
             allowed = allowed and (size.constant >= shortest or not self.bounds[kept[-1]].terms)
             if allowed and all(runs_on(each, kept[-1], inner, size.constant) for each in self._addresses.values()):
                 outer = kept.pop()
@@ -267,12 +279,12 @@ class Nest:
     def _has_room_for_whole_blocks(self) -> bool:
         """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""
         # Guards are left out on the strength of a counter's range.
-        if any(isinstance(op, kernel.IndexOp) and op.dim == self.channel for op in self.parts.op.walk()):
+        if self.channel in self.counted_loops:
             return False
         for operand, address in self._addresses.items():
             is_table = operand.value.constant is not None and address.dimension == self.channel
             if self.channel in address.dimensions and not (
-                is_table or operand in self.packed or self._is_blocked(operand)
+                is_table or operand in self.packed or self.is_blocked(operand)
             ):
                 return False
         ranges = Ranges.in_kernel(self.parts)

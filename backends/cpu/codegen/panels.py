@@ -13,7 +13,6 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, constant
-from qfuse.backends.cpu.codegen.nest import Tile
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.transforms.analysis.ranges import Range
 
@@ -59,12 +58,13 @@ class Panels:
         self._stride = strides.pop() if len(strides) == 1 else None
         self._table = kernel.nest.constant(np.array(self._chunks, np.int32)) if self._stride is None else None
 
-    def multiply(self, tile: Tile, origin: Value, inputs: ir.Array, initial: Sums, matrix: Index | int = 0) -> Sums:
+    def multiply(
+        self, arranged: Arrangement, origin: Value, inputs: ir.Array, initial: Sums, matrix: Index | int = 0
+    ) -> Sums:
         """Adds the tile's products to `initial`. Each [pixel, channel] starts reading `inputs` after `origin`."""
-        kernel, code, target = self._kernel, self._kernel.code, self._kernel.nest.target
+        kernel, code, target, tile = self._kernel, self._kernel.code, self._kernel.nest.target, arranged.tile
         first = tile.point[kernel.nest.channel] // target.block * self._panel + matrix * self._matrix
         panel, step_size = code.offset(self._packed, first * self._stored.itemsize), target.block * kernel.dot.group
-        arranged = Arrangement(kernel.nest, tile, initial)
         keys = streaming_order(arranged.contents)
         places = [(inputs[each], self._places(each.channels)) for each in map(arranged.contents.__getitem__, keys)]
         # Pieces beside whole vectors find each pixel's activations broadcast already.
@@ -86,8 +86,8 @@ class Panels:
                 ]
             return carried
 
-        sums = code.loop(len(self._chunks), chunk, list(map(arranged.initial().__getitem__, keys)))
-        return arranged.by_pixel(dict(zip(keys, sums, strict=True)))
+        sums = code.loop(len(self._chunks), chunk, [initial[key] for key in keys])
+        return dict(zip(keys, sums, strict=True))
 
     def _prefetch(self, weights: Value, blocks: int) -> None:
         """Asks for this chunk's weights for the next group of channels, which would otherwise stall its first tile."""

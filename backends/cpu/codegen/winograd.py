@@ -13,6 +13,7 @@ from qfuse.backends.cpu.codegen.dots import DotKernel
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
+from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Matrix, Scratch, Window
 
 
@@ -139,12 +140,10 @@ class _Winograd:
     def _multiply(self, tile: Tile, position: Index, first: Index) -> None:
         target, pixels = self._nest.target, range(self._nest.plan.columns)
         origin = self._code.offset(self._memory, (position * self._scratch.inputs + first * target.block) * 2)
-        zeros = {
-            (pixel, vector): constant(0, "i32", target.lanes) for pixel in pixels for vector in range(len(tile.vectors))
-        }
         inputs = np.add.outer(np.array(pixels) * target.block, np.zeros(self._nest.plan.blocks * target.block, int))
-        group = replace(tile, pixels=[self._delta(0, 0)] * len(pixels))
-        sums = self._panels.multiply(group, origin, inputs, zeros, position)
+        arranged = Arrangement(self._nest, replace(tile, pixels=[self._delta(0, 0)] * len(pixels)))
+        zeros = dict.fromkeys(arranged.contents, constant(0, "i32", target.lanes))
+        sums = arranged.by_pixel(self._panels.multiply(arranged, origin, inputs, zeros, position))
         for (pixel, vector), total in sums.items():
             self._code.store(total, self._sum_address(position, first + pixel, vector))
 
@@ -163,7 +162,8 @@ class _Winograd:
         def along_row(row: Index, _: object) -> None:
             point = placed(tile.point, self._window.row, tile.point[self._window.row] + row)
             outputs = replace(tile, point=point, pixels=[self._delta(0, column) for column in range(transform.size)])
-            sums = self._kernel.initial_sums(outputs)
+            vectors = self._kernel.epilogue.lanes(outputs)
+            sums = self._kernel.initial_sums(outputs, vectors)
             for vector in range(len(tile.vectors)):
                 line = [
                     code.load(self._sum_address(row * side + column, index, vector), "i32", lanes)
@@ -175,7 +175,7 @@ class _Winograd:
                         "ashr", scaled if inverse == 1 else code.binary("mul", scaled, inverse), transform.shift
                     )
                     sums[column, vector] = code.binary("add", sums[column, vector], exact)
-            self._kernel.epilogue.finish(outputs, sums)
+            self._kernel.epilogue.finish(outputs, sums, vectors)
 
         code.loop(side, along_column)
         code.loop(transform.size, along_row)

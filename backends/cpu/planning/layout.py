@@ -170,17 +170,15 @@ def _private_copy(
 
 def _can_block(family: list[ir.Value], target: Target) -> bool:
     """Blocks pay where there are pixels to tile, and are possible where the last axis is always a kernel's channel."""
-    shape = family[0].shape
-    if len(shape) < 3 or shape[-1] < 1 or math.prod(shape[1:-1]) == 1:
+    if any(len(value.shape) < 3 or value.shape[-1] < 1 for value in family):
+        return False
+    if all(math.prod(value.shape[1:-1]) == 1 for value in family):
         return False
     generators = set()
     for value in family:
-        if isinstance(op := value.owner, tensor.PadOp):
-            if any(amounts[axis] for amounts in (op.static_low, op.static_high) for axis in (0, -1)):
-                return False
-        elif isinstance(op, kernel.FusedOp):
+        if isinstance(op := value.owner, kernel.FusedOp):
             generators.add(Plan.of(op).generator if Plan.of(op).dot else "")
-        else:
+        elif not _keeps_blocks(op, target.block):
             return False
         for user, position in value.uses:
             if isinstance(user, kernel.FusedOp):
@@ -190,7 +188,18 @@ def _can_block(family: list[ir.Value], target: Target) -> bool:
                     return False
                 generators.add("depthwise" if generator == "depthwise" else "")
     # A few channels that only a contraction reads are denser side by side: a window's row is then one run.
-    return shape[-1] % target.block == 0 or generators != {""}
+    return all(value.shape[-1] % target.block == 0 for value in family) or generators != {""}
+
+
+def _keeps_blocks(op: object, block: int) -> bool:
+    """Whether a tie moves only whole blocks of channels. What is inserted last may end inside one."""
+    if isinstance(op, tensor.PadOp):
+        return not any(amounts[axis] for amounts in (op.static_low, op.static_high) for axis in (0, -1))
+    if not isinstance(op, tensor.ExtractSliceOp | tensor.InsertSliceOp) or len(op.source.shape) != len(op.result.shape):
+        return False
+    start, size, step = op.static_offsets[-1], op.static_sizes[-1], op.static_strides[-1]
+    ends_well = isinstance(op, tensor.ExtractSliceOp) or size % block == 0 or start + size == op.result.shape[-1]
+    return start >= 0 and start % block == 0 and step == 1 and ends_well
 
 
 def _rewrite(function: ir.Operation, chosen: dict[ir.Value, Storage]) -> None:
@@ -260,4 +269,9 @@ def _rewrite_tie(builder: ir.Builder, op: ir.Operation, storage: Storage, stored
         _empty_like(builder, value, storage) if isinstance(value.owner, tensor.EmptyOp) else stored.get(value, value)
         for value in op.operands
     ]
-    return builder.value(op.create(operands, [storage.type(op.results[0].shaped)], op.attributes))
+    type = storage.type(op.results[0].shaped)
+    if isinstance(op, tensor.ExtractSliceOp):
+        return builder.value(tensor.ExtractSliceOp(operands[0], result_type=type, **storage.slice(op).arguments()))
+    if isinstance(op, tensor.InsertSliceOp):
+        return builder.value(tensor.InsertSliceOp(operands[0], operands[1], **storage.slice(op).arguments()))
+    return builder.value(op.create(operands, [type], op.attributes))

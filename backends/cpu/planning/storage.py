@@ -7,6 +7,8 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.kernel.parts import Operand
+from qfuse.dialects.shaped import Slice
+from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.analysis.clamps import as_clamp
 from qfuse.transforms.analysis.ranges import Ranges
 
@@ -54,6 +56,15 @@ class Storage:
             return map
         first, *middle, channel = map.results
         return ir.AffineMap.of(map.dimension_count, [first, channel // self.block, *middle, channel % self.block])
+
+    def slice(self, op: tensor.ExtractSliceOp | tensor.InsertSliceOp) -> Slice:
+        """The op's box in the stored form. It starts at a block."""
+        box = Slice.of(op)
+        if not self.block:
+            return box
+        planes = op.static_offsets[-1] // self.block, -(-op.static_sizes[-1] // self.block), 1
+        parts = zip(box, planes, (0, self.block, 1), strict=True)
+        return Slice(*([sizes[0], plane, *sizes[1:-1], within] for sizes, plane, within in parts))
 
     def read(self, operand: Operand, stored: ir.Value) -> None:
         """Points a kernel's operand at the stored form."""

@@ -150,7 +150,7 @@ def _contraction_tile(product: _Product, dot: Dot, target: Target) -> _Tile:
         if 0 < product.group < blocks * target.block:
             loads, shuffles = dots + 2 * whole, dots
         step = max(dots, loads, (dots + shuffles) / 2, _LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
-        finish = pixels * (blocks * per_block * _EPILOGUE + (pieces + 1) // 2) + 2 * vectors + _TILE_OVERHEAD
+        finish = dots * _EPILOGUE + pixels * bool(pieces) + 2 * vectors + _TILE_OVERHEAD
         return product.steps * step + finish + blocks * _store_cost(tile.rows, tile.columns, target)
 
     def cost(tile: _Tile) -> float:
@@ -162,8 +162,7 @@ def _contraction_tile(product: _Product, dot: Dot, target: Target) -> _Tile:
         total = (others and others * cost_of_one(tile, tile.blocks, 0)) + cost_of_one(tile, last + 1, last_pieces)
         return _tile_count(extents[:2], tile[:2]) * total / (1 - _WORTH_PIECES)
 
-    # A piece starts from zero, not from its bias, which would change a sum of floats.
-    allows_pieces = product.pixel_bytes and not product.group and isinstance(dot.activation, ir.IntegerType)
+    allows_pieces = product.pixel_bytes and not product.group
     tiles = (
         _Tile(rows, columns, blocks, pieces)
         for pieces in (False, True)[: 1 + bool(allows_pieces)]

@@ -17,7 +17,7 @@ from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar, constant
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tfl.fixed_point import Multiplier
-from qfuse.dialects.tfl.formats import Format, UnfitError, require
+from qfuse.dialects.tfl.formats import INT8, INT32, Format, UnfitError, require
 from qfuse.dialects.windows import Window
 from qfuse.ir import limits
 
@@ -175,6 +175,11 @@ class Tensor:
         return self.derive(
             shape, bias.format, lambda engine, type: engine.convolve(type, self, filter, bias, window, depthwise)
         )
+
+    def sum_windows(self, window: Window) -> Tensor:
+        """Sums the centred bytes of each window, as a convolution with ones, which dot products make fast."""
+        ones = self.beside(np.ones((1, *window.size, self.shape[3])), INT8)
+        return self.convolve(ones, self.beside(np.zeros(self.shape[3]), INT32), window, depthwise=True)
 
     def rescale(self, multiplier: Multiplier, format: Format, activation: str = "NONE") -> Tensor:
         """Scales 32-bit sums with two roundings, and stores them. Multipliers run along the last axis."""

@@ -8,12 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qfuse.backends.cpu.runtime.machine import jit_machine
-from qfuse.dialects.kernel.semantics import float_scale
+from qfuse.dialects.kernel.semantics import bits_scale, float_scale
+from qfuse.transforms.rescale.epilogue import float_fits, simplify
 from tests.support.layers import Layers, lowered_kernels, op_names
 from tests.support.running import CPUS, run_everywhere
 from tests.support.tflite_builder import Graph, Tensor
 
 BYTES = np.arange(-128, 128, dtype=np.int8)
+FITS = ("fit_bits_scale", "fit_short_scale", "fit_float_scale")
 needs_float_scale = pytest.mark.skipif(not jit_machine(CPUS[0]).target.float_scale, reason="only x86 has it")
 
 
@@ -32,6 +34,32 @@ def test_float_scale_is_modelled_as_in_exact_arithmetic(value, high, low, offset
     x = round_down(Fraction(value))
     exact = round_down(x * Fraction(high) + round_down(x * Fraction(low) + Fraction(offset)))
     assert float_scale(np.array(value), *np.array([high, low, offset], np.float32)) == exact.__floor__()
+
+
+@given(st.integers(2**23, 2**24), st.floats(2**-30, 2, width=32), st.integers(-300, 300))
+def test_bits_scale_is_modelled_as_in_exact_arithmetic(number, slope, near):
+    x, offset = np.float32(number), np.float32(near - number * slope)
+    exact = Fraction(number) * Fraction(slope) + Fraction(float(offset))
+    assert bits_scale(np.array(x).view(np.int32), np.array(slope, np.float32), np.array(offset)) == exact.__floor__()
+
+
+@given(st.integers(0, 300), st.integers(1, 300), st.integers(0, 300), st.integers(0, 5))
+def test_the_first_multiple_in_a_range_of_remainders_is_found(step, modulus, start, length):
+    hits = [count for count in range(modulus) if (count * step - start) % modulus <= length]
+    if hits:
+        assert float_fits._first_hit(step, modulus, start % modulus, length) == hits[0]
+
+
+@needs_float_scale
+def test_sums_too_wide_for_the_bits_of_a_float_keep_another_form():
+    text = (
+        rescale([1234567890], [54], 0)
+        .replace("i16", "i32")
+        .replace("arith.extsi %a : i32 to i32", "arith.ori %a, %a : i32")
+    )
+    values = np.random.default_rng(0).integers(-(2**31), 2**31, (65536, 1)).astype(np.int32)
+    assert "kernel.bits_scale" not in op_names(*lowered_kernels(text, CPUS[0]))
+    assert len(np.unique(run_everywhere(text, [values])[0])) == 256
 
 
 def rescale(multipliers, shifts, zero_point, mode="DOUBLE_ROUND", narrowed="within"):
@@ -66,14 +94,16 @@ def every_value(channels):
 
 
 @needs_float_scale
+@pytest.mark.parametrize("failing", range(len(FITS)), ids=FITS)
 @pytest.mark.parametrize(("zero_point", "mode"), [(-128, "DOUBLE_ROUND"), (3, "DOUBLE_ROUND"), (127, "SINGLE_ROUND")])
-def test_a_requantization_becomes_a_float_scale_with_the_same_steps(zero_point, mode):
+def test_a_requantization_becomes_each_float_form_with_the_same_steps(monkeypatch, failing, zero_point, mode):
+    for name in FITS[:failing]:
+        monkeypatch.setattr(simplify, name, lambda _: None)
     # Powers of two and 3/4 put exact ties on the edges. The last is a dead channel.
     multipliers = [2**30, 3 * 2**29, 2**31 - 1, *np.random.default_rng(0).integers(2**30, 2**31, 4).tolist(), 0]
     text = rescale(multipliers, [37, 35, 31, 32, 36, 38, 39, 31], zero_point, mode)
     (kernel,) = lowered_kernels(text, CPUS[0])
-    assert "kernel.float_scale" in op_names(kernel)
-    assert "tosa.apply_scale" not in op_names(kernel)
+    assert [name for name in op_names(kernel) if "scale" in name] == [f"kernel.{'float' if failing else 'bits'}_scale"]
     assert len(np.unique(run_everywhere(text, every_value(8))[0])) == 256
 
 

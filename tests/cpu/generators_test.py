@@ -10,6 +10,7 @@ import qfuse
 from qfuse.api import pipeline
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.backends.cpu.runtime.peak import peak_macs_per_second
 from qfuse.backends.cpu.targets import TARGET_OF_CPU
 from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.layers import Layers, lowered_kernels
@@ -46,6 +47,28 @@ def test_contraction_one_under_at_and_one_over_its_tile(monkeypatch, cpu, excess
     layers = Layers(excess + 1)
     hidden = layers.conv(layers.input((1, 4 + excess, 6 + excess, 8 + excess)), 32 + excess, size=2, activation="RELU")
     assert_exact(layers.case([layers.conv(hidden, 32 + excess, size=2)]), jit_machine(cpu))
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(("channels", "blocks", "columns"), [(3, 1, 9), (12, 1, 8), (21, 2, 5), (40, 2, 4), (48, 3, 3)])
+def test_a_last_block_in_pieces(monkeypatch, cpu, channels, blocks, columns):
+    force(monkeypatch, rows=1, columns=columns, blocks=blocks, pieces=True)
+    layers = Layers(channels)
+    # The first result is stored in blocks, the second is added to it, and the third is the model's output.
+    first = layers.conv(layers.input((1, 10, 22, 3)), channels, size=2, stride=2, activation="RELU")
+    second = layers.add("ADD", [first, layers.conv(first, channels)], first.shape, fused_activation_function="NONE")
+    assert_exact(layers.case([layers.conv(second, channels, size=2)]), jit_machine(cpu))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize(
+    ("groups", "depth", "width"), [(9, 4, 4), (3, 8, 8), (2, 5, 32), (5, 12, 12), (3, 24, 24), (19, 2, 1), (2, 3, 37)]
+)
+def test_a_grouped_convolution_is_one_contraction(dtype, groups, depth, width):
+    layers = Layers(groups, dtype)
+    case = layers.case([layers.conv(layers.input((1, 4, 7, groups * depth)), groups * width, size=2, groups=groups)])
+    assert generators(case.model, CPUS[0]) == ["contraction"]
+    run_everywhere(case.model, case.calls[0])
 
 
 @pytest.mark.parametrize("cpu", CPUS)
@@ -92,6 +115,12 @@ def test_winograd_takes_a_smaller_tile_where_sums_would_not_fit(depth, size):
     case = convolution_by(np.full((32, 3, 3, depth), -128), (1, 8, 8, depth), -128)
     assert [Plan.of(op).winograd for op in lowered_kernels(case.model, "haswell") if op.inputs] == [size]
     assert_exact(case, jit_machine("haswell"))
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_the_peak_of_every_dot_product_can_be_measured(cpu):
+    machine = jit_machine(cpu)
+    assert all(peak_macs_per_second(machine, dot) > 0 for dot in machine.target.dots)
 
 
 def test_a_model_of_zero_weights_gives_its_bias():

@@ -18,8 +18,8 @@ class Layers(Sampler):
         inputs = [x, *self.weights(x, filter_shape, axis)]
         return self.add(name, inputs, shape, fused_activation_function=activation, **options)
 
-    def conv(self, x, channels, size=1, stride=1, activation="NONE"):
-        return self._windowed("CONV_2D", x, (channels, size, size, x.shape[3]), 0, stride, activation)
+    def conv(self, x, channels, size=1, stride=1, activation="NONE", groups=1):
+        return self._windowed("CONV_2D", x, (channels, size, size, x.shape[3] // groups), 0, stride, activation)
 
     def depthwise(self, x, size=3, stride=1, activation="NONE"):
         return self._windowed("DEPTHWISE_CONV_2D", x, (1, size, size, x.shape[3]), 3, stride, activation)

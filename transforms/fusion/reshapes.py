@@ -22,7 +22,8 @@ def sink_reshapes(function: ir.Operation) -> None:
         elif isinstance(op, tensor.PadOp):
             _pad_first(op)
         elif isinstance(op, linalg.GenericOp) and is_elementwise(op):
-            if source := next(filter(None, map(_reshaped_reduction, op.inputs)), None):
+            source = next(filter(None, map(_reshaped_reduction, op.inputs)), None)
+            if source:
                 _compute_in_shape(op, source.shape)
     ir.erase_dead_ops(function)
 

@@ -54,10 +54,9 @@ class Epilogue:
 
     def _padding(self, tile: Tile, output: Cursor) -> set[int]:
         """Where a blocked output has room for channels after the last."""
-        nest, first = self._nest, tile.point[self._nest.channel]
-        end = nest.parts.bounds[nest.channel] - first.constant
+        nest, end = self._nest, self._nest.last_channels(tile)
         padding = tuple(range(end, end + -end % nest.target.block))
-        if first.terms or end > tile.valid or not padding or not nest.is_blocked(nest.parts.output):
+        if not padding or not nest.is_blocked(nest.parts.output):
             return set()
         vectors = (Lanes(delta, nest.channel, padding, padding[-1] + 1) for delta in tile.pixels)
         return {offset for lanes in vectors for offset in output.offsets(lanes.points())}

@@ -11,21 +11,13 @@ from qfuse.backends.cpu.codegen.epilogue import Epilogue
 from qfuse.backends.cpu.codegen.folding import folding_for
 from qfuse.backends.cpu.codegen.function import Index, Value
 from qfuse.backends.cpu.codegen.lanes import Lanes
+from qfuse.backends.cpu.codegen.loop_tiles import choose_tile
 from qfuse.backends.cpu.codegen.memory import Point
 from qfuse.backends.cpu.codegen.nest import SHORT_VECTOR, Nest, Tile, placed
-from qfuse.dialects.arith import ops_gen as arith
-from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg.structure import Reduction
 
-# A tile has up to this many vectors, as long as their code stays under `_OPS_IN_A_TILE` ops.
-_VECTORS_IN_A_TILE = 4
-_OPS_IN_A_TILE = 240
 # A reduction needs no loop if all its steps have this many ops.
 _UNROLLED_OPS = 150
-_BYTE_OPS = (
-    *(kernel.FusedOp, kernel.YieldOp, arith.ConstantOp, arith.ExtsiOp, arith.ExtuiOp, arith.TrunciOp),
-    *(arith.AddiOp, arith.SubiOp, arith.XoriOp, arith.MaxsiOp, arith.MinsiOp),
-)
 
 
 def emit_general(nest: Nest) -> None:
@@ -38,56 +30,11 @@ def emit_general(nest: Nest) -> None:
         nest.use_lanes([(0,)])
         nest.for_each_tile(pixel_loops, (1, 1, 1), False, lambda _: _RowReduction(nest, reduced).emit_tile)
         return
-    width, extent = _block_width(nest), nest.bounds[nest.channel]
-    lanes = min(width, nest.target.lanes)
-    nest.use_lanes([tuple(range(start, start + lanes)) for start in range(0, width, lanes)])
-    vectors = min(_VECTORS_IN_A_TILE, _OPS_IN_A_TILE // len(list(nest.parts.op.walk()))) or 1
-    is_free = not nest.counted_loops and nest.stride(nest.parts.output, nest.channel) is not None
-    dense = nest.target.vector_bytes if _moves_bytes(nest) else nest.target.lanes
-    if is_free and pixel_loops and (pixels := _pixels_to_fill(nest, pixel_loops[-1], dense, 2 * vectors)):
-        nest.use_lanes(
-            [
-                tuple(range(start, start + nest.target.lanes))
-                for start in range(0, max(width, nest.target.lanes), nest.target.lanes)
-            ]
-        )
-        shape = (1, pixels, -(-extent.constant // nest.target.lanes))
-    else:
-        dense = dense if is_free and dense > nest.target.lanes <= width else 0
-        size = vectors * (dense or lanes) // width or 1
-        # Neighbouring pixels of a block lie together; without blocks, neighbouring channels do.
-        blocks = size if extent.terms else min(size, -(-extent.constant // width))
-        blocks = 1 if nest.has_blocked_operand and pixel_loops else blocks
-        shape = (1, size // blocks if nest.has_blocked_operand or not dense else 1, blocks)
-    generator = _LoopNest(nest, reduced, dense)
+    tile = choose_tile(nest, pixel_loops[-1] if pixel_loops else None)
+    lanes = min(tile.width, nest.target.lanes)
+    nest.use_lanes([tuple(range(start, start + lanes)) for start in range(0, tile.width, lanes)])
+    generator, shape = _LoopNest(nest, reduced, tile.dense), (1, tile.pixels, tile.blocks)
     nest.for_each_tile(pixel_loops, shape, nest.has_blocked_operand, lambda _: generator.emit_tile)
-
-
-def _moves_bytes(nest: Nest) -> bool:
-    """Whether the kernel only copies, shifts and compares bytes, so that a vector can hold four times as many."""
-    narrow = all(each.value.type.dtype.itemsize == 1 for each in nest.parts.operands)
-    return narrow and bool(nest.target.packs) and all(isinstance(op, _BYTE_OPS) for op in nest.parts.op.walk())
-
-
-def _pixels_to_fill(nest: Nest, loop: int, lanes: int, most_vectors: int) -> int:
-    """How many pixels of a few channels go together, end to end. 0 if that saves too little."""
-    channels = nest.bounds[nest.channel]
-    if channels.terms or nest.has_blocked_operand or nest.stride(nest.parts.output, loop) != channels.constant:
-        return 0
-    counts = range(1, most_vectors * lanes // channels.constant + 1)
-    costs = {count: (-(-count * channels.constant // lanes) + 0.25) / count for count in counts}
-    best = min(costs, key=costs.__getitem__, default=0)
-    return best if best and costs[best] < 0.85 * -(-channels.constant // lanes) else 0
-
-
-def _block_width(nest: Nest) -> int:
-    """How many iterations of the vectorized loop go together."""
-    extent = nest.bounds[nest.channel]
-    if nest.has_blocked_operand:
-        return nest.target.block
-    if nest.stride(nest.parts.output, nest.channel) is None:
-        return 1
-    return nest.target.lanes if extent.terms else min(nest.target.lanes, 1 << (extent.constant - 1).bit_length())
 
 
 def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:
@@ -103,8 +50,6 @@ def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:
 
 
 class _LoopNest:
-    """With `dense` lanes, a tile's outputs are laid end to end and cut into vectors of that many."""
-
     def __init__(self, nest: Nest, reduced: Sequence[int], dense: int = 0) -> None:
         self._nest, self._reduced, self._dense = nest, reduced, dense
         self._epilogue, self._body = Epilogue(nest), Body(nest, nest.parts.inputs)

@@ -149,6 +149,11 @@ class Nest:
             kept.append(inner)
         return kept
 
+    def last_channels(self, tile: Tile) -> int:
+        """If the tile is known to hold the last channel: how many of its channels exist. Otherwise 0."""
+        left = self.bounds[self.channel] - tile.point[self.channel]
+        return left.constant if not left.terms and left.constant <= tile.valid else 0
+
     def use_lanes(self, orders: Sequence[tuple[int, ...]]) -> None:
         """Says which channels of a block each of its vectors holds."""
         self._orders = orders

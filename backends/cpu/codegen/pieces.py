@@ -23,12 +23,9 @@ class Arrangement:
 
     def __init__(self, nest: Nest, tile: Tile) -> None:
         self._nest, self.tile = nest, tile
-        target, first, count = nest.target, tile.point[nest.channel], len(tile.pixels)
-        end = nest.parts.bounds[nest.channel] - first.constant
-        in_pieces = nest.plan.pieces and not first.terms and end <= tile.valid
-        start = (end - 1) // target.block * target.block if in_pieces else tile.valid
-        self._together = target.lanes // target.piece
-        self._pieces = range(start, end if in_pieces else 0, target.piece)
+        target, count, end = nest.target, len(tile.pixels), nest.last_channels(tile) if nest.plan.pieces else 0
+        start = (end - 1) // target.block * target.block if end else tile.valid
+        self._pieces, self._together = range(start, end, target.piece), target.lanes // target.piece
         self.contents = {
             (pixel, vector): Contents([pixel] * target.lanes, channels)
             for pixel in range(count)

@@ -48,6 +48,9 @@ class ScalarEmitter:
         code, name, element = self.code, op.name.partition(".")[2], element_name(op.results[0].type)
         if (number := op.results[0].constant) is not None:
             return constant(number.item(), element, lanes)
+        if name == "subi" and (number := op.operands[1].constant) is not None:
+            # LLVM's code generator gathers constants only across additions.
+            return code.binary("add", operands[0], -int(number) % 2 ** operands[0].bits)
         if name in _BINARY:
             return code.binary(_BINARY[name], *operands)
         if name in _INTRINSICS:

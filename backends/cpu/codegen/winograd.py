@@ -4,7 +4,7 @@ A strip of tiles is transformed into scratch. For each group of channels, each p
 and the sums are transformed back and go through the usual epilogue.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -39,6 +39,14 @@ def _combine(code: Function, row: Sequence[int], values: Sequence[Value]) -> Val
             total = code.binary("add" if first_sign == total_sign else "sub", total, part)
     assert total
     return total if total_sign else code.binary("mul", total, -1)
+
+
+def _transformed(code: Function, matrix: Matrix, read: Callable[[int, int], Value]) -> Iterator[Value]:
+    """matrix * square * matrix', row by row. `read(row, column)` gives the square's elements."""
+    side = range(len(matrix[0]))
+    lines = ([read(row, column) for row in side] for column in side)
+    columns = [[_combine(code, factors, line) for factors in matrix] for line in lines]
+    return (_combine(code, factors, row) for row in zip(*columns, strict=True) for factors in matrix)
 
 
 class _Winograd:
@@ -105,32 +113,13 @@ class _Winograd:
         code.loop(count, transform_tile)
         self._nest.for_each_channel(image, plan.blocks, channels)
 
-    def _transform_line(self, matrix: Matrix, line: Sequence[Value], targets: Sequence[Value]) -> None:
-        for factors, target in zip(matrix, targets, strict=False):
-            self._code.store(_combine(self._code, factors, line), target)
-
     def _transform_inputs(self, tile: Tile, index: Index, plane: Index) -> None:
-        """Along the rows, and then in place along the columns."""
         code, block, matrix = self._code, self._nest.target.block, self._transform.inputs
-        side, point = len(matrix), placed(tile.point, self._window.depth, plane * block)
+        cursor = self._nest.cursor(self._kernel.activation, placed(tile.point, self._window.depth, plane * block))
         start = code.offset(self._memory, (plane * self._scratch.plane + index * block) * 2)
-
-        def places(first: Index, step: int) -> list[Value]:
-            return [
-                code.offset(start, (first + step * position) * (self._scratch.inputs * 2)) for position in range(side)
-            ]
-
-        def along_row(row: Index, _: object) -> None:
-            cursor = self._nest.cursor(self._kernel.activation, placed(point, self._window.tap_row, row))
-            line = [cursor.read(cursor.offset(self._delta(0, column)), block) for column in range(side)]
-            self._transform_line(matrix, line, places(row * side, 1))
-
-        def along_column(column: Index, _: object) -> None:
-            targets = places(column, side)
-            self._transform_line(matrix, [code.load(target, "i16", block) for target in targets], targets)
-
-        code.loop(side, along_row)
-        code.loop(side, along_column)
+        inputs = _transformed(code, matrix, lambda *pixel: cursor.read(cursor.offset(self._delta(*pixel)), block))
+        for position, value in enumerate(inputs):
+            code.store(value, code.offset(start, position * self._scratch.inputs * 2))
 
     def _sum_address(self, position: Index | int, index: Index, vector: int) -> Value:
         lanes = self._nest.target.lanes
@@ -148,34 +137,23 @@ class _Winograd:
             self._code.store(total, self._sum_address(position, first + pixel, vector))
 
     def _transform_outputs(self, tile: Tile, index: Index) -> None:
-        """In place along the columns, and then along each row into the epilogue."""
-        code, transform, lanes = self._code, self._transform, self._nest.target.lanes
+        kernel, size, per_block = self._kernel, self._transform.size, len(self._kernel.orders)
+        pixels = [self._delta(row, column) for row, column in np.ndindex(size, size)]
+        for first in range(0, len(tile.vectors), per_block):
+            outputs = replace(tile, pixels=pixels, vectors=tile.vectors[first : first + per_block])
+            vectors = kernel.epilogue.lanes(outputs)
+            sums = kernel.initial_sums(outputs, vectors)
+            for vector in range(len(outputs.vectors)):
+                for pixel, total in enumerate(self._sums_of_pixels(index, first + vector)):
+                    sums[pixel, vector] = self._code.binary("add", sums[pixel, vector], total)
+            kernel.epilogue.finish(outputs, sums, vectors)
+
+    def _sums_of_pixels(self, index: Index, vector: int) -> Iterator[Value]:
+        code, transform = self._code, self._transform
         side, inverse = len(transform.inputs), pow(transform.scale >> transform.shift, -1, 2**32)
 
-        def along_column(column: Index, _: object) -> None:
-            for vector in range(len(tile.vectors)):
-                targets = [self._sum_address(column + row * side, index, vector) for row in range(side)]
-                self._transform_line(
-                    transform.outputs, [code.load(target, "i32", lanes) for target in targets], targets
-                )
+        def read(row: int, column: int) -> Value:
+            return code.load(self._sum_address(row * side + column, index, vector), "i32", self._nest.target.lanes)
 
-        def along_row(row: Index, _: object) -> None:
-            point = placed(tile.point, self._window.row, tile.point[self._window.row] + row)
-            outputs = replace(tile, point=point, pixels=[self._delta(0, column) for column in range(transform.size)])
-            vectors = self._kernel.epilogue.lanes(outputs)
-            sums = self._kernel.initial_sums(outputs, vectors)
-            for vector in range(len(tile.vectors)):
-                line = [
-                    code.load(self._sum_address(row * side + column, index, vector), "i32", lanes)
-                    for column in range(side)
-                ]
-                for column, factors in enumerate(transform.outputs):
-                    scaled = _combine(code, factors, line)
-                    exact = code.binary(
-                        "ashr", scaled if inverse == 1 else code.binary("mul", scaled, inverse), transform.shift
-                    )
-                    sums[column, vector] = code.binary("add", sums[column, vector], exact)
-            self._kernel.epilogue.finish(outputs, sums, vectors)
-
-        code.loop(side, along_column)
-        code.loop(transform.size, along_row)
+        for scaled in _transformed(code, transform.outputs, read):
+            yield code.binary("ashr", scaled if inverse == 1 else code.binary("mul", scaled, inverse), transform.shift)

@@ -65,7 +65,8 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
     machine = find_target(function, target)
     threads = useful_threads(function, machine, threads)
     layers = [_layer(op, machine) for op in function.regions[0].block if isinstance(op, kernel.FusedOp) and op.results]
-    if not all(layer.result.shaped.is_static for layer in layers):
+    tensors = (value for layer in layers for value in (layer.result, *(read.value for read in layer.reads)))
+    if not all(value.shaped.is_static for value in tensors):
         return
     planner = _Planner(layers, threads)
     options = [list(planner.segments_ending_at(end)) for end in range(len(layers))]

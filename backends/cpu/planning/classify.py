@@ -16,9 +16,9 @@ from qfuse.transforms.analysis.ranges import Range
 _MOST_TAPS = 512
 # A contraction shuffles each channel's own inputs into its lane if they lie at most this far from the next one's.
 _NEAR_INPUTS = 8
-# A layer's weights come from a cache up to this size, and beyond it from memory, three times as slowly.
+# A layer's weights come from a cache up to this size, and beyond it from memory, four times as slowly.
 _CACHED_WEIGHTS = 2**21
-_SLOTS_FOR_A_WEIGHT_BYTE = 1 / 24
+_SLOTS_FOR_A_WEIGHT_BYTE = 1 / 32
 
 
 def classify(products: Products | None, target: Target, small: bool) -> Plan:
@@ -50,23 +50,22 @@ def _winograd(products: Products, direct: Dot, target: Target) -> Plan | None:
     if not dot or not window or not values or products.activation.operand.value.type.dtype.itemsize > 1:
         return None
     bounds, weights = products.parts.bounds, products.weights
-    image, depth, vectors = (
-        (bounds[window.row], bounds[window.column]),
-        bounds[window.depth],
-        -(-len(weights) // target.lanes),
-    )
+    image, depth = (bounds[window.row], bounds[window.column]), bounds[window.depth]
+    vectors, pieces = -(-len(weights) // target.lanes), -(-len(weights) // target.piece) * target.piece / target.lanes
 
     def slots(dot: Dot, products: float, weight_bytes: int) -> float:
         """Issue slots of a dot product, and as many more as pass while the weights arrive."""
-        waiting = weight_bytes * _SLOTS_FOR_A_WEIGHT_BYTE * (3 if weight_bytes > _CACHED_WEIGHTS else 1)
-        return vectors * products / dot.group * (1 if dot.accumulates else 1.25) + waiting
+        waiting = weight_bytes * _SLOTS_FOR_A_WEIGHT_BYTE * (4 if weight_bytes > _CACHED_WEIGHTS else 1)
+        return products / dot.group * (1 if dot.accumulates else 1.25) + waiting
 
-    costs = {0: 0.9 * slots(direct, math.prod(image) * 9 * depth, weights.size)}
+    costs = {0: 0.9 * slots(direct, pieces * math.prod(image) * 9 * depth, weights.size)}
     for size, transform in TRANSFORMS.items():
         if size <= min(image) and transform.is_exact(weights, max(-values.low, values.high)):
             positions = math.prod(-(-side // size) for side in image) * transform.positions
-            transforms = positions * 0.6 * (2 + size) * (vectors + -(-depth // target.block))
-            costs[size] = slots(dot, positions * depth, 2 * weights.size // 9 * transform.positions) + transforms
+            transforms = positions * 0.55 * (2 + size) * (vectors + -(-depth // target.block))
+            # Pieces gain less here, since each position's sums must be put back by pixel.
+            multiplied = (pieces + vectors) / 2 * positions * depth
+            costs[size] = slots(dot, multiplied, 2 * weights.size // 9 * transform.positions) + transforms
     size = min(costs, key=costs.__getitem__)
     return Plan("winograd", dot.name, winograd=size) if size else None
 

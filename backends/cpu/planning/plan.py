@@ -33,7 +33,8 @@ class Plan:
         )
         if unknown := values.keys() - {field.name for field in fields(Plan)}:
             raise op.error(f"has a plan with unknown entries: {', '.join(sorted(unknown))}")
-        return Plan(**values)
+        flags = values.keys() & {field.name for field in fields(Plan) if field.type is bool}
+        return Plan(**values | {name: bool(values[name]) for name in flags})
 
     def __str__(self) -> str:
         tile = f"{self.rows}x{self.columns}x{self.blocks}{'p' * self.pieces}"

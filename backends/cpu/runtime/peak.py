@@ -20,7 +20,7 @@ def peak_macs_per_second(machine: Machine, dot: Dot) -> float:
 
     def step(_: Index, sums: list[Value]) -> list[Value]:
         # Each sum is its own next operand, so that no product can be computed ahead.
-        operands = (code.reinterpret(total, element_name(dot.activation)) for total in sums)
+        operands = (code.shuffle(range(weights.lanes), code.reinterpret(total, weights.element)) for total in sums)
         return [
             dot_product(code, dot, total, operand, weights, target.float_scale)
             for total, operand in zip(sums, operands, strict=True)

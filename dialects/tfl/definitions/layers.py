@@ -13,7 +13,7 @@ from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions import weighted
 from qfuse.dialects.tfl.definitions.table import FLOATS, REALS, SIGNED_REALS, Definitions, require_alike, require_rank
 from qfuse.dialects.tfl.definitions.weighted import Layer
-from qfuse.dialects.tfl.formats import FLOAT, INT8, INT32, Format, require
+from qfuse.dialects.tfl.formats import FLOAT, INT32, Format, require
 from qfuse.dialects.tfl.tensors import Tensor, broadcast_shape, contract, elementwise
 from qfuse.dialects.windows import Window
 
@@ -185,9 +185,7 @@ def _average(op: Any, out: Format, x: Tensor, divide: Callable[[Scalar, Scalar],
 
 
 def _average_bytes(op: tfl.AveragePool2dOp, out: Format, x: Tensor, window: Window) -> Tensor:
-    """A convolution with ones, times a reciprocal that is a hair too great, so that ties go away from zero."""
-    ones = x.beside(np.ones((1, *window.size, x.shape[3])), INT8)
-    sums = x.convolve(ones, x.beside(np.zeros(x.shape[3]), INT32), window, depthwise=True)
+    """The reciprocal of the count is a hair too great, so that ties go away from zero."""
     counts = np.multiply(*_cells_inside(x, window))
     reciprocals = 2**_RECIPROCAL_BITS // counts + 1
     starts = (x.format.zero_point + out.offset) * counts * reciprocals + 2 ** (_RECIPROCAL_BITS - 1)
@@ -196,7 +194,7 @@ def _average_bytes(op: tfl.AveragePool2dOp, out: Format, x: Tensor, window: Wind
         mean = ((total * reciprocal + start) >> _RECIPROCAL_BITS) - out.offset
         return mean.clip(*out.activation_limits(op.fused_activation_function)).to(out.held)
 
-    return elementwise(out, formula, sums, x.beside(reciprocals, INT32), x.beside(starts, INT32))
+    return elementwise(out, formula, x.sum_windows(window), x.beside(reciprocals, INT32), x.beside(starts, INT32))
 
 
 @defines(REALS, tfl.AveragePool2dOp)

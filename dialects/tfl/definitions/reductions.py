@@ -13,9 +13,12 @@ from qfuse.dialects.tfl.definitions.table import ANY, FLOATS, INTEGERS, NUMBERS,
 from qfuse.dialects.tfl.fixed_point import Multiplier
 from qfuse.dialects.tfl.formats import BOOL, INT8, INT32, INT64, Format, require
 from qfuse.dialects.tfl.tensors import Fold, Tensor, elementwise, reduce
+from qfuse.dialects.windows import Window
 
 defines = Definitions()
 
+# An image of bytes with rows this long is first summed along them, with dot products.
+_LONG_ROWS = range(20, 257)
 _FOLDS: dict[type[ir.Operation], Fold] = {
     tfl.SumOp: "sum",
     tfl.ReduceProdOp: "product",
@@ -50,7 +53,10 @@ def total(op: tfl.SumOp | tfl.MeanOp, out: Format, x: Tensor, axes: Tensor) -> T
         return elementwise(out, lambda total: (total / count if count > 1 else total).to(out.held), sums)
     significand, exponent = Multiplier.of(x.format.scale / out.scale)
     extra_bits = np.minimum(count.bit_length() - 1, 31 + exponent)
-    sums = reduce("sum", folded, INT32, x.format.centred, x, keep_dims=op.keep_dims)
+    term = x.format.centred
+    if x.format.held == ir.I8 and x.rank == 4 and folded == [1, 2] and x.size and x.shape[2] in _LONG_ROWS:
+        x, term = x.sum_windows(Window((1, x.shape[2]), (1, 1))), INT32.centred
+    sums = reduce("sum", folded, INT32, term, x, keep_dims=op.keep_dims)
     return sums.rescale(Multiplier((significand << extra_bits) // count, exponent - extra_bits), out)
 
 

@@ -2,7 +2,7 @@
 // RUN: qfuse-opt %s -tosa-to-linalg -form-kernels -simplify-epilogues=float-scale=false | filecheck %s --check-prefix=LITERAL
 
 // CHECK-NOT: tosa.apply_scale
-// CHECK: kernel.float_scale
+// CHECK: kernel.bits_scale
 // LITERAL: tosa.apply_scale
 func.func @requantize(%x: tensor<64xi16>) -> tensor<64xi8> {
   %multiplier = "tosa.const"() {values = dense<1518500250> : tensor<1xi32>} : () -> tensor<1xi32>

@@ -12,7 +12,7 @@
 // SHARED-LABEL: @pointwise
 // SHARED: scf.forall (%[[PART:.*]]) in (2)
 // SHARED-NEXT: "kernel.share"(%[[PART]]) <{count = 2 : i64}>
-// SHARED-NEXT: generator = "contraction", rows = 1 : i64, shares_channels = false
+// SHARED-NEXT: generator = "contraction", pieces = false, rows = 1 : i64, shares_channels = false
 func.func @pointwise(%x: tensor<1x64x64x32xi8>, %sums: tensor<1x64x64x48xi32>) -> tensor<1x64x64x48xi32> {
   %weights = arith.constant dense<3> : tensor<48x32xi8>
   %y = linalg.generic {

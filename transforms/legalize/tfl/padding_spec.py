@@ -3,13 +3,28 @@ from qfuse.tools.tblgen.rules import Rule, Rules, _, variables
 from qfuse.tools.tblgen.source import Module
 
 padding = Module("qfuse.transforms.legalize.tfl.padding")
-op, pad = variables("op pad")
+dilation = Module("qfuse.transforms.legalize.tfl.dilation")
+op, pad, spread, gather = variables("op pad spread gather")
 PAD, FITS, MERGED = tfl.pad()[pad], padding.is_image_padding(pad), padding.merge(op, pad)
+SPREAD = tfl.space_to_batch_nd()[spread]
 
 SPEC = Rules(
-    "A PAD of the height and the width becomes part of the convolution that follows it.",
+    "What only pads an image, or spreads it over the batch for a dilation, becomes part of its convolution.",
     [
         Rule("convolution", match=tfl.conv_2d(PAD, _, _)[op], when=FITS, to=MERGED),
         Rule("depthwise", match=tfl.depthwise_conv_2d(PAD, _, _)[op], when=FITS, to=MERGED),
+        *(
+            Rule(
+                f"dilated_{name}_{rank}",
+                match=tfl.batch_to_space_nd(middle, _, _)[gather],
+                when=dilation.is_dilation(spread, op, gather),
+                to=dilation.dilate(spread, op, gather),
+            )
+            for name, convolve in (("convolution", tfl.conv_2d), ("depthwise", tfl.depthwise_conv_2d))
+            for rank, middle in (
+                ("2d", convolve(SPREAD, _, _)[op]),
+                ("1d", tfl.reshape(convolve(tfl.reshape(SPREAD, _), _, _)[op], _)),
+            )
+        ),
     ],
 )

@@ -8,7 +8,7 @@ SPEC = Passes(
     [
         Pass(
             "tfl-fold-padding",
-            "Merge each tfl.pad of an image's height and width into the convolutions that read it.",
+            "Merge into each convolution a tfl.pad of its image, and the moves to and from the batch that dilate it.",
             conversion.fold_padding,
             anchor="builtin.module",
         ),

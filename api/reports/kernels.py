@@ -104,6 +104,6 @@ def _why_general(parts: KernelParts, reduction: Reduction | None, target: Target
         return "it works on the caller's buffers, which cannot be stored as a dot product needs"
     operands = (products.activation.operand, products.weight.operand, parts.init)
     activation, weight, total = (ir.element_type(operand.value.type) for operand in operands)
-    if total in (ir.I32, ir.F32) and products.has_constant_weights and (group := channel_group(products)):
-        return f"its groups of {group} output channels neither fill blocks of {target.block} nor are depthwise"
+    if total in (ir.I32, ir.F32) and products.has_constant_weights and channel_group(products):
+        return "each output channel reads inputs of its own, and these are neither a small window nor close together"
     return f"no dot product of this CPU sums {activation} times {weight} in {total} exactly"

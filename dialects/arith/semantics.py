@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith import extremes
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.semantics import Semantics
 
@@ -58,8 +59,8 @@ SEMANTICS.plain(
         arith.MulfOp: np.multiply,
         arith.DivfOp: np.divide,
         arith.RemfOp: np.fmod,
-        arith.MaximumfOp: np.maximum,
-        arith.MinimumfOp: np.minimum,
+        arith.MaximumfOp: extremes.maximum,
+        arith.MinimumfOp: extremes.minimum,
         arith.MaxnumfOp: np.fmax,
         arith.MinnumfOp: np.fmin,
         arith.NegfOp: np.negative,

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith import extremes
 from qfuse.dialects.arith import ops_gen as arith
 
-COMBINERS: dict[type[ir.Operation], np.ufunc] = {
+COMBINERS: dict[type[ir.Operation], np.ufunc | extremes.Extreme] = {
     **dict.fromkeys((arith.AddiOp, arith.AddfOp), np.add),
     **dict.fromkeys((arith.MuliOp, arith.MulfOp), np.multiply),
-    **dict.fromkeys((arith.MaxsiOp, arith.MaximumfOp), np.maximum),
-    **dict.fromkeys((arith.MinsiOp, arith.MinimumfOp), np.minimum),
+    **dict.fromkeys((arith.MaxsiOp, arith.MaximumfOp), extremes.maximum),
+    **dict.fromkeys((arith.MinsiOp, arith.MinimumfOp), extremes.minimum),
     arith.AndiOp: np.bitwise_and,
     arith.OriOp: np.bitwise_or,
     arith.MaxnumfOp: np.fmax,

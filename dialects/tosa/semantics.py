@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith.extremes import Extreme, maximum, minimum
 from qfuse.dialects.arith.semantics import constant, divide_toward_zero, divide_up, unsigned
 from qfuse.dialects.math.semantics import error_function, in_float64, leading_zeros
 from qfuse.dialects.semantics import Semantics
@@ -59,9 +60,9 @@ SEMANTICS.plain(
 )
 
 # For each operator that has a `nan_mode`: its function if NaNs propagate, and if they are ignored.
-_EXTREMA: dict[type[ir.Operation], tuple[np.ufunc, np.ufunc]] = {
-    **dict.fromkeys((tosa.MaximumOp, tosa.ReduceMaxOp, tosa.MaxPool2dOp, tosa.ArgmaxOp), (np.maximum, np.fmax)),
-    **dict.fromkeys((tosa.MinimumOp, tosa.ReduceMinOp), (np.minimum, np.fmin)),
+_EXTREMA: dict[type[ir.Operation], tuple[Extreme, np.ufunc]] = {
+    **dict.fromkeys((tosa.MaximumOp, tosa.ReduceMaxOp, tosa.MaxPool2dOp, tosa.ArgmaxOp), (maximum, np.fmax)),
+    **dict.fromkeys((tosa.MinimumOp, tosa.ReduceMinOp), (minimum, np.fmin)),
 }
 _REDUCTIONS: dict[type[ir.Operation], Callable[..., Any]] = {
     tosa.ReduceAllOp: np.all,
@@ -71,7 +72,7 @@ _REDUCTIONS: dict[type[ir.Operation], Callable[..., Any]] = {
 }
 
 
-def _extremum(op: Any) -> np.ufunc:
+def _extremum(op: Any) -> Extreme | np.ufunc:
     return _EXTREMA[type(op)][op.nan_mode == "IGNORE"]
 
 
@@ -155,7 +156,7 @@ def arithmetic_right_shift(op: tosa.ArithmeticRightShiftOp, value: ir.Array, amo
 @SEMANTICS.of(tosa.ClampOp)
 def clamp(op: tosa.ClampOp, input: ir.Array) -> Any:
     low, high = (elements.attribute_value(bound, elements.storage(op.input)) for bound in (op.min_val, op.max_val))
-    return np.minimum((np.fmax if op.nan_mode == "IGNORE" else np.maximum)(input, low), high)
+    return minimum((np.fmax if op.nan_mode == "IGNORE" else maximum)(input, low), high)
 
 
 @SEMANTICS.of(tosa.NegateOp)

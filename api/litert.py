@@ -174,10 +174,9 @@ class Interpreter:
             self._source = ModelFile.read(source)
             if not importer.recognizes(self._source.data):
                 raise ir.Error("this is not a .tflite file", ir.Location(self._source.name))
-            with importer.reading(self._source.name):
-                self._file = File(self._source.data, self._source.name)
-                self._main = self._program(0)
-                self.get_tensor_details()
+            self._file = File(self._source.data, self._source.name)
+            self._main = self._program(0)
+            self.get_tensor_details()
         except ir.Error as error:
             raise _MisuseError(error.message, error.location) from None
 
@@ -218,7 +217,7 @@ class Interpreter:
         return lambda: self._main.array(self._tensor(tensor_index))
 
     def num_subgraphs(self) -> int:
-        return int(self._file.model.SubgraphsLength())
+        return self._file.subgraph_count
 
     def get_input_details(self) -> list[Details]:
         return list(map(self._main.details, self._main.graph.inputs))

@@ -1,8 +1,7 @@
 """The bytes of a .tflite file in, a verified module of tfl ops out."""
 
 import contextlib
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from qfuse import ir
 from qfuse.dialects.builtin import ops_gen as builtin
@@ -25,18 +24,8 @@ def recognizes(data: bytes) -> bool:
     return data[4:8] == b"TFL3"
 
 
-@contextlib.contextmanager
-def reading(name: str) -> Iterator[None]:
-    """The schema bindings follow offsets unchecked, and fail in these ways on one that leaves the file."""
-    try:
-        yield
-    except (struct.error, ValueError, TypeError, OverflowError, IndexError, AssertionError) as error:
-        raise ir.Error("the .tflite file is damaged or cut short", ir.Location(name)) from error
-
-
 def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
-    with reading(file):
-        function = _import_function(File(data, file), options)
+    function = _import_function(File(data, file), options)
     module = builtin.ModuleOp(body=ir.Region(ir.Block()))
     module.body.block.insert(function)
     ir.erase_dead_ops(module)

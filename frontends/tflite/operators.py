@@ -63,21 +63,25 @@ def option(file: File, operator: Operator, name: str) -> Any:
     """None if the operator has no such option."""
     if operator.custom:
         data = file.vector(operator.table, "CustomOptions").astype(np.uint8).tobytes()
-        fields = flexbuffers.GetRoot(data).AsMap
-        try:
-            field = fields[name]
-        except KeyError:
-            return None
-        return field.AsFloat if field.IsFloat else field.AsInt
-    table, kind = operator.table.BuiltinOptions(), enum_name(tflite.BuiltinOptions, operator.table.BuiltinOptionsType())
+        return file.read(_custom_option, data, name)
+    table = file.read(operator.table.BuiltinOptions)
+    kind = enum_name(tflite.BuiltinOptions, file.read(operator.table.BuiltinOptionsType))
     if not (table and hasattr(getattr(tflite, kind, None), field := camel_case(name))):
         return None
     options = getattr(tflite, kind)()
-    options.Init(table.Bytes, table.Pos)
+    file.read(options.Init, table.Bytes, table.Pos)
     if hasattr(options, f"{field}AsNumpy"):
         return tuple(file.vector(options, field).tolist())
-    value = getattr(options, field)()
+    value = file.read(getattr(options, field))
     return enum_name(_ENUMS[name], value) if name in _ENUMS else value
+
+
+def _custom_option(data: bytes, name: str) -> Any:
+    try:
+        field = flexbuffers.GetRoot(data).AsMap[name]
+    except KeyError:
+        return None
+    return field.AsFloat if field.IsFloat else field.AsInt
 
 
 def required_option(file: File, operator: Operator, name: str) -> Any:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import struct
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -52,9 +54,18 @@ class Signature(NamedTuple):
 
 class File:
     def __init__(self, data: bytes, name: str) -> None:
-        self.data, self.location, self.model = data, ir.Location(name), tflite.Model.GetRootAs(data)
+        self.data, self.location = data, ir.Location(name)
+        self.model = self.read(tflite.Model.GetRootAs, data)
         self._allowance = 8 * len(data) + 2**20
         self._subgraphs: dict[int, Subgraph] = {}
+
+    def read(self, access: Callable[..., Any], *arguments: object) -> Any:
+        """Every call into the schema bindings goes through here. They follow offsets unchecked, and fail in these ways
+        on one that leaves the file."""
+        try:
+            return access(*arguments)
+        except (struct.error, ValueError, TypeError, OverflowError, IndexError, AssertionError) as error:
+            raise ir.Error("the .tflite file is damaged or cut short", self.location) from error
 
     def spend(self, amount: int) -> None:
         """Tables can share their parts and subgraphs can call each other, so that a small file could stand for a vast
@@ -69,24 +80,27 @@ class File:
         return index
 
     def vector(self, table: Any, field: str) -> ir.Array:
-        array: ir.Array = (
-            getattr(table, f"{field}AsNumpy")() if getattr(table, f"{field}Length")() else np.empty(0, int)
-        )
+        count = self.read(getattr(table, f"{field}Length"))
+        array: ir.Array = self.read(getattr(table, f"{field}AsNumpy")) if count else np.empty(0, int)
         self.spend(len(array))
         return array
 
     def tables(self, table: Any, field: str) -> list[Any]:
-        count = getattr(table, f"{field}Length")()
+        count = self.read(getattr(table, f"{field}Length"))
         self.spend(count * TABLE_COST)
-        return list(map(getattr(table, field), range(count)))
+        return [self.read(getattr(table, field), index) for index in range(count)]
 
     def text(self, raw: bytes | None) -> str:
         self.spend(len(raw or b""))
         return (raw or b"").decode(errors="replace")
 
+    @property
+    def subgraph_count(self) -> int:
+        return int(self.read(self.model.SubgraphsLength))
+
     def subgraph(self, index: int) -> Subgraph:
         if index not in self._subgraphs:
-            table = self.model.Subgraphs(self.checked(index, self.model.SubgraphsLength(), "subgraph"))
+            table = self.read(self.model.Subgraphs, self.checked(index, self.subgraph_count, "subgraph"))
             self._subgraphs[index] = Subgraph(self, table, index)
         return self._subgraphs[index]
 
@@ -95,20 +109,25 @@ class File:
         names = []
         for code in self.tables(self.model, "OperatorCodes"):
             # Codes up to 127 may be stored in the older, narrower field alone.
-            name = enum_name(tflite.BuiltinOperator, max(code.BuiltinCode(), code.DeprecatedBuiltinCode()))
-            names.append((self.text(code.CustomCode()), True) if name == "CUSTOM" else (name, False))
+            name = enum_name(
+                tflite.BuiltinOperator, max(self.read(code.BuiltinCode), self.read(code.DeprecatedBuiltinCode))
+            )
+            names.append((self.text(self.read(code.CustomCode)), True) if name == "CUSTOM" else (name, False))
         return names
 
     @cached_property
     def signatures(self) -> dict[str, Signature]:
         signatures = {}
         for table in self.tables(self.model, "SignatureDefs"):
-            graph = self.subgraph(table.SubgraphIndex())
+            graph = self.subgraph(self.read(table.SubgraphIndex))
             inputs, outputs = (
-                [(self.text(port.Name()), graph.tensor(port.TensorIndex())) for port in self.tables(table, side)]
+                [
+                    (self.text(self.read(port.Name)), graph.tensor(self.read(port.TensorIndex)))
+                    for port in self.tables(table, side)
+                ]
                 for side in ("Inputs", "Outputs")
             )
-            signatures[self.text(table.SignatureKey())] = Signature(graph, inputs, outputs)
+            signatures[self.text(self.read(table.SignatureKey))] = Signature(graph, inputs, outputs)
         return signatures
 
 
@@ -135,7 +154,7 @@ class Subgraph:
     def operators(self) -> list[Operator]:
         names, operators = self.file.operator_names, []
         for position, table in enumerate(self.file.tables(self._table, "Operators")):
-            name, custom = names[self.file.checked(table.OpcodeIndex(), len(names), "operator code")]
+            name, custom = names[self.file.checked(self.file.read(table.OpcodeIndex), len(names), "operator code")]
             inputs = [
                 None if index == -1 else self.tensor(index) for index in self.file.vector(table, "Inputs").tolist()
             ]
@@ -152,25 +171,25 @@ class Tensor:
 
     @cached_property
     def name(self) -> str:
-        return self._file.text(self._table.Name())
+        return self._file.text(self._file.read(self._table.Name))
 
     def error(self, message: str) -> ir.Error:
         return ir.Error(message, self._graph.location(f"tensor {self.index} ({self.name!r})"))
 
     @cached_property
     def type_name(self) -> str:
-        return enum_name(tflite.TensorType, self._table.Type())
+        return enum_name(tflite.TensorType, self._file.read(self._table.Type))
 
     @cached_property
     def unsupported(self) -> str | None:
         """The feature of this tensor that qfuse lacks."""
-        if self._table.Sparsity():
+        if self._file.read(self._table.Sparsity):
             return "sparse tensors"
         return None if self.type_name in _ELEMENTS else f"{self.type_name} tensors"
 
     @property
     def is_variable(self) -> bool:
-        return bool(self._table.IsVariable())
+        return bool(self._file.read(self._table.IsVariable))
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -192,11 +211,11 @@ class Tensor:
     @cached_property
     def quantization(self) -> tuple[ir.Array, ir.Array, int]:
         """The scales, the zero points and the axis, unchecked."""
-        parameters = self._table.Quantization()
+        parameters = self._file.read(self._table.Quantization)
         if not parameters:
             return np.empty(0), np.empty(0), 0
         scales, zero_points = (self._file.vector(parameters, field) for field in ("Scale", "ZeroPoint"))
-        return scales, zero_points, parameters.QuantizedDimension()
+        return scales, zero_points, self._file.read(parameters.QuantizedDimension)
 
     @cached_property
     def element(self) -> ir.Type:
@@ -223,15 +242,16 @@ class Tensor:
     @cached_property
     def contents(self) -> ir.Array | None:
         """A view of the file, or None if the tensor is not a constant."""
-        model, index, dtype = self._file.model, self._table.Buffer(), self.element.dtype
-        if index >= max(model.BuffersLength(), 1):
+        model, read = self._file.model, self._file.read
+        index, dtype = read(self._table.Buffer), self.element.dtype
+        if index >= max(read(model.BuffersLength), 1):
             raise self.error(f"buffer {index} does not exist")
-        buffer, size = model.Buffers(index) if index else None, math.prod(self.shape)
+        buffer, size = read(model.Buffers, index) if index else None, math.prod(self.shape)
         # An offset above 1 points past the flatbuffer, where large models keep their weights.
-        if buffer and buffer.Offset() > 1:
-            data = np.frombuffer(self._file.data, np.uint8, buffer.Size(), buffer.Offset())
-        elif buffer and buffer.DataLength():
-            data = buffer.DataAsNumpy()
+        if buffer and read(buffer.Offset) > 1:
+            data = read(np.frombuffer, self._file.data, np.uint8, read(buffer.Size), read(buffer.Offset))
+        elif buffer and read(buffer.DataLength):
+            data = read(buffer.DataAsNumpy)
         else:
             return None if size else np.empty(self.shape, dtype)
         if len(data) != size * dtype.itemsize:

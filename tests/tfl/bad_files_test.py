@@ -181,6 +181,12 @@ def test_mutated_files_are_refused_or_run_within_their_buffers(seed):
         run_everywhere(data, inputs, CPUS[:1])
 
 
+def test_a_fault_of_the_importer_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setattr("qfuse.frontends.tflite.graph.infer_shapes", lambda _: [][0])
+    with pytest.raises(IndexError):
+        load(programs.loop())
+
+
 def _zip(name):
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:

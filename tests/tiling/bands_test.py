@@ -7,6 +7,8 @@ import pytest
 
 from qfuse import ir
 from qfuse.api.loading import ModelFile
+from qfuse.api.pipeline import Goal
+from qfuse.backends.cpu.passes_gen import CpuPlanBands
 from qfuse.dialects import mixed
 from qfuse.frontends.options import ImportOptions
 from qfuse.transforms.common.passes_gen import Canonicalize
@@ -17,6 +19,8 @@ from qfuse.transforms.tiling.bands import BAND, IN_BAND, PARALLEL
 from qfuse.transforms.tiling.indices import Indices
 from qfuse.transforms.tiling.nest import Nest
 from tests.support import tflite_random
+from tests.support.running import CPUS, run_everywhere
+from tests.support.tflite_builder import constant
 from tests.support.tiling import assert_same, check, observe, ops, parse, transform
 
 
@@ -167,6 +171,26 @@ def test_blocked_channels_and_indices(band, channels, row):
 
 def test_a_band_may_lie_wholly_in_the_padding():
     check(blocked_chain("0, 2", low=7), "tile-bands")
+
+
+@pytest.mark.parametrize(
+    ("height", "window", "stride", "size", "last"),
+    [(5, 1, 2, 1, (3, 1)), (6, 1, 3, 2, (3, 1)), (5, 3, 2, 2, (3, 1)), (6, 3, 1, 3, (3, 1)), (1, 1, 1, 1, (1, 3))],
+)
+def test_compiled_bands_may_lie_wholly_in_the_padding(height, window, stride, size, last, monkeypatch):
+    """In the last case, the last stride steps over all that is not padding."""
+    sampler = tflite_random.Sampler(0, np.int8)
+    x = convolve(sampler, convolve(sampler, sampler.input((1, height, 7, 3)), 4, window), 4, window, stride)
+    x = sampler.apply("PAD", [x, constant([[0, 0], [7, 8], [0, 0], [0, 0]], np.int32)], like=x)
+    case = sampler.case([convolve(sampler, x, 4, *last)])
+
+    def plan(_, function):
+        *chain, root = ops(function, "kernel.fused")
+        mark(root, 1, size, chain, parallel=size == 2)
+
+    monkeypatch.setattr(CpuPlanBands, "run", plan)
+    (output,) = run_everywhere(case.model, case.calls[0], (CPUS[0], CPUS[-1]), goal=Goal(2, "memory"))
+    assert len(np.unique(output)) > (8 if height > 1 else 1)
 
 
 @pytest.mark.parametrize(

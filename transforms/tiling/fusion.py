@@ -85,7 +85,8 @@ class Fusion:
         tile = tiles[0]
         for other in tiles[1:]:
             tile = {loop: self._indices.hull(span, other[loop]) for loop, span in tile.items() if loop in other}
-        return tile
+        # Where every band reads only padding, the op stays as it is.
+        return None if any(self._indices.at_most(span.size, 0) for span in tile.values()) else tile
 
     def _read(self, value: ir.Value, box: Box) -> ir.Value:
         if (value, box) not in self._reads:

@@ -96,10 +96,12 @@ class Nest:
                 continue
             sizes = {loop: self.extent(indices, loop) for loop in result.dimensions}
             size = _greatest(result, sizes | {loop: span.size for loop, span in tile.items()}) + 1
-            # A tile may be empty, where its consumer reads only padding.
+            start = Expr.of(result.evaluate(starts)) - result.evaluate([0] * len(loops))
+            # A tile may be empty, where its consumer reads only padding. A stride may then step past the operand's end.
             if not indices.at_most(-1, _greatest(result, sizes | dict.fromkeys(tile, ZERO))):
                 size = indices.maximum(size, 0)
-            box[axis] = Span(Expr.of(result.evaluate(starts)) - result.evaluate([0] * len(loops)), size)
+                start = indices.minimum(start, box[axis].size - size)
+            box[axis] = Span(start, size)
         return tuple(box)
 
     def tile_for(self, indices: Indices, position: int, box: Box) -> dict[int, Span]:

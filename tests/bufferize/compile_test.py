@@ -5,8 +5,9 @@ import pytest
 
 import qfuse
 from qfuse.api.pipeline import Goal
+from qfuse.backends.interpreter.evaluator import run_function
 from tests.support.running import CPUS, run_everywhere
-from tests.support.tiling import arguments_for, observe, parse, transform
+from tests.support.tiling import arguments_for, function_of, observe, parse, transform
 from tests.tiling.chains_test import SIZE, Chain
 
 MATRIX = np.int32([[3, 9, -1, 4], [8, 2, 8, 0]])
@@ -49,6 +50,35 @@ def test_one_array_may_be_passed_for_two_buffers():
     array = np.arange(1600, dtype=np.int32).reshape(40, 40)
     model(array, array)
     np.testing.assert_array_equal(array, np.arange(1600).reshape(40, 40).T)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_chains_on_overlapping_arrays(seed):
+    text, rng = Chain(seed, "memref", dynamic=False).text, np.random.default_rng(seed)
+    memories = np.tile(rng.integers(-3, 4, 3 * SIZE * SIZE, np.int32), (2, 1))
+    starts = rng.choice([0, 0, 1, SIZE, SIZE * SIZE - 1, 2 * SIZE * SIZE], 5)
+    expected, actual = ([row[start:][: SIZE * SIZE].reshape(SIZE, SIZE) for start in starts] for row in memories)
+    run_function(function_of(parse(text)), expected)
+    qfuse.compile(text.encode(), threads=1 + seed % 2, cache=False)(*actual)
+    np.testing.assert_array_equal(*memories)
+
+
+@pytest.mark.parametrize("shape", ["2x4", "?x4"])
+def test_arithmetic_on_whole_tensors(shape):
+    text = f"""!i = tensor<{shape}xi32> !f = tensor<{shape}xf32>
+    func.func @main(%m: !i, %flag: tensor<i1>) -> (!i, !i) {{
+      %low, %high = arith.mului_extended %m, %m : !i
+      %real = arith.sitofp %low : !i to !f
+      %root = math.sqrt %real : !f
+      %size = arith.fptosi %root : !f to !i
+      %same = arith.cmpi eq, %size, %m : !i
+      %mixed = arith.select %same, %low, %high : tensor<{shape}xi1>, !i
+      %off = arith.xori %flag, %flag : tensor<i1>
+      %choice = tensor.extract %off[] : tensor<i1>
+      %chosen = arith.select %choice, %m, %size : !i
+      return %mixed, %chosen : !i, !i
+    }}"""
+    assert run(text, MATRIX, np.array(True)) == [[[9, 81, -2, 16], [64, 4, 64, 0]], np.abs(MATRIX).tolist()]
 
 
 def test_a_tensor_keeps_what_its_buffer_held():

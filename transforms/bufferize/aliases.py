@@ -37,16 +37,29 @@ def reads_of(value: ir.Value, also_views: Collection[ir.Operation] = ()) -> Iter
                 pending += filter(buffers.is_tensor, user.results)
 
 
-def may_alias(first: ir.Value, second: ir.Value) -> bool:
-    """A caller may pass one array for two arguments, so only an allocation is known to stand apart."""
-    roots = {buffers.root_of(first), buffers.root_of(second)}
-    fresh = [root for root in roots if isinstance(root.owner, memref.AllocOp | memref.AllocaOp)]
-    known = all(root in fresh or _is_argument(root) for root in roots)
-    return len(roots) == 1 or not (fresh and known)
+def may_alias(first: ir.Value, second: ir.Value, distinct_arguments: bool = False) -> bool:
+    """A view may show all of its source, and an allocation stands apart from other allocations and from arguments.
+
+    Any other two buffers may overlap, even arguments, as a caller may pass one array twice. No pass that `compile`
+    runs may assume `distinct_arguments`.
+    """
+    origins = {_origin(first), _origin(second)}
+    fresh, arguments = (sum(map(is_kind, origins)) for is_kind in (is_allocation, _is_argument))
+    return fresh + arguments < 2 or not (fresh or distinct_arguments)
 
 
-def _is_argument(value: ir.Value) -> bool:
-    return isinstance(value.owner, ir.Block) and isinstance(getattr(value.owner.parent, "parent", None), func.FuncOp)
+def is_allocation(buffer: ir.Value) -> bool:
+    return isinstance(buffer.owner, memref.AllocOp | memref.AllocaOp)
+
+
+def _is_argument(buffer: ir.Value) -> bool:
+    region = buffer.owner.parent if isinstance(buffer.owner, ir.Block) else None
+    return region is not None and isinstance(region.parent, func.FuncOp) and region.blocks[0] is buffer.owner
+
+
+def _origin(buffer: ir.Value) -> ir.Value:
+    root = buffers.root_of(buffer)
+    return _origin(root.owner.source) if isinstance(root.owner, memref.ViewOp) else root
 
 
 def changes_while_read(snapshot: bufferization.ToTensorOp) -> bool:

@@ -7,7 +7,7 @@ from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import Scalar, as_value, constant_tensor
 from qfuse.dialects.bufferization import ops_gen as bufferization
-from qfuse.dialects.linalg.builders import generic, loop_index
+from qfuse.dialects.linalg.builders import elementwise, generic, loop_index
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
@@ -37,7 +37,18 @@ def expand_tensor_ops(function: ir.Operation) -> None:
     for op in reversed(list(function.walk())):
         if (expansion := _EXPANSIONS.get(type(op))) and (value := expansion(ir.Builder.before(op), op)):
             op.replace_with([value])
+        elif op.has(ir.Trait.ELEMENTWISE) and isinstance(op.results[0].type, ir.TensorType):
+            op.replace_with([_map_elements(op, result) for result in op.results])
     ir.erase_dead_ops(function)
+
+
+def _map_elements(op: ir.Operation, result: ir.Value) -> ir.Value:
+    def body(*elements: Scalar) -> Scalar:
+        types = [each.shaped.element for each in op.results]
+        scalar = elements[0].builder.add(op.create([each.value for each in elements], types, op.attributes))
+        return elements[0].like(scalar.results[result.index])
+
+    return elementwise(ir.Builder.before(op), op.operands, result.shaped.element, body)
 
 
 def _is_static(*values: ir.Value) -> bool:

@@ -37,7 +37,7 @@ SPEC = Passes(
         ),
         Pass(
             "expand-tensor-ops",
-            "Spell tensor.generate, tensor.reshape, pads whose value varies and reads at any strides in simpler ops.",
+            "Spell arith on tensors, tensor.generate, tensor.reshape, varying pads and strided reads in simpler ops.",
             Module("qfuse.transforms.bufferize.expansions").expand_tensor_ops,
         ),
         Pass(

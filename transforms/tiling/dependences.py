@@ -1,16 +1,12 @@
-"""Which buffers may overlap, and which ops must keep their order because of them.
-
-Different allocations and different arguments of a function do not overlap. A view may overlap all of its source,
-and a buffer of any other origin may overlap anything.
-"""
+"""Which ops on buffers must keep their order."""
 
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from qfuse import ir
-from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.memref import ops_gen as memref
+from qfuse.transforms.bufferize.aliases import may_alias
 from qfuse.transforms.bufferize.buffers import VIEWS, is_buffer
 from qfuse.transforms.tiling.nest import Nest
 
@@ -23,24 +19,9 @@ class Access(NamedTuple):
     writes: bool
 
 
-def origin(buffer: ir.Value) -> ir.Value:
-    while isinstance(buffer.owner, _VIEWS):
-        buffer = buffer.owner.source
-    return buffer
-
-
-def is_allocation(buffer: ir.Value) -> bool:
-    return isinstance(buffer.owner, memref.AllocOp | memref.AllocaOp)
-
-
-def _is_argument(buffer: ir.Value) -> bool:
-    region = buffer.owner.parent if isinstance(buffer.owner, ir.Block) else None
-    return region is not None and isinstance(region.parent, func.FuncOp) and region.block is buffer.owner
-
-
 def may_overlap(first: ir.Value, second: ir.Value) -> bool:
-    origins = origin(first), origin(second)
-    return origins[0] is origins[1] or not all(is_allocation(each) or _is_argument(each) for each in origins)
+    """As in MLIR, whoever asks to tile ops on buffers promises distinct arguments. `compile` tiles only tensors."""
+    return may_alias(first, second, distinct_arguments=True)
 
 
 def accesses(root: ir.Operation) -> Iterator[Access]:

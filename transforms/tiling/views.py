@@ -19,7 +19,8 @@ from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.scf.builders import if_else
 from qfuse.dialects.scf.structure import ranges_of
-from qfuse.transforms.tiling.dependences import accesses, conflict, following, is_allocation, last_writer, may_overlap
+from qfuse.transforms.bufferize.aliases import is_allocation
+from qfuse.transforms.tiling.dependences import accesses, conflict, following, last_writer, may_overlap
 from qfuse.transforms.tiling.emitter import Emitter
 from qfuse.transforms.tiling.fusion import Fusion
 from qfuse.transforms.tiling.indices import ZERO, Box, Dimension, Expr, Indices, Span

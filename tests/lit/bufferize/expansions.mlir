@@ -26,3 +26,12 @@ func.func @sizes(%static: tensor<2x3xf32>, %dynamic: tensor<?xf32>, %axis: index
   %1 = tensor.dim %dynamic, %axis : tensor<?xf32>
   return %0, %1 : index, index
 }
+
+// CHECK-LABEL: func.func @arithmetic
+// CHECK: linalg.generic
+// CHECK: arith.cmpf olt, %{{.*}} : f32
+// CHECK-NOT: arith.cmpf
+func.func @arithmetic(%x: tensor<?x2xf32>, %y: tensor<?x2xf32>) -> tensor<?x2xi1> {
+  %0 = arith.cmpf olt, %x, %y : tensor<?x2xf32>
+  return %0 : tensor<?x2xi1>
+}

@@ -41,11 +41,11 @@ class ModelFile(NamedTuple):
 
 
 def import_options(
-    entry: str | None,
-    outputs: Sequence[str] | None,
-    reference: Literal["litert", "tflm"],
-    config: str | os.PathLike[str] | bytes | None,
-    input_shapes: Sequence[Sequence[int]] | None,
+    entry: str | None = None,
+    outputs: Sequence[str] | None = None,
+    reference: Literal["litert", "tflm"] = "litert",
+    config: str | os.PathLike[str] | bytes | None = None,
+    input_shapes: Sequence[Sequence[int]] | None = None,
 ) -> ImportOptions:
     if reference not in ("litert", "tflm"):
         raise ir.Error(f"expected the reference 'litert' or 'tflm', but got {reference!r}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qfuse import ir
-from qfuse.api.loading import ModelFile, Source
+from qfuse.api.loading import ModelFile, Source, import_options
 from qfuse.api.pipeline import Goal
 from qfuse.api.reports.build import Build, Runner
 from qfuse.api.reports.layers import Sample, SourceModel, label
@@ -17,7 +17,6 @@ from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.backends.cpu.runtime.peak import peak_macs_per_second
 from qfuse.dialects.kernel import ops_gen as kernel
-from qfuse.frontends.options import ImportOptions
 
 
 class KernelTiming(NamedTuple):
@@ -36,17 +35,20 @@ class KernelTiming(NamedTuple):
 def profile(
     source: Source, target_cpu: str = "host", optimize: Any = "speed", seconds: float = 1.0, **options: Any
 ) -> list[KernelTiming]:
-    """On one thread, and on random inputs. `options` are the other keywords of `compile`."""
-    model = SourceModel.load(ModelFile.read(source), ImportOptions(**options))
+    """On one thread, and on random inputs. `options` are those of `import_options`."""
+    model = SourceModel.load(ModelFile.read(source), import_options(**options))
     return list(time_kernels(Build(model, jit_machine(target_cpu), Goal(1, optimize)), seconds).values())
 
 
 def time_kernels(build: Build, seconds: float, sample: Sample | None = None) -> dict[ir.Operation, KernelTiming]:
-    """For each kernel and each halo, in order, on one thread."""
+    """For each kernel and each halo, in order, on one thread. Without a sample, a length is the greatest."""
     machine, signature = build.machine, build.source.signature
     program = emit_program(build.function, machine.target, machine.is_x86, timed=True)
     runner = Runner(build.function, program, machine)
-    runner.feed(random_inputs(signature.inputs, signature.input_shapes) if sample is None else sample)
+    if sample is None:
+        noise = random_inputs(signature.inputs, signature.input_shapes)
+        sample = [np.array(signature.capacity), *noise[1:]] if signature.capacity else noise
+    runner.feed(sample)
     times = _seconds_of_calls(runner, len(program.calls), seconds)
 
     peaks = {dot.name: peak_macs_per_second(machine, dot) for dot in machine.target.dots}

@@ -12,12 +12,14 @@ from qfuse.api.profile import profile
 from qfuse.api.reports import stages
 from qfuse.tools.cli.main import main
 from tests.support.reported_models import MARKUP, residual_block
+from tests.support.running import CPUS
 from tests.support.tflite_builder import Graph, Tensor
 
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("qfuse.tools.cli.inspect._TIMING_SECONDS", 0)
     Path("m.tflite").write_bytes(residual_block())
 
 
@@ -113,6 +115,19 @@ def test_long_ir_is_cut(capsys, monkeypatch):
     monkeypatch.setattr(stages, "_MOST_CHARACTERS", 1000)
     report_of(capsys, "--html=m.html")
     assert "more lines" in Page("m.html").text and Path("m.html").stat().st_size < 40_000
+
+
+@pytest.mark.parametrize("goal", ["--threads=2", "--optimize=memory"])
+@pytest.mark.parametrize("cpu", CPUS)
+def test_every_command_serves_every_target(cpu, goal, capsys):
+    for command, *flags in (["run"], ["inspect", "--html=m.html"], ["verify"], ["bench", "--seconds=0"]):
+        assert main([command, "m.tflite", f"--target_cpu={cpu}", goal, *flags]) == 0
+    assert "all agree" in capsys.readouterr().out
+
+
+def test_profile_checks_its_options():
+    with pytest.raises(qfuse.Error, match="expected the reference"):
+        profile("m.tflite", reference="other")
 
 
 def test_bench_and_profile_list_the_kernels(capsys):

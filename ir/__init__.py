@@ -23,7 +23,7 @@ from qfuse.ir.core import AttributeField, Block, Operation, Region, Value
 from qfuse.ir.diagnostics import Error, Location, Note, raise_all
 from qfuse.ir.dialect import Dialect, LazyDialect
 from qfuse.ir.parser import ParsedOp, Parser, decode_text, parse
-from qfuse.ir.passes import Pass, PassManager, PassOption
+from qfuse.ir.passes import NestedPass, Pass, PassManager, PassOption
 from qfuse.ir.printer import Printer, print_op
 from qfuse.ir.rewrite import Patterns, Replacement, Rewriter, erase_dead_ops, is_dead, is_pure, rewrite_greedily
 from qfuse.ir.types import (
@@ -55,6 +55,7 @@ from qfuse.ir.types import (
     VectorType,
     element_type,
     row_major_strides,
+    storage_type,
     with_element,
 )
 from qfuse.ir.verifier import verify
@@ -97,6 +98,7 @@ __all__ = [
     "LazyDialect",
     "Location",
     "MemRefType",
+    "NestedPass",
     "Note",
     "OpaqueAttr",
     "OpaqueType",
@@ -138,6 +140,7 @@ __all__ = [
     "rewrite_greedily",
     "row_major_strides",
     "scalar_attribute",
+    "storage_type",
     "verify",
     "with_element",
 ]

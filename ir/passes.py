@@ -27,6 +27,13 @@ class Pass:
         raise NotImplementedError
 
 
+class NestedPass(NamedTuple):
+    """A pass that runs only on the ops that `path` leads to: a name, or "any", for each level from the root down."""
+
+    inner: Pass
+    path: tuple[str, ...]
+
+
 class PassManager:
     """Runs each pass on every op that has its anchor's name. `observers` see the whole IR after each pass.
 
@@ -35,16 +42,16 @@ class PassManager:
 
     def __init__(
         self,
-        passes: Iterable[Pass],
+        passes: Iterable[Pass | NestedPass],
         verify_each: bool = True,
         observers: Sequence[Callable[[Pass, Operation], None]] = (),
     ) -> None:
         self._passes, self._verify_each, self._observers = list(passes), verify_each, observers
 
     def run(self, root: Operation) -> None:
-        for current in self._passes:
-            errors = []
-            for op in _anchors(root, current.ANCHOR):
+        for step in self._passes:
+            current, errors = step.inner if isinstance(step, NestedPass) else step, []
+            for op in _nested(root, step) if isinstance(step, NestedPass) else _anchors(root, current.ANCHOR):
                 try:
                     current.run(op)
                 except Error as error:
@@ -58,7 +65,15 @@ class PassManager:
 
 def _anchors(op: Operation, name: str) -> list[Operation]:
     """The outermost ops of this name that have a body. Only symbol tables, such as modules, are searched."""
-    if op.name == name:
+    if name in ("any", op.name):
         return [op] if all(region.blocks for region in op.regions) else []
     blocks = op.regions[0].blocks if op.has(Trait.SYMBOL_TABLE) else ()
     return [found for block in blocks for inner in block for found in _anchors(inner, name)]
+
+
+def _nested(root: Operation, step: NestedPass) -> list[Operation]:
+    ops = [root]
+    for name in step.path[1:]:
+        inside = (inner for op in ops for region in op.regions for block in region.blocks for inner in block)
+        ops = [op for op in inside if op.has(Trait.ISOLATED) and name in ("any", op.name)]
+    return [op for op in ops if op in _anchors(op, step.inner.ANCHOR)]

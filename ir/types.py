@@ -237,6 +237,12 @@ def with_element(type: Type, element: Type) -> Type:
     return replace(type, element=element) if isinstance(type, ShapedType | UnrankedType) else element
 
 
+def storage_type(type: Type) -> Type:
+    """The type, with its storage integers in place of quantized elements."""
+    element = element_type(type)
+    return with_element(type, element.storage) if isinstance(element, QuantizedType) else type
+
+
 def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     inner = [shape[axis + 1 :] for axis in range(len(shape))]
     return tuple(DYNAMIC if DYNAMIC in sizes else math.prod(sizes) for sizes in inner)

@@ -163,7 +163,7 @@ def verify_apply_scale(op: tosa.ApplyScaleOp) -> None:
 
 def verify_constant(op: tosa.ConstOp) -> None:
     declared = op.values.type
-    element = declared.element.storage if isinstance(declared.element, ir.QuantizedType) else declared.element
+    element = ir.storage_type(declared.element)
     if element != elements.storage(op.output):
         raise op.error("expected same attr/result element types")
     if not isinstance(op.output.type, ir.TensorType) or declared.shape != op.output.shape:

@@ -10,8 +10,7 @@ from qfuse import ir
 
 
 def storage(value: ir.Value) -> ir.Type:
-    element = ir.element_type(value.type)
-    return element.storage if isinstance(element, ir.QuantizedType) else element
+    return ir.storage_type(ir.element_type(value.type))
 
 
 def is_float(value: ir.Value) -> bool:

@@ -1,6 +1,7 @@
 """qfuse-opt as a command: its input, its output, its flags and its messages."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -63,6 +64,9 @@ def test_a_long_line_is_shown_only_around_the_error():
         (["-pass-pipeline=builtin.module(cse))"], "", "cannot read the pass pipeline"),
         (["-pass-pipeline=cse inline"], "", "cannot read the pass pipeline"),
         (["-pass-pipeline=scf.for(cse)"], "", "not 'scf.for'"),
+        (["-pass-pipeline=func.func(cse)"], "", "write builtin.module(func.func(...))"),
+        (["-pass-pipeline=builtin.module(tosa-to-linalg)"], "", "needs func.func(tosa-to-linalg)"),
+        (["-pass-pipeline=builtin.module(func.func(inline))"], "", "'inline' cannot run on 'func.func'"),
         (["-pass-pipeline=cse", "-cse"], "", "cannot be used with individual"),
         (["-o", "no/such/folder"], "", "cannot write the file"),
         ([], b"ML\xefR\r\x00", "bytecode, which qfuse does not read; `mlir-opt"),
@@ -90,6 +94,24 @@ def test_passes_run_in_the_order_given():
 
     assert order("--inline", "-cse", "-inline") == [("Inline", 2), ("Cse", 1), ("Inline", 1)]
     assert order("-pass-pipeline=builtin.module(func.func(cse), inline)") == [("Cse", 1), ("Inline", 1)]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "left"),
+    [
+        ("cse", []),
+        ("func.func(cse)", ["2"]),
+        ("builtin.module(cse)", ["1"]),
+        ("builtin.module(func.func(canonicalize))", ["1"]),
+        ("any(cse)", []),
+        ("func.func(func.func(cse))", ["1", "2"]),
+        ("any(tile-bands)", ["2"]),
+    ],
+)
+def test_a_pass_runs_on_what_the_pipeline_names(pipeline, left):
+    first, second = (f"func.func @f() {{\n %0 = arith.constant {value} : i32\n return\n}}" for value in (1, 2))
+    status, out, _ = opt(f"-pass-pipeline=builtin.module({pipeline})", stdin=f"{first}\nmodule {{ {second} }}")
+    assert (status, re.findall(r"constant (\d)", out)) == (0, left)
 
 
 def test_timing_names_each_step():

@@ -21,7 +21,7 @@ class Options:
     """Each field with a help text is a flag, spelled with dashes."""
 
     file: str
-    passes: Sequence[ir.Pass]
+    passes: Sequence[ir.Pass | ir.NestedPass]
     o: str = _flag("-", "The file to write, whole or not at all.")
     pass_pipeline: str = _flag("", "Passes to run, as in builtin.module(func.func(a,b{option=1}),c).")
     split_input_file: bool = _flag(False, "Treat the parts between lines of `// -----` as separate files.")

@@ -31,22 +31,39 @@ def configure(cls: type[ir.Pass], text: str) -> ir.Pass:
     return cls(**values)
 
 
-def parse_pipeline(text: str, registry: Registry) -> list[ir.Pass]:
-    """The passes of a pipeline, in order. Each runs on the ops that its spec names, however the text nests it."""
-    passes, depth, position, separated = [], 0, 0, True
+def parse_pipeline(text: str, registry: Registry) -> list[ir.Pass | ir.NestedPass]:
+    """The passes of a pipeline, in order. One that is nested in nothing runs as its flag does."""
+    passes, path, position, separated = list[ir.Pass | ir.NestedPass](), list[str](), 0, True
     while position < len(text):
         step = _STEP.match(text, position)
-        if not step or (step[1] and not separated) or (step[4] == ")" and not depth):
+        if not step or (step[1] and not separated) or (step[4] == ")" and not path):
             raise ir.Error(f"cannot read the pass pipeline from '{text[position:]}' on")
         name, opening, options, mark = step.groups()
         position, separated = step.end(), bool(opening) or mark == ","
-        depth += bool(opening) - (mark == ")")
-        if opening and name not in ("builtin.module", "func.func", "any"):
-            raise ir.Error(f"a pass pipeline nests under builtin.module or func.func, not '{name}'")
-        if name and not opening:
+        if opening:
+            path.append(_checked_anchor(name, is_outermost=not path))
+        elif mark == ")":
+            path.pop()
+        elif name:
             if name not in registry:
                 raise ir.Error(f"'{name}' does not refer to a registered pass")
-            passes.append(configure(registry[name], options or ""))
-    if depth:
+            configured = configure(registry[name], options or "")
+            passes.append(_nest(configured, tuple(path)) if path else configured)
+    if path:
         raise ir.Error("the pass pipeline has an unclosed '('")
     return passes
+
+
+def _checked_anchor(name: str, is_outermost: bool) -> str:
+    if name not in ("builtin.module", "func.func", "any"):
+        raise ir.Error(f"a pass pipeline nests under builtin.module, func.func or any, not '{name}'")
+    if is_outermost and name == "func.func":
+        raise ir.Error("a pass pipeline starts at the module: write builtin.module(func.func(...))")
+    return "builtin.module" if is_outermost else name
+
+
+def _nest(inner: ir.Pass, path: tuple[str, ...]) -> ir.NestedPass:
+    if path[-1] != inner.ANCHOR and "any" not in (inner.ANCHOR, path[-1]):
+        wanted = f"{inner.ANCHOR}({inner.FLAG})"
+        raise ir.Error(f"'{inner.FLAG}' cannot run on '{path[-1]}'; the pass pipeline needs {wanted}")
+    return ir.NestedPass(inner, path)

@@ -17,7 +17,10 @@ class Option:
 
 @dataclass(frozen=True)
 class Pass:
-    """`run(op, **options)` is called on each op named `anchor`. Its module is imported only when the pass runs."""
+    """`run(op, **options)` is called on each op named `anchor`. Its module is imported only when the pass runs.
+
+    With the anchor "any", that is the module, or the ops that a pipeline nests the pass under.
+    """
 
     flag: str
     summary: str

@@ -8,13 +8,13 @@ SPEC = Passes(
             "canonicalize",
             "Fold constants, apply algebraic identities, and erase dead ops.",
             Module("qfuse.transforms.common.canonicalize").canonicalize,
-            anchor="builtin.module",
+            anchor="any",
         ),
         Pass(
             "cse",
             "Replace each pure op that repeats an earlier one, and erase dead ops.",
             Module("qfuse.transforms.common.cse").eliminate_common_subexpressions,
-            anchor="builtin.module",
+            anchor="any",
         ),
         Pass(
             "inline",
@@ -26,6 +26,7 @@ SPEC = Passes(
             "loop-invariant-code-motion",
             "Move pure ops that use nothing from their scf loop out of it; those that can fail, only if it must run.",
             Module("qfuse.transforms.common.licm").hoist_loop_invariants,
+            anchor="any",
         ),
         Pass(
             "symbol-dce",

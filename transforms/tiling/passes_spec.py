@@ -37,9 +37,19 @@ SPEC = Passes(
             "resolve-shaped-type-result-dims",
             "Compute the sizes of results from operands, so that no op is kept for its shape alone.",
             lowering.resolve_dims,
-            anchor="builtin.module",
+            anchor="any",
         ),
-        Pass("linalg-generalize-named-ops", "Turn each named linalg op into a generic.", lowering.generalize_named_ops),
-        Pass("lower-affine", "Turn affine.apply, affine.min and affine.max into arith ops.", lowering.lower_affine),
+        Pass(
+            "linalg-generalize-named-ops",
+            "Turn each named linalg op into a generic.",
+            lowering.generalize_named_ops,
+            anchor="any",
+        ),
+        Pass(
+            "lower-affine",
+            "Turn affine.apply, affine.min and affine.max into arith ops.",
+            lowering.lower_affine,
+            anchor="any",
+        ),
     ],
 )

@@ -53,6 +53,7 @@ SPEC = Passes(
             "tosa-to-arith",
             "Lower tosa.const, and tosa.apply_scale if asked, to arith ops.",
             Module("qfuse.transforms.rescale.to_arith").lower_to_arith,
+            anchor="any",
             options={
                 "include-apply-rescale": Option(False, "Lower tosa.apply_scale."),
                 "use-32-bit": Option(False, "Scale values of up to 32 bits without 64-bit arithmetic."),

@@ -3,7 +3,6 @@
 from qfuse import ir
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.transforms.common import signatures
-from qfuse.transforms.legalize.tfl.conversion import storage_type
 
 _PATTERNS = ir.Patterns(signatures.PATTERNS)
 _PATTERNS.on(*(op for op in tosa.DIALECT.ops.values() if op is not tosa.ConstOp))(
@@ -13,16 +12,16 @@ _PATTERNS.on(*(op for op in tosa.DIALECT.ops.values() if op is not tosa.ConstOp)
 
 @_PATTERNS.on(tosa.ConstOp)
 def _convert_constant(op: tosa.ConstOp, rewriter: ir.Rewriter) -> ir.Replacement:
-    values = ir.DenseElements.of(op.values.array, ir.element_type(storage_type(op.output.type)))
+    values = ir.DenseElements.of(op.values.array, ir.element_type(ir.storage_type(op.output.type)))
     return rewriter.value(tosa.ConstOp(values.type, values=values))
 
 
 def convert_to_storage_types(module: ir.Operation) -> None:
-    types = ir.TypeConverter(storage_type)
+    types = ir.TypeConverter(ir.storage_type)
 
     def is_quantized(op: ir.Operation) -> bool:
         if op.name.startswith("tosa."):
-            return any(storage_type(value.type) != value.type for value in (*op.operands, *op.results))
+            return any(ir.storage_type(value.type) != value.type for value in (*op.operands, *op.results))
         return signatures.needs_conversion(op, types)
 
     ir.convert(module, ir.ConversionTarget(illegal_if=is_quantized), _PATTERNS, types)

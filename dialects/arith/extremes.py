@@ -1,13 +1,15 @@
 """IEEE 754's maximum and minimum on arrays. NumPy's own give either zero when -0.0 meets 0.0."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from qfuse import ir
 
 
-class Extreme(NamedTuple):
+@dataclass(frozen=True)
+class Extreme:
     """Stands in for `ufunc`, on integers too. `zero` is the one that beats the other."""
 
     ufunc: np.ufunc

@@ -249,7 +249,7 @@ class Tensor:
         buffer, size = read(model.Buffers, index) if index else None, math.prod(self.shape)
         # An offset above 1 points past the flatbuffer, where large models keep their weights.
         if buffer and read(buffer.Offset) > 1:
-            data = read(np.frombuffer, self._file.data, np.uint8, read(buffer.Size), read(buffer.Offset))
+            data: ir.Array = read(np.frombuffer, self._file.data, np.uint8, read(buffer.Size), read(buffer.Offset))
         elif buffer and read(buffer.DataLength):
             data = read(buffer.DataAsNumpy)
         else:

@@ -1,5 +1,6 @@
 """Runs inputs of many lengths on one program, which takes and gives arrays with room for the longest."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,9 @@ from qfuse.dialects.func.interface import SHORTEST
 
 Shapes = tuple[tuple[int, ...], ...]
 # Few programs serve all lengths, and past the first none has more than four times the room that it needs.
-CAPACITIES = (128, *(2**power for power in range(9, 17)))
+_CAPACITIES = (128, *(2**power for power in range(9, 17)))
+# Padding is never computed, but it spreads the elements that count over more memory.
+_MOST_PADDED_ELEMENTS = 2**22
 
 
 def length_in(signature: Signature, shapes: Shapes) -> int | None:
@@ -20,7 +23,7 @@ def length_in(signature: Signature, shapes: Shapes) -> int | None:
         return None
     pairs = zip(signature.inputs, shapes, strict=True)
     found = {size for spec, shape in pairs for axis, size in enumerate(shape) if axis in spec.length_axes}
-    return found.pop() if len(found) == 1 and SHORTEST <= min(found) <= CAPACITIES[-1] else None
+    return found.pop() if len(found) == 1 and SHORTEST <= min(found) <= _CAPACITIES[-1] else None
 
 
 def with_room(signature: Signature, shapes: Shapes, capacity: int) -> Shapes:
@@ -28,6 +31,14 @@ def with_room(signature: Signature, shapes: Shapes, capacity: int) -> Shapes:
         tuple(capacity if axis in spec.length_axes else size for axis, size in enumerate(shape))
         for spec, shape in zip(signature.inputs, shapes, strict=True)
     )
+
+
+def capacity_for(signature: Signature, shapes: Shapes, length: int) -> int:
+    """Large inputs get at most twice the room that they need."""
+    capacity = next(capacity for capacity in _CAPACITIES if length <= capacity)
+    pairs = zip(signature.inputs, with_room(signature, shapes, capacity), strict=True)
+    elements = sum(math.prod(shape) for spec, shape in pairs if spec.length_axes)
+    return capacity if elements <= _MOST_PADDED_ELEMENTS else max(1 << (length - 1).bit_length(), 2 * SHORTEST)
 
 
 def _padded(array: ir.Array, shape: tuple[int, ...]) -> ir.Array:

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from qfuse import ir
-from qfuse.api.lengths import CAPACITIES, Shapes, call_padded, length_in, with_room
+from qfuse.api.lengths import Shapes, call_padded, capacity_for, length_in, with_room
 from qfuse.api.loading import ModelFile
 from qfuse.api.signature import Signature
-from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.frontends.options import ImportOptions
 
 # How many sets of input shapes keep their code.
@@ -127,14 +126,15 @@ class _Dispatcher:
 
     def _for_any_length(self, shapes: Shapes, length: int) -> Instance | None:
         """Which code serves a length depends on nothing but the shapes, so that no result depends on earlier calls."""
-        capacity = next(capacity for capacity in CAPACITIES if length <= capacity)
+        capacity = capacity_for(self.signature, shapes, length)
         shapes = with_room(self.signature, shapes, capacity)
         with self.lock:
             if shapes in self._need_fixed_lengths:
                 return None
             try:
                 instance = self._instance(shapes, capacity)
-            except NeedsFixedLength:
+            except ir.Error:
+                # If the call is at fault, static code says so in terms of its own shapes.
                 self._need_fixed_lengths.add(shapes)
                 return None
         return instance if length <= instance.signature.capacity else None

@@ -35,8 +35,9 @@ def check_shape(shape: Sequence[int], location: ir.Location) -> None:
         raise ir.Error(f"a tensor cannot have the shape {list(shape)}", location)
     most = [int(size.values.max()) if isinstance(size, Length) else size for size in shape]
     if math.prod(filter(None, most)) > limits.ELEMENTS:
-        kind = NeedsFixedLength if any(isinstance(size, Length) for size in shape) else ir.Error
-        raise kind(f"a tensor of shape {list(shape)} is over the limit of 2^31 elements", location)
+        raise ir.Error(f"a tensor of shape {list(shape)} is over the limit of 2^31 elements", location)
+    if 0 in most and any(isinstance(size, Length) for size in shape):
+        raise NeedsFixedLength("an empty tensor has the length", location)
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
@@ -105,8 +106,7 @@ class Tensor:
     def known(self, what: str) -> ir.Array:
         """The contents, where a constant is needed."""
         if self.constant is None:
-            kind = NeedsFixedLength if function_with_length(self.builder.block) else ir.Error
-            raise kind(f"unsupported input: '{what}' must be a constant", self.builder.location)
+            raise self.error(f"unsupported input: '{what}' must be a constant")
         return self.constant
 
     def numbers(self, what: str) -> list[Any]:

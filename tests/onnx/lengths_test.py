@@ -265,6 +265,36 @@ def test_an_empty_batch_takes_any_length():
     assert weights.shape == (0, 5, 4) and sums.tolist() == [[[0] * 4] * 5]
 
 
+def test_an_empty_slice_keeps_the_length():
+    g = Graph()
+    model = qfuse.compile(g.bytes(g.Slice(g.input([2, "n", 6]), ints(0), ints(0), ints(2))))
+    assert model(normal(2, 5, 6)).shape == (2, 5, 0)
+
+
+def test_large_inputs_get_little_padding(builds):
+    g = Graph()
+    model = qfuse.compile(g.bytes(g.Neg(g.input([40_000, "n"]))), cache=False)
+    for length in (2, 4, 5, 8):
+        np.testing.assert_array_equal(model(x := normal(40_000, length)), -x)
+    assert builds == [0, 4, 8]
+
+
+def test_an_error_names_the_sizes_of_the_call():
+    g = Graph()
+    model = qfuse.compile(g.bytes(g.Add(g.input(["n"]), g.Squeeze(g.input(["m", 1]), ints(1)))))
+    with pytest.raises(qfuse.Error, match=r"\[5\] and \[200\] do not broadcast"):
+        model(normal(5), normal(200, 1))
+
+
+def test_what_fails_within_a_table_may_work_beyond_it():
+    g = Graph()
+    x, y = g.input(["n"]), g.input(["m", 1])
+    table = g.Slice(normal(3), ints(0), g.Shape(x))
+    data = g.bytes(table, g.Add(g.Unsqueeze(g.Add(x, g.ReduceSum(table)), ints(1)), y))
+    inputs = normal(5), normal(5, 1)
+    assert_same(qfuse.compile(data)(*inputs), reference(data, *inputs), "past the table's end")
+
+
 def test_inputs_of_one_shape_share_the_length_whatever_its_names(builds):
     g = Graph()
     model = qfuse.compile(g.bytes(g.Add(g.input(["a", "b"]), g.input([None, None]))), cache=False)

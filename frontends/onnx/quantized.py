@@ -37,7 +37,7 @@ def _checked(scale: Tensor) -> Tensor:
 
 def _spec(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int) -> ir.QuantizedType | None:
     """The type for these parameters, if they are constants for the tensor or for each index along an axis."""
-    if scale.constant is None or zero_point.constant is None or max(scale.rank, zero_point.rank) > 1:
+    if scale.constant is None or zero_point.constant is None or max(scale.rank, zero_point.rank) > 1 or not scale.size:
         return None
     scales, zero_points = (
         tuple(each.flatten().tolist()) for each in np.broadcast_arrays(scale.constant, zero_point.constant)

@@ -124,3 +124,10 @@ def test_two_convolutions_that_meet_in_a_sum_store_only_bytes():
     assert {str(kernel.output.shaped.element) for kernel in lowered_kernels(data, "host")} == {"i8"}
     (as_written,), (in_integers,) = run_both_ways(data, [x])
     assert steps_apart(in_integers, as_written, 1).max() <= 1
+
+
+def test_an_empty_axis_has_no_scales():
+    graph, scales = Graph(), np.float32([])
+    stored = graph.QuantizeLinear(graph.input([3, 0]), scales, np.int8([]))
+    (y,) = run_everywhere(graph.bytes(graph.DequantizeLinear(stored, scales)), [np.zeros((3, 0), np.float32)])
+    assert y.shape == (3, 0)

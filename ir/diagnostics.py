@@ -44,9 +44,7 @@ def raise_all(errors: Sequence[Error]) -> None:
     """Raises the errors as one, if there are any."""
     if errors:
         first, *others = (each for error in errors for each in (error, *error.others))
-        raise type(first)(
-            first.message, first.location, first.notes, [Error(e.message, e.location, e.notes) for e in others]
-        )
+        raise Error(first.message, first.location, first.notes, [Error(e.message, e.location, e.notes) for e in others])
 
 
 # What a hand-written parser, check or printer raises on an op that its author did not foresee.

@@ -60,9 +60,18 @@ def test_a_last_block_in_pieces(monkeypatch, cpu, channels, blocks, columns):
     assert_exact(layers.case([layers.conv(second, channels, size=2)]), jit_machine(cpu))
 
 
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(("size", "groups", "columns"), [(3, 2, 4), (2, 1, 5), (5, 4, 3), (3, 8, 11)])
+def test_a_tile_that_slides_along_the_rows_of_its_window(monkeypatch, cpu, size, groups, columns):
+    force(monkeypatch, rows=1, columns=columns, blocks=1, slides=size)
+    layers = Layers(size)
+    assert_exact(layers.case([layers.conv(layers.input((1, 4, 11, 32)), 32, size, groups=groups)]), jit_machine(cpu))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 @pytest.mark.parametrize(
-    ("groups", "depth", "width"), [(9, 4, 4), (3, 8, 8), (2, 5, 32), (5, 12, 12), (3, 24, 24), (19, 2, 1), (2, 3, 37)]
+    ("groups", "depth", "width"),
+    [(9, 4, 4), (3, 8, 8), (2, 5, 32), (5, 12, 12), (3, 24, 24), (19, 2, 1), (2, 3, 37), (3, 2, 151)],
 )
 def test_a_grouped_convolution_is_one_contraction(dtype, groups, depth, width):
     layers = Layers(groups, dtype)
@@ -192,3 +201,24 @@ def test_rows_of_any_length_reduce(length):
     x = layers.input((3, length))
     case = layers.case([layers.add("MEAN", [x, constant([1], np.int32)], (3,), keep_dims=False)])
     run_everywhere(case.model, case.calls[0], cpus=CPUS[::2])
+
+
+@pytest.mark.parametrize("index", ["(c floordiv 8) * 8 + (c floordiv 24) * 8", "(c floordiv 6) * 3", "(c mod 5) * 8"])
+def test_inputs_that_depend_on_the_channel_in_any_way(index):
+    rng = np.random.default_rng(0)
+    lhs, rhs, out = "tensor<5x160xi8>", "tensor<96x8xi8>", "tensor<5x96xi32>"
+    text = f"""func.func @main(%x: {lhs}, %start: {out}) -> {out} {{
+      %w = arith.constant dense<{rng.integers(-128, 128, (96, 8)).tolist()}> : {rhs}
+      %y = linalg.generic {{indexing_maps = [affine_map<(m, c, k) -> (m, {index} + k)>, affine_map<(m, c, k) -> (c, k)>,
+             affine_map<(m, c, k) -> (m, c)>], iterator_types = ["parallel", "parallel", "reduction"]}}
+           ins(%x, %w : {lhs}, {rhs}) outs(%start : {out}) {{
+      ^bb0(%a: i8, %b: i8, %total: i32):
+        %u = arith.extsi %a : i8 to i32
+        %v = arith.extsi %b : i8 to i32
+        %product = arith.muli %u, %v : i32
+        %next = arith.addi %total, %product : i32
+        linalg.yield %next : i32
+      }} -> {out}
+      return %y : {out}
+    }}"""
+    run_everywhere(text, [rng.integers(-128, 128, (5, 160)).astype(np.int8), np.ones((5, 96), np.int32)])

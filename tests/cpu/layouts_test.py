@@ -57,6 +57,15 @@ def test_few_channels_are_laid_end_to_end(channels):
     run(layers, layers.add("TRANSPOSE", [both, numbers([0, 2, 3, 1])], (1, 13 * channels, 2, 5), like=scaled))
 
 
+@pytest.mark.parametrize(("channels", "stride"), [(81, 1), (87, 1), (93, 2), (98, 1), (24, 2), (3, 2)])
+def test_a_maximum_of_bytes_fills_whole_registers(channels, stride):
+    layers = Layers(channels)
+    x = layers.input((1, 3, 23, channels))
+    options = dict(padding="SAME", stride_h=1, stride_w=stride, filter_height=2, filter_width=3)
+    case = layers.case([layers.apply("MAX_POOL_2D", [x], like=x, fused_activation_function="NONE", **options)])
+    run_everywhere(case.model, case.calls[0], cpus=(*CPUS, "cascadelake") if len(CPUS) > 1 else CPUS)
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize(("height", "width"), [(1, 2), (3, 3), (2, 3), (9, 14), (8, 16), (3, 43)])
 def test_an_average_pool_rounds_every_sum_as_a_division_does(dtype, height, width):

@@ -9,7 +9,6 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar, constant
-from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import convention
 from qfuse.dialects.kernel import ops_gen as kernel
@@ -43,8 +42,7 @@ def assign_arena(function: ir.Operation, threads: int, slack: int) -> None:
     scratch = _pack([*shared, *loops.values()])
     size = state_offsets[-1] + scratch + (slack if scratch or state else 0)
     if size > limits.ARENA_BYTES:
-        kind = interface.NeedsFixedLength if interface.lengths_of(function) else ir.Error
-        raise kind(f"the model needs {size} bytes of working memory, over the limit of 4 GiB", function.location)
+        raise ir.Error(f"the model needs {size} bytes of working memory, over the limit of 4 GiB", function.location)
 
     state_arguments = block.arguments[len(block.arguments) - len(state) :]
     del block.arguments[len(block.arguments) - len(state) :]

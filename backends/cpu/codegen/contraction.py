@@ -9,7 +9,6 @@ from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
-from qfuse.backends.cpu.planning.groups import channel_period
 
 
 def emit_contraction(nest: Nest) -> None:
@@ -18,20 +17,13 @@ def emit_contraction(nest: Nest) -> None:
     shape = (plan.rows, plan.columns, plan.blocks)
     # Loops that change the weights go outside, so that a tile's pixels share theirs.
     loops = sorted(kernel.pixel_loops, key=lambda loop: loop not in kernel.products.weight.operand.map.dimensions)
-    if kernel.products.has_constant_weights:
-        nest.period = channel_period(kernel.products, nest.target, plan.blocks)
     nest.for_each_tile(loops, shape, plan.channels_outer, lambda _: generator.emit_tile)
 
 
 class _ByConstants:
     def __init__(self, kernel: DotKernel) -> None:
-        nest, plan = kernel.nest, kernel.nest.plan
-        offsets = reduction_offsets(nest.access(kernel.activation).address, nest.parts)
-        tile_size = plan.rows * plan.columns * plan.blocks * len(kernel.orders)
-        self._kernel, self._panels = (
-            kernel,
-            Panels(kernel, offsets, [layer[:, None] for layer in kernel.layers()], tile_size),
-        )
+        offsets = reduction_offsets(kernel.nest.address(kernel.activation), kernel.nest.parts)
+        self._kernel, self._panels = kernel, Panels(kernel, offsets, [layer[:, None] for layer in kernel.layers()])
 
     def emit_tile(self, tile: Tile) -> None:
         kernel = self._kernel

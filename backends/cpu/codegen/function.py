@@ -76,7 +76,8 @@ def like(number: float, value: Value) -> Value:
 
 
 class Function:
-    def __init__(self) -> None:
+    def __init__(self, has_512_bits: bool = False) -> None:
+        self._has_512_bits = has_512_bits
         self.parameters: list[Value] = []
         self._lines: list[str] = ["entry:"]
         self._block = "entry"
@@ -166,6 +167,12 @@ class Function:
             first.element,
             len(picks),
         )
+
+    def apart(self, value: Value) -> Value:
+        """The value, hidden from LLVM 22 if it is 64 bytes: it never finishes some shuffles of arithmetic on those."""
+        if not self._has_512_bits or (value.element, value.lanes) != ("i8", 64):
+            return value
+        return self.pure(f'call {value.type} asm "", "=v,0"({value})', value.element, value.lanes)
 
     def blend(self, parts: Sequence[Value], sources: Sequence[int]) -> Value:
         """Each lane comes from the same lane of the part that `sources` names."""

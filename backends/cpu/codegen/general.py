@@ -14,6 +14,7 @@ from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.loop_tiles import choose_tile
 from qfuse.backends.cpu.codegen.memory import Point
 from qfuse.backends.cpu.codegen.nest import SHORT_VECTOR, Nest, Tile, placed
+from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.linalg.structure import Reduction
 
 # A reduction needs no loop if all its steps have this many ops.
@@ -79,7 +80,11 @@ class _LoopNest:
             return self._body.evaluate(block.terminator.operands[0], lanes, {block.arguments[-1]: sums})
 
         bounds = [self._nest.bounds[loop] for loop in self._reduced]
-        if any(bound.terms for bound in bounds) or math.prod(each.constant for each in bounds) > self._most_unrolled:
+        is_short = (
+            not any(each.terms for each in bounds)
+            and math.prod(each.constant for each in bounds) <= self._most_unrolled
+        )
+        if not is_short or any(self._gathers(each) for each in self._nest.parts.inputs):
             return self._over(self._reduced, point, sums, step)
         # Neighbouring windows then share their loads.
         for indices in np.ndindex(*(bound.constant for bound in bounds)):
@@ -87,6 +92,10 @@ class _LoopNest:
                 point = placed(point, loop, Index.of(index))
             sums = step(point, sums)
         return sums
+
+    def _gathers(self, operand: Operand) -> bool:
+        """Whether a vector of its elements may take many loads."""
+        return self._nest.stride(operand, self._nest.channel) not in (0, 1) and not self._nest.is_blocked(operand)
 
     def _over(
         self, loops: Sequence[int], point: Point, sums: list[Value], step: Callable[[Point, list[Value]], list[Value]]

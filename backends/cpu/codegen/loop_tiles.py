@@ -45,13 +45,23 @@ def choose_tile(nest: Nest, pixel_loop: int | None) -> LoopTile:
 def _moves_bytes(nest: Nest) -> bool:
     """Whether the kernel only copies, shifts and compares bytes, so that a vector can hold four times as many."""
     narrow = all(each.value.type.dtype.itemsize == 1 for each in nest.parts.operands)
-    return narrow and bool(nest.target.packs) and all(isinstance(op, _BYTE_OPS) for op in nest.parts.op.walk())
+    return (
+        narrow
+        and nest.target.native
+        and bool(nest.target.packs)
+        and all(isinstance(op, _BYTE_OPS) for op in nest.parts.op.walk())
+    )
 
 
 def _pixels_to_fill(nest: Nest, loop: int, lanes: int, most_vectors: int) -> int:
     """How many pixels of a few channels go together, end to end. 0 if that saves too little."""
     channels = nest.bounds[nest.channel]
-    if channels.terms or nest.has_blocked_operand or nest.stride(nest.parts.output, loop) != channels.constant:
+    if (
+        channels.terms
+        or not channels.constant
+        or nest.has_blocked_operand
+        or nest.stride(nest.parts.output, loop) != channels.constant
+    ):
         return 0
     counts = range(1, most_vectors * lanes // channels.constant + 1)
     # A turn of the loop costs about a quarter of a vector.

@@ -115,21 +115,24 @@ class Cursor:
             loaded = code.vector([Cursor(code, self._access, list(point)).read(0, 0) for point in moved])
         else:
             offsets = self.offsets(points)
-            if len(runs := runs_of(offsets, 4 * len(offsets))) <= max(len(offsets) // 4, 1):
+            runs = runs_of(offsets, 4 * len(offsets))
+            if len(runs) <= max(len(offsets) // 4, 1) and sum(map(len, runs)) <= 4 * len(offsets):
                 loaded = load_runs(code, self.read_at_least, offsets, runs)
+                # LLVM would move equal shuffles to after the arithmetic on their results.
+                loaded = loaded if offsets == list(runs[0]) else code.apart(loaded)
             else:
                 loaded = code.vector([self.read(offset, 0) for offset in offsets])
         return from_stored(code, loaded, self._access.type)
 
     def store(
-        self, value: Value, offsets: Sequence[int | None], finish: Callable[[Value], Value] = lambda value: value
+        self, value: Value, offsets: Sequence[int | None], finish: Callable[[Value], Value] | None = None
     ) -> None:
         """Writes each lane that has an offset, in as few stores as possible. `finish` gets the lanes in their order."""
         code = self._code
-        lane_of = dict(sorted({offset: lane for lane, offset in enumerate(offsets) if offset is not None}.items()))
+        lane_of = dict(sorted({offset: offsets.index(offset) for offset in offsets if offset is not None}.items()))
         lanes = list(lane_of.values())
-        ordered = code.shuffle(lanes + sorted(set(range(value.lanes)).difference(lanes)), value)
-        ordered = to_stored(code, finish(ordered), self._access.type)
+        ordered = code.shuffle(lanes + sorted(set(range(value.lanes)).difference(lanes)), code.apart(value))
+        ordered = to_stored(code, code.apart(finish(ordered)) if finish else ordered, self._access.type)
         place_of, runs = {offset: place for place, offset in enumerate(lane_of)}, list[range]()
         for offset in lane_of:
             start = runs.pop().start if runs and runs[-1].stop == offset else offset

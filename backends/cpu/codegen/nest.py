@@ -12,6 +12,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
 from qfuse.backends.cpu.codegen.memory import Access, ConstantPool, Cursor, Delta, Point
 from qfuse.backends.cpu.planning.addresses import address_of, runs_on, stride_along
+from qfuse.backends.cpu.planning.groups import channel_period
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
@@ -47,7 +48,12 @@ class Nest:
     """The function's parameters are its constants, a status word, `arguments`, each dynamic bound, and its share."""
 
     def __init__(self, op: kernel.FusedOp, target: Target, shares: int) -> None:
-        self.code, self.target, self.parts, self.plan = Function(), target, KernelParts(op), Plan.of(op)
+        self.code, self.target, self.parts, self.plan = (
+            Function(target.native and target.vector_bytes == 64),
+            target,
+            KernelParts(op),
+            Plan.of(op),
+        )
         self.constants = ConstantPool()
         self._pool, self.status = self.code.parameter("ptr"), self.code.parameter("ptr")
         outside = (value for inner in op.walk() for value in inner.operands if _comes_from_outside(value, op))
@@ -72,8 +78,8 @@ class Nest:
         self.origin = Tile((Index(),) * len(self.bounds), [(0,) * len(self.bounds)], (), 0)
         # Operands that the generator lays out itself, in whole blocks.
         self.packed: set[Operand] = set()
-        # If not 0: the channels after which the generator's code for a tile can be used again.
-        self.period = 0
+        # From a generator that packs weights by tile: how many channels read the same inputs, or 0 for all.
+        self.group: int | None = None
         self._orders: Sequence[tuple[int, ...]] = ()
         self._accesses: dict[Operand, Access] = {}
         self._addresses = {operand: address_of(operand) for operand in self.parts.operands}
@@ -248,23 +254,31 @@ class Nest:
             extent = extent.ceildiv(width) * width
         if (extent % width).terms and self._may_repeat:
             self._cover_dynamic_channels(extent, blocks * width, width, emit)
-        elif not extent.terms and (self.period or self.plan.pieces or extent.constant % width):
+        elif not extent.terms and (self.group is not None or extent.constant % width):
             self._cover_channels_exactly(extent.constant, blocks * width, emit)
         else:
             self.spans(self.channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
             self._remainder(self.channel, extent, width, emit)
 
     def _cover_channels_exactly(self, extent: int, size: int, body: Callable[[Index, int], None]) -> None:
-        """Whole periods in a loop, and then the last one, whole or not, at a place that is known."""
-        period = self.period or size
-        last = (extent - 1) // period * period
+        """Whole periods in a loop, and then what is left, or is in pieces, at a place that is known."""
+        group = self.group or 0
+        period = channel_period(group, size, self.target)
+        last = (extent - self.plan.pieces) // period * period
 
         def cover(first: Index, count: int) -> None:
-            for start in range(0, count, size):
-                body(first + start, min(size, count - start))
+            start = 0
+            while start < count:
+                # Tiles that lie inside one group are alike.
+                alike = (min(count, (start // group + 1) * group) - start) // size if group else 0
+                self._repeat_tile(first + start, max(alike, 1), min(size, count - start), body)
+                start += max(alike, 1) * size
 
         self._loop(self.channel, Index.of(last // period), lambda index: cover(index * period, period))
-        self._loop(self.channel, Index.of(1), lambda _: cover(Index.of(last), extent - last))
+        self._loop(self.channel, Index.of(extent > last), lambda _: cover(Index.of(last), extent - last))
+
+    def _repeat_tile(self, first: Index, count: int, size: int, body: Callable[[Index, int], None]) -> None:
+        self.code.loop(count, lambda index, _: body(first + index * size, size))
 
     def _cover_dynamic_channels(self, extent: Index, size: int, width: int, body: Callable[[Index, int], None]) -> None:
         """Spans of `size`, then of the greatest width that the extent reaches, the last of which steps back."""

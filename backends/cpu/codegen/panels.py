@@ -1,8 +1,7 @@
 """Packs constant weights for a contraction, and emits the inner loop that multiplies a tile by them.
 
-The reduction is flattened into steps, each of which broadcasts one group of neighbouring activations. A loop runs
-over chunks of neighbouring steps, so windows, dilation, channel blocks and unused inputs all come down to a list
-of offsets.
+The weights lie in panels, in the order in which they are read. Where it can, a tile reads two: the second-level cache
+delivers two streams faster than one, or than many.
 """
 
 import itertools
@@ -11,9 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from qfuse import ir
+from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, constant
 from qfuse.backends.cpu.codegen.pieces import Arrangement
+from qfuse.backends.cpu.planning.groups import channel_group, channel_period
 from qfuse.transforms.analysis.ranges import Range
 
 # For each register of the target: the dot products in the loop's body, and those in a reduction that needs no loop.
@@ -28,100 +29,107 @@ _READ_INTO_SECOND_CACHE = (0, 2, 1)
 class Panels:
     """Each of `layers` is [channel, matrix, input], and `offsets` says where each input lies. The layers are summed."""
 
-    def __init__(self, kernel: DotKernel, offsets: ir.Array, layers: Sequence[ir.Array], tile_size: int) -> None:
+    def __init__(self, kernel: DotKernel, offsets: ir.Array, layers: Sequence[ir.Array]) -> None:
         self._kernel, group, target = kernel, kernel.dot.group, kernel.nest.target
         narrow = kernel.dot.weight == ir.I16 and (layers[0].size * 2 > _CACHED_WEIGHTS or target.lanes < 4)
         narrow = narrow and Range.of_array(layers[0]).within(ir.I8.limits)
         self._stored = np.dtype(np.int8) if narrow else kernel.dot.weight.dtype
-        starts, spread = [], []
+        starts, spread, plan = [], [], kernel.nest.plan
+        kernel.nest.group = channel_group(kernel.products)
         for weights in layers:
             # An input that every channel ignores is never read. In floats it could be NaN, which must spread.
             used = weights.any((0, 1)) | (weights.dtype.kind == "f")
-            own_starts, places = _windows(offsets[used], group)
+            own_starts, places = steps.cover(offsets[used], group)
             starts += own_starts
             spread.append(np.zeros((*weights.shape[:2], len(own_starts) * group), self._stored))
             spread[-1][..., places] = weights[..., used]
-        packed = kernel.by_block(np.concatenate(spread, axis=2).reshape(*layers[0].shape[:2], len(starts), group))
+        self._chunks, self._slides = self._cut(starts)
+        by_step = np.concatenate(spread, axis=2).reshape(*layers[0].shape[:2], len(starts), group)
+        packed = kernel.by_block(by_step[:, :, self._chunks.steps.ravel()])
+        # How many blocks a panel has. Tiles must start at one.
+        is_even = (
+            plan.blocks % 2 == 0
+            and channel_period(kernel.nest.group, plan.blocks * target.block, target) % (plan.blocks * target.block)
+            == 0
+        )
+        self._together = plan.blocks // 2 if is_even else 1
+        packed = np.pad(packed, [(0, -len(packed) % self._together), *[(0, 0)] * (packed.ndim - 1)])
+        packed = np.moveaxis(packed.reshape(len(packed) // self._together, self._together, *packed.shape[1:]), 1, 3)
         self._packed, self._panel, self._matrix = kernel.nest.constant(packed), packed[0].size, packed[0, 0].size
-        self._lane_of = np.argsort(np.ravel(kernel.orders))
+        self._step_size, self._lane_of = self._together * target.block * group, np.argsort(np.ravel(kernel.orders))
 
-        plan = kernel.nest.plan
         reused = plan.channels_outer and plan.rows * plan.columns > 1
         self._prefetches = reused and packed.nbytes > _CACHED_WEIGHTS // 2 and target.lanes >= 4
-        if len(starts) * tile_size <= _UNROLLED_DOTS * target.registers:
-            self._chunks, self._steps = [0], starts
-        else:
-            most = min(_DOTS_IN_A_CHUNK * target.registers, 48)
-            length = next((n for n in (8, 4, 3, 2) if n * tile_size <= most and _fall_into_chunks(starts, n, group)), 1)
-            self._chunks, self._steps = starts[::length], [step * group for step in range(length)]
-        strides = set(np.diff(self._chunks).tolist()) or {0}
+        strides = set(np.diff(self._chunks.starts).tolist()) or {0}
         self._stride = strides.pop() if len(strides) == 1 else None
-        self._table = kernel.nest.constant(np.array(self._chunks, np.int32)) if self._stride is None else None
+        self._table = kernel.nest.constant(np.array(self._chunks.starts, np.int32)) if self._stride is None else None
+
+    def _cut(self, starts: Sequence[int]) -> tuple[steps.Chunks, bool]:
+        """The chunks, and whether they slide along a row."""
+        kernel, plan, registers = self._kernel, self._kernel.nest.plan, self._kernel.nest.target.registers
+        stride = plan.slides and kernel.pixel_loops and kernel.nest.stride(kernel.activation, kernel.pixel_loops[-1])
+        if stride and (chunks := steps.along_rows(starts, stride, plan.slides)):
+            return chunks, True
+        size = plan.rows * plan.columns * plan.blocks * len(kernel.orders)
+        if len(starts) * size <= _UNROLLED_DOTS * registers:
+            return steps.in_order(starts, [len(starts)]), False
+        most = min(_DOTS_IN_A_CHUNK * registers, 48)
+        return steps.in_order(starts, [length for length in (8, 4, 3, 2) if length * size <= most]), False
 
     def multiply(
         self, arranged: Arrangement, origin: Value, inputs: ir.Array, initial: Sums, matrix: Index | int = 0
     ) -> Sums:
         """Adds the tile's products to `initial`. Each [pixel, channel] starts reading `inputs` after `origin`."""
         kernel, code, target, tile = self._kernel, self._kernel.code, self._kernel.nest.target, arranged.tile
-        first = tile.point[kernel.nest.channel] // target.block * self._panel + matrix * self._matrix
-        panel, step_size = code.offset(self._packed, first * self._stored.itemsize), target.block * kernel.dot.group
-        keys = streaming_order(arranged.contents)
+        first = tile.point[kernel.nest.channel] // (target.block * self._together) * self._panel + matrix * self._matrix
+        panel, offsets = code.offset(self._packed, first * self._stored.itemsize), self._chunks.offsets
+        keys, chunk_bytes = streaming_order(arranged.contents), len(offsets) * self._step_size * self._stored.itemsize
         places = [(inputs[each], self._places(each.channels)) for each in map(arranged.contents.__getitem__, keys)]
+        products = [
+            (position, (reads + offset).tolist(), (own + step * self._step_size).tolist())
+            for step, offset in enumerate(offsets)
+            for position, (reads, own) in enumerate(places)
+        ]
+        if self._slides:
+            products.sort(key=lambda product: product[1])
         # Pieces beside whole vectors find each pixel's activations broadcast already.
         shuffles = not (kernel.nest.plan.pieces and arranged.has_whole_vectors)
 
         def chunk(index: Index, carried: list[Value]) -> list[Value]:
+            sums = list(carried)
             start = code.offset(origin, self._chunk_offset(index) * kernel.dot.activation.dtype.itemsize)
-            weights = code.offset(panel, index * (len(self._steps) * step_size * self._stored.itemsize))
+            weights = code.offset(panel, index * chunk_bytes)
             if self._prefetches:
-                self._prefetch(weights, -(-tile.valid // target.block))
-            for step, offset in enumerate(self._steps):
-                carried = [
-                    kernel.accumulate(
-                        total,
-                        kernel.load_activations(start, (reads + offset).tolist(), shuffles),
-                        kernel.load_weights(weights, (own + step * step_size).tolist(), self._stored),
-                    )
-                    for total, (reads, own) in zip(carried, places, strict=True)
-                ]
-            return carried
+                self._prefetch(weights, chunk_bytes, -(-tile.valid // (target.block * self._together)))
+            for position, reads, own in products:
+                factors = (
+                    kernel.load_activations(start, reads, shuffles),
+                    kernel.load_weights(weights, own, self._stored),
+                )
+                sums[position] = kernel.accumulate(sums[position], *factors)
+            return sums
 
-        sums = code.loop(len(self._chunks), chunk, [initial[key] for key in keys])
+        sums = code.loop(len(self._chunks.starts), chunk, [initial[key] for key in keys])
         return dict(zip(keys, sums, strict=True))
 
-    def _prefetch(self, weights: Value, blocks: int) -> None:
+    def _prefetch(self, weights: Value, size: int, panels: int) -> None:
         """Asks for this chunk's weights for the next group of channels, which would otherwise stall its first tile."""
-        code, size = self._kernel.code, self._stored.itemsize
-        chunk_bytes = len(self._steps) * self._kernel.nest.target.block * self._kernel.dot.group * size
-        for block, line in itertools.product(range(blocks, 2 * blocks), range(0, chunk_bytes, _CACHE_LINE)):
-            address = code.offset(weights, block * self._panel * size + line)
+        code = self._kernel.code
+        for panel, line in itertools.product(range(panels, 2 * panels), range(0, size, _CACHE_LINE)):
+            address = code.offset(weights, panel * self._panel * self._stored.itemsize + line)
             code.call(
                 "@llvm.prefetch.p0", "void", address, *(constant(number, "i32") for number in _READ_INTO_SECOND_CACHE)
             )
 
     def _places(self, channels: Sequence[int]) -> ir.Array:
         """Where the channels' weights for the first step lie."""
-        blocks, within = np.divmod(channels, self._kernel.nest.target.block)
-        return np.asarray(blocks * self._panel + self._lane_of[within] * self._kernel.dot.group)
+        size = self._kernel.nest.target.block
+        panels, within = np.divmod(channels, size * self._together)
+        lanes = within - within % size + self._lane_of[within % size]
+        return np.asarray(panels * self._panel + lanes * self._kernel.dot.group)
 
     def _chunk_offset(self, index: Index) -> Index:
         code = self._kernel.code
         if not self._table:
-            return index * (self._stride or 0) + self._chunks[0]
+            return index * (self._stride or 0) + self._chunks.starts[0]
         return code.index(code.resize(code.load(code.offset(self._table, index * 4), "i32"), "i64"))
-
-
-def _windows(offsets: ir.Array, length: int) -> tuple[list[int], ir.Array]:
-    """Covers offsets with runs of `length` elements. Gives the runs' starts, and each offset's place in all of them."""
-    starts: list[int] = []
-    places, previous = np.empty(len(offsets), np.int64), None
-    for point in np.argsort(offsets, kind="stable").tolist():
-        offset = int(offsets[point])
-        if not starts or offset >= starts[-1] + length or offset == previous:
-            starts.append(offset)
-        places[point], previous = (len(starts) - 1) * length + offset - starts[-1], offset
-    return starts, places
-
-
-def _fall_into_chunks(starts: Sequence[int], length: int, group: int) -> bool:
-    return len(starts) % length == 0 and bool((np.diff(np.reshape(starts, (-1, length))) == group).all())

@@ -62,7 +62,7 @@ class _Winograd:
         inputs = np.arange(self._depth)
         offsets = inputs // block * self._scratch.plane + inputs % block
         weights = self._transform.transformed(kernel.products.weights)
-        self._panels = Panels(kernel, offsets, [weights], plan.columns * plan.blocks * len(kernel.orders))
+        self._panels = Panels(kernel, offsets, [weights])
         self._tiles = [nest.bounds[loop].ceildiv(self._transform.size) for loop in window[:2]]
 
     def emit(self) -> None:

@@ -102,12 +102,6 @@ def _unpadded(value: ir.Value) -> ir.Value:
     return value.owner.source if isinstance(value.owner, tensor.PadOp) else value
 
 
-def _padding(value: ir.Value, axis: int) -> int:
-    """On the side that has more."""
-    op = value.owner
-    return max(op.static_low[axis], op.static_high[axis]) if isinstance(op, tensor.PadOp) else 0
-
-
 def _readers(value: ir.Value) -> list[ir.Operation]:
     return [
         reader for user in value.users for reader in (user.result.users if isinstance(user, tensor.PadOp) else [user])
@@ -136,9 +130,6 @@ def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
                 )
                 step, span = stride_along(indices[0], _ROW_LOOP) or 0, high - low + 1
             cuttable = cuttable and (step > 0 or not indices)
-            # A band that reads only padding would ask its producers for rows that they lack.
-            if step and _padding(operand.value, operand.map.results.index(indices[0])) >= span:
-                step, span = 0, 2**31
             reads.append(_Read(_unpadded(operand.value), step, span))
     return _Layer(op, cycles(op, target), constant_bytes, op.bounds[_ROW_LOOP] if cuttable else 0, reads)
 

@@ -31,7 +31,11 @@ def classify(products: Products | None, target: Target, small: bool) -> Plan:
         return Plan("contraction", dot.name)
     parts, channel, indices = products.parts, products.channel_loop, products.activation.operand.map.results
     compounds = [term for index in indices for term, _ in index.terms if isinstance(term, Compound)]
-    if channel_group(products) != 1 and all(term.lhs.dimension == channel for term in compounds):
+    if (
+        channel_group(products) != 1
+        and len(set(compounds)) < 2
+        and all(term.lhs.dimension == channel for term in compounds)
+    ):
         return (not small and _winograd(products, dot, target)) or Plan("contraction", dot.name)
     own_channel = (
         [index.dimension for index in indices if channel in index.dimensions] == [channel] == [indices[-1].dimension]

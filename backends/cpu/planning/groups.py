@@ -19,8 +19,6 @@ def channel_group(products: Products) -> int:
     return math.gcd(*sizes) if products.parts.bounds[channel] > 1 else 0
 
 
-def channel_period(products: Products, target: Target, blocks: int) -> int:
-    """After how many channels the groups lie in tiles of `blocks` as they did before. 0 if they do in every tile."""
-    group = channel_group(products)
-    alike = group % (blocks * target.block) == 0 or target.block % group == 0
-    return 0 if alike else math.lcm(group, target.block)
+def channel_period(group: int, tile: int, target: Target) -> int:
+    """After how many channels groups of this size lie in tiles of this size as they did before."""
+    return tile if group % tile == 0 or target.block % group == 0 else math.lcm(group, target.block)

@@ -18,6 +18,8 @@ class Plan:
     blocks: int = 1
     # Whether the last block is computed in pieces, with several pixels in a vector.
     pieces: bool = False
+    # If not 0: how many taps of a window's row take each load of activations, one for each of as many outputs.
+    slides: int = 0
     # Whether the loop over channels lies outside those over pixels.
     channels_outer: bool = True
     # For Winograd's method: the side of a tile of outputs, and how many tiles are transformed at a time.
@@ -34,10 +36,11 @@ class Plan:
         if unknown := values.keys() - {field.name for field in fields(Plan)}:
             raise op.error(f"has a plan with unknown entries: {', '.join(sorted(unknown))}")
         flags = values.keys() & {field.name for field in fields(Plan) if field.type is bool}
-        return Plan(**values | {name: bool(values[name]) for name in flags})
+        values.update((name, bool(values[name])) for name in flags)
+        return Plan(**values)
 
     def __str__(self) -> str:
-        tile = f"{self.rows}x{self.columns}x{self.blocks}{'p' * self.pieces}"
+        tile = f"{self.rows}x{self.columns}x{self.blocks}{'p' * self.pieces}{'s' * bool(self.slides)}"
         return f"{self.generator}{self.winograd or ''} {self.dot} {tile}" if self.dot else self.generator
 
     def attach(self, op: kernel.FusedOp) -> None:

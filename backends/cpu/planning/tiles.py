@@ -31,8 +31,9 @@ _MOST_DOTS_IN_A_TILE = 256
 # What a dynamic size is taken to be: one of pixels, and one of channels or of depth.
 _SOME_ROWS = 6
 _SOME_LENGTH = 64
-# Pieces take more code, so they must save at least this share.
-_WORTH_PIECES = 0.03
+# A tile that takes more code must save at least this share.
+_WORTH_MORE_CODE = 0.03
+_MOST_SLIDING_TAPS = 7
 
 
 class _Product(NamedTuple):
@@ -44,6 +45,8 @@ class _Product(NamedTuple):
     group: int
     # From one column's activations to the next's.
     pixel_bytes: int
+    # How many neighbouring columns read the same activations, each at a tap of its own.
+    taps: int = 1
 
 
 class _Tile(NamedTuple):
@@ -51,6 +54,7 @@ class _Tile(NamedTuple):
     columns: int
     blocks: int
     pieces: bool
+    slides: int
 
 
 def plan_tiles(function: ir.Operation, target: str) -> None:
@@ -94,8 +98,8 @@ def _tile_count(extents: tuple[int, ...], tile: tuple[int, ...]) -> int:
 
 
 def _store_cost(rows: int, columns: int, target: Target) -> int:
-    """Four pixels of a block make one store. Any fewer take two."""
-    return rows * (columns // 4 + 2 * bool(columns % 4)) * target.block // target.lanes
+    """Four pixels of a block make one store. If any are left over, those of the next tile straddle cache lines."""
+    return rows * (2 * (columns // 4 + 1) if columns % 4 else columns // 4) * target.block // target.lanes
 
 
 def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
@@ -109,7 +113,12 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     loops = _pixel_loops(parts, products.weight.operand.map.dimensions)
     stride = loops and stride_along(address_of(products.activation.operand), loops[-1])
     pixel_bytes = stride * dot.activation.dtype.itemsize if stride and products.has_constant_weights else 0
-    tile = _contraction_tile(_Product(rows, columns, channels, steps, group, pixel_bytes), dot, target)
+    address = address_of(products.activation.operand)
+    sliding = (parts.bounds[loop] for loop in parts.reduced_loops if stride_along(address, loop) == stride)
+    # Sliding changes the order of the terms, which floats would notice.
+    may_slide = pixel_bytes and pixel_bytes % 4 == 0 and isinstance(dot.activation, ir.IntegerType)
+    taps = next((count for count in sliding if 1 < count <= _MOST_SLIDING_TAPS), 1) if may_slide else 1
+    tile = _contraction_tile(_Product(rows, columns, channels, steps, group, pixel_bytes, taps), dot, target)
     activations = max(products.activation.operand.value.shaped.size, 0) * dot.activation.dtype.itemsize
     channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, _CACHE_BYTES)
     return replace(plan, **tile._asdict(), channels_outer=channels_outer)
@@ -139,16 +148,24 @@ def _contraction_tile(product: _Product, dot: Dot, target: Target) -> _Tile:
         mixed = -(-pixels // together) * bool(pieces)
         dots, vectors = pixels * whole + mixed * pieces, whole + pieces
         # Beside the accumulators: the product's smaller side, one of the other, and a sum before its addition.
-        spare = min(pixels, vectors) + (pixels > 1) + (not dot.accumulates) + 2 * (bool(pieces) and together > 1)
+        spare = (
+            (vectors * tile.slides or min(pixels, vectors))
+            + (pixels > 1)
+            + (not dot.accumulates)
+            + 2 * (bool(pieces) and together > 1)
+        )
         if dots + spare > target.registers:
             return math.inf
-        loads, shuffles = pixels + 2 * whole + pieces, mixed * (together - 1)
+        loads, shuffles = float(pixels + 2 * whole + pieces), float(mixed * (together - 1))
         if not whole and together > 1 and product.pixel_bytes * together <= 2 * target.vector_bytes:
             scattered = tile.rows > 1 and tile.columns % together
             shuffles = mixed * (1 + (product.pixel_bytes * together > target.vector_bytes) + bool(scattered))
             loads = 2 * shuffles + pieces
+        read = tile.rows * (tile.columns + tile.slides - 1) / tile.slides if tile.slides else pixels
         if 0 < product.group < blocks * target.block:
-            loads, shuffles = dots + 2 * whole, dots
+            loads, shuffles = (read + 2) * whole, read * whole
+        elif tile.slides:
+            loads = read + 2 * whole
         step = max(dots, loads, (dots + shuffles) / 2, _LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
         finish = dots * _EPILOGUE + pixels * bool(pieces) + 2 * vectors + _TILE_OVERHEAD
         return product.steps * step + finish + blocks * _store_cost(tile.rows, tile.columns, target)
@@ -157,15 +174,16 @@ def _contraction_tile(product: _Product, dot: Dot, target: Target) -> _Tile:
         others, last = divmod(extents[2] - 1, tile.blocks)
         if product.group % target.block == 0 and product.group % (tile.blocks * target.block):
             return math.inf
-        if not tile.pieces:
-            return _tile_count(extents, tile[:3]) * cost_of_one(tile, tile.blocks, 0)
-        total = (others and others * cost_of_one(tile, tile.blocks, 0)) + cost_of_one(tile, last + 1, last_pieces)
-        return _tile_count(extents[:2], tile[:2]) * total / (1 - _WORTH_PIECES)
+        total = cost_of_one(tile, last + 1, last_pieces * tile.pieces)
+        total += others and others * cost_of_one(tile, tile.blocks, 0)
+        is_longer = tile.pieces or tile.slides or (others and last + 1 < tile.blocks)
+        return _tile_count(extents[:2], tile[:2]) * total / (1 - _WORTH_MORE_CODE * bool(is_longer))
 
-    allows_pieces = product.pixel_bytes and not product.group
+    forms = [(False, 0)] + [(False, product.taps)] * (product.taps > 1)
+    forms += [(True, 0)] * bool(product.pixel_bytes and not product.group)
     tiles = (
-        _Tile(rows, columns, blocks, pieces)
-        for pieces in (False, True)[: 1 + bool(allows_pieces)]
+        _Tile(rows, columns, blocks, pieces, slides)
+        for pieces, slides in forms
         for rows in range(1, min(extents[0], 4) + 1)
         for columns in range(1, min(extents[1], 32 // rows if pieces else 16) + 1)
         for blocks in range(1, min(extents[2], 8, target.registers * together // (rows * columns) or 1) + 1)

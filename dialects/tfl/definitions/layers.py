@@ -169,7 +169,7 @@ def _cells_inside(x: Tensor, window: Window) -> list[ir.Array]:
     for axis, size in enumerate(window.output_size(x.shape)):
         starts = np.arange(size) * window.stride[axis] - window.before[axis]
         inside = np.minimum(starts + window.size[axis], x.shape[axis + 1]) - np.maximum(starts, 0)
-        counts.append(inside[0] if np.ptp(inside) == 0 else inside.reshape(-1, *[1] * (2 - axis)))
+        counts.append(inside[0] if len(np.unique(inside)) == 1 else inside.reshape(-1, *[1] * (2 - axis)))
     return counts
 
 

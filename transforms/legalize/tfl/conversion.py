@@ -10,10 +10,6 @@ from qfuse.transforms.legalize.tfl import padding_gen, rules_gen
 from qfuse.transforms.legalize.tfl.engine import Emitter
 
 
-def storage_type(type: ir.Type) -> ir.Type:
-    return ir.with_element(type, Format(ir.element_type(type)).stored)
-
-
 class _Lowering:
     """Ops work on uint8 as int8, less 128. Conversions cancel, except where a function or a region starts or ends."""
 
@@ -39,7 +35,7 @@ class _Lowering:
 
 
 def _is_quantized_control(op: ir.Operation) -> bool:
-    return op.name.startswith("scf.") and any(storage_type(v.type) != v.type for v in (*op.operands, *op.results))
+    return op.name.startswith("scf.") and any(ir.storage_type(v.type) != v.type for v in (*op.operands, *op.results))
 
 
 def _convert_control(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
@@ -48,12 +44,12 @@ def _convert_control(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
     regions = [region.take() for region in op.regions]
     for block in (block for region in regions for block in region.blocks):
         rewriter.convert_arguments(block)
-    types = [storage_type(result.type) for result in op.results]
+    types = [ir.storage_type(result.type) for result in op.results]
     return rewriter.add(op.create(map(rewriter.converted, op.operands), types, op.attributes, regions)).results
 
 
 def lower_tfl(module: ir.Operation) -> None:
-    types = ir.TypeConverter(storage_type)
+    types = ir.TypeConverter(ir.storage_type)
     target = ir.ConversionTarget(
         illegal=["tfl"], illegal_if=lambda op: signatures.needs_conversion(op, types) or _is_quantized_control(op)
     )

@@ -19,6 +19,8 @@ from qfuse.dialects.linalg.structure import Reduction
 
 # A reduction needs no loop if all its steps have this many ops.
 _UNROLLED_OPS = 150
+_SHORT_TERM = 8
+_CHAINS = 4
 
 
 def emit_general(nest: Nest) -> None:
@@ -35,7 +37,7 @@ def emit_general(nest: Nest) -> None:
     lanes = min(tile.width, nest.target.lanes)
     nest.use_lanes([tuple(range(start, start + lanes)) for start in range(0, tile.width, lanes)])
     generator, shape = _LoopNest(nest, reduced, tile.dense), (1, tile.pixels, tile.blocks)
-    nest.for_each_tile(pixel_loops, shape, nest.has_blocked_operand, lambda _: generator.emit_tile)
+    nest.for_each_tile(pixel_loops, shape, tile.channels_outer, lambda _: generator.emit_tile)
 
 
 def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:
@@ -118,6 +120,9 @@ class _RowReduction(_LoopNest):
         reduction = Reduction.of(nest.parts.op.reduction.block)
         assert reduction
         self._row, self._term = reduced[-1], reduction.term
+        # A short term is taken several vectors at a time, so that each step need not wait for the last.
+        is_short = len(list(nest.parts.op.reduction.block)) <= _SHORT_TERM
+        self._widest = nest.target.lanes * (_CHAINS if is_short and nest.target.packs else 1)
         self._folding = folding_for(reduction.combiner, self._body.scalars, nest.target)
 
     def _reduce(self, point: Point, lanes: Sequence[Lanes], sums: list[Value]) -> list[Value]:
@@ -132,7 +137,7 @@ class _RowReduction(_LoopNest):
     def _fold_row(self, point: Point) -> Value:
         length, start, folded = self._nest.bounds[self._row].constant, 0, list[Value]()
         # Whole vectors, then what is left in ever narrower ones.
-        width = self._nest.target.lanes
+        width = self._widest if length >= 2 * self._widest else self._nest.target.lanes
         while start < length:
             if count := (length - start) // width:
                 total = self._fold_vectors(point, Index.of(start), width, Index.of(count))
@@ -152,7 +157,8 @@ class _RowReduction(_LoopNest):
 
             return code.loop(code.minimum(count, 1), step, [total])[0]
 
-        for width in sorted({self._nest.target.lanes, min(SHORT_VECTOR, self._nest.target.lanes), 1}, reverse=True):
+        lanes = self._nest.target.lanes
+        for width in sorted({self._widest, lanes, min(SHORT_VECTOR, lanes), 1}, reverse=True):
             if rest != Index():
                 total = add(start, width, rest // width, total)
                 start, rest = start + rest // width * width, rest % width

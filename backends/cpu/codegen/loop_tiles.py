@@ -24,6 +24,7 @@ class LoopTile(NamedTuple):
     pixels: int
     blocks: int
     dense: int = 0
+    channels_outer: bool = False
 
 
 def choose_tile(nest: Nest, pixel_loop: int | None) -> LoopTile:
@@ -36,10 +37,19 @@ def choose_tile(nest: Nest, pixel_loop: int | None) -> LoopTile:
     dense = most_lanes if most_lanes > lanes <= width else 0
     size = vectors * (dense or min(width, lanes)) // width or 1
     # Neighbouring pixels of a block lie together; without blocks, neighbouring channels do.
-    if nest.has_blocked_operand and pixel_loop is not None:
-        return LoopTile(width, size, 1, dense)
+    if pixel_loop is not None and (nest.has_blocked_operand or _transposes(nest, pixel_loop)):
+        return LoopTile(width, size, 1, dense, channels_outer=True)
     blocks = size if extent.terms else min(size, -(-extent.constant // width) or 1)
     return LoopTile(width, 1 if dense else size // blocks, blocks, dense)
+
+
+def _transposes(nest: Nest, pixel_loop: int) -> bool:
+    """Whether each lane reads a cache line of its own, which the next pixels will need too."""
+    return any(
+        nest.stride(each, pixel_loop) == 1
+        and (nest.stride(each, nest.channel) or 0) * each.value.type.dtype.itemsize >= 64
+        for each in nest.parts.extras
+    )
 
 
 def _moves_bytes(nest: Nest) -> bool:

@@ -27,14 +27,23 @@ class Body:
         self._varying_along: dict[frozenset[int], set[ir.Value]] = {}
         self._point: Point = ()
         self._cursors: dict[Operand, Cursor] = {}
+        self._loaded: dict[object, Value] = {}
+        self._loops = {operand: operand.map.dimensions for operand in nest.parts.operands}
         for op in nest.parts.op.walk():
             if isinstance(op, kernel.IndexOp) and nest.parts.bounds[op.dim] != ir.DYNAMIC:
                 self.ranges.assume(op.result, Range(0, nest.parts.bounds[op.dim] - 1))
 
     def move_to(self, point: Point) -> None:
-        self._point, self._cursors = point, {}
+        self._point, self._cursors, self._loaded = point, {}, {}
 
     def load(self, operand: Operand, lanes: Lanes) -> Value:
+        """Most operands depend on few loops, so most of a tile's vectors find theirs loaded."""
+        key = operand, lanes.steps, lanes.valid, *(lanes.delta[loop] for loop in self._loops[operand])
+        if key not in self._loaded:
+            self._loaded[key] = self._load(operand, lanes)
+        return self._loaded[key]
+
+    def _load(self, operand: Operand, lanes: Lanes) -> Value:
         if operand.value.constant is not None and not operand.map.dimensions:
             number = operand.value.constant[tuple(index.constant for index in operand.map.results)].item()
             return constant(number, element_name(operand.value.type), len(lanes.steps))

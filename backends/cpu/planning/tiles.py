@@ -180,7 +180,8 @@ def _contraction_tile(product: _Product, dot: Dot, target: Target) -> _Tile:
         return _tile_count(extents[:2], tile[:2]) * total / (1 - _WORTH_MORE_CODE * bool(is_longer))
 
     forms = [(False, 0)] + [(False, product.taps)] * (product.taps > 1)
-    forms += [(True, 0)] * bool(product.pixel_bytes and not product.group)
+    gains_by_pieces = extents[2] == 1 or last_pieces * target.piece < target.block
+    forms += [(True, 0)] * bool(product.pixel_bytes and not product.group and gains_by_pieces)
     tiles = (
         _Tile(rows, columns, blocks, pieces, slides)
         for pieces, slides in forms

@@ -22,7 +22,7 @@ Parameters = Mapping[ir.Value, ir.Array]
 
 _SCALES = (tosa.ApplyScaleOp, arith.MulfOp, arith.MuliOp, arith.ShliOp)
 # Channels are checked a few at a time, so that the arrays stay in cache.
-_CHANNELS_AT_ONCE = 32
+_CHANNELS_AT_ONCE = 64
 
 
 class Steps(NamedTuple):

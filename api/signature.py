@@ -166,8 +166,9 @@ class Signature:
                 if other not in self.written:
                     # A tensor is a value: it keeps what it held when the call began.
                     arrays[other] = arrays[other].copy()
-                elif not array.flags.c_contiguous and np.shares_memory(array, given[position]):
-                    raise ir.Error(f"{self.inputs[other].name} overlaps another buffer, so it must be contiguous")
+                elif not np.may_share_memory(array, arrays[other]) and np.shares_memory(array, given[position]):
+                    name = self.inputs[other].name
+                    raise ir.Error(f"{name} overlaps another buffer, so it must be contiguous, aligned and native")
         return arrays
 
     def fits_exactly(self, given: Sequence[Any]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith import extremes
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.func.semantics import call as run_call
 from qfuse.dialects.hlo import arrays, scalars, support
@@ -20,11 +21,11 @@ from qfuse.dialects.hlo.syntax import sole_combiner
 from qfuse.dialects.hlo.trace import constant, storage_of
 from qfuse.dialects.semantics import Frame, Semantics
 
-_UFUNCS: dict[type[ir.Operation], np.ufunc] = {
+_UFUNCS: dict[type[ir.Operation], Any] = {
     mhlo.AddOp: np.add,
     mhlo.MultiplyOp: np.multiply,
-    mhlo.MaximumOp: np.maximum,
-    mhlo.MinimumOp: np.minimum,
+    mhlo.MaximumOp: extremes.maximum,
+    mhlo.MinimumOp: extremes.minimum,
     mhlo.AndOp: np.bitwise_and,
     mhlo.OrOp: np.bitwise_or,
 }
@@ -73,7 +74,9 @@ def _fold(frame: Frame, op: ir.Operation, terms: Sequence[ir.Array], inits: Sequ
     if combiner and type(combiner) in _UFUNCS and not expansion_of(combiner):
         ufunc, axes = _UFUNCS[type(combiner)], tuple(range(len(shape), terms[0].ndim))
         wide = np.float64 if terms[0].dtype.kind == "f" else terms[0].dtype
-        return [ufunc.reduce(terms[0], axes, wide, initial=inits[0].item())]
+        total = ufunc.reduce(terms[0], axes, dtype=wide, initial=inits[0].item())
+        # Only a second look at the initial value orders its zero against the others.
+        return [ufunc(total, inits[0]) if isinstance(ufunc, extremes.Extreme) else total]
     totals: list[Any] = [np.broadcast_to(init, shape) for init in inits]
     rows = [each.reshape(*shape, math.prod(each.shape[len(shape) :])) for each in terms]
     for index in range(rows[0].shape[-1]):

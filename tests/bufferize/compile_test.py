@@ -50,6 +50,10 @@ def test_one_array_may_be_passed_for_two_buffers():
     array = np.arange(1600, dtype=np.int32).reshape(40, 40)
     model(array, array)
     np.testing.assert_array_equal(array, np.arange(1600).reshape(40, 40).T)
+    # Each would be converted on its own, and one copy would overwrite the other.
+    swapped = array.astype(array.dtype.newbyteorder())
+    with pytest.raises(qfuse.Error, match="overlaps another buffer"):
+        model(swapped, swapped)
 
 
 @pytest.mark.parametrize("seed", range(12))

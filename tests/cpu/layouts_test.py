@@ -1,10 +1,14 @@
 """What moves data between layers: concatenations, slices, pools, shuffles, and the reshapes of 1-D networks."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+import qfuse
+from qfuse.backends.cpu.runtime.machine import jit_machine
 from tests.support.layers import Layers, lowered_kernels
-from tests.support.running import CPUS, run_everywhere
+from tests.support.running import CPUS, assert_same, load, run_compiled, run_everywhere
 from tests.support.tflite_builder import Graph, Tensor, constant
 
 VALID = dict(padding="VALID", stride_h=1, stride_w=1, dilation_h_factor=1, dilation_w_factor=1)
@@ -113,3 +117,15 @@ def test_moves_to_and_from_the_batch_become_a_dilation_unless_they_crop_the_imag
     y = layers.apply("DEPTHWISE_CONV_2D", inputs, fused_activation_function="NONE", **VALID)
     kernels = run(layers, layers.apply("BATCH_TO_SPACE_ND", [y, block, numbers([[crop, 0], [0, 1]])], like=y))
     assert [op.bounds[0] for op in kernels if op.inputs] == [2 if merged else 12]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_one_tensor_suits_a_plain_a_grouped_and_a_depthwise_reader(dtype, hidden, order):
+    layers = Layers(1, dtype)
+    x = layers.conv(layers.input((1, 4, 9, 5)), 48) if hidden else layers.input((1, 4, 9, 48))
+    readers = (lambda: layers.conv(x, 32, 3), lambda: layers.conv(x, 32, groups=4), lambda: layers.depthwise(x))
+    case = layers.case([readers[index]() for index in order])
+    inputs, machine = case.calls[0], jit_machine(CPUS[order[0] % len(CPUS)])
+    assert_same(run_compiled(load(case.model), inputs, machine), qfuse.interpret(case.model)(*inputs), machine.cpu)

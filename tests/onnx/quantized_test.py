@@ -7,7 +7,7 @@ from qfuse.backends.cpu.planning.plan import Plan
 from tests.support.layers import lowered_kernels
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module, run_both_ways, steps_apart
-from tests.support.running import run_everywhere
+from tests.support.running import CPUS, run_everywhere
 
 RANDOM = np.random.default_rng(0)
 
@@ -121,7 +121,7 @@ def test_two_convolutions_that_meet_in_a_sum_store_only_bytes():
     convolutions = [graph.Conv(source, weights(graph, (8, 4, 1, 1), 0), floats(8)) for _ in range(2)]
     total = graph.Add(*(graph.qdq(each, 0.03, np.int8(2)) for each in convolutions))
     data = graph.bytes(graph.QuantizeLinear(total, np.float32(0.05), np.int8(0)))
-    assert {str(kernel.output.shaped.element) for kernel in lowered_kernels(data, "host")} == {"i8"}
+    assert {str(kernel.output.shaped.element) for kernel in lowered_kernels(data, CPUS[0])} == {"i8"}
     (as_written,), (in_integers,) = run_both_ways(data, [x])
     assert steps_apart(in_integers, as_written, 1).max() <= 1
 

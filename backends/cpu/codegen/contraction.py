@@ -9,6 +9,7 @@ from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
+from qfuse.ir.affine import Compound
 
 
 def emit_contraction(nest: Nest) -> None:
@@ -22,7 +23,10 @@ def emit_contraction(nest: Nest) -> None:
 
 class _ByConstants:
     def __init__(self, kernel: DotKernel) -> None:
-        offsets = reduction_offsets(kernel.nest.address(kernel.activation), kernel.nest.parts)
+        address = kernel.nest.address(kernel.activation)
+        if any(isinstance(term, Compound) and len(term.lhs.dimensions) > 1 for term, _ in address.terms):
+            raise kernel.nest.parts.op.error("does not fit its plan: its inputs do not lie alike for all outputs")
+        offsets = reduction_offsets(address, kernel.nest.parts)
         self._kernel, self._panels = kernel, Panels(kernel, offsets, [layer[:, None] for layer in kernel.layers()])
 
     def emit_tile(self, tile: Tile) -> None:

@@ -11,6 +11,7 @@ from qfuse.backends.cpu.codegen.instructions import dot_product, lane_orders
 from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.memory import Cursor, load_runs, rounded_up, runs_of
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
+from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.transforms.analysis.products import Products
 from qfuse.transforms.analysis.ranges import Range
 
@@ -33,6 +34,7 @@ class DotKernel:
         self.epilogue = Epilogue(nest)
         if products.has_constant_weights:
             nest.packed.add(products.weight.operand)
+            nest.group = channel_group(products) if nest.plan.generator != "depthwise" else 0
 
         bias = np.zeros(1, init.value.type.dtype)
         if products.activation.offset:

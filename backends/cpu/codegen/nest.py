@@ -12,7 +12,6 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
 from qfuse.backends.cpu.codegen.memory import Access, ConstantPool, Cursor, Delta, Point
 from qfuse.backends.cpu.planning.addresses import address_of, runs_on, stride_along
-from qfuse.backends.cpu.planning.groups import channel_period
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
@@ -76,10 +75,10 @@ class Nest:
         # The loops whose counters the kernel reads.
         self.counted_loops = {inner.dim for inner in op.walk() if isinstance(inner, kernel.IndexOp)}
         self.origin = Tile((Index(),) * len(self.bounds), [(0,) * len(self.bounds)], (), 0)
-        # Operands that the generator lays out itself, in whole blocks.
+        # Operands that the generator lays out itself, in whole blocks and by tile. No tile of channels then steps back.
         self.packed: set[Operand] = set()
-        # From a generator that packs weights by tile: how many channels read the same inputs, or 0 for all.
-        self.group: int | None = None
+        # How many neighbouring channels read the same inputs, where that matters to a tile's code. Otherwise 0.
+        self.group = 0
         self._orders: Sequence[tuple[int, ...]] = ()
         self._accesses: dict[Operand, Access] = {}
         self._addresses = {operand: address_of(operand) for operand in self.parts.operands}
@@ -254,17 +253,21 @@ class Nest:
             extent = extent.ceildiv(width) * width
         if (extent % width).terms and self._may_repeat:
             self._cover_dynamic_channels(extent, blocks * width, width, emit)
-        elif not extent.terms and (self.group is not None or extent.constant % width):
+        elif not extent.terms and (self.packed or extent.constant % width):
             self._cover_channels_exactly(extent.constant, blocks * width, emit)
         else:
             self.spans(self.channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
             self._remainder(self.channel, extent, width, emit)
 
+    def period_of(self, size: int) -> int:
+        """After how many channels the groups lie in tiles of this size as they did before."""
+        alike = self.group % size == 0 or self.target.block % self.group == 0
+        return size if alike else math.lcm(self.group, self.target.block)
+
     def _cover_channels_exactly(self, extent: int, size: int, body: Callable[[Index, int], None]) -> None:
         """Whole periods in a loop, and then what is left, or is in pieces, at a place that is known."""
-        group = self.group or 0
-        period = channel_period(group, size, self.target)
-        last = (extent - self.plan.pieces) // period * period
+        group, period = self.group, self.period_of(size)
+        last = (extent - 1 if self.plan.pieces else extent) // period * period
 
         def cover(first: Index, count: int) -> None:
             start = 0

@@ -14,7 +14,6 @@ from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, constant
 from qfuse.backends.cpu.codegen.pieces import Arrangement
-from qfuse.backends.cpu.planning.groups import channel_group, channel_period
 from qfuse.transforms.analysis.ranges import Range
 
 # For each register of the target: the dot products in the loop's body, and those in a reduction that needs no loop.
@@ -35,11 +34,10 @@ class Panels:
         narrow = narrow and Range.of_array(layers[0]).within(ir.I8.limits)
         self._stored = np.dtype(np.int8) if narrow else kernel.dot.weight.dtype
         starts, spread, plan = [], [], kernel.nest.plan
-        kernel.nest.group = channel_group(kernel.products)
         for weights in layers:
             # An input that every channel ignores is never read. In floats it could be NaN, which must spread.
             used = weights.any((0, 1)) | (weights.dtype.kind == "f")
-            own_starts, places = steps.cover(offsets[used], group)
+            own_starts, places = steps.group_offsets(offsets[used], group)
             starts += own_starts
             spread.append(np.zeros((*weights.shape[:2], len(own_starts) * group), self._stored))
             spread[-1][..., places] = weights[..., used]
@@ -49,8 +47,7 @@ class Panels:
         # How many blocks a panel has. Tiles must start at one.
         is_even = (
             plan.blocks % 2 == 0
-            and channel_period(kernel.nest.group, plan.blocks * target.block, target) % (plan.blocks * target.block)
-            == 0
+            and kernel.nest.period_of(plan.blocks * target.block) % (plan.blocks * target.block) == 0
         )
         self._together = plan.blocks // 2 if is_even else 1
         packed = np.pad(packed, [(0, -len(packed) % self._together), *[(0, 0)] * (packed.ndim - 1)])

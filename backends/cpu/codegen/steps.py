@@ -43,7 +43,7 @@ def along_rows(starts: Sequence[int], stride: int, taps: int) -> Chunks | None:
     return chunks if chunks and chunks.offsets == list(range(0, taps * stride, stride)) else None
 
 
-def cover(offsets: ir.Array, length: int) -> tuple[list[int], ir.Array]:
+def group_offsets(offsets: ir.Array, length: int) -> tuple[list[int], ir.Array]:
     """Covers offsets with runs of `length` elements. Gives the runs' starts, and each offset's place in all of them."""
     starts: list[int] = []
     places, previous = np.empty(len(offsets), np.int64), None

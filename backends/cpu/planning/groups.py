@@ -2,7 +2,6 @@
 
 import math
 
-from qfuse.backends.cpu.targets import Target
 from qfuse.ir.affine import Compound
 from qfuse.transforms.analysis.products import Products
 
@@ -17,8 +16,3 @@ def channel_group(products: Products) -> int:
             elif not isinstance(term, Compound) and term.position == channel:
                 sizes.append(1)
     return math.gcd(*sizes) if products.parts.bounds[channel] > 1 else 0
-
-
-def channel_period(group: int, tile: int, target: Target) -> int:
-    """After how many channels groups of this size lie in tiles of this size as they did before."""
-    return tile if group % tile == 0 or target.block % group == 0 else math.lcm(group, target.block)

@@ -5,7 +5,7 @@ and read it, they take on the conversion for free. Otherwise, as for a model's i
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,38 +41,41 @@ class _Wish(NamedTuple):
     exact: bool
     allows_blocks: bool
 
-    def is_met_by(self, storage: Storage) -> bool:
-        encoding = storage.encoding
+    def is_met_by(self, encoding: Encoding | None) -> bool:
         if encoding and self.encoding and not self.exact:
             encoding = replace(encoding, offset=self.encoding.offset)
-        return encoding == self.encoding and (self.allows_blocks or not storage.block)
+        return encoding == self.encoding
 
 
 def lay_out(function: ir.Operation, target: str, optimize: str) -> None:
     machine = find_target(function, target)
     wishes = [wish for op in kernels_in(function) for wish in _choose_generator(op, machine, optimize == "memory")]
+    encodings = _choose_encodings(wishes)
+    for op in kernels_in(function):
+        if op.results and Plan.of(op).dot:
+            encodings.setdefault(op.results[0], None)
+    # Blocks must suit every reader, so they are chosen only now that each has its final operand.
+    never_blocked = {wish.op.operands[wish.position] for wish in wishes if not wish.allows_blocks}
     chosen: dict[ir.Value, Storage] = {}
-    copies: dict[tuple[ir.Value, Encoding | None], ir.Value] = {}
-    # A copy's family grows when a later reader pads it, and must still suit its earlier readers.
-    never_blocked: set[ir.Value] = set()
-
-    def choose(value: ir.Value, encoding: Encoding | None, allows_blocks: bool = True) -> None:
-        if not allows_blocks:
-            never_blocked.add(value)
+    for value, encoding in encodings.items():
         if value not in chosen and (family := _family(value)):
             block = machine.block if never_blocked.isdisjoint(family) and _can_block(family, machine) else None
             chosen.update(dict.fromkeys(family, Storage(encoding, block)))
-
-    # The most particular wishes go first.
-    for wish in sorted(wishes, key=lambda wish: (wish.allows_blocks, not wish.exact)):
-        choose(value := wish.op.operands[wish.position], wish.encoding, wish.allows_blocks)
-        if not wish.is_met_by(chosen.get(value, Storage())):
-            wish.op.set_operand(wish.position, copy := _private_copy(value, wish.encoding, copies))
-            choose(copy, wish.encoding, wish.allows_blocks)
-    for op in kernels_in(function):
-        if op.results and Plan.of(op).dot:
-            choose(op.results[0], None)
     _rewrite(function, chosen)
+
+
+def _choose_encodings(wishes: Sequence[_Wish]) -> dict[ir.Value, Encoding | None]:
+    """A family is stored as its most particular reader wishes. A reader that this does not suit gets a copy."""
+    encodings: dict[ir.Value, Encoding | None] = {}
+    copies: dict[tuple[ir.Value, Encoding | None], ir.Value] = {}
+    for wish in sorted(wishes, key=lambda wish: not wish.exact):
+        value = wish.op.operands[wish.position]
+        if value not in encodings:
+            encodings.update(dict.fromkeys(_family(value) or (), wish.encoding))
+        if not wish.is_met_by(encodings.get(value)):
+            wish.op.set_operand(wish.position, copy := _private_copy(value, wish.encoding, copies))
+            encodings[copy] = wish.encoding
+    return encodings
 
 
 def _choose_generator(op: kernel.FusedOp, target: Target, small: bool) -> list[_Wish]:

@@ -78,6 +78,7 @@ def _fit_line(steps: Steps, apart: bool = False) -> tuple[ir.Array, ir.Array, ir
     for nudge in _SLOPE_NUDGES:
         slope[pending] = np.maximum(nearest[pending] + nudge * np.spacing(nearest[pending]), 0)
         scaled = points[pending] * slope[pending, None]
+        # Both offsets stay in [0, 1), so the candidate cannot fall where it changes from one to the other.
         least[pending] = (floors[pending] - scaled).max(2, initial=0)
         most[pending] = (ceilings[pending] - scaled).min(2, initial=1)
         pending = pending[((most - least)[pending] <= (2**-23 if apart else slope[pending] * 2**-18)).any(1)]

@@ -76,8 +76,8 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         TileBands(),
         LowerAffine(),
         BufferizeKernels(),
-        CpuPlanTiles(target=target.name),
         CpuShareKernels(target=target.name, threads=goal.threads),
+        CpuPlanTiles(target=target.name),
         AssignArena(threads=goal.threads, slack=target.vector_bytes),
     ]
 

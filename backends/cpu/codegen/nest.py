@@ -177,7 +177,9 @@ class Nest:
         """Runs all iterations, or this thread's share of them if this is the loop that threads divide."""
         first = Index()
         if loop == self._divided:
-            first, end = (count * share // self._shares for share in (self._share, self._share + 1))
+            # The last share is never the shortest, so a single iteration, as of a remainder, goes to the first.
+            own = Index.of(self._shares - 1) - self._share if count == Index.of(1) else self._share
+            first, end = (count * share // self._shares for share in (own, own + 1))
             first, count = (self.code.index(self.code.integer(index)) for index in (first, end - first))
         self.code.loop(count, lambda index, _: body(first + index))
 

@@ -14,8 +14,9 @@ from qfuse.dialects.scf import ops_gen as scf
 
 # What a core's own cache holds beside everything else.
 CACHE_BYTES = 512 * 1024
-# Starting a parallel loop and waiting for its end, with the cache lines that then change hands.
-FORK_CYCLES = 2500
+# Starting a parallel loop and waiting for its end, with the cache lines that then change hands. It is a
+# fraction of this between cores that share a cache, but nothing says that the threads will get such cores.
+FORK_CYCLES = 10_000
 _WORTH_WAKING = 200_000
 
 
@@ -45,4 +46,4 @@ def useful_threads(function: ir.Operation, target: Target, threads: int) -> int:
 
 
 def worth_sharing(work: float, threads: int) -> bool:
-    return threads > 1 and work - work / threads > 4 * FORK_CYCLES
+    return threads > 1 and work - work / threads > FORK_CYCLES

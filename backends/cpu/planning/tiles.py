@@ -17,6 +17,7 @@ from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.windows import cover
 from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Scratch
 from qfuse.backends.cpu.targets import Dot, Target
+from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.analysis.products import Products
@@ -47,6 +48,8 @@ class _Product(NamedTuple):
     pixel_bytes: int
     # How many neighbouring columns read the same activations, each at a tap of its own.
     taps: int = 1
+    # Among how many threads the tiles are divided, along the rows, the columns and the channels.
+    shares: tuple[int, int, int] = (1, 1, 1)
 
 
 class _Tile(NamedTuple):
@@ -93,6 +96,10 @@ def _extent(parts: KernelParts, excluded: Collection[int] = ()) -> tuple[int, in
     return _SOME_ROWS if rows == ir.DYNAMIC else rows, _SOME_ROWS if columns == ir.DYNAMIC else columns
 
 
+def _share_count(parts: KernelParts) -> int:
+    return parts.op.parent_op.count if isinstance(parts.op.parent_op, kernel.ShareOp) else 1
+
+
 def _tile_count(extents: tuple[int, ...], tile: tuple[int, ...]) -> int:
     return math.prod(-(-extent // size) for extent, size in zip(extents, tile, strict=True))
 
@@ -118,7 +125,9 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     # Sliding changes the order of the terms, which floats would notice.
     may_slide = pixel_bytes and pixel_bytes % 4 == 0 and isinstance(dot.activation, ir.IntegerType)
     taps = next((count for count in sliding if 1 < count <= _MOST_SLIDING_TAPS), 1) if may_slide else 1
-    tile = _contraction_tile(_Product(rows, columns, channels, steps, group, pixel_bytes, taps), dot, target)
+    count = _share_count(parts)
+    shares = (1, 1, count) if plan.shares_channels else (count, 1, 1) if rows > 1 else (1, count, 1)
+    tile = _contraction_tile(_Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares), dot, target)
     activations = max(products.activation.operand.value.shaped.size, 0) * dot.activation.dtype.itemsize
     channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, _CACHE_BYTES)
     return replace(plan, **tile._asdict(), channels_outer=channels_outer)
@@ -130,8 +139,10 @@ def _winograd(products: Products, plan: Plan, target: Target) -> Plan:
     tiles = math.prod(-(-side // plan.winograd) for side in bounds[channel - 2 : channel])
     weight_bytes = 2 * transform.positions * bounds[channel] * bounds[-1]
     longest = 16 if weight_bytes <= 2 * _CACHE_BYTES else 64
-    strip = -(-tiles // -(-tiles // longest))
-    product = _Product(1, strip, bounds[channel], -(-bounds[-1] // 2), 0, 2 * target.block)
+    count = _share_count(products.parts)
+    by_strips, by_channels = (1, count) if plan.shares_channels else (count, 1)
+    strip = -(-tiles // (-(-tiles // (longest * by_strips)) * by_strips))
+    product = _Product(1, strip, bounds[channel], -(-bounds[-1] // 2), 0, 2 * target.block, 1, (1, 1, by_channels))
     tile = _contraction_tile(product, target.dot(plan.dot), target)
     return replace(plan, **tile._asdict(), strip=min(strip + -strip % tile.columns, tiles))
 
@@ -175,9 +186,11 @@ def _contraction_tile(product: _Product, dot: Dot, target: Target) -> _Tile:
         if product.group % target.block == 0 and product.group % (tile.blocks * target.block):
             return math.inf
         total = cost_of_one(tile, last + 1, last_pieces * tile.pieces)
-        total += others and others * cost_of_one(tile, tile.blocks, 0)
+        whole, turns = others and cost_of_one(tile, tile.blocks, 0), others / product.shares[2]
+        total = max(total + (whole * math.floor(turns) if turns >= 1 else 0), whole * math.ceil(turns))
         is_longer = tile.pieces or tile.slides or (others and last + 1 < tile.blocks)
-        return _tile_count(extents[:2], tile[:2]) * total / (1 - _WORTH_MORE_CODE * bool(is_longer))
+        pixels = tile.rows * product.shares[0], tile.columns * product.shares[1]
+        return _tile_count(extents[:2], pixels) * total / (1 - _WORTH_MORE_CODE * bool(is_longer))
 
     forms = [(False, 0)] + [(False, product.taps)] * (product.taps > 1)
     gains_by_pieces = extents[2] == 1 or last_pieces * target.piece < target.block

@@ -118,6 +118,20 @@ def test_winograd_on_whole_and_overlapping_tiles(shape, size):
 
 
 @x86_only
+@pytest.mark.parametrize("threads", [2, 3])
+def test_winograd_shared_among_threads(threads):
+    layers, goal = Layers(6), pipeline.Goal(threads)
+    x = layers.input((1, 22, 30, 48))
+    # One scale for all channels leaves the epilogue without operands, so that the scratch is the only one.
+    weights = constant(layers.rng.integers(-99, 100, (70, 3, 3, 48)), np.int8, scale=0.01)
+    options = dict(padding="SAME", stride_h=1, stride_w=1, dilation_h_factor=1, dilation_w_factor=1)
+    case = layers.case([layers.add("CONV_2D", [x, weights, None], (1, 22, 30, 70), **options)])
+    (kernel,) = (op for op in lowered_kernels(case.model, "haswell", goal) if op.inputs)
+    assert Plan.of(kernel).winograd and kernel.parent_op.name == "kernel.share"
+    run_everywhere(case.model, case.calls[0], cpus=("haswell", "znver4"), goal=goal)
+
+
+@x86_only
 @pytest.mark.parametrize(("depth", "size"), [(112, 4), (128, 2)])
 def test_winograd_takes_a_smaller_tile_where_sums_would_not_fit(depth, size):
     # With every weight and input at its extreme, 9 * depth * 128 * 255 passes 2^25 between these two depths.

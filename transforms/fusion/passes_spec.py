@@ -11,7 +11,7 @@ SPEC = Passes(
         ),
         Pass(
             "linalg-sink-reshapes",
-            "Move a reshape that separates a reduction from its elementwise consumer to after that consumer.",
+            "Move a reshape that separates a reduction from its elementwise consumer to after it, and past pads.",
             Module("qfuse.transforms.fusion.reshapes").sink_reshapes,
         ),
         Pass(

@@ -50,7 +50,8 @@ def _share(op: kernel.FusedOp, threads: int) -> None:
             body=ir.Region(loop_body),
         )
     )
-    if Plan.of(op).winograd and isinstance(scratch := op.extras[-1].owner, ir.Operation):
+    # If tiles were planned first, Winograd's method has its scratch by now, and each thread needs its own.
+    if Plan.of(op).strip and isinstance(scratch := op.extras[-1].owner, ir.Operation):
         shared.insert(scratch.detach())
     shared.insert(op.detach())
     builder.inside(shared).add(scf.YieldOp([]))

@@ -8,7 +8,7 @@ SPEC = Passes(
             "simplify-epilogues",
             "Replace each step that ends in 8 bits with the cheapest arithmetic that always gives the same bits.",
             Module("qfuse.transforms.rescale.epilogue.simplify").simplify_epilogues,
-            options={"float-scale": Option(True, "Allow kernel.float_scale, which needs a fused multiply-add.")},
+            options={"float-scale": Option(True, "Allow the float forms, which need a fused multiply-add.")},
         ),
     ],
 )

@@ -5,6 +5,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, like
+from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
@@ -18,7 +19,7 @@ def emit_contraction(nest: Nest) -> None:
     shape = (plan.rows, plan.columns, plan.blocks)
     # Loops that change the weights go outside, so that a tile's pixels share theirs.
     loops = sorted(kernel.pixel_loops, key=lambda loop: loop not in kernel.products.weight.operand.map.dimensions)
-    nest.for_each_tile(loops, shape, plan.channels_outer, lambda _: generator.emit_tile)
+    Loops(nest).for_each_tile(loops, shape, plan.channels_outer, lambda _: generator.emit_tile)
 
 
 class _ByConstants:

@@ -9,6 +9,7 @@ import numpy as np
 
 from qfuse.backends.cpu.codegen.dots import DotKernel
 from qfuse.backends.cpu.codegen.function import Value
+from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.memory import Cursor
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
@@ -20,7 +21,7 @@ _SPARE_REGISTERS = 7
 
 def emit_depthwise(nest: Nest) -> None:
     generator = _Depthwise(nest)
-    nest.for_each_tile(generator.pixel_loops, (nest.plan.rows, nest.plan.columns, 1), True, generator.prepare)
+    Loops(nest).for_each_tile(generator.pixel_loops, (nest.plan.rows, nest.plan.columns, 1), True, generator.prepare)
 
 
 class _Depthwise(DotKernel):

@@ -30,7 +30,7 @@ class DotKernel:
         self.nest, self.code, self.dot, self.products = nest, nest.code, dot, products
         self.activation, self.orders = products.activation.operand, lane_orders(nest.target)
         self.pixel_loops = nest.merge_loops(nest.parallel[:-1], shortest=nest.plan.columns)
-        nest.use_lanes(self.orders)
+        nest.orders = self.orders
         self.epilogue = Epilogue(nest)
         if products.has_constant_weights:
             nest.packed.add(products.weight.operand)

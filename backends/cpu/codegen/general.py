@@ -12,8 +12,9 @@ from qfuse.backends.cpu.codegen.folding import folding_for
 from qfuse.backends.cpu.codegen.function import Index, Value
 from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.loop_tiles import choose_tile
+from qfuse.backends.cpu.codegen.loops import SHORT_VECTOR, Loops
 from qfuse.backends.cpu.codegen.memory import Point
-from qfuse.backends.cpu.codegen.nest import SHORT_VECTOR, Nest, Tile, placed
+from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.linalg.structure import Reduction
 
@@ -30,14 +31,14 @@ def emit_general(nest: Nest) -> None:
         *pixel_loops, nest.channel = nest.merge_loops(nest.parallel) or [nest.channel]
     reduced = nest.merge_loops(nest.reduced)
     if _reduces_rows(nest, reduced):
-        nest.use_lanes([(0,)])
-        nest.for_each_tile(pixel_loops, (1, 1, 1), False, lambda _: _RowReduction(nest, reduced).emit_tile)
+        nest.orders = [(0,)]
+        Loops(nest).for_each_tile(pixel_loops, (1, 1, 1), False, lambda _: _RowReduction(nest, reduced).emit_tile)
         return
     tile = choose_tile(nest, pixel_loops[-1] if pixel_loops else None)
     lanes = min(tile.width, nest.target.lanes)
-    nest.use_lanes([tuple(range(start, start + lanes)) for start in range(0, tile.width, lanes)])
+    nest.orders = [tuple(range(start, start + lanes)) for start in range(0, tile.width, lanes)]
     generator, shape = _LoopNest(nest, reduced, tile.dense), (1, tile.pixels, tile.blocks)
-    nest.for_each_tile(pixel_loops, shape, tile.channels_outer, lambda _: generator.emit_tile)
+    Loops(nest).for_each_tile(pixel_loops, shape, tile.channels_outer, lambda _: generator.emit_tile)
 
 
 def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from qfuse.backends.cpu.codegen.dots import DotKernel
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
+from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
@@ -63,22 +64,23 @@ class _Winograd:
         offsets = inputs // block * self._scratch.plane + inputs % block
         weights = self._transform.transformed(kernel.products.weights)
         self._panels = Panels(kernel, offsets, [weights])
+        self._loops = Loops(nest)
         self._tiles = [nest.bounds[loop].ceildiv(self._transform.size) for loop in window[:2]]
 
     def emit(self) -> None:
         nest, (row, column) = self._nest, self._window[:2]
         images = [loop for loop in self._kernel.pixel_loops if loop not in (row, column)]
-        nest.divide(row)
+        self._loops.divide(row)
 
         def image(tile: Tile) -> None:
-            nest.spans(
+            self._loops.spans(
                 row,
                 self._tiles[0] * self._tiles[1],
                 nest.plan.strip,
                 lambda first, count: self._strip(tile, first, count),
             )
 
-        nest.for_each_pixel(images, {}, nest.origin, image)
+        self._loops.for_each_pixel(images, {}, nest.origin, image)
 
     def _at(self, tile: Tile, number: Index) -> Tile:
         """Moves to a tile of the image. The last in a row or a column steps back over its neighbour."""
@@ -111,7 +113,7 @@ class _Winograd:
             code.loop(count, lambda index, _: self._transform_outputs(self._at(tile, first + index), index))
 
         code.loop(count, transform_tile)
-        self._nest.for_each_channel(image, plan.blocks, channels)
+        self._loops.for_each_channel(image, plan.blocks, channels)
 
     def _transform_inputs(self, tile: Tile, index: Index, plane: Index) -> None:
         code, block, matrix = self._code, self._nest.target.block, self._transform.inputs

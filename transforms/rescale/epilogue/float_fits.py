@@ -15,7 +15,7 @@ from qfuse.transforms.rescale.epilogue.step_function import Steps
 _NUDGES = [(offset, slope) for slope in sorted(range(-6, 7), key=abs) for offset in sorted(range(-5, 6), key=abs)]
 # A slope of one float32 moves by whole units in its last place.
 _SLOPE_NUDGES = sorted(range(-12, 13), key=abs)
-# Within 2^22 of this float32, its bits count as the integer that it is does.
+# Within 2^22 of this float32, adding 1 to its bits adds 1 to its value.
 _MIDDLE = 3 * 2**22
 _MIDDLE_BITS = int(np.float32(_MIDDLE).view(np.int32))
 _MOST_MOVES = 2**21

@@ -148,7 +148,7 @@ class _Epilogue:
         least, most = (np.broadcast_to(end, np.broadcast_shapes(end.shape, shape)) for end in ends)
         columns = [*(np.broadcast_to(array, shape) for array in arrays.values()), least.min(shared), most.max(shared)]
         table = np.column_stack([column.ravel() for column in columns])
-        # So do channels that are alike in all.
+        # Channels with equal parameters and ranges need only one fit too.
         _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
         parameters = {value: column.reshape(-1, 1)[firsts] for value, column in zip(arrays, columns, strict=False)}
         function = StepFunction.of(chain, parameters, table[firsts, -2:].astype(np.int64))

@@ -1,0 +1,172 @@
+"""Emits the loops that cover a kernel's outputs with tiles, or a thread's share of them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.function import Index
+from qfuse.backends.cpu.codegen.nest import Nest, Tile, moved, placed
+from qfuse.dialects.memref import ops_gen as memref
+from qfuse.transforms.analysis.ranges import Ranges
+from qfuse.transforms.bufferize.buffers import root_of
+
+# The fewest lanes that are worth a vector.
+SHORT_VECTOR = 4
+# Called where a tile's channels are known and its pixels are not. It gives the function that emits the tile.
+TileEmitter = Callable[[Tile], Callable[[Tile], None]]
+
+
+class Loops:
+    def __init__(self, nest: Nest) -> None:
+        self._nest, self._code, self._channel = nest, nest.code, nest.channel
+        self._divided: int | None = None
+
+    @cached_property
+    def _may_repeat(self) -> bool:
+        """Whether computing an output twice is harmless: the kernel does not read what it writes."""
+        read = (value for value in self._nest.parts.op.operands[:-1] if isinstance(value.type, ir.MemRefType))
+        return root_of(self._nest.parts.output.value) not in map(root_of, read)
+
+    def _loop(self, loop: int, count: Index, body: Callable[[Index], None]) -> None:
+        """Runs all iterations, or this thread's share of them if this is the loop that threads divide."""
+        first = Index()
+        if loop == self._divided:
+            # The last share is never the shortest, so a single iteration, as of a remainder, goes to the first.
+            own = Index.of(self._nest.shares - 1) - self._nest.share if count == Index.of(1) else self._nest.share
+            first, end = (count * share // self._nest.shares for share in (own, own + 1))
+            first, count = (self._code.index(self._code.integer(index)) for index in (first, end - first))
+        self._code.loop(count, lambda index, _: body(first + index))
+
+    def spans(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
+        """Covers a range with spans of `size`. The last one steps back over its neighbour, so one body serves all."""
+        code = self._code
+        if extent == Index():
+            return
+        size = size if extent.terms else min(size, extent.constant)
+        granule = math.gcd(extent.constant, *(factor for _, factor in extent.terms))
+        if granule % size and granule > size and self._may_repeat:
+            self._loop(loop, extent.ceildiv(size), lambda index: body(code.minimum(index * size, extent - size), size))
+        else:
+            self._loop(loop, extent // size, lambda index: body(index * size, size))
+            self._remainder(loop, extent, size, body)
+
+    def _remainder(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
+        rest = extent % size
+        if rest.terms:
+            self._loop(loop, rest, lambda index: body(extent - rest + index, 1))
+        elif rest.constant:
+            self._loop(loop, Index.of(1), lambda _: body(extent - rest, rest.constant))
+
+    def for_each_tile(
+        self, pixel_loops: Sequence[int], shape: tuple[int, int, int], channels_outer: bool, emitter: TileEmitter
+    ) -> None:
+        """`shape` is a tile's rows, columns and blocks of channels."""
+        sizes = dict(zip(reversed(pixel_loops), (shape[1], shape[0]), strict=False))
+        self.divide(pixel_loops[0] if pixel_loops else self._channel)
+        if channels_outer:
+            self.for_each_channel(
+                self._nest.origin, shape[2], lambda tile: self.for_each_pixel(pixel_loops, sizes, tile, emitter(tile))
+            )
+        else:
+            self.for_each_pixel(
+                pixel_loops,
+                sizes,
+                self._nest.origin,
+                lambda outer: self.for_each_channel(outer, shape[2], lambda tile: emitter(tile)(tile)),
+            )
+
+    def divide(self, pixel_loop: int) -> None:
+        """Names the loop that threads divide, unless the plan has them divide the channels."""
+        if self._nest.shares > 1:
+            self._divided = self._channel if self._nest.plan.shares_channels else pixel_loop
+
+    def for_each_pixel(
+        self, loops: Sequence[int], sizes: Mapping[int, int], tile: Tile, body: Callable[[Tile], None]
+    ) -> None:
+        if not loops:
+            body(tile)
+            return
+
+        def span(start: Index, count: int) -> None:
+            pixels = [moved(pixel, loops[0], step) for pixel in tile.pixels for step in range(count)]
+            self.for_each_pixel(
+                loops[1:], sizes, replace(tile, point=placed(tile.point, loops[0], start), pixels=pixels), body
+            )
+
+        self.spans(loops[0], self._nest.bounds[loops[0]], sizes.get(loops[0], 1), span)
+
+    def for_each_channel(self, outer: Tile, blocks: int, body: Callable[[Tile], None]) -> None:
+        extent, width = self._nest.bounds[self._channel], sum(map(len, self._nest.orders))
+
+        def emit(first: Index, count: int) -> None:
+            vectors = (
+                tuple(block + lane for lane in lanes) for block in range(0, count, width) for lanes in self._nest.orders
+            )
+            needed = [lanes for lanes in vectors if min(lanes) < count]
+            body(Tile(placed(outer.point, self._channel, first), outer.pixels, needed, count))
+
+        if self._has_room_for_whole_blocks():
+            extent = extent.ceildiv(width) * width
+        if (extent % width).terms and self._may_repeat:
+            self._cover_dynamic_channels(extent, blocks * width, width, emit)
+        elif not extent.terms and (self._nest.packed or extent.constant % width):
+            self._cover_channels_exactly(extent.constant, blocks * width, emit)
+        else:
+            self.spans(self._channel, extent // width, blocks, lambda block, count: emit(block * width, count * width))
+            self._remainder(self._channel, extent, width, emit)
+
+    def _cover_channels_exactly(self, extent: int, size: int, body: Callable[[Index, int], None]) -> None:
+        """Whole periods in a loop, and then what is left, or is in pieces, at a place that is known."""
+        group, period = self._nest.group, self._nest.period_of(size)
+        last = (extent - 1 if self._nest.plan.pieces else extent) // period * period
+
+        def cover(first: Index, count: int) -> None:
+            start = 0
+            while start < count:
+                # Tiles that lie inside one group are alike.
+                alike = (min(count, (start // group + 1) * group) - start) // size if group else 0
+                self._repeat_tile(first + start, max(alike, 1), min(size, count - start), body)
+                start += max(alike, 1) * size
+
+        self._loop(self._channel, Index.of(last // period), lambda index: cover(index * period, period))
+        self._loop(self._channel, Index.of(extent > last), lambda _: cover(Index.of(last), extent - last))
+
+    def _repeat_tile(self, first: Index, count: int, size: int, body: Callable[[Index, int], None]) -> None:
+        self._code.loop(count, lambda index, _: body(first + index * size, size))
+
+    def _cover_dynamic_channels(self, extent: Index, size: int, width: int, body: Callable[[Index, int], None]) -> None:
+        """Spans of `size`, then of the greatest width that the extent reaches, the last of which steps back."""
+        code, done = self._code, extent // size * size
+        self._loop(self._channel, extent // size, lambda index: body(index * size, size))
+
+        def finish(width: int, chosen: Index) -> None:
+            count, last = (extent % size).ceildiv(width) * chosen, extent - width
+            self._loop(self._channel, count, lambda index: body(code.minimum(done + index * width, last), width))
+
+        taken = Index()
+        for each in sorted({width, min(width, SHORT_VECTOR), 1}, reverse=True):
+            reached = code.minimum(extent // each, 1)
+            finish(each, reached - taken)
+            taken = reached
+
+    def _has_room_for_whole_blocks(self) -> bool:
+        """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""
+        # Guards are left out on the strength of a counter's range.
+        if self._channel in self._nest.counted_loops:
+            return False
+        for operand in self._nest.parts.operands:
+            address = self._nest.address(operand)
+            is_table = operand.value.constant is not None and address.dimension == self._channel
+            if self._channel in address.dimensions and not (
+                is_table or operand in self._nest.packed or self._nest.is_blocked(operand)
+            ):
+                return False
+        ranges = Ranges.in_kernel(self._nest.parts)
+        loads = (op for op in self._nest.parts.op.walk() if isinstance(op, memref.LoadOp))
+        return all(
+            ranges.of(index).within((0, size - 1))
+            for op in loads
+            for index, size in zip(op.indices, op.memref.shape, strict=True)
+        )

@@ -1,0 +1,131 @@
+"""Finds the cheapest register tile for the sizes of a kernel, by a count of instructions."""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qfuse.backends.cpu.planning.windows import cover
+from qfuse.backends.cpu.targets import Dot, Target
+
+# Costs are in issue slots of a dot product, of which current cores have two a cycle.
+_LATENCY = 8
+_EPILOGUE = 3
+_TILE_OVERHEAD = 4
+# A tile that takes more code must save at least this share.
+_WORTH_MORE_CODE = 0.03
+_MOST_DOTS_IN_A_TILE = 256
+
+
+class Product(NamedTuple):
+    rows: int
+    columns: int
+    channels: int
+    steps: int
+    # Channels that read the same activations, or 0 for all.
+    group: int
+    # From one column's activations to the next's.
+    pixel_bytes: int
+    # How many neighbouring columns read the same activations, each at a tap of its own.
+    taps: int = 1
+    # Among how many threads the tiles are divided, along the rows, the columns and the channels.
+    shares: tuple[int, int, int] = (1, 1, 1)
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    blocks: int
+    pieces: bool
+    slides: int
+
+
+def _tile_count(extents: tuple[int, ...], tile: tuple[int, ...]) -> int:
+    return math.prod(-(-extent // size) for extent, size in zip(extents, tile, strict=True))
+
+
+def _store_cost(rows: int, columns: int, target: Target) -> int:
+    """Four pixels of a block make one store. If any are left over, those of the next tile straddle cache lines."""
+    return rows * (2 * (columns // 4 + 1) if columns % 4 else columns // 4) * target.block // target.lanes
+
+
+@functools.lru_cache(256)
+def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
+    per_block, together = target.block // target.lanes, target.lanes // target.piece
+    extents = product.rows, product.columns, -(-product.channels // target.block)
+    last_pieces = (product.channels - 1) % target.block // target.piece + 1
+
+    def cost_of_one(tile: Tile, blocks: int, pieces: int) -> float:
+        """The last of the blocks is in pieces, if there are any."""
+        pixels, whole = tile.rows * tile.columns, (blocks - bool(pieces)) * per_block
+        mixed = -(-pixels // together) * bool(pieces)
+        dots, vectors = pixels * whole + mixed * pieces, whole + pieces
+        # Beside the accumulators: the product's smaller side, one of the other, and a sum before its addition.
+        spare = (
+            (vectors * tile.slides or min(pixels, vectors))
+            + (pixels > 1)
+            + (not dot.accumulates)
+            + 2 * (bool(pieces) and together > 1)
+        )
+        if dots + spare > target.registers:
+            return math.inf
+        loads, shuffles = float(pixels + 2 * whole + pieces), float(mixed * (together - 1))
+        if not whole and together > 1 and product.pixel_bytes * together <= 2 * target.vector_bytes:
+            scattered = tile.rows > 1 and tile.columns % together
+            shuffles = mixed * (1 + (product.pixel_bytes * together > target.vector_bytes) + bool(scattered))
+            loads = 2 * shuffles + pieces
+        read = tile.rows * (tile.columns + tile.slides - 1) / tile.slides if tile.slides else pixels
+        if 0 < product.group < blocks * target.block:
+            loads, shuffles = (read + 2) * whole, read * whole
+        elif tile.slides:
+            loads = read + 2 * whole
+        step = max(dots, loads, (dots + shuffles) / 2, _LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
+        finish = dots * _EPILOGUE + pixels * bool(pieces) + 2 * vectors + _TILE_OVERHEAD
+        return product.steps * step + finish + blocks * _store_cost(tile.rows, tile.columns, target)
+
+    def cost(tile: Tile) -> float:
+        others, last = divmod(extents[2] - 1, tile.blocks)
+        if product.group % target.block == 0 and product.group % (tile.blocks * target.block):
+            return math.inf
+        total = cost_of_one(tile, last + 1, last_pieces * tile.pieces)
+        whole, turns = others and cost_of_one(tile, tile.blocks, 0), others / product.shares[2]
+        total = max(total + (whole * math.floor(turns) if turns >= 1 else 0), whole * math.ceil(turns))
+        is_longer = tile.pieces or tile.slides or (others and last + 1 < tile.blocks)
+        pixels = tile.rows * product.shares[0], tile.columns * product.shares[1]
+        return _tile_count(extents[:2], pixels) * total / (1 - _WORTH_MORE_CODE * bool(is_longer))
+
+    forms = [(False, 0)] + [(False, product.taps)] * (product.taps > 1)
+    gains_by_pieces = extents[2] == 1 or last_pieces * target.piece < target.block
+    forms += [(True, 0)] * bool(product.pixel_bytes and not product.group and gains_by_pieces)
+    tiles = (
+        Tile(rows, columns, blocks, pieces, slides)
+        for pieces, slides in forms
+        for rows in range(1, min(extents[0], 4) + 1)
+        for columns in range(1, min(extents[1], 32 // rows if pieces else 16) + 1)
+        for blocks in range(1, min(extents[2], 8, target.registers * together // (rows * columns) or 1) + 1)
+    )
+    return min(tiles, key=cost)
+
+
+@functools.lru_cache(256)
+def depthwise_tile(
+    extents: tuple[int, int], strides: tuple[int, ...], taps: tuple[int, ...], dot: Dot, target: Target
+) -> tuple[int, ...]:
+    per_block = target.block // target.lanes
+
+    def cost(tile: tuple[int, ...]) -> float:
+        groups = cover([row * strides[0] + column * strides[1] for row, column in np.ndindex(*tile)], taps, dot.group)
+        dots, pixels = sum(map(len, groups.values())), tile[0] * tile[1]
+        weights = len({use.taps for uses in groups.values() for use in uses})
+        reloads = weights if (pixels + weights + 1) * per_block + 4 > target.registers else 0
+        work = max(dots + len(groups), _LATENCY * dots / pixels / per_block) + reloads / 2 + pixels * _EPILOGUE
+        return _tile_count(extents, tile) * (work * per_block + _store_cost(tile[0], tile[1], target) + _TILE_OVERHEAD)
+
+    most = min(
+        (target.registers - 6) // per_block * 2 // 3 + 1,
+        max(_MOST_DOTS_IN_A_TILE * dot.group // len(taps) // per_block, 1),
+    )
+    tiles = itertools.product(range(1, min(extents[0], 4) + 1), range(1, min(extents[1], 16) + 1))
+    return min((tile for tile in tiles if tile[0] * tile[1] <= most), key=cost)

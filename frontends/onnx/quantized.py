@@ -18,6 +18,8 @@ from qfuse.frontends.onnx import arithmetic, layers
 from qfuse.frontends.onnx.tensors import element_type
 from qfuse.frontends.traced import Handler, Operators
 
+_LONG_ROW = 256
+
 OPERATORS = Operators()
 
 
@@ -86,10 +88,17 @@ def dequantize(
     return (x.to(ir.F32) - _spread(zero_point.to(ir.F32), x, axis, block_size)) * _spread(scale, x, axis, block_size)
 
 
+def _of_all(extreme: Callable[[Tensor, Sequence[int], bool], Tensor], x: Tensor) -> Tensor:
+    """Long rows go first, each on its own, so that threads can share them."""
+    if x.rank > 1 and isinstance(x.shape[-1], int) and x.shape[-1] >= _LONG_ROW:
+        x = extreme(x, [x.rank - 1], False)
+    return extreme(x, range(x.rank), False)
+
+
 @OPERATORS.of("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> Sequence[Tensor]:
-    low = reductions.minimum(x.like(x, ir.F32), range(x.rank), False).minimum(0)
-    high = reductions.maximum(x, range(x.rank), False).maximum(0)
+    low = _of_all(reductions.minimum, x.like(x, ir.F32)).minimum(0)
+    high = _of_all(reductions.maximum, x).maximum(0)
     scale = high.compare("NE", low).select((high - low) / 255, 1)
     zero_point = casts.saturate((-low / scale).apply(mhlo.RoundNearestEvenOp), ir.UI8.limits, ir.UI8)
     return casts.quantize(x, scale, zero_point, ir.UI8.limits), scale, zero_point

@@ -10,6 +10,7 @@ from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import kernels_in
+from qfuse.dialects.linalg.structure import shape_of
 from qfuse.dialects.scf import ops_gen as scf
 
 # What a core's own cache holds beside everything else.
@@ -17,6 +18,7 @@ CACHE_BYTES = 512 * 1024
 # Starting a parallel loop and waiting for its end, with the cache lines that then change hands. It is a
 # fraction of this between cores that share a cache, but nothing says that the threads will get such cores.
 FORK_CYCLES = 10_000
+_BYTES_IN_A_CYCLE = 24
 _WORTH_WAKING = 200_000
 
 
@@ -33,7 +35,9 @@ def cycles(op: kernel.FusedOp, target: Target) -> float:
     outputs, terms = math.prod(bounds[: op.parallel_loops]), math.prod(bounds[op.parallel_loops :])
     vectors, epilogue = outputs / target.lanes, len(list(op.epilogue.block)) / 8
     if not plan.dot:
-        return vectors * (epilogue + (terms * len(list(op.reduction.block)) / 4 if op.inputs else 0))
+        computing = vectors * (epilogue + (terms * len(list(op.reduction.block)) / 4 if op.inputs else 0))
+        sizes = (math.prod(expected(shape_of(value), op)) * value.type.dtype.itemsize for value in op.operands)
+        return max(computing, sum(sizes) / _BYTES_IN_A_CYCLE)
     channels = bounds[op.parallel_loops - 1]
     steps = terms / target.dot(plan.dot).group * (2 if plan.generator == "depthwise" else 1)
     return vectors * (channels + -channels % target.block) / channels * (epilogue + steps / 2)

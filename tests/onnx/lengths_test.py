@@ -8,11 +8,13 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import qfuse
+from qfuse import ir
 from qfuse.api import pipeline
 from qfuse.api.lengths import length_in, with_room
 from qfuse.api.loading import ModelFile, entry_function
 from qfuse.api.signature import Signature
 from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.frontends.options import ImportOptions
 from qfuse.ir import limits
 from tests.support.builds import count_builds
@@ -355,3 +357,16 @@ def test_quantized_kernels_fuse_as_they_do_on_static_shapes(builds):
     module = quantized_module(str(module))
     assert product_types(module) == ["integers"] * 6
     run_each_stage(module, arguments, ["host"])
+
+
+@pytest.mark.parametrize(("threads", "batch"), [(1, 1), (2, 1), (3, 3)])
+def test_long_attention_runs_in_bands_that_hold_a_part_of_the_scores(threads, batch):
+    module, _ = with_length(data := encoder(), text(9, batch), 512)
+    pipeline.lower(module, jit_machine().target, pipeline.Goal(threads))
+    quadratic = [op for op in kernels_in(module) if op.bounds.count(ir.DYNAMIC) > 1]
+    assert len(quadratic) == 6 and {op.parent_op.name for op in quadratic} == {
+        "scf.forall" if threads > 1 else "scf.for"
+    }
+    model = qfuse.compile(data, threads=threads, cache=False)
+    for length in (130, 257):
+        assert_same(model(*(inputs := text(length, batch))), reference(data, *inputs), f"at length {length}")

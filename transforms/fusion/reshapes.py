@@ -22,6 +22,7 @@ def sink_reshapes(function: ir.Operation) -> None:
         elif isinstance(op, tensor.PadOp):
             _pad_first(op)
         elif isinstance(op, linalg.GenericOp) and is_elementwise(op):
+            _broadcast_origins(op)
             source = next(filter(None, map(_reshaped_reduction, op.inputs)), None)
             if source:
                 _compute_in_shape(op, source.shape)
@@ -56,6 +57,21 @@ def _reshaped_reduction(value: ir.Value) -> ir.Value | None:
 def _follows_reduction(value: ir.Value) -> bool:
     op = value.owner
     return isinstance(op, linalg.GenericOp) and is_elementwise(op) and any(map(is_accumulator, op.inputs))
+
+
+def _broadcast_origins(op: linalg.GenericOp) -> None:
+    """What is broadcast, such as the sum of each row, needs no axes of size 1 added first."""
+    maps = list(op.indexing_maps)
+    for position, value in enumerate(op.inputs):
+        if isinstance(value.type, ir.TensorType) and len(maps[position].dimensions) < len(op.iterator_types):
+            source = _origin(value)
+            if source is not value and _differ_in_ones(source.shape, value.shape):
+                indices = iter(maps[position].results[axis] for axis in _sized_axes(value.shape))
+                maps[position] = ir.AffineMap.of(
+                    len(op.iterator_types), [0 if size == 1 else next(indices) for size in source.shape]
+                )
+                op.set_operand(position, source)
+    op.indexing_maps = tuple(maps)
 
 
 def _pad_first(op: tensor.PadOp) -> None:

@@ -1,5 +1,7 @@
 """Tiles chains of kernels on tensors into bands, as attributes ask. Bands compute their overlap again."""
 
+from collections.abc import Iterable
+
 from qfuse import ir
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.tiling.loops import tile_and_fuse
@@ -9,6 +11,12 @@ from qfuse.transforms.tiling.nest import Nest
 BAND = "qfuse.band"
 # Unit attributes: on each earlier op of the chain, and on the last one if its bands may run at once.
 IN_BAND, PARALLEL = "qfuse.in_band", "qfuse.parallel"
+
+
+def mark_band(root: ir.Operation, loop: int, size: int, earlier: Iterable[ir.Operation], parallel: bool) -> None:
+    root.attributes |= {BAND: ir.DenseArray(ir.I64, (loop, size))} | ({PARALLEL: ir.UNIT} if parallel else {})
+    for op in earlier:
+        op.attributes[IN_BAND] = ir.UNIT
 
 
 def tile_bands(function: ir.Operation) -> None:

@@ -14,13 +14,14 @@ from typing import NamedTuple
 from qfuse import ir
 from qfuse.backends.cpu.planning.addresses import stride_along
 from qfuse.backends.cpu.planning.costs import CACHE_BYTES, FORK_CYCLES, cycles, useful_threads, worth_sharing
+from qfuse.backends.cpu.planning.heads import plan_heads
 from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts
 from qfuse.dialects.tensor import ops_gen as tensor
-from qfuse.transforms.tiling.bands import BAND, IN_BAND, PARALLEL
+from qfuse.transforms.tiling.bands import mark_band
 
 _ROW_LOOP = 1
 _LONGEST_CHAIN = 12
@@ -67,6 +68,7 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
     layers = [_layer(op, machine) for op in function.regions[0].block if isinstance(op, kernel.FusedOp) and op.results]
     tensors = (value for layer in layers for value in (layer.result, *(read.value for read in layer.reads)))
     if not all(value.shaped.is_static for value in tensors):
+        plan_heads(function, threads)
         return
     planner = _Planner(layers, threads)
     options = [list(planner.segments_ending_at(end)) for end in range(len(layers))]
@@ -79,11 +81,8 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
         _, chosen = _cheapest(options, budgets[fitting] if budgets else 0)
     for end, segment in chosen.items():
         if segment.band:
-            root = layers[end].op
-            root.attributes[BAND] = ir.DenseArray(ir.I64, (_ROW_LOOP, segment.band))
-            root.attributes |= {PARALLEL: ir.UNIT} if threads > 1 else {}
-            for layer in layers[segment.start : end]:
-                layer.op.attributes[IN_BAND] = ir.UNIT
+            earlier = [layer.op for layer in layers[segment.start : end]]
+            mark_band(layers[end].op, _ROW_LOOP, segment.band, earlier, parallel=threads > 1)
 
 
 def _cheapest(options: Sequence[Sequence[_Segment]], budget: float) -> tuple[float, dict[int, _Segment]]:

@@ -7,7 +7,7 @@ from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions
 from qfuse.dialects.hlo.shapes import pick
-from qfuse.dialects.hlo.trace import Broadcast, Reshape, storage_of
+from qfuse.dialects.hlo.trace import Broadcast, Reshape
 from qfuse.dialects.tensor.length import greatest_shape
 
 _COPIES = mhlo.ConvertOp | mhlo.BitcastConvertOp | mhlo.TransposeOp | Reshape | Broadcast
@@ -42,7 +42,7 @@ def terms_of(op: ir.Operation) -> int:
 
 
 def range_of(value: ir.Value, depth: int = _DEPTH) -> Range:
-    element = storage_of(value.shaped.element)
+    element = ir.storage_type(value.shaped.element)
     if not isinstance(element, ir.IntegerType):
         return Range(-(2**64), 2**64)
     found = _unwrapped_range(value, depth) if depth > 0 else None

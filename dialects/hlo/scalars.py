@@ -15,7 +15,6 @@ from qfuse.dialects.arith.semantics import width_of
 from qfuse.dialects.arith.trace import Scalar, constant
 from qfuse.dialects.hlo.attributes import mnemonic
 from qfuse.dialects.hlo.shapes import is_elementwise
-from qfuse.dialects.hlo.trace import storage_of
 from qfuse.dialects.math import ops_gen as math
 
 Formula = Callable[..., Scalar]
@@ -186,7 +185,7 @@ def bitcast(value: Scalar, type: ir.Type) -> Scalar:
 
 def compute(op: ir.Operation, operands: Sequence[Scalar]) -> Scalar:
     """One element of an elementwise op's result."""
-    element = storage_of(ir.element_type(op.results[0].type))
+    element = ir.storage_type(ir.element_type(op.results[0].type))
     match mnemonic(op):
         case "convert":
             return convert(operands[0], element)
@@ -208,7 +207,7 @@ def compute_region(region: ir.Region, arguments: Sequence[Scalar], outer: Callab
 
     def scalar(value: ir.Value) -> Scalar:
         if value not in known and value.constant is not None:
-            return Scalar(builder, constant(builder, value.constant.item(), storage_of(value.shaped.element)))
+            return Scalar(builder, constant(builder, value.constant.item(), ir.storage_type(value.shaped.element)))
         return known[value] if value in known else outer(value)
 
     for op in region.block:

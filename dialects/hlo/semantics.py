@@ -18,7 +18,7 @@ from qfuse.dialects.hlo.custom_calls import run_custom_call
 from qfuse.dialects.hlo.expansions import as_call, expand_within, expansion_of, refine, sizing_operands
 from qfuse.dialects.hlo.shapes import STRUCTURAL, is_elementwise, is_static
 from qfuse.dialects.hlo.syntax import sole_combiner
-from qfuse.dialects.hlo.trace import constant, storage_of
+from qfuse.dialects.hlo.trace import constant
 from qfuse.dialects.semantics import Frame, Semantics
 
 _UFUNCS: dict[type[ir.Operation], Any] = {
@@ -57,7 +57,7 @@ def _run_expanded(frame: Frame, op: ir.Operation, operands: Sequence[ir.Array]) 
 def _scalar_block(
     op: ir.Operation, inputs: Sequence[ir.Value], body: Callable[[list[Scalar]], list[Scalar]]
 ) -> ir.Block:
-    block = ir.Block(storage_of(value.shaped.element) for value in inputs)
+    block = ir.Block(ir.storage_type(value.shaped.element) for value in inputs)
     builder = ir.Builder(block, None, op.location)
     results = body([Scalar(builder, argument) for argument in block.arguments])
     builder.add(mhlo.ReturnOp([result.value for result in results]))

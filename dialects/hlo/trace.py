@@ -19,13 +19,9 @@ Broadcast = mhlo.BroadcastInDimOp | mhlo.DynamicBroadcastInDimOp
 Reshape = mhlo.ReshapeOp | mhlo.DynamicReshapeOp
 
 
-def storage_of(element: ir.Type) -> ir.Type:
-    return element.storage if isinstance(element, ir.QuantizedType) else element
-
-
 def constant(builder: ir.Builder, array: Any, element: ir.Type) -> Tensor:
     """For a quantized type, `array` holds the stored integers."""
-    value = ir.DenseElements.of(array, storage_of(element))
+    value = ir.DenseElements.of(array, ir.storage_type(element))
     return Tensor(builder, builder.value(mhlo.ConstantOp(value.type.with_element(element), value=value)))
 
 
@@ -124,7 +120,7 @@ class Tensor:
 
     @property
     def stored(self) -> Tensor:
-        return self.bitcast(storage_of(self.element))
+        return self.bitcast(ir.storage_type(self.element))
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
         type = ir.TensorType(tuple(shape), self.element)

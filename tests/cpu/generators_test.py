@@ -13,7 +13,7 @@ from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.backends.cpu.runtime.peak import peak_macs_per_second
 from qfuse.backends.cpu.targets import TARGET_OF_CPU
 from qfuse.dialects.kernel.parts import kernels_in
-from tests.support.layers import Layers, lowered_kernels
+from tests.support.layers import BYTE_PRODUCTS, Layers, lowered_kernels
 from tests.support.running import CPUS, assert_same, load, run_compiled, run_everywhere
 from tests.support.tflite_builder import Graph, Tensor, constant
 
@@ -226,12 +226,7 @@ def test_inputs_that_depend_on_the_channel_in_any_way(index):
       %y = linalg.generic {{indexing_maps = [affine_map<(m, c, k) -> (m, {index} + k)>, affine_map<(m, c, k) -> (c, k)>,
              affine_map<(m, c, k) -> (m, c)>], iterator_types = ["parallel", "parallel", "reduction"]}}
            ins(%x, %w : {lhs}, {rhs}) outs(%start : {out}) {{
-      ^bb0(%a: i8, %b: i8, %total: i32):
-        %u = arith.extsi %a : i8 to i32
-        %v = arith.extsi %b : i8 to i32
-        %product = arith.muli %u, %v : i32
-        %next = arith.addi %total, %product : i32
-        linalg.yield %next : i32
+      {BYTE_PRODUCTS}
       }} -> {out}
       return %y : {out}
     }}"""

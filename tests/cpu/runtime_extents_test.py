@@ -10,7 +10,7 @@ from qfuse.api.loading import entry_function
 from qfuse.api.signature import Signature
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.runtime.machine import jit_machine
-from tests.support.layers import lowered_kernels
+from tests.support.layers import BYTE_PRODUCTS, lowered_kernels
 from tests.support.running import CPUS, SPEED, assert_same, load, run_artifact, run_everywhere
 
 BATCH, ROWS, COLUMNS, NARROW, WIDE = 3, 9, 7, 8, 24
@@ -34,12 +34,7 @@ def layer(name, source, source_type, rows, channels, weights, maps, shift):
           affine_map<{loops} -> ({maps[2]})>, affine_map<{loops} -> (n, h, w, c)>],
           iterator_types = ["parallel", "parallel", "parallel", "parallel"{reduced}]}}
           ins({source}, %{name}_w : {source_type}, {type}) outs(%{name}_0 : {sums}) {{
-      ^bb0(%a: i8, %b: i8, %total: i32):
-        %u = arith.extsi %a : i8 to i32
-        %v = arith.extsi %b : i8 to i32
-        %product = arith.muli %u, %v : i32
-        %next = arith.addi %total, %product : i32
-        linalg.yield %next : i32
+      {BYTE_PRODUCTS}
       }} -> {sums}
       %{name}_o = tensor.empty(%n, {rows}) : {part(channels)}
       %{name} = linalg.map ins(%{name}_s : {sums}) outs(%{name}_o : {part(channels)}) (%total: i32, %unused: i8) {{

@@ -7,6 +7,16 @@ from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.running import SPEED, load
 from tests.support.tflite_random import Sampler
 
+# The body of a `linalg.generic` that sums products of bytes.
+BYTE_PRODUCTS = """
+      ^bb0(%a: i8, %b: i8, %total: i32):
+        %u = arith.extsi %a : i8 to i32
+        %v = arith.extsi %b : i8 to i32
+        %product = arith.muli %u, %v : i32
+        %next = arith.addi %total, %product : i32
+        linalg.yield %next : i32
+"""
+
 
 class Layers(Sampler):
     def __init__(self, seed=0, dtype="int8"):

@@ -30,13 +30,17 @@ def expected(sizes: Iterable[int], near: ir.Operation) -> list[int]:
     return [length if size == ir.DYNAMIC else size for size in sizes]
 
 
+def expected_size(value: ir.Value, near: ir.Operation) -> int:
+    return math.prod(expected(shape_of(value), near))
+
+
 def cycles(op: kernel.FusedOp, target: Target) -> float:
     plan, bounds = Plan.of(op), [max(bound, 1) for bound in expected(op.bounds, op)]
     outputs, terms = math.prod(bounds[: op.parallel_loops]), math.prod(bounds[op.parallel_loops :])
     vectors, epilogue = outputs / target.lanes, len(list(op.epilogue.block)) / 8
     if not plan.dot:
         computing = vectors * (epilogue + (terms * len(list(op.reduction.block)) / 4 if op.inputs else 0))
-        sizes = (math.prod(expected(shape_of(value), op)) * value.type.dtype.itemsize for value in op.operands)
+        sizes = (expected_size(value, op) * value.type.dtype.itemsize for value in op.operands)
         return max(computing, sum(sizes) / _BYTES_IN_A_CYCLE)
     channels = bounds[op.parallel_loops - 1]
     steps = terms / target.dot(plan.dot).group * (2 if plan.generator == "depthwise" else 1)

@@ -3,10 +3,8 @@
 Such a chain is told by its kernels having two dynamic loops, since their tensors grow with the square of the length.
 """
 
-import math
-
 from qfuse import ir
-from qfuse.backends.cpu.planning.costs import CACHE_BYTES, expected
+from qfuse.backends.cpu.planning.costs import CACHE_BYTES, expected_size
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.tiling.bands import mark_band
@@ -26,7 +24,7 @@ def plan_heads(function: ir.Operation, threads: int) -> None:
         while pending and (own := _loop_in_chain(pending[-1], chain)) is not None:
             chain[pending.pop()] = own
         results = [op.results[0] for op in chain if op is not root]
-        sizes = (math.prod(expected(value.shape, root)) * value.type.dtype.itemsize for value in results)
+        sizes = (expected_size(value, root) * value.type.dtype.itemsize for value in results)
         if max(sizes, default=0) * threads > CACHE_BYTES:
             mark_band(root, loop, 1, [op for op in chain if op is not root], parallel=threads > 1)
 

@@ -1,15 +1,13 @@
 """Divides each large kernel that is not yet in a parallel loop among the threads."""
 
-import math
 from dataclasses import replace
 
 from qfuse import ir
-from qfuse.backends.cpu.planning.costs import cycles, expected, useful_threads, worth_sharing
+from qfuse.backends.cpu.planning.costs import cycles, expected_size, useful_threads, worth_sharing
 from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
-from qfuse.dialects.linalg.structure import shape_of
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.transforms.bufferize.buffers import root_of
 
@@ -28,7 +26,7 @@ def _share(op: kernel.FusedOp, threads: int) -> None:
     # Each thread reads all of what is not divided, so the larger of the weights and the activations is.
     operands = KernelParts(op).inputs
     constants, variables = (
-        sum(math.prod(expected(shape_of(each.value), op)) for each in operands if (each.value.constant is None) == side)
+        sum(expected_size(each.value, op) for each in operands if (each.value.constant is None) == side)
         for side in (False, True)
     )
     replace(Plan.of(op), shares_channels=constants > variables).attach(op)

@@ -7,7 +7,7 @@ import json
 import os
 import tempfile
 import zipfile
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +25,6 @@ from qfuse.frontends.options import ImportOptions
 MOST_BYTES = 2**30
 _SUFFIX = ".qfuse"
 _COMPILER_PACKAGES = ("api", "backends", "dialects", "frontends", "ir", "transforms")
-# How an ONNX tensor says that its contents are in another file: a protobuf field 1 that holds "location".
-_EXTERNAL_DATA = b"\x0a\x08location"
 
 
 class Entry(NamedTuple):
@@ -36,19 +34,13 @@ class Entry(NamedTuple):
 
 def key_of(file: ModelFile, options: ImportOptions, machine: Machine, *settings: object) -> str | None:
     """A digest of everything that affects the code. None if that is not all at hand."""
-    if _EXTERNAL_DATA in file.data:
-        return None
     try:
-        if options.config is not None and not isinstance(options.config, bytes):
-            # A pipe could be read only once.
-            if not Path(options.config).is_file():
-                return None
-            options = replace(options, config=Path(options.config).read_bytes())
         versions = (_source_digest(), qfuse.__version__, llvmlite.__version__, llvm.llvm_version_info, np.__version__)
     except OSError:
         return None
     cpu = (machine.triple, machine.cpu, machine.features, machine.target.name, machine.target.native)
-    digest = hashlib.sha256(ascii((versions, cpu, options, settings)).encode() + b"\0")
+    external = sorted((name, hashlib.sha256(data).hexdigest()) for name, data in file.external.items())
+    digest = hashlib.sha256(ascii((versions, cpu, options, settings, external)).encode() + b"\0")
     digest.update(file.data)
     return digest.hexdigest()
 

@@ -3,7 +3,7 @@
 import importlib
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from qfuse import ir
@@ -16,11 +16,18 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 # Formats with the surest signs come first.
 _FRONTENDS = ("tflite", "onnx", "graphdef", "mlir")
+# How an ONNX tensor says that its contents are in another file: a protobuf field 1 that holds "location". Other models
+# that hit the cache need not wait for a frontend to load.
+_EXTERNAL_DATA = b"\x0a\x08location"
 
 
 class ModelFile(NamedTuple):
+    """All of a model, read once: nothing that later happens to its files can change it."""
+
     data: bytes
     name: str
+    # The contents of an ONNX model's data files, by the names that it has for them.
+    external: Mapping[str, bytes] = {}
 
     @staticmethod
     def read(source: Source) -> "ModelFile":
@@ -28,13 +35,22 @@ class ModelFile(NamedTuple):
             return ModelFile(bytes(source), "<bytes>")
         if not isinstance(source, str | os.PathLike):
             raise ir.Error(f"expected a path or bytes, but got a {type(source).__name__}")
-        return ModelFile(read_file(source), os.fspath(source))
+        return ModelFile(read_file(source), os.fspath(source)).with_external_data()
+
+    def with_external_data(self) -> "ModelFile":
+        """Reads the data files from beside the path that `name` holds."""
+        if _EXTERNAL_DATA not in self.data:
+            return self
+        from qfuse.frontends.onnx import importer
+
+        return self._replace(external=importer.external_data(self.data, self.name))
 
     def load(self, options: ImportOptions) -> ir.Operation:
         for name in _FRONTENDS:
             frontend = importlib.import_module(f"qfuse.frontends.{name}.importer")
             if frontend.recognizes(self.data):
-                module: ir.Operation = frontend.import_model(self.data, self.name, options)
+                external = [self.external] if name == "onnx" else []
+                module: ir.Operation = frontend.import_model(self.data, self.name, options, *external)
                 return module
         unknown = "this is not a model that qfuse reads: .tflite, ONNX, GraphDef, or MLIR text with a function"
         raise ir.Error(lookalikes.describe(self.data) or unknown, ir.Location(self.name))
@@ -54,7 +70,11 @@ def import_options(
         shapes = None if input_shapes is None else tuple(tuple(map(operator.index, shape)) for shape in input_shapes)
     except TypeError:
         raise ir.Error(f"expected a shape for each input, such as [(1, 8)], but got {input_shapes!r}") from None
-    return ImportOptions(entry, names, reference, config, shapes)
+    if config is None or isinstance(config, bytes):
+        return ImportOptions(entry, names, reference, config, shapes)
+    if not isinstance(config, str | os.PathLike):
+        raise ir.Error(f"expected a path or bytes as the config, but got a {type(config).__name__}")
+    return ImportOptions(entry, names, reference, read_file(config, "config"), shapes, config_name=os.fspath(config))
 
 
 def entry_function(module: ir.Operation) -> func.FuncOp:

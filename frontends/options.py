@@ -1,7 +1,6 @@
 """What a caller can ask of a frontend."""
 
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -12,8 +11,10 @@ class ImportOptions:
     entry: str | None = None
     outputs: tuple[str, ...] | None = None
     reference: Literal["litert", "tflm"] = "litert"
-    config: str | os.PathLike[str] | bytes | None = None
+    config: bytes | None = None
     # One shape for each input, in place of the model's own. Without them, free sizes are taken as 1.
     input_shapes: tuple[tuple[int, ...], ...] | None = None
     # With `input_shapes`, asks for a function that takes any length up to this one, or up to the model's own limit.
     capacity: int | None = None
+    # What messages call the config.
+    config_name: str = field(default="<config>", repr=False, compare=False)

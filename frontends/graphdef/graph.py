@@ -34,7 +34,8 @@ class _Reader:
 
     def module(self, options: ImportOptions) -> ir.Operation:
         function = self._function
-        feeds, fetches = ports.implied(self._nodes) if options.config is None else ports.configured(options.config)
+        config = options.config
+        feeds, fetches = ports.implied(self._nodes) if config is None else ports.configured(config, options.config_name)
         if options.outputs is not None:
             fetches = list(map(Port.of, options.outputs))
         for feed, shape in zip(feeds, function.given_shapes(options.input_shapes, len(feeds)), strict=True):

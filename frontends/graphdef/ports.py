@@ -1,12 +1,10 @@
 """The feeds and fetches of a graph: those of its tfcompile config, or else its placeholders and unused nodes."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from qfuse import ir
 from qfuse.dialects.tf import protos
-from qfuse.frontends.files import read_file
 from qfuse.frontends.graphdef.importer import first_field
 
 _NEVER_FETCHED = ("Placeholder", "Const", "NoOp", "Assert")
@@ -39,9 +37,7 @@ def read_message(name: str, data: bytes, file: str, skip_unknown: bool) -> Any:
     return protos.parse(name, form, ir.Location(file), skip_unknown)
 
 
-def configured(config: str | os.PathLike[str] | bytes) -> tuple[list[Port], list[Port]]:
-    file = "<config>" if isinstance(config, bytes) else str(config)
-    data = config if isinstance(config, bytes) else read_file(config, "config")
+def configured(data: bytes, file: str) -> tuple[list[Port], list[Port]]:
     message = read_message("Config", data, file, skip_unknown=False)
     if message.variable:
         raise ir.Error("unsupported variables in the config; freeze the graph first", ir.Location(file))

@@ -2,7 +2,7 @@
 
 import collections
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -19,14 +19,18 @@ OPERATORS: dict[str, Handler] = {**arithmetic.OPERATORS, **shapes.OPERATORS, **l
 _OLDEST_OPSET = 7
 
 
-def read_graph(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+def parse(data: bytes, file: str) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(data)
+        return onnx.ModelProto.FromString(data)
     except DecodeError:
         raise ir.Error("the ONNX file is damaged or cut short", ir.Location(file)) from None
+
+
+def read_graph(data: bytes, file: str, options: ImportOptions, external: Mapping[str, bytes]) -> ir.Operation:
+    model = parse(data, file)
     if options.entry not in (None, "main", model.graph.name):
         raise ir.Error(f"an ONNX model has one graph, and no entry {options.entry!r}", ir.Location(file))
-    return _Reader(model, TracedFunction(file, options.capacity)).module(options)
+    return _Reader(model, external, TracedFunction(file, options.capacity)).module(options)
 
 
 def _operator_name(node: onnx.NodeProto) -> str:
@@ -34,8 +38,8 @@ def _operator_name(node: onnx.NodeProto) -> str:
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, function: TracedFunction) -> None:
-        self._graph, self._function = model.graph, function
+    def __init__(self, model: onnx.ModelProto, external: Mapping[str, bytes], function: TracedFunction) -> None:
+        self._graph, self._external, self._function = model.graph, external, function
         self._opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
         self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}
         self._tensors: dict[str, Tensor] = {}
@@ -152,7 +156,7 @@ class _Reader:
         return value.decode() if isinstance(value, bytes) else value
 
     def _constant(self, tensor: onnx.TensorProto) -> Tensor:
-        elements = tensors.contents(tensor, self._function.location)
+        elements = tensors.contents(tensor, self._external, self._function.location)
         return Tensor.of(self._function, elements.array, elements.type.element)
 
     def _constant_node(self, attributes: dict[str, Any]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from collections.abc import Mapping
 
 from qfuse import ir
 from qfuse.frontends.options import ImportOptions
@@ -15,9 +16,23 @@ def recognizes(data: bytes) -> bool:
     return bool(_START.match(data))
 
 
-def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
-    if not importlib.util.find_spec("onnx"):
-        raise ir.Error("ONNX models need the onnx package: pip install 'qfuse[onnx]'", ir.Location(file))
+def external_data(data: bytes, file: str) -> dict[str, bytes]:
+    """The other files that the model at this path needs."""
+    if not recognizes(data):
+        return {}
+    _need_onnx(file)
+    from qfuse.frontends.onnx import external, graph
+
+    return external.read_files(graph.parse(data, file).graph, file)
+
+
+def import_model(data: bytes, file: str, options: ImportOptions, external: Mapping[str, bytes]) -> ir.Operation:
+    _need_onnx(file)
     from qfuse.frontends.onnx.graph import read_graph
 
-    return read_graph(data, file, options)
+    return read_graph(data, file, options, external)
+
+
+def _need_onnx(file: str) -> None:
+    if not importlib.util.find_spec("onnx"):
+        raise ir.Error("ONNX models need the onnx package: pip install 'qfuse[onnx]'", ir.Location(file))

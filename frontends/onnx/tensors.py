@@ -1,13 +1,14 @@
-"""Reads the element types, shapes and constants of an ONNX model, and its external data."""
+"""Reads the element types, shapes and constants of an ONNX model."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
 
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import check_shape
+from qfuse.frontends.onnx.external import entries_of
 
 _ELEMENTS: dict[int, ir.Type] = {
     onnx.TensorProto.FLOAT: ir.F32,
@@ -55,35 +56,29 @@ def length_axes(inputs: Sequence[onnx.ValueInfoProto]) -> list[list[int]]:
     ]
 
 
-def contents(tensor: onnx.TensorProto, location: ir.Location) -> ir.DenseElements:
+def contents(tensor: onnx.TensorProto, files: Mapping[str, bytes], location: ir.Location) -> ir.DenseElements:
     type = ir.TensorType(tuple(tensor.dims), element_type(tensor.data_type, location))
     check_shape(type.shape, location)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raw = _external_data(tensor, type.size * type.dtype.itemsize, location)
+        raw = _external_data(tensor, type.size * type.dtype.itemsize, files, location)
         array = np.frombuffer(raw, type.dtype).reshape(type.shape)
     else:
-        array = onnx.numpy_helper.to_array(tensor)
+        try:
+            array = onnx.numpy_helper.to_array(tensor)
+        except ValueError:
+            raise ir.Error(f"its data is not that of a {type}", location) from None
     return ir.DenseElements(type, array.view(np.uint8) != 0 if type.element == ir.I1 else array)
 
 
-def _external_data(tensor: onnx.TensorProto, length: int, location: ir.Location) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    name, offset = entries.get("location", ""), int(entries.get("offset", 0))
-    model = Path(location.file)
-    if not model.is_file():
+def _external_data(
+    tensor: onnx.TensorProto, length: int, files: Mapping[str, bytes], location: ir.Location
+) -> memoryview:
+    entries = {"offset": "0", "length": str(length)} | entries_of(tensor)
+    if (name := entries["location"]) not in files:
         raise ir.Error(f"its data is in the file {name!r}, so pass the model's path and not its bytes", location)
-    # A download cache may keep the model and its data as links into one other folder.
-    folders = model.parent.resolve(), model.resolve().parent
-    try:
-        path = (model.parent / name).resolve()
-        if Path(name).is_absolute() or ".." in Path(name).parts or not any(map(path.is_relative_to, folders)):
-            raise ir.Error(f"its data file {name!r} is outside the model's folder", location)
-        if not path.is_file():
-            raise ir.Error(f"its data file {name!r} is missing from the model's folder", location)
-        if int(entries.get("length", length)) != length or not 0 <= offset <= path.stat().st_size - length:
-            raise ir.Error(f"its data file {name!r} does not hold {length} bytes for it at offset {offset}", location)
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
-    except (OSError, RuntimeError) as error:
-        raise ir.Error(f"cannot read its data file {name!r}: {error}", location) from None
+    if not all(re.fullmatch("-?[0-9]{1,19}", entries[key]) for key in ("offset", "length")):
+        raise ir.Error("the offset or the length of its data is malformed", location)
+    offset = int(entries["offset"])
+    if int(entries["length"]) != length or not 0 <= offset <= len(files[name]) - length:
+        raise ir.Error(f"its data file {name!r} does not hold {length} bytes for it at offset {offset}", location)
+    return memoryview(files[name])[offset : offset + length]

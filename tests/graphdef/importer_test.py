@@ -1,5 +1,8 @@
 """Reading GraphDefs and their configs, and fake quantization."""
 
+import pickle
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -78,6 +81,15 @@ def test_a_feed_replaces_what_computes_it():
     graph = node("a", "Mystery", T="type: DT_INT32") + node("b", "Square", "a")
     config = b'feed { id { node_name: "a" } shape {} } fetch { id { node_name: "b" } }'
     assert qfuse.interpret(graph.encode(), config=config)(np.int32(7)) == 49
+
+
+def test_a_config_is_read_once(tmp_path):
+    (path := tmp_path / "config").write_text(CONFIG)
+    model = qfuse.interpret(SUM.encode(), config=path)
+    path.write_text("damaged")
+    assert pickle.loads(pickle.dumps(model)).inputs[0].name == "rows"
+    with pytest.raises(qfuse.Error, match=re.escape(str(path))):
+        qfuse.interpret(SUM.encode(), config=path)
 
 
 BAD_CONFIGS = {

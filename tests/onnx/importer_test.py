@@ -1,6 +1,10 @@
 """Reading ONNX files: shapes, external data and bad input."""
 
+import hashlib
 import importlib.util
+import os
+import pickle
+import shutil
 
 import numpy as np
 import onnx
@@ -83,6 +87,52 @@ def test_external_data_is_read(tmp_path):
     np.testing.assert_array_equal(qfuse.compile(path)(x), x @ WEIGHTS)
     with pytest.raises(qfuse.Error, match="pass the model's path"):
         qfuse.compile(path.read_bytes())
+
+
+@pytest.mark.parametrize("load", [qfuse.interpret, qfuse.compile])
+def test_the_weights_stay_whatever_happens_to_their_file(tmp_path, monkeypatch, load):
+    path, x = saved_with_external_data(tmp_path / "model"), np.ones((200, 3), np.float32)
+    monkeypatch.chdir(path.parent)
+    model = load(path.name)
+    (path.parent / "my weights.bin").write_bytes(bytes(54))
+    np.testing.assert_array_equal(model(x[:2]), x[:2] @ WEIGHTS)
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(path.parent)
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(each(x), x @ WEIGHTS)
+
+
+def move_and_link(file, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    file.rename(target)
+    file.symlink_to(os.path.relpath(target, file.parent))
+    return target
+
+
+def in_download_cache(hub, shared):
+    """Each file links to its repository's blobs, and those named in `shared` link on to the blobs of all."""
+    (hub / "repository/snapshots").mkdir(parents=True)
+    path = saved_with_external_data(hub / "repository/snapshots/main")
+    for file in list(path.parent.iterdir()):
+        key = hashlib.sha256(file.read_bytes()).hexdigest()
+        blob = move_and_link(file, hub / "repository/blobs" / key)
+        if file.suffix in shared:
+            move_and_link(blob, hub / "blobs" / key[:2] / key)
+    return path
+
+
+@pytest.mark.parametrize("shared", [(), (".onnx",), (".bin",), (".onnx", ".bin")])
+def test_a_download_cache_may_link_the_files(tmp_path, shared):
+    x = np.float32([[1, 2, 3]])
+    np.testing.assert_array_equal(qfuse.interpret(in_download_cache(tmp_path, shared))(x), x @ WEIGHTS)
+
+
+@pytest.mark.parametrize("target", ["notes", "hub/notes", "hub/blobs/notes", "hub/repository/notes"])
+def test_a_blob_cannot_link_to_an_unrelated_file(tmp_path, target):
+    path = in_download_cache(tmp_path / "hub", (".onnx", ".bin"))
+    move_and_link((path.parent / "my weights.bin").resolve(), tmp_path / target)
+    with pytest.raises(qfuse.Error, match="outside the model's folder"):
+        qfuse.interpret(path)
 
 
 @pytest.mark.parametrize("location", ["../other.bin", "link.bin", "{absolute}"])

@@ -8,9 +8,8 @@ import pytest
 
 import qfuse
 from qfuse.api import cache, compiler
-from qfuse.api.loading import ModelFile
+from qfuse.api.loading import ModelFile, import_options
 from qfuse.backends.cpu.runtime.machine import jit_machine
-from qfuse.frontends.options import ImportOptions
 from tests.support.small_models import DIGITS, RUNNING_SUM, scaling
 
 X = np.int32([1, 2, 3, 4])
@@ -63,11 +62,11 @@ def test_files_are_known_by_their_contents(tmp_path):
         path.write_bytes(scaling(factor))
         os.utime(path, (0, 0))
         np.testing.assert_array_equal(qfuse.compile(path)(X), X * factor)
-        keys.add(cache.key_of(ModelFile(b"graph", "graph"), ImportOptions(config=path), jit_machine()))
+        keys.add(cache.key_of(ModelFile(b"graph", "graph"), import_options(config=path), jit_machine()))
     assert len(keys - {None}) == 2
 
 
-def test_external_data_does_not_go_stale(tmp_path):
+def test_external_data_does_not_go_stale(tmp_path, builds):
     onnx = pytest.importorskip("onnx")
     x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT32, [4]) for name in "xy")
     node = onnx.helper.make_node("Add", ["x", "w"], ["y"])
@@ -75,9 +74,10 @@ def test_external_data_does_not_go_stale(tmp_path):
         onnx.helper.make_graph([node], "g", [x], [y], [onnx.numpy_helper.from_array(X, "w")])
     )
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
-    for factor in (1, 5):
+    for factor in (1, 5, 1, 5):
         (X * factor).tofile(tmp_path / "weights")
         np.testing.assert_array_equal(qfuse.compile(tmp_path / "m.onnx")(X), X + X * factor)
+    assert len(builds) == 2
 
 
 def test_any_damage_is_noticed_or_harmless(folder):

@@ -22,7 +22,9 @@ from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.tiling.bands import mark_band
+from qfuse.transforms.tiling.nest import Nest
 
+# A kernel's rows. They are another's only if both run along one axis of the tensor between them.
 _ROW_LOOP = 1
 _LONGEST_CHAIN = 12
 # How much slower than the fastest division the smallest may be, by the cost model.
@@ -36,6 +38,8 @@ class _Read(NamedTuple):
     """Rows [r, r + n) of the output read `(n - 1) * step + span` rows of `value`, or of its padded form."""
 
     value: ir.Value
+    # Empty if each row of the output reads all of the value.
+    axes: list[int]
     step: int
     span: int
 
@@ -52,6 +56,11 @@ class _Layer:
     @property
     def result(self) -> ir.Value:
         return self.op.results[0]
+
+    def is_read_by_rows(self, readers: Sequence["_Layer"]) -> bool:
+        """If not, as after a transpose, a reader's band would cut this kernel's channels, or need all its rows."""
+        axes = _row_axes(self.op.indexing_maps[-1])
+        return all(read.axes == axes for reader in readers for read in reader.reads if read.value is self.result)
 
 
 class _Segment(NamedTuple):
@@ -113,9 +122,14 @@ def _bytes(value: ir.Value) -> int:
     return next(padded, value).shaped.size * value.type.dtype.itemsize
 
 
+def _row_axes(map: ir.AffineMap) -> list[int]:
+    return [axis for axis, index in enumerate(map.results) if _ROW_LOOP in index.dimensions]
+
+
 def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
-    parts = KernelParts(op)
+    parts, nest = KernelParts(op), Nest.of(op)
     cuttable = op.parallel_loops > _ROW_LOOP + 1 and ir.DYNAMIC not in op.bounds and not Plan.of(op).winograd
+    cuttable = cuttable and nest is not None and nest.partitions(_ROW_LOOP)
     reads, constant_bytes = [], 0
     for operand in parts.operands[:-1]:
         indices = [index for index in operand.map.results if _ROW_LOOP in index.dimensions]
@@ -129,7 +143,7 @@ def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
                 )
                 step, span = stride_along(indices[0], _ROW_LOOP) or 0, high - low + 1
             cuttable = cuttable and (step > 0 or not indices)
-            reads.append(_Read(_unpadded(operand.value), step, span))
+            reads.append(_Read(_unpadded(operand.value), _row_axes(operand.map), step, span))
     return _Layer(op, cycles(op, target), constant_bytes, op.bounds[_ROW_LOOP] if cuttable else 0, reads)
 
 
@@ -159,8 +173,7 @@ class _Planner:
             chain = self._layers[start : end + 1]
             readers = _readers(chain[0].result)
             inside = all(start < self._position.get(reader, -1) <= end for reader in readers)
-            whole = any(read.value is chain[0].result and not read.step for layer in chain for read in layer.reads)
-            if not (last.rows > 1 and chain[0].rows and readers and inside) or whole:
+            if not (last.rows > 1 and chain[0].rows and readers and inside and chain[0].is_read_by_rows(chain)):
                 return
             for band in {-(-last.rows // count) for count in range(2, last.rows + 1)}:
                 yield self._banded(start, chain, band)

@@ -29,10 +29,14 @@ def plan_tiles(function: ir.Operation, target: str) -> None:
     machine = find_target(function, target)
     for op in kernels_in(function):
         plan = Plan.of(op)
-        if plan.dot and not plan.rows and (products := Products.of(KernelParts(op))):
-            plan = {"contraction": _contraction, "winograd": _winograd, "depthwise": _depthwise}[plan.generator](
-                products, plan, machine
-            )
+        if plan.dot and not plan.rows:
+            # Only now are the operands final. What a dot product cannot take, the general generator can.
+            products = Products.of(KernelParts(op))
+            if products and products.activation.is_stored_as(machine.dot(plan.dot).activation):
+                choose = {"contraction": _contraction, "winograd": _winograd, "depthwise": _depthwise}[plan.generator]
+                plan = choose(products, plan, machine)
+            else:
+                plan = Plan(shares_channels=plan.shares_channels)
             plan.attach(op)
         if plan.winograd:
             _add_scratch(KernelParts(op), plan, machine)

@@ -28,6 +28,7 @@ qfuse_py_library(
     srcs = [
         "src/qfuse/__init__.py",
         "src/qfuse/py.typed",
+        "src/qfuse/system.py",
         "//backends:__init__.py",
         "//tools:__init__.py",
     ],

@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 import qfuse
+from qfuse import system
 from qfuse.api.loading import ModelFile
 from qfuse.api.signature import Signature, TensorSpec
 from qfuse.backends.cpu.runtime.executable import Artifact
@@ -81,11 +82,9 @@ def store(key: str, entry: Entry) -> None:
 
 def _folder() -> Path:
     """Entries are run as native code, so a folder that someone else could write to is not used."""
-    root = os.environ.get("QFUSE_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "qfuse")
-    folder = Path(root, "code")
+    folder = Path(os.environ.get("QFUSE_CACHE") or system.user_cache_folder() / "qfuse", "code")
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    status = folder.stat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+    if not system.is_private(folder):
         raise PermissionError(folder)
     return folder
 

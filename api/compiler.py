@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
-from qfuse import ir
+import numpy as np
+
+from qfuse import ir, system
 from qfuse.api import cache as disk_cache
+from qfuse.api import pickles_format1
+from qfuse.api.backend import Instance, Recipe
 from qfuse.api.loading import ModelFile, Source, entry_function, import_options
 from qfuse.api.model import Model
 from qfuse.api.signature import Signature
@@ -22,6 +27,9 @@ from qfuse.frontends.options import ImportOptions
 if TYPE_CHECKING:
     from qfuse.api.pipeline import Goal
     from qfuse.backends.cpu.host.program import Program
+
+# Stored pickles have these names.
+_Compiled = _Settings = pickles_format1.Old
 
 
 def compile(
@@ -38,37 +46,45 @@ def compile(
     cache: bool = True,
 ) -> Model:
     """Compiles a model, given as a path or as bytes. See docs/python.md for the keywords."""
-    options = import_options(entry, outputs, reference, config, input_shapes)
-    settings = _Settings(target_cpu, threads, optimize, cache)
-    return Model(ModelFile.read(source), options, functools.partial(_Compiled, settings))
+    with system.forks.postponed():
+        options = import_options(entry, outputs, reference, config, input_shapes)
+        return Model(Recipe(ModelFile.read(source), options, Compiler(target_cpu, threads, optimize, cache)))
 
 
-def generate(module: ir.Operation, machine: Machine, goal: Goal) -> tuple[Program, int, bytes]:
+def generate(module: ir.Operation, machine: Machine, goal: Goal, watched: bool = False) -> tuple[Program, int, bytes]:
     """Lowers the module in place. Gives its program, the size of its arena, and the arena's start after a reset."""
     from qfuse.api import pipeline
     from qfuse.backends.cpu.host.program import emit_program
 
     pipeline.lower(module, machine.target, goal)
     function = entry_function(module)
-    program = emit_program(function, machine.target, machine.is_x86, goal.threads)
+    program = emit_program(function, machine.target, machine.is_x86, goal.threads, watched=watched)
     (arena_bytes,) = function.body.block.arguments[-1].shape
     return program, arena_bytes, convention.initial_arena(function) or b""
 
 
 def build(module: ir.Operation, machine: Machine, goal: Goal) -> Artifact:
     """Lowers the module in place, and generates its code."""
-    program, arena_bytes, initial_arena = generate(module, machine, goal)
+    program, arena_bytes, initial_arena = generate(module, machine, goal, watched=True)
     return Artifact(machine.object_code(program.text), program.constants, arena_bytes, initial_arena, program.threads)
 
 
-class _Settings(NamedTuple):
+@dataclass(frozen=True)
+class Compiler:
     target_cpu: str
     threads: int
     optimize: Literal["speed", "memory"]
     cache: bool
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return asdict(self)
 
-def _find_or_build(settings: _Settings, file: ModelFile, options: ImportOptions, machine: Machine) -> disk_cache.Entry:
+    def __call__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> Instance:
+        return _CompiledInstance(self, file, options, slow_path)
+
+
+def _find_or_build(settings: Compiler, file: ModelFile, options: ImportOptions, machine: Machine) -> disk_cache.Entry:
     key = disk_cache.key_of(file, options, machine, settings.threads, settings.optimize) if settings.cache else None
     if key and (found := disk_cache.load(key)):
         return found
@@ -81,9 +97,9 @@ def _find_or_build(settings: _Settings, file: ModelFile, options: ImportOptions,
     return entry
 
 
-class _Compiled:
+class _CompiledInstance:
     def __init__(
-        self, settings: _Settings, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]
+        self, settings: Compiler, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]
     ) -> None:
         machine = jit_machine(settings.target_cpu)
         signature, artifact = _find_or_build(settings, file, options, machine)
@@ -97,9 +113,19 @@ class _Compiled:
         ]
         self.call = executable.builtin(inputs, outputs, signature.batchwise, slow_path, signature.result_type)
         self._executable = executable
+        self._initial_state = artifact.initial_arena
 
-    def state(self) -> bytes:
-        return self._executable.state()
+    def _views(self, memory: ir.Array) -> list[ir.Array]:
+        specs = self.signature.state
+        starts = convention.state_offsets(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs)
+        return [np.ndarray(spec.shape, spec.dtype, memory, start) for spec, start in zip(specs, starts, strict=False)]
 
-    def restore(self, state: bytes | None) -> None:
-        self._executable.restore(state)
+    def state(self) -> list[ir.Array]:
+        return self._views(self._executable.state.copy())
+
+    def restore(self, state: Sequence[ir.Array] | None) -> None:
+        memory = np.frombuffer(self._initial_state, np.uint8).copy()
+        for view, array in zip(self._views(memory), state or (), strict=False):
+            view[...] = array.reshape(view.shape)
+        # A memoryview copies without letting go of the GIL, so no fork sees half of it.
+        self._executable.state.data[:] = memory.data

@@ -1,13 +1,14 @@
 """Runs a model on the interpreter."""
 
-import io
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from qfuse import ir
+from qfuse import ir, system
+from qfuse.api import pickles_format1
+from qfuse.api.backend import Instance, Recipe
 from qfuse.api.loading import ModelFile, Source, entry_function, import_options
 from qfuse.api.model import Model
 from qfuse.api.signature import Signature
@@ -15,6 +16,9 @@ from qfuse.backends.interpreter.evaluator import run_function
 from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.dialects.kernel import convention
 from qfuse.frontends.options import ImportOptions
+
+# Stored pickles have this name.
+_Interpreted = pickles_format1.Old
 
 
 def interpret(
@@ -27,10 +31,19 @@ def interpret(
     input_shapes: Sequence[Sequence[int]] | None = None,
 ) -> Model:
     """Like `compile`, but calls run the model's own ops on NumPy. It is slow, and it defines the right answer."""
-    return Model(ModelFile.read(source), import_options(entry, outputs, reference, config, input_shapes), _Interpreted)
+    with system.forks.postponed():
+        options = import_options(entry, outputs, reference, config, input_shapes)
+        return Model(Recipe(ModelFile.read(source), options, Interpreter()))
 
 
-class _Interpreted:
+class Interpreter:
+    keywords = None
+
+    def __call__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> Instance:
+        return _InterpretedInstance(file, options, slow_path)
+
+
+class _InterpretedInstance:
     arena_bytes = 0
 
     def __init__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> None:
@@ -60,13 +73,9 @@ class _Interpreted:
         self._state = results[len(self.signature.outputs) :]
         return results[: len(self.signature.outputs)]
 
-    def state(self) -> bytes:
-        return b"".join(array.tobytes() for array in self._state)
+    def state(self) -> list[ir.Array]:
+        return self._state
 
-    def restore(self, state: bytes | None) -> None:
-        self._state = [value.array for value in convention.state_of(self._function)]
-        if state is not None:
-            stream = io.BytesIO(state)
-            self._state = [
-                np.frombuffer(stream.read(array.nbytes), array.dtype).reshape(array.shape) for array in self._state
-            ]
+    def restore(self, state: Sequence[ir.Array] | None) -> None:
+        arrays = [value.array for value in convention.state_of(self._function)] if state is None else state
+        self._state = [array.reshape(spec.shape) for array, spec in zip(arrays, self.signature.state, strict=True)]

@@ -6,7 +6,7 @@ import collections
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,8 @@ class Signature:
     unordered: bool
     # Whether the function takes one sample, and serves a batch by running once for each.
     batchwise: bool
-    stateful: bool
+    # What it keeps from one call to the next, under distinct names.
+    state: tuple[TensorSpec, ...]
     # The greatest length, if the function has one. That is then its first input.
     capacity: int = 0
 
@@ -122,9 +123,13 @@ class Signature:
             tuple(index for index, type in enumerate(inputs) if isinstance(type, ir.MemRefType)),
             interface.UNORDERED in function.attributes,
             interface.BATCHWISE in function.attributes and not state,
-            bool(state),
+            _state_specs(function),
             max(interface.lengths_of(function)[-1:], default=0),
         )
+
+    @property
+    def stateful(self) -> bool:
+        return bool(self.state)
 
     def shapes_to_compile(self, arrays: Sequence[ir.Array]) -> tuple[tuple[int, ...], ...]:
         """The input shapes of a function that takes these arrays."""
@@ -141,8 +146,7 @@ class Signature:
     @cached_property
     def result_type(self) -> type[Any]:
         """The named tuple of a model that has several outputs."""
-        fields = [re.sub(r"\W", "_", spec.name) for spec in self.outputs]
-        return collections.namedtuple("Outputs", fields, rename=True)
+        return _result_type(tuple(re.sub(r"\W", "_", spec.name) for spec in self.outputs))
 
     def order(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Any]:
         """A call's arguments, in the order of `inputs`."""
@@ -178,3 +182,28 @@ class Signature:
 
     def pack(self, outputs: Sequence[ir.Array]) -> Any:
         return outputs[0] if len(outputs) == 1 else self.result_type(*outputs)
+
+
+def _state_specs(function: func.FuncOp) -> tuple[TensorSpec, ...]:
+    attrs = [each for each in function.arg_attrs or () if each.get(interface.STATE) is not None]
+    names = interface.names_of(attrs, len(attrs), "state")
+    if len(set(names)) < len(names):
+        names = interface.names_of(None, len(attrs), "state")
+    values = (value.array for value in convention.state_of(function))
+    return tuple(TensorSpec(name, array.shape, array.dtype) for name, array in zip(names, values, strict=True))
+
+
+@lru_cache(maxsize=256)
+def _result_type(fields: tuple[str, ...]) -> type[Any]:
+    made = collections.namedtuple("Outputs", fields, rename=True)  # type: ignore[misc]
+    setattr(made, "__reduce__", lambda outputs: (unpickle_outputs, (fields, tuple(outputs))))  # noqa: B010
+    return made
+
+
+def unpickle_outputs(fields: tuple[str, ...], arrays: Sequence[ir.Array]) -> Any:
+    """What the pickled result of a model with several outputs calls."""
+    return _result_type(fields)(*arrays)
+
+
+# Pickles name it `qfuse.unpickle_outputs`, wherever it lives.
+unpickle_outputs.__module__ = "qfuse"

@@ -19,7 +19,7 @@ import tflite
 from absl import app, flags
 
 from benchmarks.suite import TINY, find_models, print_header, print_row
-from qfuse.tools.cli.timing import cpu_name
+from qfuse.system import cpu_name
 
 _RUNS = flags.DEFINE_integer("runs", 3, "Runs of each compiler on each model. The fastest counts.", lower_bound=1)
 

@@ -10,8 +10,9 @@ from absl import app, flags
 import qfuse
 from benchmarks.suite import SPEED_SUITE, find_models, print_header, print_row
 from qfuse.api.samples import random_inputs
+from qfuse.system import cpu_name
 from qfuse.tools.cli.inputs import Arguments
-from qfuse.tools.cli.timing import cpu_name, time_in_turns
+from qfuse.tools.cli.timing import time_in_turns
 
 _TARGET_CPU = flags.DEFINE_string("target_cpu", "host", "The CPU to compile for.")
 _SECONDS = flags.DEFINE_float("seconds", 1.0, "How long each build runs each model.", lower_bound=0)

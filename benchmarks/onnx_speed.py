@@ -18,7 +18,8 @@ import qfuse
 from benchmarks.suite import print_header, print_row
 from qfuse import ir
 from qfuse.api.samples import random_inputs
-from qfuse.tools.cli.timing import cpu_name, time_in_turns
+from qfuse.system import cpu_name
+from qfuse.tools.cli.timing import time_in_turns
 from tests.support.shared import SHARED
 
 _THREADS = flags.DEFINE_integer("threads", 1, "Threads for each runtime.", lower_bound=1)

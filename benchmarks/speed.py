@@ -21,8 +21,9 @@ from benchmarks import peers
 from benchmarks.suite import SPEED_SUITE, find_models, print_header, print_row
 from qfuse import ir
 from qfuse.api.samples import random_inputs
+from qfuse.system import cpu_name
 from qfuse.tools.cli.inputs import Arguments
-from qfuse.tools.cli.timing import cpu_name, time_in_turns
+from qfuse.tools.cli.timing import time_in_turns
 
 _THREADS = flags.DEFINE_integer("threads", 1, "Threads for each runtime.", lower_bound=1)
 _TARGET_CPU = flags.DEFINE_string("target_cpu", "host", "The CPU that qfuse compiles for. The peers use the host's.")

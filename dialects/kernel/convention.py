@@ -1,5 +1,8 @@
 """How an entry function holds its state and its arena as it is lowered."""
 
+import itertools
+from collections.abc import Iterable
+
 from qfuse import ir
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
@@ -13,6 +16,11 @@ def state_of(function: func.FuncOp) -> list[ir.DenseElements]:
     """The value after a reset of each of the last arguments that is state."""
     found = (attrs.get(interface.STATE) for attrs in function.arg_attrs or ())
     return [value for value in found if isinstance(value, ir.DenseElements)]
+
+
+def state_offsets(sizes: Iterable[int]) -> list[int]:
+    """Where in the arena state of these numbers of bytes starts, and then where the last ends."""
+    return [0, *itertools.accumulate(size + -size % ARENA_ALIGNMENT for size in sizes)]
 
 
 def initial_arena(function: ir.Operation) -> bytes | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qfuse import ir
+from qfuse import ir, system
 from qfuse.dialects.math.semantics import round_half_away
 from qfuse.dialects.tfl import fixed_point
 from qfuse.dialects.tfl.fixed_point import Multiplier, multiply, saturate, shift_right
@@ -18,7 +18,7 @@ Curve = Callable[[Any], Any]
 
 def libm(name: str, values: ir.Array) -> Any:
     """A float32 function of the C library, as LiteRT calls it. NumPy's last bit can move an entry."""
-    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, ctypes.CDLL(None)))
+    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, system.c_library()))
     return np.array(list(map(function, values.tolist())), np.float32)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from qfuse import ir
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.kernel.convention import state_of
 from qfuse.dialects.registry import DIALECTS
 from qfuse.frontends.mlir.names import exported_names, port_names
 from qfuse.frontends.options import ImportOptions
@@ -61,7 +62,7 @@ def _specialize(module: ir.Operation, function: func.FuncOp, shapes: Sequence[tu
     inline_calls(module)
     declared = function.clone()
     try:
-        specialize(function, shapes)
+        specialize(function, shapes and [*shapes, *(value.array.shape for value in state_of(function))])
         ir.verify(module)
     except ir.Error as error:
         if shapes is None and any(map(is_open, declared.function_type.inputs)):

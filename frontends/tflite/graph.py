@@ -30,6 +30,8 @@ _MOST_UNROLLED = 256
 class Variable:
     """It is an argument and a result of the function if a call reads it before it writes it."""
 
+    # Pickles store its value under this name.
+    name: str
     initial: ir.Value | None = None
     current: ir.Value | None = None
 
@@ -165,7 +167,8 @@ class GraphBuilder:
             element = state.element
             zero = element.zero_points[0] if isinstance(element, ir.QuantizedType) else 0
             zeros = np.broadcast_to(np.array(zero, element.dtype), state.checked_shape((batch, *state.shape[-1:])))
-            self._function.variables.setdefault(state, Variable(make_constant(self._builder, zeros, element)))
+            variable = Variable(f"#{state.index}", make_constant(self._builder, zeros, element))
+            self._function.variables.setdefault(state, variable)
         return states
 
     def _require_top_level(self, operator: Operator) -> None:
@@ -177,7 +180,8 @@ class GraphBuilder:
         key = tuple(
             self._file.text(operators.option(self._file, operator, name)) for name in ("container", "shared_name")
         )
-        self._handles.update(dict.fromkeys(operator.outputs, self._function.variables.setdefault(key, Variable())))
+        variable = self._function.variables.setdefault(key, Variable("/".join(filter(None, key))))
+        self._handles.update(dict.fromkeys(operator.outputs, variable))
 
     def _variable(self, operator: Operator, count: int) -> Variable:
         sources = operators.operands(operator)

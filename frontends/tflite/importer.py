@@ -134,7 +134,11 @@ def _function(file: File, entry: Signature, shapes: Shapes, options: ImportOptio
     for variable in shared.stateful:
         assert variable.initial and variable.current and isinstance(variable.initial.owner, tfl.PseudoConstOp)
         outputs.append(retyped(builder, variable.current, variable.initial.type))
-        arg_attrs.append(ir.Dictionary.of({interface.STATE: variable.initial.owner.value}))
+        arg_attrs.append(
+            ir.Dictionary.of(
+                {interface.NAME: ir.StringAttr(variable.name), interface.STATE: variable.initial.owner.value}
+            )
+        )
         res_attrs.append(ir.Dictionary())
     builder.add(func.ReturnOp(outputs))
     function = func.FuncOp(

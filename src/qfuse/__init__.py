@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from qfuse.system import forks as _forks
+
 if TYPE_CHECKING:
     from qfuse.api.compiler import compile
     from qfuse.api.interpreted import interpret
@@ -20,10 +22,15 @@ _HOMES = {
     "TensorSpec": "qfuse.api.signature",
     "compile": "qfuse.api.compiler",
     "interpret": "qfuse.api.interpreted",
+    # Stored pickles call these, so they stay for good.
+    "unpickle_model": "qfuse.api.model",
+    "unpickle_outputs": "qfuse.api.signature",
 }
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'qfuse' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    with _forks.postponed():
+        found = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return found

@@ -73,7 +73,9 @@ def run_artifact(artifact, signature, inputs, machine):
     for at_end in (True, False):
         arena = _guarded(_dirty_arena(artifact.arena_bytes, artifact.initial_arena), at_end)
         buffers = [_guarded(np.asarray(array), at_end) for array in (*inputs, *_outputs(signature))]
-        status = run(*(ctypes.c_void_p(array.ctypes.data) for array in (arena, executable.constants, *buffers)))
+        endless_watch = np.array([2**63 - 1, 0])
+        arguments = (arena, executable.constants, *buffers, endless_watch)
+        status = run(*(ctypes.c_void_p(array.ctypes.data) for array in arguments))
         assert status == 0, "an index was out of range"
         for position, array in enumerate(inputs):
             assert position in signature.written or buffers[position].tobytes() == np.asarray(array).tobytes()

@@ -15,10 +15,11 @@ from absl import flags
 from qfuse.api.pipeline import Goal
 from qfuse.api.profile import time_kernels
 from qfuse.api.reports.build import Build
+from qfuse.system import cpu_name
 from qfuse.tools.cli import compile_flags, inputs
 from qfuse.tools.cli.job import Job, samples_of
 from qfuse.tools.cli.terminal import printable, table
-from qfuse.tools.cli.timing import cpu_name, format_seconds, time_in_turns
+from qfuse.tools.cli.timing import format_seconds, time_in_turns
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -1,10 +1,7 @@
 """Times calls. Several take turns, so that a change in the machine's load or clock falls on all of them alike."""
 
-import platform
-import re
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -46,9 +43,3 @@ def _turn(call: Callable[[], object], seconds: float) -> list[float]:
 def format_seconds(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
     return f"{np.format_float_positional(seconds * scale, precision=3, fractional=False, trim='-')} {unit}"
-
-
-def cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"^model name\s*: (.*)", info.read_text(), re.MULTILINE) if info.exists() else None
-    return found[1] if found else platform.processor() or platform.machine()

@@ -2,13 +2,12 @@
 
 import gc
 import re
-import signal
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from qfuse import ir
+from qfuse import ir, system
 from qfuse.dialects.registry import DIALECTS
 from qfuse.frontends.files import read_file
 from qfuse.tools.files import write_whole
@@ -117,7 +116,7 @@ def run() -> None:
     # Nearly all that is allocated stays in use, so frequent collections, and one at exit, would only cost time.
     gc.set_threshold(1_000_000)
     # As other commands do, end quietly when the reader of a pipe has had enough.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    system.exit_quietly_on_a_closed_pipe()
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

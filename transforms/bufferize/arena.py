@@ -38,7 +38,7 @@ def assign_arena(function: ir.Operation, threads: int, slack: int) -> None:
     shared = [slot for buffer, slot in slots.items() if not _parallel_loop(buffer)]
     for loop in loops.values():
         loop.size = _pack(loop.inner) * threads
-    state_offsets = np.cumsum([0, *(_aligned(value.array.nbytes) for value in state)]).tolist()
+    state_offsets = convention.state_offsets(value.array.nbytes for value in state)
     scratch = _pack([*shared, *loops.values()])
     size = state_offsets[-1] + scratch + (slack if scratch or state else 0)
     if size > limits.ARENA_BYTES:

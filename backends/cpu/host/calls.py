@@ -1,5 +1,6 @@
 """Generates a function for each kernel and each halo, and calls it."""
 
+import math
 from collections.abc import Sequence
 
 from qfuse import ir
@@ -49,6 +50,7 @@ def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
         *(frame.share[:1] if frame.share else ()),
     ]
     _call(frame, op, library.add(nest.code, nest.plan.generator), arguments)
+    frame.spend(math.prod(bounds, start=Index.of(1)))
 
 
 def _check_accesses(

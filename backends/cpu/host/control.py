@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Index, Value, element_name
+from qfuse.backends.cpu.host import watch
 from qfuse.backends.cpu.host.frame import Frame, Handlers
 from qfuse.dialects.cf import ops_gen as cf
 from qfuse.dialects.scf import ops_gen as scf
@@ -18,6 +19,7 @@ def _for(frame: Frame, op: scf.ForOp) -> None:
     lower, upper, step = map(frame.index, (op.lower, op.upper, op.step))
 
     def body(index: Index, carried: list[Value]) -> list[Value]:
+        frame.spend(watch.TURN)
         counter = frame.code.resize(frame.code.integer(lower + index * step), element_name(op.lower.type))
         return frame.emit(op.body, [counter, *carried])
 
@@ -55,6 +57,7 @@ def _while(frame: Frame, op: scf.WhileOp) -> None:
     carried.write([frame.values[init] for init in op.inits])
 
     def iteration() -> Value:
+        frame.spend(watch.TURN)
         condition, *passed = frame.emit(op.before, carried.read())
         frame.values.update(zip(op.results, passed, strict=True))
         with frame.code.when(condition):

@@ -8,7 +8,7 @@ from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
 from qfuse.backends.cpu.codegen.gather import OUT_OF_BOUNDS
 from qfuse.backends.cpu.codegen.memory import ConstantPool
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
-from qfuse.backends.cpu.host import rounding
+from qfuse.backends.cpu.host import rounding, watch
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects import mixed
 from qfuse.transforms.analysis.ranges import Ranges
@@ -46,6 +46,8 @@ class Frame:
         # Inside a parallel loop: which thread this is. Inside a `kernel.share`: its index and count.
         self.worker: Value | None = None
         self.share: tuple[Value, int] | None = None
+        # In the calling thread of a program that can be interrupted.
+        self.watch: Value | None = None
         self._scalars = ScalarEmitter(code, library.target, Ranges())
         self._rounding: Value | None = None
 
@@ -93,6 +95,11 @@ class Frame:
         with self.code.when(condition):
             self.code.store(constant(OUT_OF_BOUNDS, "i32"), self.status)
             self.code.statement("ret void")
+
+    def spend(self, work: Index | int) -> None:
+        """The run may be interrupted here."""
+        if self.watch:
+            watch.spend(self.code, self.watch, work, self.status)
 
     def round(self, control: Value) -> None:
         if self.library.x86 and control != self._rounding:

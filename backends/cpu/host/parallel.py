@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
+from qfuse.backends.cpu.host import watch
 from qfuse.backends.cpu.host.control import trip_count
 from qfuse.backends.cpu.host.frame import Buffer, Frame, Handlers
 from qfuse.dialects import mixed
@@ -29,6 +30,7 @@ def _loops(frame: Frame, op: ParallelLoop) -> list[Counted]:
 
 
 def _iteration(frame: Frame, op: ParallelLoop, loops: Sequence[Counted], index: Index) -> None:
+    frame.spend(watch.TURN)
     counters = []
     for lower, step, count in reversed(loops[1:]):
         counters.append(lower + index % count * step)
@@ -69,6 +71,8 @@ def _parallel(frame: Frame, op: ParallelLoop) -> None:
     fan_out, pool = (code.load(code.offset(frame.constants, offset), "ptr") for offset in (0, 8))
     code.call(fan_out.name, "void", pool, Value(frame.library.add(task, "task"), "ptr"), slots, code.integer(total))
     frame.forget_rounding()
+    # Tasks are not watched, so their work is unknown. A poll costs little beside starting them.
+    frame.spend(watch.FULL_BUDGET // 4)
 
 
 def _capture_operands(

@@ -2,7 +2,8 @@
 
     i32 run(ptr arena, ptr constants, ptr input..., ptr output...)
 
-gives 0, or `OUT_OF_BOUNDS` if an index or a size that arrived at run time was out of range.
+gives 0, or `OUT_OF_BOUNDS` if an index or a size that arrived at run time was out of range. A *watched* program
+takes one more pointer, last, through which it can be interrupted: see `watch.py`.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Value, constant
-from qfuse.backends.cpu.host import calls, control, parallel, rounding, views
+from qfuse.backends.cpu.host import calls, control, parallel, rounding, views, watch
 from qfuse.backends.cpu.host.frame import Frame, Library
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel.rounding import rounds_down, rounds_to_nearest
@@ -27,17 +28,19 @@ class Program(NamedTuple):
     calls: Sequence[tuple[ir.Operation, str]]
 
 
-def emit_program(function: ir.Operation, target: Target, x86: bool, threads: int = 1, timed: bool = False) -> Program:
+def emit_program(
+    function: ir.Operation, target: Target, x86: bool, threads: int = 1, timed: bool = False, watched: bool = False
+) -> Program:
     """A `timed` program adds each call's cycles to an i64 of its global `cycles`, and leaves the clock in one more."""
     if not any(isinstance(op, parallel.ParallelLoop) for op in function.walk()):
         threads = 1
     library = Library(target, x86, threads, _HANDLERS, timed)
     if threads > 1:
         library.constants.add(parallel.POOL_HEADER)
-    body = _emit_body(function, library)
+    body = _emit_body(function, library, watched)
 
     code = Function()
-    arguments = [code.parameter("ptr") for _ in range(len(function.regions[0].block.arguments) + 1)]
+    arguments = [code.parameter("ptr") for _ in range(len(function.regions[0].block.arguments) + 1 + watched)]
     status = code.alloca("i32")
     code.store(constant(0, "i32"), status)
     saved = (
@@ -60,7 +63,7 @@ def emit_program(function: ir.Operation, target: Target, x86: bool, threads: int
     return Program(text, library.constants.contents(), threads, library.calls)
 
 
-def _emit_body(function: ir.Operation, library: Library) -> str:
+def _emit_body(function: ir.Operation, library: Library, watched: bool) -> str:
     code = Function()
     status, arena, constants = (code.parameter("ptr") for _ in range(3))
     frame, arguments = Frame(library, code, status, constants), function.regions[0].block.arguments
@@ -68,5 +71,7 @@ def _emit_body(function: ir.Operation, library: Library) -> str:
         if argument.type != ir.MemRefType(argument.shape, argument.shaped.element):
             raise function.error(f"needs contiguous buffers, but has a '{argument.type}'")
         frame.place(argument, arena if argument is arguments[-1] else code.parameter("ptr"))
+    frame.watch = code.parameter("ptr") if watched else None
+    frame.spend(watch.TURN)
     frame.emit(function.regions[0])
     return library.add(code, "body")

@@ -2,28 +2,39 @@
 
 It takes contiguous arrays of the right types and shapes as they are, allocates the outputs, and runs the model
 with the GIL released. Any other call goes to a Python function, which converts the arguments or explains the mistake.
+A long call takes the GIL now and then to run Python's signal handlers, and ends if one raises, as Ctrl-C's does.
 """
 
 import ctypes
-from collections.abc import Callable, Sequence
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
+from qfuse.backends.cpu.codegen.function import Function, Value, constant
+from qfuse.backends.cpu.host import rounding, watch
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.backends.cpu.runtime.memory import address, address_of_python_function
 
 _NULL = Value("null", "ptr")
 _POINTER = ctypes.sizeof(ctypes.c_void_p)
 # The fields of a PyArrayObject, which are part of NumPy's ABI, follow the object header, which ends with the type.
+# The header is longer on free-threaded CPython.
 _TYPE = object.__basicsize__ - _POINTER
 _DATA, _RANK, _SHAPE, _, _, _DTYPE, _FLAGS = (object.__basicsize__ + _POINTER * field for field in range(7))
 _CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 _NEW_ARRAY_IN_API_TABLE = 93
 _METH_FASTCALL_WITH_KEYWORDS = 0x82
+_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+# What `poll` keeps after a watch's own fields: the thread's state, and when it last handled signals, or 0.
+_THREAD, _LAST_CHECK, _WATCH_BYTES = 16, 24, 32
+# Taking the GIL from a busy thread costs 5 ms, so it must be rare.
+_NANOSECONDS_BETWEEN_CHECKS = 10**8
 
 
 @dataclass(frozen=True)
@@ -43,18 +54,20 @@ class Callee:
     """What the builtin calls. Addresses are those of `run`, its constants, and the head of the list of free arenas.
 
     A free arena is listed by the address of a word that links to the next one. It starts `arena_header` bytes on.
+    The word after the head is the list's lock. `new_arena` gives such an address that is not listed.
     """
 
     run: int
     constants: int
     free_arenas: int
     arena_header: int
+    state: ir.Array
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     # Whether the first axis may be longer than 1. The model then runs once for each index.
     batchwise: bool
     slow_path: Callable[..., Any]
-    add_arena: Callable[[], None]
+    new_arena: Callable[[], int]
     fail: Callable[[], None]
     result_type: type[Any]
 
@@ -69,7 +82,7 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def make_builtin(callee: Callee, machine: Machine, keep_alive: object) -> Callable[..., Any]:
-    engine = machine.load(machine.object_code(_Entry(callee).text(), optimization=1))
+    engine = machine.load(machine.object_code(_Entry(callee).text() + _poll(machine.is_x86), optimization=1))
     definition = _MethodDefinition(b"run", engine.get_function_address("entry"), _METH_FASTCALL_WITH_KEYWORDS, None)
     create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
         ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -85,6 +98,43 @@ def _new_array_address() -> int:
     return int(open_capsule(np._core.multiarray._ARRAY_API, None)[_NEW_ARRAY_IN_API_TABLE])  # type: ignore[attr-defined]
 
 
+def _python(code: Function, name: str, result: str, *arguments: Value) -> Value:
+    return code.call(address_of_python_function(name).name, result, *arguments)
+
+
+def _nanoseconds(code: Function) -> Value:
+    """Python's monotonic clock, which needs no GIL."""
+    if sys.version_info < (3, 13):
+        return _python(code, "_PyTime_GetMonotonicClock", "i64")
+    slot = code.alloca("i64")
+    _python(code, "PyTime_MonotonicRaw", "i32", slot)
+    return code.load(slot, "i64", reuse=False)
+
+
+def _poll(x86: bool) -> str:
+    code = Function()
+    own = code.parameter("ptr")
+    code.store(constant(watch.FULL_BUDGET, "i64"), code.offset(own, watch.BUDGET))
+    now, last = _nanoseconds(code), code.load(code.offset(own, _LAST_CHECK), "i64", reuse=False)
+    with code.when(code.binary("icmp eq", last, 0)):
+        code.store(now, code.offset(own, _LAST_CHECK))
+        code.statement("ret i32 0")
+    with code.when(code.binary("icmp slt", code.binary("sub", now, last), _NANOSECONDS_BETWEEN_CHECKS)):
+        code.statement("ret i32 0")
+    # A handler is ordinary Python, which must not see a kernel's rounding mode.
+    control = rounding.read_control(code) if x86 else None
+    if control:
+        rounding.write_control(code, rounding.TO_NEAREST)
+    _python(code, "PyEval_RestoreThread", "void", code.load(code.offset(own, _THREAD), "ptr"))
+    raised = _python(code, "PyErr_CheckSignals", "i32")
+    _python(code, "PyEval_SaveThread", "ptr")
+    if control:
+        rounding.write_control(code, control)
+    code.store(_nanoseconds(code), code.offset(own, _LAST_CHECK))
+    code.statement(f"ret {raised}")
+    return code.text("poll", "i32")
+
+
 class _Entry:
     def __init__(self, callee: Callee) -> None:
         self._callee, self._code = callee, Function()
@@ -96,6 +146,8 @@ class _Entry:
         arrays, batch = self._checked_inputs()
         outputs = [self._new_array(port, batch) for port in callee.outputs]
         status = self._run([*arrays, *outputs], batch)
+        with code.when(code.binary("icmp eq", status, watch.INTERRUPTED)):
+            self._return(_NULL)
         with code.when(code.binary("icmp ne", status, 0)):
             self._return(self._call(callee.fail))
         if len(outputs) == 1:
@@ -108,7 +160,7 @@ class _Entry:
         return code.text("entry", "ptr", "external")
 
     def _python(self, name: str, result: str, *arguments: Value) -> Value:
-        return self._code.call(address_of_python_function(name).name, result, *arguments)
+        return _python(self._code, name, result, *arguments)
 
     def _on_stack(self, values: Sequence[Value]) -> Value:
         array = self._code.alloca(f"[{len(values)} x i64]")
@@ -187,41 +239,69 @@ class _Entry:
         )
         return self._owned[-1]
 
-    def _take_arena(self) -> Value:
-        """The GIL guards the list."""
+    @contextmanager
+    def _free_arenas(self) -> Iterator[Value]:
+        """The list's head, for this thread alone. Without a GIL that takes a lock.
+
+        A fork never finds it held: that waits for each thread to run Python code or to detach, and none here does.
+        """
         code, head = self._code, address(self._callee.free_arenas)
+        lock = code.offset(head, _POINTER)
+        if _FREE_THREADED:
+            code.repeat(lambda: code.binary("icmp ne", code.effect(f"atomicrmw xchg {lock}, i64 1 acquire", "i64"), 0))
+        yield head
+        if _FREE_THREADED:
+            code.statement(f"store atomic i64 0, {lock} release, align 8")
 
-        def refill() -> Value:
-            empty = code.binary("icmp eq", self._field(head, 0, "ptr"), _NULL)
-            with code.when(empty):
-                self._python("Py_DecRef", "void", self._return_on_error(self._call(self._callee.add_arena)))
-            return empty
+    def _take_arena(self) -> Value:
+        code, taken = self._code, self._code.alloca("ptr")
+        with self._free_arenas() as head:
+            link = self._field(head, 0, "ptr")
+            with code.when(code.binary("icmp ne", link, _NULL)):
+                code.store(self._field(link, 0, "ptr"), head)
+        code.store(link, taken)
+        with code.when(code.binary("icmp eq", link, _NULL)):
+            number = self._return_on_error(self._call(self._callee.new_arena))
+            code.store(self._python("PyLong_AsVoidPtr", "ptr", number), taken)
+            self._python("Py_DecRef", "void", number)
+        return self._field(taken, 0, "ptr")
 
-        code.repeat(refill)
-        link = self._field(head, 0, "ptr")
-        code.store(self._field(link, 0, "ptr"), head)
-        return link
+    def _copy_state(self, target: Value, source: Value) -> None:
+        """It is copied with the GIL held, so that a fork sees all of a call's changes or none."""
+        if size := self._callee.state.nbytes:
+            self._code.call("@llvm.memcpy.p0.p0.i64", "void", target, source, constant(size, "i64"), constant(0, "i1"))
 
     def _run(self, arrays: Sequence[Value], batch: Value) -> Value:
         code, callee = self._code, self._callee
-        link, head = self._take_arena(), address(callee.free_arenas)
-        data = [self._field(array, _DATA, "ptr") for array in arrays]
+        link, state = self._take_arena(), address(callee.state.ctypes.data)
+        arena, data = code.offset(link, callee.arena_header), [self._field(array, _DATA, "ptr") for array in arrays]
         sizes = [int(np.prod(port.shape)) * port.dtype.itemsize for port in (*callee.inputs, *callee.outputs)]
-        thread = self._python("PyEval_SaveThread", "ptr")
+        self._copy_state(arena, state)
+        thread, own = self._python("PyEval_SaveThread", "ptr"), code.alloca(f"[{_WATCH_BYTES} x i8]")
+        for offset, value in (
+            (watch.BUDGET, constant(watch.FULL_BUDGET, "i64")),
+            (watch.POLL, Value("@poll", "ptr")),
+            (_THREAD, thread),
+            (_LAST_CHECK, constant(0, "i64")),
+        ):
+            code.store(value, code.offset(own, offset))
+        counter, outcome = self._on_stack([constant(0, "i64")]), self._on_stack([constant(0, "i32")])
 
-        def sample(index: Index, status: list[Value]) -> list[Value]:
-            buffers = (code.offset(pointer, index * size) for pointer, size in zip(data, sizes, strict=True))
-            result = code.call(
-                address(callee.run).name,
-                "i32",
-                code.offset(link, callee.arena_header),
-                address(callee.constants),
-                *buffers,
-            )
-            return [code.binary("or", status[0], result)]
+        def sample() -> Value:
+            done = self._field(counter, 0, "i64")
+            buffers = (code.offset(pointer, code.index(done) * size) for pointer, size in zip(data, sizes, strict=True))
+            result = code.call(address(callee.run).name, "i32", arena, address(callee.constants), *buffers, own)
+            code.store(result, outcome)
+            code.store(following := code.binary("add", done, 1), counter)
+            return code.binary("and", code.binary("icmp eq", result, 0), code.binary("icmp ne", following, batch))
 
-        (status,) = code.loop(code.index(batch), sample, [constant(0, "i32")])
+        with code.when(code.binary("icmp ne", batch, 0)):
+            code.repeat(sample)
         self._python("PyEval_RestoreThread", "void", thread)
-        code.store(self._field(head, 0, "ptr"), link)
-        code.store(link, head)
+        status = self._field(outcome, 0, "i32")
+        with code.when(code.binary("icmp eq", status, 0)):
+            self._copy_state(state, arena)
+        with self._free_arenas() as head:
+            code.store(self._field(head, 0, "ptr"), link)
+            code.store(link, head)
         return status

@@ -43,26 +43,17 @@ class Executable:
         self._engine = machine.load(artifact.object_code)
         self.run_address: int = self._engine.get_function_address("run")
         self.constants = load_constants(artifact.constants, artifact.threads)
-        self._free_arenas = ctypes.c_void_p()
+        self._free_arenas = (ctypes.c_void_p * 2)()
         self._arenas: list[ir.Array] = []
-        self._add_arena()
-        self.restore(None)
+        # A call works on a copy of it at the start of its arena, and copies that back if it succeeds.
+        self.state = allocate(len(artifact.initial_arena))
+        self.state[:] = np.frombuffer(artifact.initial_arena, np.uint8)
+        self._free_arenas[0] = self._new_arena()
 
-    def _add_arena(self) -> None:
+    def _new_arena(self) -> int:
         memory = allocate(ARENA_ALIGNMENT + self.artifact.arena_bytes)
-        link, arena = ctypes.c_void_p.from_address(memory.ctypes.data), memory[ARENA_ALIGNMENT:]
-        self._arenas.append(arena)
-        address = ctypes.addressof(link)
-        # No call comes between reading the head and writing it, so no other thread can.
-        link.value, self._free_arenas.value = self._free_arenas.value, address
-
-    def state(self) -> bytes:
-        """Calls of a model with state take turns, so it never has a second arena."""
-        return self._arenas[0][: len(self.artifact.initial_arena)].tobytes()
-
-    def restore(self, state: bytes | None) -> None:
-        state = self.artifact.initial_arena if state is None else state
-        self._arenas[0][: len(state)] = np.frombuffer(state, np.uint8)
+        self._arenas.append(memory)
+        return int(memory.ctypes.data)
 
     def builtin(
         self,
@@ -77,11 +68,12 @@ class Executable:
             self.constants.ctypes.data,
             ctypes.addressof(self._free_arenas),
             ARENA_ALIGNMENT,
+            self.state,
             inputs,
             outputs,
             batchwise,
             slow_path,
-            self._add_arena,
+            self._new_arena,
             _fail,
             result_type,
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
-from qfuse import ir
+from qfuse import ir, system
 from qfuse.backends.cpu.codegen.halves import half_conversions
 from qfuse.backends.cpu.targets import COMPACT, NEON, TARGET_OF_CPU, TARGETS, Target
 
@@ -69,6 +69,8 @@ class Machine:
 
 @functools.cache
 def _initialize() -> None:
+    # Any thread may be in LLVM, if only because its garbage collector is freeing some code.
+    system.forks.hold(llvm.ffi.lib._lock)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
@@ -76,7 +78,7 @@ def _initialize() -> None:
 
 def jit_machine(cpu: str = "host") -> Machine:
     """Code for this process with the plans of a CPU. If this one lacks their instructions, definitions stand in."""
-    triple, host, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), _host_features()
+    triple, host, features = system.jit_triple(llvm.get_process_triple()), llvm.get_host_cpu_name(), _host_features()
     present = {name for name, enabled in features.items() if enabled}
     if cpu == "host" or (cpu == host and cpu not in TARGET_OF_CPU):
         target = next(target for target in TARGETS.values() if target.features <= present)

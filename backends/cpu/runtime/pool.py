@@ -9,14 +9,14 @@ A caller that finds the pool in use runs its loop alone.
 
 import ctypes
 import functools
-import os
 import threading
 
 import numpy as np
 
+from qfuse import system
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
 from qfuse.backends.cpu.runtime.machine import jit_machine
-from qfuse.backends.cpu.runtime.memory import address_of_python_function, allocate
+from qfuse.backends.cpu.runtime.memory import address_of, address_of_python_function, allocate
 
 # Words that different threads write lie in different cache lines: the pool's, then two for each worker.
 _LINE = 128
@@ -34,7 +34,7 @@ class ThreadPool:
         self._memory = allocate(_WORKERS + 2 * _LINE * threads)
         self.addresses = (self._engine.get_function_address("fan_out"), self._memory.ctypes.data)
         self._start()
-        os.register_at_fork(after_in_child=self._start)
+        system.forks.repair_in_child(self, ThreadPool._start)
 
     def _start(self) -> None:
         self._memory[:] = 0
@@ -62,7 +62,7 @@ class _PoolCode:
         self._threads, self._x86 = threads, x86
 
     def text(self) -> str:
-        return "\n".join([self._drain(), self._serve(), self._fan_out(), "declare i32 @sched_yield()"])
+        return "\n".join([self._drain(), self._serve(), self._fan_out()])
 
     def _pause(self, code: Function, spins: Value) -> Value:
         """Counts the pause in a stack slot, and gives the count. Now and then it lets another thread have the core."""
@@ -71,7 +71,7 @@ class _PoolCode:
         if self._x86:
             code.call("@llvm.x86.sse2.pause", "void")
         with code.when(code.binary("icmp eq", code.binary("urem", count, _SPINS_BEFORE_YIELDING), 0)):
-            code.call("@sched_yield", "i32")
+            code.call(address_of(system.yield_function()).name, "i32")
         return count
 
     def _drain(self) -> str:

@@ -5,8 +5,10 @@ from qfuse.tools.tblgen.ops import (
     Bool,
     Dialect,
     Elements,
+    Enum,
     Isolated,
     Op,
+    Optional,
     Pure,
     SameAs,
     Tensor,
@@ -17,6 +19,7 @@ from qfuse.tools.tblgen.records import TypeSet
 from qfuse.tools.tblgen.source import Module
 
 checks = Module("qfuse.dialects.quant.checks")
+VARIANT = Enum("VARS", "ARGS", "SIGNED", "UNSIGNED")
 
 
 def cast(mnemonic: str, summary: str, input: TypeSet, result: TypeSet) -> Op:
@@ -47,10 +50,11 @@ SPEC = Dialect(
         Op(
             "fake_quant",
             "Round floats to the 2^num_bits levels from min to max, shifted so that zero is one of them, as "
-            "TensorFlow's FakeQuant ops do. Vectors of limits run along the last axis.",
+            "TensorFlow's FakeQuantWithMinMaxVars and Args do, or its QuantizeAndDequantize on signed or unsigned "
+            "levels. Limits broadcast against the input, and vary along their first axis at most.",
             operands=dict(input=Tensor("f32")),
             results=dict(result=SameAs("input")),
-            attrs=dict(min=Elements, max=Elements, num_bits=I64, narrow_range=Bool),
+            attrs=dict(min=Elements, max=Elements, num_bits=I64, narrow_range=Bool, variant=Optional(VARIANT, "VARS")),
             traits=[Pure],
             syntax="$input attr-dict `:` type($input)",
             verify=checks.verify_fake_quant,

@@ -1,6 +1,14 @@
 """Checks the tf ops."""
 
+from typing import Any
+
 from qfuse import ir
+
+
+def verify_cast(op: Any) -> None:
+    source, target = ir.element_type(op.x.type), ir.element_type(op.output.type)
+    if op.Truncate and isinstance(source, ir.FloatType) and isinstance(target, ir.FloatType) and source != target:
+        raise op.error("does not support 'Truncate' between floats")
 
 
 def verify_while(op: ir.Operation) -> None:

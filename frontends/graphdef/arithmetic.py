@@ -15,7 +15,6 @@ OPERATORS = Operators(
     Const=lambda *, value: value,
     **dict.fromkeys(("Identity", "StopGradient", "Snapshot", "PlaceholderWithDefault"), lambda x: x),
     IdentityN=lambda *inputs: inputs,
-    Cast=lambda x, *, DstT: x.to(DstT),
     Add=lambda x, y: x + y,
     AddV2=lambda x, y: x + y,
     AddN=lambda *inputs: functools.reduce(operator.add, inputs),
@@ -57,6 +56,15 @@ OPERATORS = Operators(
     GreaterEqual=lambda x, y: x.compare("GE", y),
     SelectV2=lambda condition, x, y: condition.select(x, y),
 )
+
+
+@OPERATORS.of("Cast")
+def cast(x: Tensor, *, DstT: ir.Type, Truncate: bool = False) -> Tensor:
+    """`Truncate` clears the 29 bits that a float32 lacks. Between the other supported types it has no effect."""
+    if Truncate and (x.element, DstT) == (ir.F64, ir.F32):
+        bits = x.emit(mhlo.BitcastConvertOp(x.value, x.typed(x.shape, ir.I64))).apply(mhlo.AndOp, -(2**29))
+        x = x.compare("EQ", x).select(x.emit(mhlo.BitcastConvertOp(bits.value, x.value.type)), x)
+    return x.to(DstT)
 
 
 def _reduction(reduce: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Handler:

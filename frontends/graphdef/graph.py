@@ -1,6 +1,8 @@
 """Checks a GraphDef, and builds the nodes between its feeds and its fetches."""
 
+import functools
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,12 +17,32 @@ from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
 OPERATORS: dict[str, Handler] = {**arithmetic.OPERATORS, **shapes.OPERATORS, **layers.OPERATORS, **quantized.OPERATORS}
 # The attributes that may give the type of a node's output, the most specific first.
 _OUTPUT_TYPES = ("dtype", "Tout", "DstT", "out_type", "output_type", "T")
+# Attributes that change no value: the types and counts of inputs, and hints for training and for devices.
+_NEEDLESS = re.compile(
+    r"_.*|T(?!runcate)\w*|U|SrcT|Index|dtype|index_type|shape|N|num|num_split|incompatible_shape_error"
+    r"|use_cudnn_on_gpu|grad_[abxy]|exponential_avg_factor"
+)
 
 
 def read_graph(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
     if options.entry not in (None, "main"):
         raise ir.Error(f"a GraphDef has no entry {options.entry!r}", ir.Location(file))
     return _Reader(ports.read_message("GraphDef", data, file, skip_unknown=True), file).module(options)
+
+
+@functools.cache
+def _honoured(op: str) -> set[str]:
+    """The attributes that an op's handler takes."""
+    parameters = inspect.signature(OPERATORS[op]).parameters
+    others = quantized.UNIFORM_ATTRIBUTES.get(op, layers.WINDOW_ATTRIBUTES) if "attributes" in parameters else ()
+    return {*others, *(name for name, each in parameters.items() if each.kind == each.KEYWORD_ONLY)}
+
+
+def _unsupported(node: Any) -> list[str]:
+    if node.op not in OPERATORS:
+        return [node.op]
+    names = {each.key for each in node.attr} - _honoured(node.op)
+    return [f"{node.op} with the attribute {name!r}" for name in names if not _NEEDLESS.fullmatch(name)]
 
 
 class _Reader:
@@ -46,7 +68,7 @@ class _Reader:
         nodes = [self._nodes[name] for name in order]
         if unfed := [node.name for node in nodes if node.op == "Placeholder"]:
             raise self._error(f"the config does not feed the placeholders {', '.join(map(repr, unfed))}")
-        if unsupported := sorted({node.op for node in nodes} - OPERATORS.keys()):
+        if unsupported := sorted({cause for node in nodes for cause in _unsupported(node)}):
             raise self._error(f"unsupported operators: {', '.join(unsupported)}")
         for node in nodes:
             with function.at(f"{node.op} node {node.name!r}"):
@@ -96,14 +118,8 @@ class _Reader:
         return tensor
 
     def _build(self, node: Any) -> None:
-        """A handler gets the attributes that it names. The others give types that its inputs have, or hints."""
         handler = OPERATORS[node.op]
-        parameters = inspect.signature(handler).parameters
-        attributes = {
-            each.key: self._attribute(each.value)
-            for each in node.attr
-            if each.key in parameters or ("attributes" in parameters and not each.key.startswith("_"))
-        }
+        attributes = {each.key: self._attribute(each.value) for each in node.attr if each.key in _honoured(node.op)}
         built = handler(*map(self._tensor, self._inputs(node.name)), **attributes)
         for index, tensor in enumerate([built] if isinstance(built, Tensor) else built):
             if not isinstance(tensor, Tensor):

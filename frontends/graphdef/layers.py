@@ -12,6 +12,8 @@ from qfuse.frontends.traced import Handler, Operators
 # For each data format, the axes of the batch, the height, the width and the channels.
 _FORMATS = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
 _CHANNELS = {"NHWC": -1, "NCHW": 1}
+# What the handlers here take as `**attributes`.
+WINDOW_ATTRIBUTES = ("strides", "padding", "explicit_paddings", "dilations", "data_format")
 
 OPERATORS = Operators(
     BiasAdd=lambda x, bias, *, data_format="NHWC": x + bias.along(_CHANNELS[data_format], x),
@@ -41,7 +43,6 @@ def _window(
     explicit_paddings: Sequence[int] = (),
     dilations: Sequence[int] = (),
     data_format: str = "NHWC",
-    **_hints: object,
 ) -> Window:
     pads = {"SAME": (), "VALID": (), "EXPLICIT": explicit_paddings}[padding]
     steps = _spatial(x, strides, data_format), _spatial(x, dilations, data_format), _spatial(x, pads, data_format, 0)

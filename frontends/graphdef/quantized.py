@@ -8,7 +8,6 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arrays import products
 from qfuse.dialects.arrays.tensor import Tensor
-from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.tf import ops_gen as tf
 from qfuse.dialects.tf import types, uniform
@@ -18,12 +17,23 @@ OPERATORS = Operators()
 _QINTS: dict[ir.Type, ir.Type] = {storage: qint for qint, storage in types.STORAGE.items()}
 
 
-@OPERATORS.of("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quant(
-    x: Tensor, min: Tensor | float = -6, max: Tensor | float = 6, *, num_bits: int = 8, narrow_range: bool = False
+def _mark(x: Tensor, ends: Sequence[Tensor | float], inner_axes: int = 0, **attributes: Any) -> Tensor:
+    """`inner_axes` come after the one along which the limits vary."""
+    known = (x.like(end).known("min and max") for end in ends)
+    low, high = (ir.DenseElements.of(end.reshape(end.shape + (1,) * inner_axes), ir.F32) for end in known)
+    return x.emit(quant.FakeQuantOp(x.value, min=low, max=high, **attributes))
+
+
+@OPERATORS.of("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quant(x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False) -> Tensor:
+    return _mark(x, (low, high), num_bits=num_bits, narrow_range=narrow_range)
+
+
+@OPERATORS.of("FakeQuantWithMinMaxArgs")
+def fake_quant_by_attributes(
+    x: Tensor, *, min: float = -6, max: float = 6, num_bits: int = 8, narrow_range: bool = False
 ) -> Tensor:
-    low, high = (ir.DenseElements.of(x.like(end).known("min and max"), ir.F32) for end in (min, max))
-    return x.emit(quant.FakeQuantOp(x.value, min=low, max=high, num_bits=num_bits, narrow_range=narrow_range))
+    return _mark(x, (min, max), num_bits=num_bits, narrow_range=narrow_range, variant="ARGS")
 
 
 @OPERATORS.of("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
@@ -39,22 +49,12 @@ def quantize_and_dequantize(
     narrow_range: bool = False,
     axis: int = -1,
 ) -> Tensor:
-    """Zero is stored as 0, and the step is the least with which both limits fit."""
     if not range_given or round_mode != "HALF_TO_EVEN" or not 2 <= num_bits <= 16:
         raise x.error("unsupported attributes: it needs range_given, HALF_TO_EVEN and from 2 to 16 bits")
-    storage = ir.IntegerType(8 if num_bits <= 8 else 16, "i" if signed_input else "ui")
-    least, most = ir.IntegerType(num_bits, storage.prefix).limits
-    least += bool(signed_input and narrow_range)
-    low, high = (x.like(end, ir.F32).known("input_min and input_max").ravel() for end in (input_min, input_max))
-    steps = np.maximum(low / np.float32(least) if least else 0, high / np.float32(most))
-    if not (np.isfinite(steps) & (steps > 0)).all():
-        raise x.error("it needs finite limits that are not both zero")
-    narrowed = None if (least, most) == storage.limits else (least, most)
-    along = None if axis == -1 else x.axis(axis)
-    if len(steps) != (1 if along is None else x.shape[along]):
+    if input_min.rank != (axis != -1):
         raise x.error("it needs scalar limits, or one pair for each index along its axis")
-    spec = ir.QuantizedType(storage, ir.F32, tuple(steps.tolist()), (0,) * len(steps), along, narrowed)
-    return casts.dcast(casts.qcast(x, spec))
+    inner_axes, variant = x.rank - 1 - x.axis(axis) if axis != -1 else 0, "SIGNED" if signed_input else "UNSIGNED"
+    return _mark(x, (input_min, input_max), inner_axes, num_bits=num_bits, narrow_range=narrow_range, variant=variant)
 
 
 def _uniform(cls: type[ir.Operation]) -> Handler:
@@ -103,3 +103,6 @@ def _result_shape(op: ir.Operation, inputs: Sequence[Tensor]) -> Sequence[int]:
 
 
 OPERATORS.update({cls.DEFINITION.name.removeprefix("tf."): _uniform(cls) for cls in uniform.OPS})
+UNIFORM_ATTRIBUTES = {
+    cls.DEFINITION.name.removeprefix("tf."): (*cls.DEFINITION.attrs, "T", "Tout") for cls in uniform.OPS
+}

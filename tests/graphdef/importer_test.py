@@ -193,3 +193,28 @@ def test_a_damaged_file_runs_or_is_refused(position, byte):
         assert [each.dtype for each in (result if isinstance(result, tuple) else [result])] == [
             spec.dtype for spec in model.outputs
         ]
+
+
+def test_an_attribute_that_is_not_honoured_is_refused_with_the_unknown_ops():
+    hints = dict(T="type: DT_FLOAT", _output_shapes="list { }", grad_a="b: true")
+    graph = placeholder(2, 2) + node("y", "MatMul", "x", "x", **hints)
+    assert qfuse.interpret(graph.encode())(np.ones((2, 2), np.float32)).tolist() == [[2, 2]] * 2
+    graph += node("z", "Relu", "y", threshold="f: 1") + node("p", "MaxPool", "z", ceil_mode="b: true")
+    with pytest.raises(qfuse.Error, match=r"Fancy, MaxPool with the attribute 'ceil_mode', Relu with .*'threshold'"):
+        qfuse.interpret((graph + node("q", "Fancy", "p")).encode())
+
+
+@pytest.mark.parametrize(("truncate", "expected"), [("true", 1), ("false", 1 + 2**-23)])
+def test_a_cast_may_truncate(truncate, expected):
+    graph = placeholder(3).replace("FLOAT", "DOUBLE")
+    graph += node("y", "Cast", "x", SrcT="type: DT_DOUBLE", DstT="type: DT_FLOAT", Truncate=f"b: {truncate}")
+    x = np.array([1 + 3 * 2**-25, -1 - 3 * 2**-25, np.int64(0x7FF0000000000001).view(np.float64)])
+    np.testing.assert_array_equal(run_everywhere(graph.encode(), [x], tolerance=0)[0], [expected, -expected, np.nan])
+
+
+def test_the_cast_of_the_tf_dialect_refuses_to_truncate():
+    with pytest.raises(qfuse.Error, match="Truncate"):
+        qfuse.interpret(b"""func.func @main(%x: tensor<f64>) -> tensor<f32> {
+          %y = "tf.Cast"(%x) {Truncate = true} : (tensor<f64>) -> tensor<f32>
+          return %y : tensor<f32>
+        }""")

@@ -213,7 +213,44 @@ def graph_case(build, step):
     return graph.as_graph_def().SerializeToString(), packed(x), packed(y), step
 
 
+def near_ties(mark):
+    """Inputs at and around each edge between the mark's levels, for three channels."""
+    levels = mark(np.linspace(-7, 7, 2**15, dtype=np.float32)[:, None, None].repeat(3, 1).repeat(3, 2)).numpy()
+    edges = [np.convolve(np.unique(levels[:, channel, channel]), [0.5, 0.5], "valid") for channel in range(3)]
+    ties = np.stack([np.resize(each, 256) for each in edges], 1).astype(np.float32)
+    x = (ties.view(np.int32)[:, None, :, None] + np.arange(-3, 4, dtype=np.int32)[:, None, None]).view(np.float32)
+    # Each channel's edges lie on the diagonal, for marks along either of the last two axes.
+    x = np.concatenate([x.reshape(-1, 3, 1), np.full((2, 3, 1), [[[-9]], [[9]]], np.float32)]).repeat(3, 2)
+    with tf.Graph().as_default() as graph:
+        tf.identity(mark(v1.placeholder(tf.float32, x.shape, "input")), "output")
+    return graph.as_graph_def().SerializeToString(), packed(x), packed(mark(x).numpy())
+
+
+def symmetric_along(x, axis):
+    """TensorFlow 2.22 builds this op, but its kernel then asks for scalar limits. So each channel runs alone."""
+    if not tf.executing_eagerly():
+        return symmetric(x, LOWS, HIGHS, axis=axis)
+    return tf.stack(list(map(symmetric, tf.unstack(x, axis=axis), LOWS, HIGHS)), axis)
+
+
+LOWS, HIGHS = [-6.0, -0.37, -2.9], [6.0, 1.9, 0.7]
+MARKS = {
+    "args": lambda x: raw.FakeQuantWithMinMaxArgs(inputs=x),
+    "args_narrow": lambda x: raw.FakeQuantWithMinMaxArgs(inputs=x, min=-0.37, max=1.9, narrow_range=True, num_bits=7),
+    "vars": lambda x: fake(x, -6.0, 6.0),
+    "vars_narrow": lambda x: fake(x, -0.37, 1.9, narrow_range=True),
+    "channels": lambda x: raw.FakeQuantWithMinMaxVarsPerChannel(inputs=x, min=LOWS, max=HIGHS),
+    "signed": lambda x: symmetric(x, -2.9, 0.7),
+    "signed_narrow": lambda x: symmetric(x, -0.37, 1.9, narrow_range=True, num_bits=7),
+    "unsigned": lambda x: symmetric(x, 0.0, 1.9, signed_input=False, narrow_range=True),
+    "signed_last_axis": lambda x: symmetric_along(x, axis=2),
+    "signed_inner_axis": lambda x: symmetric_along(x, axis=1),
+}
+
+
 if __name__ == "__main__":
     programs = pickle.loads(Path(sys.argv[1]).read_bytes())
     answers = {name: answer(program) for name, program in programs.items()}
-    Path(sys.argv[2]).write_bytes(pickle.dumps((answers, {name: graph_case(*case) for name, case in GRAPHS.items()})))
+    graphs = {name: graph_case(*case) for name, case in GRAPHS.items()}
+    ties = {name: near_ties(mark) for name, mark in MARKS.items()}
+    Path(sys.argv[2]).write_bytes(pickle.dumps((answers, graphs, ties)))

@@ -131,6 +131,13 @@ def test_graphs_agree_with_tensorflow(tensorflow, load, subtests):
             assert set(products) <= {"floats" if name in FLOAT_PRODUCTS else "integers"}
 
 
+@pytest.mark.parametrize("load", [qfuse.interpret, qfuse.compile])
+def test_marks_give_every_bit_of_tensorflow_around_ties(tensorflow, load, subtests):
+    for name, (graph, x, y) in tensorflow[2].items():
+        with subtests.test(name):
+            np.testing.assert_array_equal(load(graph, outputs=["output"])(unpacked(x)), unpacked(y))
+
+
 @pytest.mark.parametrize("name", ["fakequant_cnn.pb", "fakequant_matmul.pbtxt", "uniform_quantized.pb"])
 def test_models_are_within_a_step_in_integers(name):
     path = GRAPHS / name

@@ -11,7 +11,7 @@ from qfuse import ir
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions import DEFINITIONS
 from qfuse.dialects.tfl.formats import Format
-from qfuse.frontends.tflite import micro
+from qfuse.frontends.tflite import micro, versions
 from qfuse.frontends.tflite.reader import File, Operator, Subgraph, Tensor, enum_name
 from qfuse.tools.tblgen.source import camel_case
 
@@ -113,6 +113,8 @@ def check_support(file: File, entry: Subgraph, for_micro: bool) -> None:
     for graph in graphs:
         problems.update(tensor.unsupported for tensor in (*graph.inputs, *graph.outputs) if tensor.unsupported)
         for operator in graph.operators:
+            if is_structural(operator) or op_class(operator):
+                problems.update(versions.too_new(file, operator))
             if is_structural(operator):
                 called = [each for each in subgraphs(file, operator) if each not in seen]
                 graphs += called
@@ -144,6 +146,7 @@ def _problems(file: File, operator: Operator, for_micro: bool) -> Iterator[str]:
         present = {position for position, tensor in enumerate(operator.inputs) if tensor}
         yield from (f"{name} with {feature}" for feature, places in _LSTM_FEATURES.items() if present & set(places))
         yield from [f"{name} with coupled gates"] * (1 not in present)
+        yield from [f"{name} with diagonal weights"] * bool(option(file, operator, "diagonal_recurrent_tensors"))
 
 
 def _describe_custom(name: str) -> str:

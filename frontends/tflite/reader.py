@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Uint32Flags
 
 from qfuse import ir
 from qfuse.ir import limits
@@ -26,6 +27,9 @@ _ELEMENTS: dict[str, ir.Type] = {
 }
 # What `spend` is told for a table, which takes some dozens of bytes in a file that does not share it.
 TABLE_COST = 64
+_SCHEMA = 3
+# Where a tensor's table lists `external_buffer`, which the bindings lack.
+_EXTERNAL_BUFFER = 24
 
 
 def enum_name(enum: type, value: int) -> str:
@@ -39,6 +43,7 @@ class Operator(NamedTuple):
 
     name: str
     custom: bool
+    version: int
     inputs: list[Tensor | None]
     outputs: list[Tensor]
     intermediates: list[Tensor]
@@ -56,6 +61,8 @@ class File:
     def __init__(self, data: bytes, name: str) -> None:
         self.data, self.location = data, ir.Location(name)
         self.model = self.read(tflite.Model.GetRootAs, data)
+        if (version := self.read(self.model.Version)) != _SCHEMA:
+            raise ir.Error(f"the file has schema version {version}, and qfuse reads only {_SCHEMA}", self.location)
         self._allowance = 8 * len(data) + 2**20
         self._subgraphs: dict[int, Subgraph] = {}
 
@@ -105,14 +112,16 @@ class File:
         return self._subgraphs[index]
 
     @cached_property
-    def operator_names(self) -> list[tuple[str, bool]]:
+    def operator_names(self) -> list[tuple[str, bool, int]]:
+        """For each code: its name, whether it is a custom operator, and its version."""
         names = []
         for code in self.tables(self.model, "OperatorCodes"):
             # Codes up to 127 may be stored in the older, narrower field alone.
             name = enum_name(
                 tflite.BuiltinOperator, max(self.read(code.BuiltinCode), self.read(code.DeprecatedBuiltinCode))
             )
-            names.append((self.text(self.read(code.CustomCode)), True) if name == "CUSTOM" else (name, False))
+            custom = name == "CUSTOM"
+            names.append((self.text(self.read(code.CustomCode)) if custom else name, custom, self.read(code.Version)))
         return names
 
     @cached_property
@@ -154,14 +163,14 @@ class Subgraph:
     def operators(self) -> list[Operator]:
         names, operators = self.file.operator_names, []
         for position, table in enumerate(self.file.tables(self._table, "Operators")):
-            name, custom = names[self.file.checked(self.file.read(table.OpcodeIndex), len(names), "operator code")]
+            code = names[self.file.checked(self.file.read(table.OpcodeIndex), len(names), "operator code")]
             inputs = [
                 None if index == -1 else self.tensor(index) for index in self.file.vector(table, "Inputs").tolist()
             ]
             outputs, intermediates = self._listed(table, "Outputs"), self._listed(table, "Intermediates")
             location = self.location(f"operator {position}" + (f" ({outputs[0].name!r})" if outputs else ""))
             self.file.spend(len(location.name))
-            operators.append(Operator(name, custom, inputs, outputs, intermediates, table, location))
+            operators.append(Operator(*code, inputs, outputs, intermediates, table, location))
         return operators
 
 
@@ -185,6 +194,10 @@ class Tensor:
         """The feature of this tensor that qfuse lacks."""
         if self._file.read(self._table.Sparsity):
             return "sparse tensors"
+        if self._file.read(self._table._tab.GetSlot, _EXTERNAL_BUFFER, 0, Uint32Flags):
+            return "weights in other files"
+        if (parameters := self._file.read(self._table.Quantization)) and self._file.read(parameters.DetailsType):
+            return "blockwise, multi-axis or custom quantizations"
         return None if self.type_name in _ELEMENTS else f"{self.type_name} tensors"
 
     @property

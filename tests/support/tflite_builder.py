@@ -33,6 +33,11 @@ _TABLES = {
 }
 
 
+def options_table(operator):
+    wanted = f"{_TABLES.get(operator, operator)}Options".replace("_", "").lower()
+    return next((name for name in vars(tflite.BuiltinOptions) if name.lower() == wanted), None)
+
+
 @dataclass(eq=False)
 class Tensor:
     """`dtype` is NumPy's, or the name of a type in the schema."""
@@ -63,6 +68,7 @@ class Operator:
     options: dict[str, Any] = field(default_factory=dict)
     intermediates: list[Tensor] = field(default_factory=list)
     custom_options: bytes = b""
+    version: int = 1
 
 
 @dataclass
@@ -137,7 +143,7 @@ class _Writer:
             )
             for key, (index, inputs, outputs) in signatures.items()
         ]
-        codes = [self.code(name) for name in self.codes]
+        codes = [self.code(*code) for code in self.codes]
         root = self.table(
             "Model",
             version=3,
@@ -154,11 +160,11 @@ class _Writer:
             self.table("TensorMap", name=name, tensor_index=graph.indices()[each]) for name, each in tensors.items()
         ]
 
-    def code(self, name):
+    def code(self, name, version):
         number = getattr(tflite.BuiltinOperator, name, tflite.BuiltinOperator.CUSTOM)
         custom = name if number == tflite.BuiltinOperator.CUSTOM else None
         codes = dict(builtin_code=number, deprecated_builtin_code=min(number, 127), custom_code=custom)
-        return self.table("OperatorCode", version=2 if name == "BROADCAST_TO" else 1, **codes)
+        return self.table("OperatorCode", version=max(version, 2 if name == "BROADCAST_TO" else 1), **codes)
 
     def subgraph(self, graph):
         indices = graph.indices()
@@ -195,8 +201,7 @@ class _Writer:
     def operator(self, op, indices):
         fields = {}
         if op.options:
-            wanted = f"{_TABLES.get(op.name, op.name)}Options".replace("_", "").lower()
-            kind = next(name for name in vars(tflite.BuiltinOptions) if name.lower() == wanted)
+            kind = options_table(op.name)
             options = {
                 name: getattr(_ENUMS[name], each) if name in _ENUMS else each for name, each in op.options.items()
             }
@@ -205,7 +210,7 @@ class _Writer:
             )
         return self.table(
             "Operator",
-            opcode_index=self.codes.setdefault(op.name, len(self.codes)),
+            opcode_index=self.codes.setdefault((op.name, op.version), len(self.codes)),
             inputs=tuple(indices.get(tensor, -1) for tensor in op.inputs),
             outputs=tuple(map(indices.get, op.outputs)),
             intermediates=tuple(map(indices.get, op.intermediates)),

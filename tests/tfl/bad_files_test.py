@@ -213,3 +213,13 @@ def test_lookalikes_are_named(data, name):
 
 def test_a_model_is_no_lookalike():
     assert describe(programs.loop()) is None
+
+
+def test_an_operator_of_a_later_version_is_refused():
+    graph = Graph([floats(2)])
+    outputs = [graph.add("TANH", graph.inputs, floats())]
+    graph.operators[0].version = 3
+    assert qfuse.interpret(graph.serialize(outputs))(np.zeros(2, np.float32)).tolist() == [0, 0]
+    graph.operators[0].version = 4
+    with pytest.raises(qfuse.Error, match="version 4 of TANH"):
+        qfuse.interpret(graph.serialize(outputs))

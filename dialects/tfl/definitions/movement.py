@@ -139,13 +139,15 @@ def strided_slice(
         else:
             require(step, "has a stride of 0")
             first = None if flag & op.begin_mask else start
-            last = None if flag & op.end_mask else stop + start * op.offset
             whole = range(x.shape[axis])
+            # With `offset`, the end counts from where the slice really starts, and it alone gives the result's size.
+            last = None if flag & op.end_mask else stop + whole[first::step].start * op.offset
             if flag & op.shrink_axis_mask:
                 ranges[axis] = whole[x.shape[axis] + start if first and start < 0 else first :][:1]
             else:
                 ranges[axis] = whole[first:last:step]
                 shape.append(len(ranges[axis]))
+                require(not op.offset or shape[-1] == len(range(0, stop, step)), f"has an offset unfit for axis {axis}")
             axis += 1
     return x.slice(ranges).reshape(*shape, *x.shape[axis:])
 

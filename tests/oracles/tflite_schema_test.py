@@ -1,0 +1,97 @@
+"""Versions and options of .tflite files, against LiteRT and its schema."""
+
+import itertools
+import re
+
+import flatbuffers
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import qfuse
+from qfuse.frontends.tflite.operators import OPS, STRUCTURAL
+from qfuse.frontends.tflite.versions import LATEST
+from tests.support import tflite_oracle as oracle
+from tests.support import tflite_recipes as recipes
+from tests.support.tflite_builder import Graph, Operator, Tensor, constant, options_table
+
+
+def packed(model):
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def litert_knows(name, version):
+    model = schema.ModelT.InitFromPackedBuf(Graph(operators=[Operator(name, [], [], version=version)]).serialize([]))
+    model.subgraphs[0].operators = []
+    try:
+        oracle.reference_interpreter(packed(model))
+    except ValueError:
+        return False
+    return True
+
+
+def test_the_latest_versions_are_those_of_litert():
+    for name in filter(str.isupper, (*OPS, *STRUCTURAL)):
+        latest = LATEST.get(name, 1)
+        assert litert_knows(name, latest) and not litert_knows(name, latest + 1), name
+
+
+# They repeat a tensor's type or a count of tensors, or matter only to an LSTM that is refused for its tensors.
+IMPLIED = {"output_type", "out_type", "in_data_type", "out_data_type", "depth_multiplier", "values_count", "num_splits"}
+IMPLIED |= {"num", "proj_clip"}
+# The LSTM's first is for hybrid weights, which are refused. The others are refused themselves.
+OTHERWISE = {
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": {"asymmetric_quantize_inputs", "diagonal_recurrent_tensors"},
+    "FULLY_CONNECTED": {"quant_spec"},
+}
+
+
+def test_every_option_in_the_schema_is_accounted_for():
+    for name, op in OPS.items():
+        if table := options_table(name):
+            fields = {re.sub("[A-Z]", r"_\g<0>", field).lower() for field in vars(getattr(schema, f"{table}T")())}
+            assert fields - op.DEFINITION.attrs.keys() - IMPLIED == OTHERWISE.get(name, set()), name
+
+
+def blockwise(model):
+    parameters = model.subgraphs[0].tensors[1].quantization
+    parameters.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+    parameters.details = schema.BlockwiseQuantizationT()
+
+
+CHANGES = {
+    "schema version 4": lambda model: setattr(model, "version", 4),
+    "version 99 of FULLY_CONNECTED": lambda model: setattr(model.operatorCodes[0], "version", 99),
+    "option that is newer": lambda model: setattr(model.subgraphs[0].operators[0].builtinOptions, "quantSpec", [1]),
+    "weights in other files": lambda model: setattr(model.subgraphs[0].tensors[1], "externalBuffer", 1),
+    "blockwise": blockwise,
+}
+
+
+@pytest.mark.parametrize("cause", CHANGES)
+def test_what_is_newer_than_qfuse_is_refused(cause):
+    model = schema.ModelT.InitFromPackedBuf(recipes.one_op("FULLY_CONNECTED", "int8", 0).model)
+    qfuse.interpret(packed(model))
+    CHANGES[cause](model)
+    with pytest.raises(qfuse.Error, match=cause):
+        qfuse.interpret(packed(model))
+
+
+def test_a_slice_with_an_offset_counts_from_where_it_really_starts():
+    x, graph, refused = np.arange(7, dtype=np.float32), Graph([Tensor((7,), np.float32)]), 0
+    for start, count, step, begin_mask, end_mask in itertools.product([2, -3, -9], [2, 5], [1, 2, -1], [0, 1], [0, 1]):
+        bounds = [constant([value], np.int32) for value in (start, count * np.sign(step), step)]
+        options = dict(offset=True, begin_mask=begin_mask, end_mask=end_mask)
+        operator = Operator("STRIDED_SLICE", [*graph.inputs, *bounds], [Tensor((), np.float32)], options)
+        try:
+            qfuse.interpret(Graph(graph.inputs, [operator]).serialize(operator.outputs))
+            graph.operators.append(operator)
+        except qfuse.Error:
+            # LiteRT would write more or fewer elements than its result has.
+            refused += 1
+    assert len(graph.operators) > 30 and refused
+    model = graph.serialize([operator.outputs[0] for operator in graph.operators])
+    (answer,) = oracle.litert(model, [[x]])
+    assert [each.tolist() for each in qfuse.interpret(model)(x)] == [each.tolist() for each in answer.outputs]

@@ -55,12 +55,12 @@ def hex_bytes(scanner: Scanner) -> bytes:
 
 
 def elements_of(data: bytes | memoryview, type: ShapedType, packed_bits: bool) -> Array:
-    """All elements, or the one of a splat. `packed_bits` says whether a byte holds eight values of `i1`, or one."""
-    if packed_bits and _storage(type.element).dtype == bool:
-        flat = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").view(bool)
-        if data in (b"\x00", b"\xff"):
-            return flat[:1].reshape(())
-        flat = flat[: type.size] if len(data) == -(-type.size // 8) else flat[:0]
+    """All elements, or the one of a splat. With `packed_bits`, a byte may hold eight values of `i1`.
+
+    MLIR 22 packs them so, and later versions give each a byte. The length tells which.
+    """
+    if packed_bits and _storage(type.element).dtype == bool and len(data) == -(-type.size // 8):
+        flat = np.unpackbits(np.frombuffer(data, np.uint8), count=type.size, bitorder="little").view(bool)
     else:
         flat = _from_bytes(data, _storage(type.element))
     if flat.size not in (1, type.size):

@@ -7,10 +7,12 @@ from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel.convention import state_of
 from qfuse.dialects.registry import DIALECTS
+from qfuse.frontends.mlir.attributes import refuse_ignored_attributes
 from qfuse.frontends.mlir.names import exported_names, port_names
 from qfuse.frontends.options import ImportOptions
 from qfuse.transforms.bufferize.values import lmhlo_to_tensors
 from qfuse.transforms.common.inline import inline_calls
+from qfuse.transforms.common.symbols import erase_dead_symbols, symbol_table
 from qfuse.transforms.shapes.batchwise import is_batchwise
 from qfuse.transforms.shapes.ranks import ANY_RANK
 from qfuse.transforms.shapes.specialize import check_limits, is_open, needs_specializing, specialize
@@ -25,11 +27,9 @@ def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation
     if options.outputs is not None:
         raise ir.Error("MLIR text has no tensor names for `outputs` to choose from", ir.Location(file))
     module = ir.parse(ir.decode_text(data, file), DIALECTS, file)
+    function = _keep_entry(module, options.entry, ir.Location(file))
     ir.verify(module)
-    block = module.regions[0].block
-    function = _choose_entry(block, options.entry, ir.Location(file))
-    block.insert(function.detach(), block.first)
-    function.attributes.pop("sym_visibility", None)
+    refuse_ignored_attributes(module)
     for op in module.walk():
         for value in (*op.operands, *op.results):
             check_limits(op, value.type)
@@ -47,8 +47,20 @@ def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation
     return module
 
 
-def _choose_entry(block: ir.Block, name: str | None, location: ir.Location) -> func.FuncOp:
-    functions = {op.sym_name: op for op in block if isinstance(op, func.FuncOp) and op.body.blocks}
+def _keep_entry(module: ir.Operation, name: str | None, location: ir.Location) -> func.FuncOp:
+    """Puts the entry first, and erases the functions that it never calls, which may hold anything."""
+    symbols = symbol_table(module).items() if module.regions and module.regions[0].blocks else ()
+    functions = {name: op for name, op in symbols if isinstance(op, func.FuncOp) and op.regions and op.body.blocks}
+    entry, block = _choose_entry(functions, name, location), module.regions[0].block
+    block.insert(entry.detach(), block.first)
+    for function in functions.values():
+        function.attributes["sym_visibility"] = ir.StringAttr("private")
+    del entry.attributes["sym_visibility"]
+    erase_dead_symbols(module)
+    return entry
+
+
+def _choose_entry(functions: dict[str, func.FuncOp], name: str | None, location: ir.Location) -> func.FuncOp:
     public = [op for op in functions.values() if op.attributes.get("sym_visibility") != ir.StringAttr("private")]
     if name is None and "main" not in functions and len(candidates := public or list(functions.values())) == 1:
         return candidates[0]
@@ -66,9 +78,9 @@ def _specialize(module: ir.Operation, function: func.FuncOp, shapes: Sequence[tu
         ir.verify(module)
     except ir.Error as error:
         if shapes is None and any(map(is_open, declared.function_type.inputs)):
-            raise ir.Error(
-                f"{error.message} (free sizes are 1 unless `input_shapes` says otherwise)", error.location
-            ) from None
+            ranks = " and ranks" * any(isinstance(type, ir.UnrankedType) for type in declared.function_type.inputs)
+            hint = f"(free sizes{ranks} are 1 unless `input_shapes` says otherwise)"
+            raise ir.Error(f"{error.message} {hint}", error.location) from None
         raise
     if is_batchwise(declared, function):
         function.attributes[interface.BATCHWISE] = ir.UNIT

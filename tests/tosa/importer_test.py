@@ -7,9 +7,10 @@ import qfuse
 from qfuse import ir
 from qfuse.dialects.func.interface import BATCHWISE
 from qfuse.dialects.tosa import ops_gen as tosa
-from tests.support.running import load, run_everywhere
-from tests.support.tosa_cases import I32, Program, concat
-from tests.support.tosa_programs import evaluate
+from qfuse.transforms.common.signatures import update_signature
+from tests.support.running import assert_same, load, run_everywhere
+from tests.support.tosa_cases import CASES, I32, Program, concat, program_of
+from tests.support.tosa_programs import evaluate, parse
 
 NEGATE = """
 func.func @main(%x: tensor<?x2xi32> {argument}) -> (tensor<?x2xi32> {result}) attributes {function} {{
@@ -149,3 +150,33 @@ def test_other_dialects_learn_their_sizes_from_the_interpreter():
       return %2 : tensor<2x?xf32>
     }"""
     assert str(load(text, [np.zeros((3, 2))]).regions[0].block.first.function_type.results[0]) == "tensor<2x6xf32>"
+
+
+def without_ranks(function):
+    results = (result for op in function.body.block if not op.has(ir.Trait.CONSTANT) for result in op.results)
+    for value in (*function.body.block.arguments, *results):
+        value.type = ir.UnrankedType("tensor", value.type.element)
+    update_signature(function)
+    return str(function).encode()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_unranked_operators_run_on_the_shapes_that_are_given(case):
+    program = program_of(case)
+    text = without_ranks(parse(program.text()).regions[0].block.first)
+    model = qfuse.interpret(text, input_shapes=[array.shape for array in program.inputs])
+    assert_same(list(model(*program.inputs)), evaluate(program.text(), program.inputs), "unranked")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_unranked_operators_refuse_a_rank_that_they_cannot_take(case):
+    program = program_of(case)
+    for result in {result.owner.name: result for result in program.results}.values():
+        function = parse(program.text([result])).regions[0].block.first
+        ir.erase_dead_ops(function)
+        text = without_ranks(function)
+        for rank in (0, 1, 2, 6):
+            try:
+                qfuse.interpret(text, input_shapes=[(1,) * rank] * len(program.inputs))
+            except qfuse.Error as error:
+                assert error.message.startswith("'tosa.") and "malformed" not in error.message

@@ -15,6 +15,8 @@ from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator, can_evaluate
 from qfuse.dialects import mixed, shaped
 from qfuse.dialects.hlo import shapes as hlo_shapes
+from qfuse.dialects.hlo.expansions import sizing_operands
+from qfuse.dialects.hlo.support import is_hlo
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.checks import padded_shape
 from qfuse.dialects.tosa import builders, shapes
@@ -124,7 +126,7 @@ def _specialize_block(block: ir.Block) -> None:
                 if _fold(op):
                     continue
             if op.name.startswith("tosa."):
-                op.verify()
+                ir.verify(op)
 
 
 def _specialize_control_flow(op: ir.Operation) -> None:
@@ -225,6 +227,8 @@ def _result_shapes(op: ir.Operation) -> list[Shape]:
     if type(op) is ir.Operation or any(is_open(value.type) for value in op.operands):
         return []
     if op.name.startswith("tosa."):
+        # An operand may have had no rank until now.
+        ir.verify(op)
         return [shape for shape in [shapes.output_shape(op)] if shape is not None]
     has_rule = op.name.startswith(("mhlo.", "stablehlo.")) and op.name.partition(".")[2] not in hlo_shapes.STRUCTURAL
     ranked = all(isinstance(result.type, ir.ShapedType) for result in op.results)
@@ -235,8 +239,16 @@ def _result_shapes(op: ir.Operation) -> list[Shape]:
     inner = [each for each in op.walk() if each is not op]
     local = {block for each in op.walk() for region in each.regions for block in region.blocks}
     captured = [value for each in inner for value in each.operands if value.block not in local]
-    # Beside a region, a number is an initial value, unless it is an index.
-    sizes = [value for value in op.operands if (value.type == ir.INDEX if op.regions else _may_be_size(value))]
-    if any(value.constant is None for value in (*sizes, *captured)) or not (ir.is_pure(op) and can_evaluate(op)):
+    if any(value.constant is None for value in (*_sizes(op), *captured)) or not (ir.is_pure(op) and can_evaluate(op)):
         return []
     return [array.shape for array in _run(op)]
+
+
+def _sizes(op: ir.Operation) -> Sequence[ir.Value]:
+    """The operands whose values may decide a result's shape. Data can be a short list of integers too."""
+    if is_hlo(op):
+        return sizing_operands(op)
+    data = op.group("source") if "source" in op.DEFINITION.operands else ()
+    # Beside a region, a number is an initial value, unless it is an index.
+    sizes = (value for value in op.operands if (value.type == ir.INDEX if op.regions else _may_be_size(value)))
+    return [value for value in sizes if value not in data]

@@ -34,6 +34,9 @@ def _is_honoured(op: ir.Operation, name: str) -> bool:
         is_number = isinstance(element, ir.IntegerType) and element != ir.I1
         return not is_number or getattr(op, name) != ("SIGNED" if getattr(element, "unsigned", False) else "UNSIGNED")
     if name == "algorithm" and op.name.endswith(".dot_general"):
+        # The specification's own tests give one to a product of integers, and expect the exact result.
+        if not isinstance(ir.element_type(op.results[0].type), ir.FloatType):
+            return True
         types = (re.escape(str(ir.element_type(value.type))) for value in (*op.operands, *op.results))
         return bool(re.fullmatch(_PLAIN_ALGORITHM.format(*types), str(op.attributes[name]).replace(" ", "")))
     if name == "result_accuracy":

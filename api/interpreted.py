@@ -11,6 +11,7 @@ from qfuse.api import pickles_format1
 from qfuse.api.backend import Instance, Recipe
 from qfuse.api.loading import ModelFile, Source, entry_function, import_options
 from qfuse.api.model import Model
+from qfuse.api.pipeline import has_marks, spell_out
 from qfuse.api.signature import Signature
 from qfuse.backends.interpreter.evaluator import run_function
 from qfuse.dialects.func.interface import NeedsFixedLength
@@ -30,7 +31,10 @@ def interpret(
     config: str | os.PathLike[str] | bytes | None = None,
     input_shapes: Sequence[Sequence[int]] | None = None,
 ) -> Model:
-    """Like `compile`, but calls run the model's own ops on NumPy. It is slow, and it defines the right answer."""
+    """Like `compile`, but calls run the model's own ops on NumPy. It is slow, and it defines the right answer.
+
+    A QDQ or fake-quantized model runs the integer layers that it compiles to.
+    """
     with system.forks.postponed():
         options = import_options(entry, outputs, reference, config, input_shapes)
         return Model(Recipe(ModelFile.read(source), options, Interpreter()))
@@ -49,8 +53,9 @@ class _InterpretedInstance:
     def __init__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> None:
         if options.capacity:
             raise NeedsFixedLength("the right answer is that of a model's own shapes")
-        self._function = entry_function(file.load(options))
-        self._slow_path, self.signature = slow_path, Signature.of(self._function)
+        module = file.load(options)
+        self._slow_path, self.signature = slow_path, Signature.of(entry_function(module))
+        self._function = entry_function(spell_out(module) if has_marks(module) else module)
         self.call: Callable[..., Any] = self._call
         self._state: list[ir.Array] = []
         self.restore(None)

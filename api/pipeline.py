@@ -3,11 +3,13 @@
 import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from qfuse import ir
 from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanBands, CpuPlanTiles, CpuShareKernels
 from qfuse.backends.cpu.targets import Target
+from qfuse.dialects.quant.grid import is_fake_quant
 from qfuse.transforms.bufferize.passes_gen import (
     AssignArena,
     BufferizeKernels,
@@ -54,16 +56,22 @@ class Goal:
             raise ir.Error(f"expected to optimize 'speed' or 'memory', but got {self.optimize!r}")
 
 
+# From linalg on, to where each rounding is spelled out. No later pass changes a bit, but by the order of a float sum.
+_EXPANSION = (
+    LinalgBuffersToTensors(),
+    ExpandTensorOps(),
+    ResolveBufferLayouts(),
+    LinalgGeneralizeNamedOps(),
+    LinalgLowerIrregularOps(),
+    LowerAffine(),
+    MathExpand(),
+)
+
+
 def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
     """From linalg on."""
     return [
-        LinalgBuffersToTensors(),
-        ExpandTensorOps(),
-        ResolveBufferLayouts(),
-        LinalgGeneralizeNamedOps(),
-        LinalgLowerIrregularOps(),
-        LowerAffine(),
-        MathExpand(),
+        *_EXPANSION,
         Canonicalize(),
         LinalgFuseElementwiseOps(),
         LinalgSinkReshapes(),
@@ -82,19 +90,30 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
     ]
 
 
-def passes(module: ir.Operation, target: Target, goal: Goal) -> Iterator[ir.Pass]:
+def _legalization(module: ir.Operation) -> Iterator[ir.Pass]:
     """Each must have run before the next is asked for, since the dialects in the module decide what comes next."""
     yield from (Inline(), SymbolDce())
     for names, package in _LEGALIZATION:
         if any(op.name in names or op.name.partition(".")[0] in names for op in module.walk()):
             yield from importlib.import_module(f"qfuse.transforms.{package}.stage").PASSES
-    yield from lowering(target, goal)
+
+
+def has_marks(module: ir.Operation) -> bool:
+    """Whether the model states float layers between marks of quantization, and leaves their integers to us."""
+    return any(op.name.startswith("quant.") or is_fake_quant(op) for op in module.walk())
+
+
+def spell_out(module: ir.Operation) -> ir.Operation:
+    """Lowers the module in place, just so far that the interpreter rounds as code for any target does."""
+    for current in chain(_legalization(module), _EXPANSION):
+        ir.PassManager([current], verify_each=False).run(module)
+    return module
 
 
 def lower(
     module: ir.Operation, target: Target, goal: Goal, observe: Callable[[ir.Pass, ir.Operation], None] | None = None
 ) -> None:
     """An observer sees the module, verified, after each pass. Without one, only the last result is verified."""
-    for current in passes(module, target, goal):
+    for current in chain(_legalization(module), lowering(target, goal)):
         ir.PassManager([current], verify_each=bool(observe), observers=[observe] if observe else []).run(module)
     ir.verify(module)

@@ -17,7 +17,9 @@ from qfuse.backends.cpu.runtime.memory import allocate
 from qfuse.dialects.kernel import convention
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import kernels_in
+from qfuse.dialects.quant.specs import WHY_FLOAT
 from qfuse.transforms.fusion.passes_gen import FormKernels
+from qfuse.transforms.quantize.passes_gen import XlaHloMaterializeQuant
 
 # On a kernel: its positions among the origins and among the kernels. Copies keep them, and no generator reads them.
 _ORIGIN, _NUMBER = "qfuse.origin", "qfuse.number"
@@ -31,13 +33,17 @@ class Build:
     ) -> None:
         self.source, self.machine, self.goal = source, machine, goal
         self._origins: list[Origin] = []
+        reasons: dict[ir.Location, str] = {}
 
         def note(finished: ir.Pass, module: ir.Operation) -> None:
             if observe:
                 observe(finished, module)
+            for op in module.walk() if isinstance(finished, XlaHloMaterializeQuant) else ():
+                if isinstance(reason := op.attributes.get(WHY_FLOAT), ir.StringAttr):
+                    reasons.setdefault(op.location, reason.value)
             for op in kernels_in(module) if isinstance(finished, FormKernels) else ():
                 op.attributes[_ORIGIN] = ir.IntegerAttr(len(self._origins), ir.I64)
-                self._origins.append(Origin.of(op, source.layers, machine.target))
+                self._origins.append(Origin.of(op, source.layers, machine.target, reasons))
 
         self._module = source.module.clone()
         pipeline.lower(self._module, machine.target, goal, note)

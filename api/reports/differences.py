@@ -13,16 +13,22 @@ def difference(actual: ir.Array, expected: ir.Array, steps: int = 0) -> str | No
     if actual.shape != expected.shape or actual.dtype != expected.dtype.newbyteorder("="):
         return f"it is {actual.dtype}{list(actual.shape)}, but {expected.dtype}{list(expected.shape)} was expected"
     with np.errstate(invalid="ignore"):
-        distance = np.abs(actual.astype(np.float64) - expected)
+        apart = np.abs(actual.astype(np.float64) - expected)
     wrong = actual != expected
     if expected.dtype.kind == "f":
         allowed = FLOAT_TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        wrong = wrong & ~(distance <= allowed) & ~(np.isnan(actual) & np.isnan(expected))
+        wrong = wrong & ~(apart <= allowed) & ~(np.isnan(actual) & np.isnan(expected))
     elif steps:
-        wrong = distance > steps
+        wrong = apart > steps
     if not wrong.any():
         return None
-    return f"{np.count_nonzero(wrong):,} of {wrong.size:,} values differ, by up to {distance[wrong].max():.6g}"
+    return f"{np.count_nonzero(wrong):,} of {wrong.size:,} values differ, by up to {apart[wrong].max():.6g}"
+
+
+def distance(actual: ir.Array, expected: ir.Array) -> float:
+    """The greatest, among values that are numbers."""
+    with np.errstate(invalid="ignore"):
+        return float(np.fmax.reduce(np.abs(actual.astype(np.float64) - expected), axis=None, initial=0))
 
 
 def changed_classes(actual: ir.Array, expected: ir.Array) -> tuple[int, int]:

@@ -15,6 +15,9 @@ from qfuse.dialects.linalg.structure import Reduction
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.transforms.analysis.products import Products
 
+# Why a layer that reads quantized values was left in float.
+Reasons = Mapping[ir.Location, str]
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -30,7 +33,7 @@ class Origin:
     why_general: str
 
     @staticmethod
-    def of(op: kernel.FusedOp, layers: Mapping[ir.Location, Layer], target: Target) -> "Origin":
+    def of(op: kernel.FusedOp, layers: Mapping[ir.Location, Layer], target: Target, reasons: Reasons) -> "Origin":
         parts = KernelParts(op)
         places = dict.fromkeys(each.location for each in op.walk() if not each.has(ir.Trait.CONSTANT))
         # A layer's own order is the model's. Places inside loops and branches belong to no top-level layer.
@@ -42,7 +45,7 @@ class Origin:
             tuple(_shape(value) for value in dict.fromkeys(op.operands[:-1]) if _is_variable(value)),
             _shape(op.output),
             math.prod(op.bounds) * _repeats(op) if multiplies else 0,
-            _why_float(op, sources),
+            next((reasons[place] for place in places if place in reasons), "") or _why_float(op, sources),
             _why_general(parts, reduction, target),
         )
 

@@ -3,21 +3,18 @@
 import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.api.loading import ModelFile, entry_function
-from qfuse.api.pipeline import Goal, passes
+from qfuse.api.pipeline import Goal, has_marks, spell_out
 from qfuse.api.reports.build import Build, Runner
-from qfuse.api.reports.differences import changed_classes, difference
+from qfuse.api.reports.differences import changed_classes, difference, distance
 from qfuse.api.reports.layers import Layer, Recorder, Sample, SourceModel
 from qfuse.api.reports.lockstep import Lockstep
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.frontends.options import ImportOptions
-from qfuse.transforms.legalize.tf import stage as tf_stage
-from qfuse.transforms.quantize import stage as quantize_stage
 
 # Wraps the samples, to show how far the work is.
 Progress = Callable[[Sequence[Sample]], Iterable[Sample]]
@@ -32,6 +29,8 @@ class Verdict:
     detail: str = ""
     # For each output that differs: how, the first time that it does.
     outputs: dict[str, str] = field(default_factory=dict)
+    # For each output of a model with marks: its greatest distance from the float definition. That is no fault.
+    from_float: dict[str, float] = field(default_factory=dict)
     changed_classes: int = 0
     classes: int = 0
 
@@ -67,14 +66,18 @@ def against_interpreter(
     source: SourceModel, machine: Machine, goal: Goal, samples: Sequence[Sample], progress: Progress = iter
 ) -> Verdict:
     """Each kernel must do what its IR says, and the outputs must be those of the model's own ops."""
-    source = _with_integer_layers(source, machine, goal)
+    as_written = Recorder(source) if has_marks(source.module) else None
+    source = SourceModel(spell_out(source.module.clone())) if as_written else source
     compiled, interpreted, signature = _Compiled(source, machine, goal), Recorder(source), source.signature
     build, lockstep = compiled.build, Lockstep(compiled.build)
     names = [spec.name for spec in (*signature.outputs, *(signature.inputs[index] for index in signature.written))]
     verdict, first_wrong = Verdict(f"{len(build.kernels)} kernels"), None
     for index, sample in enumerate(progress(samples)):
-        for name, actual, expected in zip(names, compiled(sample), interpreted(sample), strict=True):
+        outputs = compiled(sample)
+        for name, actual, expected in zip(names, outputs, interpreted(sample), strict=True):
             verdict.compare_output(name, actual, expected)
+        for name, actual, expected in zip(names, outputs, as_written(sample), strict=True) if as_written else ():
+            verdict.from_float[name] = max(verdict.from_float.get(name, 0), distance(actual, expected))
         if verdict.outputs and first_wrong is None:
             first_wrong = index
         if verdict.layer is None and (fault := lockstep.first_fault(sample)):
@@ -88,16 +91,6 @@ def against_interpreter(
                 f"on sample {first_wrong}: every kernel does what its IR says, but {culprit} changed the result"
             )
     return verdict
-
-
-def _with_integer_layers(source: SourceModel, machine: Machine, goal: Goal) -> SourceModel:
-    """The integer layers of a QDQ or fake-quantized model may rightly be a step from the float ones that it states."""
-    module, early = source.module.clone(), {type(each) for each in (*tf_stage.PASSES, *quantize_stage.PASSES)}
-    for current in takewhile(lambda each: type(each) in early, passes(module, machine.target, goal)):
-        ir.PassManager([current], verify_each=False).run(module)
-        if current is quantize_stage.PASSES[-1]:
-            return SourceModel(module)
-    return source
 
 
 def _first_wrong_layer(source: SourceModel, machine: Machine, goal: Goal, samples: Sequence[Sample]) -> Layer | None:

@@ -14,7 +14,7 @@ from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, integers
 from qfuse.dialects.hlo.checks import data_operands
-from qfuse.dialects.hlo.ranges import Range, range_of, terms_of
+from qfuse.dialects.hlo.ranges import LARGE_SUM, Range, range_of, sum_peak
 from qfuse.dialects.hlo.requantization import (
     Steps,
     cast,
@@ -27,7 +27,8 @@ from qfuse.dialects.hlo.requantization import (
 )
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.hlo.syntax import sole_combiner
-from qfuse.dialects.hlo.trace import Tensor, combining, rebuild
+from qfuse.dialects.hlo.trace import Tensor, combining, rebuild, repeated
+from qfuse.dialects.quant.semantics import centred
 
 # A weighted sum keeps this many bits in all, of which at least this many must be fractional.
 _SUM_BITS, _FEWEST_FRACTION_BITS = 30, 16
@@ -56,7 +57,7 @@ def _convert(builder: ir.Builder, op: ir.Operation) -> Tensor:
     return cast(Tensor(builder, op.operands[0]), op.results[0].shaped.element)
 
 
-def _channel(op: ir.Operation, axis: int) -> int | None:
+def channel_of(op: ir.Operation, axis: int) -> int | None:
     """The dimension of the result that this one of the weights becomes, unless sums run along it."""
     if isinstance(op, mhlo.ConvolutionOp):
         numbers = ConvDimensions.of(op)
@@ -70,12 +71,18 @@ def _contract(builder: ir.Builder, op: ir.Operation) -> Tensor | None:
     input, weights, output = map(type_of, (*op.operands, *op.results))
     if not (input and weights and output) or input.axis is not None:
         return None
-    axis = None if weights.axis is None else _channel(op, weights.axis)
-    peak = peak_of(input) * peak_of(weights) * terms_of(op)
+    axis = None if weights.axis is None else channel_of(op, weights.axis)
+    peak = sum_peak(op, peak_of(input), peak_of(weights))
     if (axis is None and weights.axis is not None) or peak >= 2**62:
         return None
     wide, factors = integer_for(Range(0, peak)), [Steps.of(Tensor(builder, value)) for value in op.operands]
-    sums = _on(builder, op, [factor.centred(wide) for factor in factors], wide)
+    stored = op.operands[1].constant if peak >= LARGE_SUM else None
+    known = None if stored is None else centred(ir.compact(stored), weights)
+    if known is not None and sum_peak(op, peak_of(input), known) < 2**31:
+        operands = [factors[0].centred(ir.I32), repeated(builder, known, op.operands[1].shape, ir.I32)]
+    else:
+        operands = [factor.centred(wide) for factor in factors]
+    sums = _on(builder, op, operands, operands[0].element)
     scales, wanted = factors[0].scales * factors[1].scales, scales_of(output, sums)
     if axis == output.axis and np.allclose(scales, wanted, _PRODUCT_TOLERANCE, 0):
         scales = wanted

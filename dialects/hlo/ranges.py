@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions
@@ -14,6 +16,8 @@ _COPIES = mhlo.ConvertOp | mhlo.BitcastConvertOp | mhlo.TransposeOp | Reshape | 
 # How far back to look. A sum, its bias and a residual lie well within it, and the work stays bounded.
 _DEPTH = 24
 _BINARY_COST = 4
+# From here on, a bound on sums is worth a look at the weights themselves.
+LARGE_SUM = 2**30
 
 
 class Range(NamedTuple):
@@ -34,11 +38,19 @@ class Range(NamedTuple):
         return limits[0] <= self.low and self.high <= limits[1]
 
 
-def terms_of(op: ir.Operation) -> int:
-    """How many products each sum of a convolution or a dot has, at most."""
+def summed_axes(op: ir.Operation) -> tuple[int, ...]:
+    """Those of the weights of a convolution or a dot."""
     if isinstance(op, mhlo.ConvolutionOp):
-        return math.prod(pick(op.rhs.shape, ConvDimensions.of(op).kernel[:-1]))
-    return math.prod(pick(greatest_shape(op.operands[1]), DotDimensions.of(op).rhs_contracting_dimensions))
+        return tuple(ConvDimensions.of(op).kernel[:-1])
+    return tuple(DotDimensions.of(op).rhs_contracting_dimensions)
+
+
+def sum_peak(op: ir.Operation, input: int, weights: int | ir.Array) -> int:
+    """A bound on the sums of a convolution or a dot, from the input's peak, and the weights or theirs."""
+    shape, axes = greatest_shape(op.operands[1]), summed_axes(op)
+    if isinstance(weights, int):
+        return input * weights * math.prod(pick(shape, axes))
+    return input * int(np.broadcast_to(np.abs(weights, dtype=np.float64), shape).sum(axes).max(initial=0))
 
 
 def range_of(value: ir.Value, depth: int = _DEPTH) -> Range:
@@ -66,5 +78,7 @@ def _unwrapped_range(value: ir.Value, depth: int) -> Range | None:
     lhs, rhs = (range_of(operand, depth - _BINARY_COST) for operand in op.operands)
     if isinstance(op, mhlo.AddOp | mhlo.SubtractOp):
         return lhs.plus(rhs) if isinstance(op, mhlo.AddOp) else lhs.minus(rhs)
-    peak = lhs.peak * rhs.peak * terms_of(op)
+    peak, weights = sum_peak(op, lhs.peak, rhs.peak), op.operands[1].constant
+    if peak >= LARGE_SUM and weights is not None:
+        peak = sum_peak(op, lhs.peak, ir.compact(weights))
     return Range(-peak, peak)

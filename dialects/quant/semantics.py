@@ -33,9 +33,12 @@ def quantize(real: ir.Array, spec: ir.QuantizedType) -> ir.Array:
     return np.asarray(np.nan_to_num(steps(real, spec)).clip(*spec.limits), spec.dtype)
 
 
+def centred(stored: ir.Array, spec: ir.QuantizedType) -> ir.Array:
+    return np.asarray(stored - _parameters(spec, stored.ndim)[1])
+
+
 def dequantize(stored: ir.Array, spec: ir.QuantizedType) -> ir.Array:
-    scale, zero_point = _parameters(spec, stored.ndim)
-    return np.asarray((stored - zero_point).astype(scale.dtype) * scale)
+    return np.asarray(centred(stored, spec).astype(spec.expressed.dtype) * _parameters(spec, stored.ndim)[0])
 
 
 SEMANTICS.of(quant.QcastOp)(lambda op, real: quantize(real, spec_of(op.result)))

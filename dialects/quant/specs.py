@@ -7,6 +7,8 @@ from qfuse import ir
 
 Side = Literal["input_specs", "output_specs"]
 KERNEL = "logical_kernel"
+# On an op that reads quantized values as floats: the reason, for reports.
+WHY_FLOAT = "qfuse.why_float"
 
 
 def specs_of(region: ir.Operation, side: Side) -> list[ir.Type]:

@@ -174,6 +174,7 @@ def test_a_qdq_model_is_held_to_its_integer_layers(capsys):
     sums = graph.Conv(graph.qdq(graph.input(x.shape), 0.7, np.int8(0)), weights)
     Path("m.onnx").write_bytes(graph.bytes(graph.qdq(sums, 0.42, np.int8(0))))
     np.save("x.npy", x)
-    assert not np.array_equal(qfuse.compile("m.onnx")(x), qfuse.interpret("m.onnx")(x))
+    np.testing.assert_array_equal(qfuse.compile("m.onnx")(x), qfuse.interpret("m.onnx")(x))
     assert main(["verify", "m.onnx", "--input=x.npy"]) == 0
-    assert "all agree" in capsys.readouterr().out
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "all agree" in printed and "float definition t5_0: within 0.42" in printed

@@ -70,6 +70,7 @@ def _print_verdict(verdict: verification.Verdict, samples: int, reference: str) 
     if verdict.layer is not None:
         rows += [["first to differ", printable(verdict.layer)], ["", printable(verdict.detail)]]
     rows += [["output", f"{printable(name)}: {found}"] for name, found in verdict.outputs.items()]
+    rows += [["float definition", f"{printable(name)}: within {most:.6g}"] for name, most in verdict.from_float.items()]
     if verdict.classes:
         rows.append(["top classes", f"{verdict.changed_classes:,} of {verdict.classes:,} changed"])
     print(table("<<", [*rows, ["result", "all agree" if verdict.agrees else "they differ"]]))

@@ -9,6 +9,8 @@ from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers
+from qfuse.dialects.hlo.ranges import LARGE_SUM
+from qfuse.dialects.hlo.requantization import peak_of
 from qfuse.dialects.hlo.shapes import pick
 from qfuse.dialects.hlo.syntax import sole_combiner
 from qfuse.dialects.hlo.trace import Broadcast, combining, repeated
@@ -16,112 +18,102 @@ from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.semantics import quantize, spec_of
 from qfuse.dialects.tensor.length import greatest_shape
-from qfuse.transforms.quantize import scales
+from qfuse.transforms.quantize import marks, picking, sums
 
 
 def is_sum(x: ir.Value) -> bool:
-    return isinstance(x.owner, scales.Product | mhlo.AddOp) and spec_of(x).storage == ir.I32
+    return spec_of(x).storage == ir.I32
 
 
 def are_narrow(*values: ir.Value) -> bool:
     return all(spec_of(value).storage.width <= 8 and spec_of(value).axis is None for value in values)
 
 
-def _behind(values: Sequence[ir.Value]) -> list[ir.Value]:
-    """The quantized tensors that the values are cast from, if they all are."""
-    found = [value.owner.input for value in values if isinstance(value.owner, quant.DcastOp)]
-    return found if len(found) == len(values) else []
+def rebuilt(builder: ir.Builder, op: ir.Operation, operands: Sequence[ir.Value], element: ir.Type) -> Tensor:
+    bodies = [combining(builder, type(combiner), element)] if (combiner := op.regions and sole_combiner(op)) else []
+    result = ir.with_element(op.results[0].type, element)
+    return Tensor(builder, builder.value(op.create(operands, [result], op.attributes, bodies)))
 
 
-def _rebuilt(
-    builder: ir.Builder, op: ir.Operation, operands: Sequence[ir.Value], element: ir.Type, *regions: ir.Region
-) -> Tensor:
-    type = ir.with_element(op.results[0].type, element)
-    return Tensor(builder, builder.value(op.create(operands, [type], op.attributes, regions)))
+def _centred(builder: ir.Builder, x: ir.Value) -> Tensor:
+    return casts.stored(Tensor(builder, x)).to(ir.I32) - spec_of(x).zero_points[0]
 
 
-def multiply(rewriter: ir.Rewriter, op: ir.Operation, x: ir.Value, y: ir.Value) -> ir.Value | None:
-    spec = scales.sum_spec(op, spec_of(x), spec_of(y))
-    return casts.dcast(_rebuilt(rewriter, op, [x, y], spec)).value if spec else None
+def _real(steps: Tensor, *factors: ir.Value) -> Tensor:
+    scale = math.prod(spec_of(factor).scales[0] for factor in factors)
+    return casts.dcast(casts.scast(steps, ir.QuantizedType(ir.I32, spec_of(factors[0]).expressed, (scale,), (0,))))
 
 
-def add_bias(rewriter: ir.Rewriter, sums: ir.Value, bias: ir.Value) -> ir.Value | None:
-    product, source = sums.owner, bias.owner
-    known = source.operand.constant if isinstance(source, Broadcast) else bias.constant
-    if not isinstance(product, scales.Product) or not is_sum(sums) or known is None or sums.type != bias.type:
+def contract(rewriter: ir.Rewriter, op: ir.Operation, x: ir.Value, y: ir.Value) -> ir.Value | None:
+    if isinstance(spec := sums.spec_or_reason(op, spec_of(x), spec_of(y), y), str):
         return None
-    if max(-int(known.min(initial=0)), int(known.max(initial=0))) > scales.headroom(
-        product, *map(spec_of, product.operands)
-    ):
+    # The lowering, too, must see the weights that keep the sums within 32 bits.
+    if marks.is_constant(y) and sums.headroom(op, spec_of(x), spec_of(y)) <= LARGE_SUM:
+        y = marks.quantize_constant(rewriter, y, y)
+    return casts.dcast(rebuilt(rewriter, op, [x, y], spec)).value
+
+
+def add_bias(rewriter: ir.Rewriter, total: ir.Value, bias: ir.Value) -> ir.Value | None:
+    product, known = total.owner, (bias.owner.operand if isinstance(bias.owner, Broadcast) else bias).constant
+    if not isinstance(product, sums.Product) or not is_sum(total) or known is None or total.type != bias.type:
         return None
-    return casts.dcast(Tensor(rewriter, rewriter.value(mhlo.AddOp(sums, bias, sums.type)))).value
+    x, y = product.operands
+    if np.abs(ir.compact(known), dtype=np.int64).max(initial=0) > sums.headroom(product, spec_of(x), spec_of(y), y):
+        return None
+    return casts.dcast(Tensor(rewriter, rewriter.value(mhlo.AddOp(total, bias, total.type)))).value
+
+
+def multiply(rewriter: ir.Rewriter, cast: quant.QcastOp, x: ir.Value, y: ir.Value) -> ir.Value | None:
+    if not sums.is_normal(spec_of(x).scales[0] * spec_of(y).scales[0], spec_of(x)):
+        return None
+    return casts.qcast(_real(_centred(rewriter, x) * _centred(rewriter, y), x, y), spec_of(cast.result)).value
+
+
+def round_first(rewriter: ir.Rewriter, cast: quant.QcastOp, op: ir.Operation) -> ir.Value | None:
+    """Rounding keeps order, so it can come before a maximum, a minimum, a clamp or a concatenation."""
+    spec, numbers = spec_of(cast.result), {value: picking.splat(value) for value in op.operands}
+    bounds = {value: number for value, number in numbers.items() if number is not None}
+    # Floats may be NaN, which has no order.
+    is_ordered = all(not math.isnan(bounds[each]) if each in bounds else _comes_from_integers(each) for each in numbers)
+    if spec.axis is not None or ((sides := picking.SIDES.get(type(op), ())) and not is_ordered):
+        return None
+    stored = dict(zip(bounds, quantize(np.array([*bounds.values()], spec.expressed.dtype), spec).tolist(), strict=True))
+    rounded = {value: casts.qcast(Tensor(rewriter, value), spec).value for value in numbers if value not in bounds}
+    idle = {(value, spec.limits[side]) for value, side in zip(op.operands, sides, strict=False) if side is not None}
+    if len(rounded) == 1 and sides and stored.items() <= idle:
+        return rounded.popitem()[1]
+    for value, bound in stored.items():
+        rounded[value] = repeated(rewriter, np.array(bound, spec.dtype), value.shape, spec).value
+    return rebuilt(rewriter, op, [rounded[value] for value in op.operands], spec).value
 
 
 def _comes_from_integers(value: ir.Value) -> bool:
-    source = value.owner
-    if isinstance(source, mhlo.MaximumOp) and scales.splat(source.rhs) is not None:
-        source = source.lhs.owner
-    return isinstance(source, quant.DcastOp) or (isinstance(source, mhlo.AddOp) and bool(_behind(source.operands)))
+    limits_or_adds = isinstance(value.owner, mhlo.MaximumOp | mhlo.AddOp) and value.owner.operands
+    terms = [each for each in limits_or_adds or [] if picking.splat(each) is None]
+    return isinstance(value.owner, quant.DcastOp) or (bool(terms) and all(map(_comes_from_integers, terms)))
 
 
-def limit(rewriter: ir.Rewriter, cast: quant.QcastOp, op: ir.Operation, x: ir.Value) -> ir.Value | None:
-    """Rounding keeps order, so a maximum, minimum or clamp with constants can come after it."""
-    spec = spec_of(cast.result)
-    bounds = {value: scales.splat(value) for value in op.operands if value is not x}
-    numbers = [bound for bound in bounds.values() if bound is not None and not math.isnan(bound)]
-    if spec.axis is not None or not _comes_from_integers(x) or not bounds or len(numbers) != len(bounds):
+def move(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
+    """An op that only moves values does the same to their integers."""
+    count = len(picking.data_operands(op))
+    operands = [value.owner.input for value in op.operands[:count] if isinstance(value.owner, quant.DcastOp)]
+    if len(operands) < count or not (spec := picking.kept_spec(op, op.operands, list(map(spec_of, operands)))):
         return None
-    stored = quantize(np.array(numbers, spec.expressed.dtype), spec).tolist()
-    rounded = casts.qcast(Tensor(rewriter, x), spec).value
-    if stored == {mhlo.MaximumOp: [spec.limits[0]], mhlo.MinimumOp: [spec.limits[1]]}.get(type(op), list(spec.limits)):
-        return rounded
-    operands = {x: rounded} | {
-        value: repeated(rewriter, np.array(bound, spec.dtype), value.shape, spec).value
-        for value, bound in zip(bounds, stored, strict=True)
-    }
-    return _rebuilt(rewriter, op, [operands[value] for value in op.operands], spec).value
+    rest = [Tensor.of(rewriter, spec.zero_points[0], spec).value] if isinstance(op, mhlo.PadOp) else op.operands[count:]
+    return casts.dcast(rebuilt(rewriter, op, [*operands, *rest], spec)).value
 
 
-def join(rewriter: ir.Rewriter, cast: quant.QcastOp, op: mhlo.ConcatenateOp) -> ir.Value | None:
-    spec = spec_of(cast.result)
-    if spec.axis is not None or len(op.result.uses) > 1:
+def reduce(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
+    """A maximum of quantized values is that of their integers. A sum is their scale times a sum of integers."""
+    if len(op.results) > 1 or not isinstance(cast := op.operands[0].owner, quant.DcastOp):
         return None
-    return _rebuilt(rewriter, op, [casts.qcast(Tensor(rewriter, part), spec).value for part in op.inputs], spec).value
-
-
-def kept_spec(op: ir.Operation) -> ir.QuantizedType | None:
-    operands = _behind(scales.data_operands(op))
-    return scales.kept_spec(op, list(map(spec_of, operands)), op.operands[-1]) if operands else None
-
-
-def move(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value:
-    """An op that only moves or picks values does the same to their integers."""
-    operands, spec = _behind(scales.data_operands(op)), kept_spec(op)
-    assert spec
-    if op.regions:
-        least, stored = Tensor.of(rewriter, spec.limits[0], spec.storage), casts.stored(Tensor(rewriter, operands[0]))
-        body = combining(rewriter, mhlo.MaximumOp, spec.storage)
-        return casts.dcast(
-            casts.scast(_rebuilt(rewriter, op, [stored.value, least.value], spec.storage, body), spec)
-        ).value
-    if isinstance(op, mhlo.PadOp):
-        operands.append(Tensor.of(rewriter, spec.zero_points[0], spec).value)
-    return casts.dcast(_rebuilt(rewriter, op, [*operands, *op.operands[len(operands) :]], spec)).value
-
-
-def total(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
-    """A sum of quantized values is their scale times a sum of integers."""
-    operands = _behind(scales.data_operands(op))
-    if (
-        not (operands and are_narrow(*operands) and isinstance(sole_combiner(op), mhlo.AddOp))
-        or scales.splat(op.operands[1]) != 0
-    ):
+    x, spec, shape = cast.input, spec_of(cast.input), greatest_shape(cast.input)
+    if picking.kept_spec(op, op.operands, [spec]):
+        operands = casts.stored(Tensor(rewriter, x)).value, Tensor.of(rewriter, spec.limits[0], spec.storage).value
+        return casts.dcast(casts.scast(rebuilt(rewriter, op, operands, spec.storage), spec)).value
+    terms = math.prod(integers(op, "window_dimensions") or pick(shape, integers(op, "dimensions")))
+    adds = isinstance(sole_combiner(op), mhlo.AddOp) and picking.splat(op.operands[1]) == 0
+    if not adds or spec.axis is not None or ir.DYNAMIC in shape or max(terms, 1) * peak_of(spec) > ir.I32.limits[1]:
         return None
-    x, spec, shape = Tensor(rewriter, operands[0]), spec_of(operands[0]), greatest_shape(operands[0])
-    terms = integers(op, "window_dimensions") or pick(shape, integers(op, "dimensions"))
-    if ir.DYNAMIC in shape or math.prod(terms) * scales.reach(spec) > ir.I32.limits[1]:
-        return None
-    centred = casts.stored(x).to(ir.I32) - spec.zero_points[0]
-    body = combining(rewriter, mhlo.AddOp, ir.I32)
-    sums = _rebuilt(rewriter, op, [centred.value, centred.like(0).value], ir.I32, body)
-    return casts.dcast(casts.scast(sums, ir.QuantizedType(ir.I32, spec.expressed, spec.scales, (0,)))).value
+    centred = _centred(rewriter, x)
+    return _real(rebuilt(rewriter, op, [centred.value, centred.like(0).value], ir.I32), x).value

@@ -75,5 +75,10 @@ SPEC = Rules(
             kernel(op, "alone", mhlo.ops[op]()[last])
             for op in ("reduce_window", "reshape", "transpose", "reverse", "slice", "pad", "concatenate")
         ),
+        # These are kernels only next to a mark.
+        *(
+            kernel(op, "marked", mhlo.ops[op]()[last], regions.is_marked(last))
+            for op in ("maximum", "minimum", "clamp", "multiply", "subtract", "reduce", "gather")
+        ),
     ],
 )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from qfuse import ir
+from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.quant import casts
@@ -10,26 +11,33 @@ from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.grid import Grid
 from qfuse.dialects.quant.semantics import dequantize, quantize, spec_of
 
+_MARKS = quant.DcastOp | quant.QcastOp | quant.ScastOp | quant.FakeQuantOp | quant.RegionOp
+_MOVES = mhlo.TransposeOp | mhlo.ReverseOp | mhlo.ReshapeOp
+
 
 def gives_type_of(op: ir.Operation, value: ir.Value) -> bool:
     return op.results[0].type == value.type
 
 
+def is_constant(value: ir.Value) -> bool:
+    """Marks and changes of shape keep it one."""
+    while value.constant is None and isinstance(op := value.owner, _MARKS | _MOVES) and len(op.operands) == 1:
+        value = op.operands[0]
+    return value.constant is not None
+
+
 def real_constant(value: ir.Value) -> ir.Array | None:
     """The numbers in a constant, quantized or not. An axis along which they only repeat may have size 1."""
-    source = value.owner.input if isinstance(value.owner, quant.DcastOp) else value
-    if (array := source.constant) is None:
+    if not is_constant(value):
         return None
-    return ir.compact(array) if source is value else dequantize(ir.compact(array), spec_of(source))
+    source = value.owner.input if isinstance(value.owner, quant.DcastOp) else value
+    array, element = ir.compact(Evaluator().evaluate(source)), ir.element_type(source.type)
+    return dequantize(array, element) if isinstance(element, ir.QuantizedType) else array
 
 
-def is_constant(value: ir.Value) -> bool:
-    return (value.owner.input if isinstance(value.owner, quant.DcastOp) else value).constant is not None
-
-
-def quantize_constant(rewriter: ir.Rewriter, op: quant.QcastOp) -> ir.Value:
-    real, spec = np.asarray(real_constant(op.input)), spec_of(op.result)
-    return Tensor.of(rewriter, np.broadcast_to(quantize(real, spec), op.result.shape), spec).value
+def quantize_constant(rewriter: ir.Rewriter, value: ir.Value, like: ir.Value) -> ir.Value:
+    stored = quantize(np.asarray(real_constant(value)), spec_of(like))
+    return Tensor.of(rewriter, np.broadcast_to(stored, like.shape), spec_of(like)).value
 
 
 def expand_fake_quant(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value:

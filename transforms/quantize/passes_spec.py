@@ -13,7 +13,7 @@ SPEC = Passes(
         ),
         Pass(
             "xla-hlo-propagate-quant",
-            "Carry specs through the kernels that only move or pick values, and give biases theirs.",
+            "Carry specs through the kernels that only move or pick values, and give weights and biases theirs.",
             Module(f"{PACKAGE}.propagation").propagate_specs,
         ),
         Pass(

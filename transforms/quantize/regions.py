@@ -1,29 +1,37 @@
 """Builds the `quant.region` of a kernel, and reads its specs from the marks around it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.ranges import Range
 from qfuse.dialects.hlo.trace import Broadcast
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.grid import Grid, is_fake_quant
 from qfuse.dialects.quant.semantics import spec_of
 from qfuse.dialects.quant.specs import KERNEL, set_specs
-from qfuse.dialects.tensor.length import function_with_length
+from qfuse.transforms.quantize.picking import Spec, data_operands, splat
 
 
 def is_splat(op: mhlo.ConstantOp, number: float) -> bool:
     return op.value.is_splat and bool(op.value.array.flat[0] == number)
 
 
-def is_shape(value: ir.Value) -> bool:
-    return ir.element_type(value.type) == ir.INDEX and function_with_length(value.block) is not None
+def is_marked(op: ir.Operation) -> bool:
+    """Whether its result has a mark, or an operand has one before ops that only move or pick values."""
+    for value in op.operands:
+        while sources := [each for each in data_operands(value.owner) if splat(each) is None]:
+            value = sources[0]
+        if isinstance(_spec_before(value), Spec):
+            return True
+    return any(isinstance(_spec_after(value), Spec) for value in op.results)
 
 
 def can_fuse(ops: Sequence[ir.Operation]) -> bool:
     """Only the last op's results may be needed elsewhere. Constants and broadcasts are cheap, and are copied."""
     computed = [op for op in ops[:-1] if not isinstance(op, mhlo.ConstantOp | Broadcast)]
-    values = [value for op in ops for value in (*op.operands, *op.results) if not is_shape(value)]
+    values = [value for op in ops for value in (*(data_operands(op) or op.operands), *op.results)]
     return (
         all(len(op.results[0].uses) == 1 for op in computed)
         and all(isinstance(ir.element_type(value.type), ir.FloatType) for value in values)
@@ -59,10 +67,20 @@ def fuse(rewriter: ir.Rewriter, kernel: str, ops: Sequence[ir.Operation]) -> Seq
 def _spec_before(value: ir.Value) -> ir.Type:
     """The levels that a value is known to lie on."""
     if isinstance(value.owner, quant.DcastOp):
-        return spec_of(value.owner.input)
+        return _before_widening(spec_of(value.owner.input), value.owner.input.owner)
     if isinstance(value.owner, ir.Operation) and is_fake_quant(value.owner):
         return Grid.of(value.owner).spec(len(value.shape))
     return ir.element_type(value.type)
+
+
+def _before_widening(spec: Spec, cast: object) -> Spec:
+    """Bytes that were cast to wider integers still lie on the levels of bytes."""
+    source = cast.input.owner if isinstance(cast, quant.ScastOp) else None
+    byte = ir.element_type(source.operand.type) if isinstance(source, mhlo.ConvertOp) else None
+    if not (isinstance(byte, ir.IntegerType) and byte.width == 8 and Range(*byte.limits).within(spec.limits)):
+        return spec
+    fits = not spec.narrowed and Range(min(spec.zero_points), max(spec.zero_points)).within(byte.limits)
+    return replace(spec, storage=byte) if fits else spec
 
 
 def _spec_after(value: ir.Value) -> ir.Type:

@@ -7,13 +7,13 @@ import warnings
 import huggingface_hub
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import tokenizers
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
 import qfuse
+from tests.support import onnx_oracle
 from tests.support.builds import count_builds
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module, steps_apart
@@ -23,15 +23,8 @@ MODELS = SHARED / "models/onnx"
 
 
 def session(model, optimized=False):
-    """Optimized, it needs an option not to saturate on CPUs without VNNI."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    if optimized:
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    else:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    run = onnxruntime.InferenceSession(model, options)
-    return lambda *inputs: run.run(None, {port.name: x for port, x in zip(run.get_inputs(), inputs, strict=True)})[0]
+    run = onnx_oracle.session(model, optimized)
+    return lambda *inputs: run(*inputs)[0]
 
 
 def output_step(path):

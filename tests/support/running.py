@@ -23,10 +23,10 @@ _LIBC = ctypes.CDLL(None)
 _NO_ACCESS = 0
 
 
-def load(source, inputs=None, entry=None, outputs=None, reference="litert", config=None):
+def load(source, inputs=None, entry=None, outputs=None, reference="litert", config=None, input_shapes=None):
     """The module of a path, of bytes or of MLIR text, specialized to the inputs' shapes."""
     file = ModelFile.read(source.encode() if isinstance(source, str) and "func.func" in source else source)
-    module = file.load(import_options(entry, outputs, reference, config, None))
+    module = file.load(import_options(entry, outputs, reference, config, input_shapes))
     shapes = inputs and tuple(np.shape(array) for array in inputs)
     if shapes and shapes != Signature.of(entry_function(module)).input_shapes:
         return file.load(import_options(entry, outputs, reference, config, shapes))

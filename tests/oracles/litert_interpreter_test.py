@@ -7,7 +7,7 @@ from ai_edge_litert import interpreter as theirs
 from qfuse import litert as ours
 from tests.support import tflite_programs as programs
 from tests.support.shared import SHARED
-from tests.support.tflite_builder import serialize
+from tests.support.tflite_builder import Graph, constant, serialize
 
 
 def zoo(name):
@@ -70,19 +70,64 @@ def signatures(interpreter):
     return interpreter.get_signature_list(), results, difference.get_input_details(), negation.get_output_details()
 
 
+def inner_shapes(interpreter):
+    (source,), seen = interpreter.get_input_details(), []
+    for batch in (3, 1, 2):
+        interpreter.resize_tensor_input(source["index"], [batch, *source["shape"][1:]])
+        interpreter.allocate_tensors()
+        seen.append([details["shape"] for details in interpreter.get_tensor_details() if details["name"]])
+    return seen
+
+
+def kind_of_error(call, *arguments, **keywords):
+    """It keeps no traceback, since LiteRT refuses to run while anything refers to its interpreter."""
+    try:
+        call(*arguments, **keywords)
+    except (ValueError, RuntimeError, TypeError) as error:
+        return [kind for kind in (ValueError, RuntimeError, TypeError) if isinstance(error, kind)]
+    pytest.fail("there was no error")
+
+
 def mistakes(interpreter):
     (source,) = interpreter.get_input_details()
-    with pytest.raises(RuntimeError):
-        interpreter.invoke()
+    index, x, resize = source["index"], noise(source), interpreter.resize_tensor_input
+    kinds = [kind_of_error(interpreter.invoke), kind_of_error(interpreter.set_tensor, index, x)]
     interpreter.allocate_tensors()
-    for wrong in (noise(source).astype(np.float32), noise(source)[0]):
-        with pytest.raises(ValueError):
-            interpreter.set_tensor(source["index"], wrong)
-    with pytest.raises(ValueError):
-        interpreter.get_tensor(10**6)
-    with pytest.raises(RuntimeError):
-        interpreter.resize_tensor_input(source["index"], [1, 7], strict=True)
-    return infer(interpreter)
+    kinds += [
+        kind_of_error(*mistake)
+        for mistake in [
+            *((interpreter.set_tensor, index, wrong) for wrong in (x.astype(np.float32), x[0], None)),
+            *((interpreter.set_tensor, wrong, x) for wrong in (10**6, -1, "a")),
+            *((resize, index, wrong) for wrong in (5, [[1, 640]], ["a"], [-1, 640])),
+            (resize, index, [1, 7], True),
+            (resize, 10**6, [1, 640]),
+            (interpreter.get_tensor, 10**6),
+            (interpreter.get_tensor, index, 5),
+            (interpreter.get_tensor_details, 5),
+            (interpreter.get_signature_runner, "missing"),
+        ]
+    ]
+    resize(index, x.shape)
+    interpreter.allocate_tensors()
+    return kinds, infer(interpreter)
+
+
+def mistakes_with_signatures(interpreter):
+    difference, rows = interpreter.get_signature_runner("difference"), np.ones((3, 2), np.float32)
+    mistakes = [dict(a=rows), dict(a=rows, b=rows[:2]), dict(a=rows, b=rows.astype(np.int8))]
+    return [kind_of_error(difference, **inputs) for inputs in mistakes], difference(a=rows, b=rows)
+
+
+def index_out_of_range(interpreter):
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], np.int32([3]))
+    return kind_of_error(interpreter.invoke)
+
+
+def lookup():
+    graph = Graph([programs.ints(1)])
+    graph.outputs = [graph.add("GATHER", [constant([1, 2, 3], np.float32), *graph.inputs], programs.floats(1))]
+    return serialize([graph])
 
 
 @pytest.mark.parametrize(
@@ -97,7 +142,10 @@ def mistakes(interpreter):
         (streaming, dict(model_content=serialize(programs.accumulator_graphs()))),
         (all_tensors, zoo("tiny_kws_int8") | dict(experimental_preserve_all_tensors=True)),
         (signatures, dict(model_content=programs.two_signatures())),
+        (inner_shapes, zoo("tiny_kws_int8")),
         (mistakes, zoo("tiny_ad01_int8")),
+        (mistakes_with_signatures, dict(model_content=programs.two_signatures())),
+        (index_out_of_range, dict(model_content=lookup())),
     ],
 )
 def test_a_program_sees_no_difference(program, arguments):

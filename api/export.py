@@ -17,6 +17,8 @@ from qfuse.frontends.options import ImportOptions
 class Export(NamedTuple):
     library: Library
     interface: Interface
+    # The inputs with free sizes that the caller gave no shapes for, and the shapes that they got.
+    fixed: list[tuple[TensorSpec, tuple[int, ...]]]
 
 
 def export(
@@ -30,19 +32,21 @@ def export(
     if not IDENTIFIER.fullmatch(name):
         raise ir.Error(f"expected a name that is a C identifier, but got {name!r}")
     goal, module = pipeline.Goal(optimize=optimize), file.load(options)
-    if options.input_shapes and Signature.of(entry_function(module)).input_shapes != options.input_shapes:
+    signature = Signature.of(entry_function(module))
+    if options.input_shapes and signature.input_shapes != options.input_shapes:
         raise ir.Error("the model cannot take inputs of those shapes", ir.Location(file.name))
-    interface = _interface(module, options)
+    interface = _interface(module, signature, options)
     program, arena_bytes, initial_arena = generate(module, machine, goal)
     code = Code(program.text, program.constants, len(interface.parameters), arena_bytes, initial_arena)
-    return Export(build_library(name, code, machine), interface)
+    shapes = zip(signature.inputs, signature.input_shapes, strict=True)
+    fixed = [(spec, shape) for spec, shape in shapes if spec.any_rank or -1 in spec.shape]
+    return Export(build_library(name, code, machine), interface, [] if options.input_shapes else fixed)
 
 
-def _interface(module: ir.Operation, options: ImportOptions) -> Interface:
+def _interface(module: ir.Operation, signature: Signature, options: ImportOptions) -> Interface:
     def buffer(spec: TensorSpec, shape: tuple[int, ...], written: bool = True) -> Buffer:
         return Buffer(spec.name, shape, spec.dtype, spec.scale, spec.zero_point, written)
 
-    signature = Signature.of(entry_function(module))
     written = [position in signature.written for position in range(len(signature.inputs))]
     return Interface(
         list(map(buffer, signature.inputs, signature.input_shapes, written)),

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -43,9 +44,32 @@ def test_the_header_describes_the_tensors():
         "#define NET_INPUT0_SHAPE {3, 8, 8, 1}",
         "#define NET_OUTPUT0_SCALE 0.00390625f",
         "#define NET_OUTPUT0_ZERO_POINT (-128)",
-        "int net_run(void *arena, const int8_t *input0, int8_t *output0);",
+        "int net_run(void *arena, const int8_t *in_image, int8_t *out_scores);",
     ):
         assert line in header.splitlines()
+
+
+def test_parameters_are_named_after_the_tensors_whatever_those_are_called():
+    names = ["int", "a/b:0", "a_b_0", "a_b_0_input2", "__LINE__", "ü", "input6", "*/ x", "n" * 47 + "/long", "arena"]
+    ports = ", ".join(f'%x{index}: !T {{qfuse.name = "{name}"}}' for index, name in enumerate(names))
+    text = f'!T = tensor<i8> func.func @main({ports}) -> (!T {{qfuse.name = "int"}}) {{ return %x0 : !T }}'
+    Path("names.mlir").write_bytes(text.encode())
+    assert main(["compile", "names.mlir", "--out=."]) == 0
+    (declaration,) = re.findall(r"^int names_run\((.*)\);", Path("names.h").read_text(), re.MULTILINE)
+    assert re.findall(r"\*(\w+)", declaration) == [
+        *("arena", "in_int", "in_a_b_0", "in_a_b_0_input2", "in_a_b_0_input2_input3", "in_LINE", "input5", "input6"),
+        *("in_x", "in_" + "n" * 47, "in_arena", "out_int"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "notes"),
+    [([str(DIGITS)], 1), ([str(DIGITS), "--input_shapes=1,8,8,1"], 0), (["2 times.mlir"], 0)],
+)
+def test_a_note_says_when_a_free_size_is_fixed(arguments, notes, capfd):
+    assert main(["compile", *arguments, "--out=out"]) == 0
+    note = "note: 'image' has free sizes, and the code takes only [1, 8, 8, 1]; --input_shapes chooses others"
+    assert capfd.readouterr().err.splitlines() == [note] * notes
 
 
 def test_any_file_name_gives_a_c_name():

@@ -53,7 +53,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
     options = import_options(values.entry, values.outputs, values.reference, values.config, values.input_shapes)
     if values.experimental_quantize:
         print(fused_regions(path, values.config), file=sys.stderr)
-    library, interface = export(ModelFile.read(path), options, name, machine, values.optimize)
+    library, interface, fixed = export(ModelFile.read(path), options, name, machine, values.optimize)
     header = cpp_header(library, interface, cpp_class) if cpp_class else c_header(library, interface)
     if values.out:
         try:
@@ -64,6 +64,9 @@ def execute(path: str, values: flags.FlagValues) -> None:
         (values.out_function_object or str(Path(values.out, f"{name}.o")), library.object_code),
         (values.out_header or str(Path(values.out, f"{name}.h")), header.encode()),
     )
+    for spec, shape in fixed:
+        note = f"{spec.name!r} has free sizes, and the code takes only {list(shape)}; --input_shapes chooses others"
+        print(f"note: {note}", file=sys.stderr)
 
 
 def _default_name(path: str, cpp_class: ClassName | None) -> str:

@@ -15,6 +15,7 @@ from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 
 # C has no portable half-precision type, so those travel as their bits.
 _C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "bool"}
+_LONGEST_NAME = 48
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,18 @@ class Interface:
         sides = (("input", self.inputs), ("output", self.outputs))
         return {f"{side}{index}": buffer for side, buffers in sides for index, buffer in enumerate(buffers)}
 
+    @property
+    def parameter_names(self) -> list[str]:
+        """`in_` or `out_`, which starts no keyword and no standard macro, then the words of the tensor's name."""
+        names: list[str] = []
+        for numbered, buffer in self.parameters.items():
+            words = "_".join(re.findall("[A-Za-z0-9]+", buffer.name))[:_LONGEST_NAME].rstrip("_")
+            name = numbered if words in ("", numbered) else f"{numbered.partition('put')[0]}_{words}"
+            while name in names:
+                name += f"_{numbered}"
+            names.append(name)
+        return names
+
 
 def c_string(text: str) -> str:
     """A literal in which nothing can end a string, a comment or a line, or start a trigraph."""
@@ -65,8 +78,11 @@ def c_string(text: str) -> str:
 
 def c_header(library: Library, interface: Interface) -> str:
     name, prefix, machine = library.name, library.name.upper(), library.machine
-    tensors = "\n".join(_macros(f"{prefix}_{each.upper()}", buffer) for each, buffer in interface.parameters.items())
-    parameters = "".join(f", {buffer.pointer_type}{each}" for each, buffer in interface.parameters.items())
+    ports = list(zip(interface.parameter_names, interface.parameters.items(), strict=True))
+    tensors = "\n".join(
+        f"/* {each} */\n{_macros(f'{prefix}_{numbered.upper()}', buffer)}" for each, (numbered, buffer) in ports
+    )
+    parameters = "".join(f", {buffer.pointer_type}{each}" for each, (_, buffer) in ports)
     needs = ", ".join(sorted(machine.target.features))
     checked = f"; {name}_run checks for them" if library.checks_cpu else ""
     cpu = f"\n * It uses the CPU features {needs}{checked}." if needs else ""

@@ -117,13 +117,24 @@ def stalled_compile(monkeypatch):
 
 
 def test_threads_never_share_an_arena():
-    model, rng = qfuse.compile(DIGITS), np.random.default_rng(0)
-    images = [rng.integers(-128, 128, (1, 8, 8, 1), np.int8) for _ in range(4)]
-    wanted = [model(x).tobytes() for x in images]
-    assert len(set(wanted)) > 1
+    """The model is tiny, so that much of the time goes to taking arenas and giving them back."""
+    model = qfuse.compile(b"""!T = tensor<16x16xi32>
+    func.func @main(%x: !T) -> !T {
+      %y = stablehlo.dot %x, %x : (!T, !T) -> !T
+      %z = stablehlo.dot %y, %x : (!T, !T) -> !T
+      return %z : !T
+    }""")
+    assert model.arena_bytes
+
+    def answers(number):
+        # Threads on one core would seldom meet.
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[number % len(cores)]])
+        x, call = number * ones(16, 16), model.__call__
+        return {call(x).tobytes() for _ in range(300_000)}
+
     with ThreadPoolExecutor(4) as pool:
-        seen = pool.map(lambda x: {model(x).tobytes() for _ in range(30_000)}, images)
-    assert list(seen) == [{each} for each in wanted]
+        assert list(pool.map(answers, range(4))) == [{(256 * n**3 * ones(16, 16)).tobytes()} for n in range(4)]
 
 
 def test_calls_with_state_take_turns():
@@ -255,14 +266,15 @@ def test_a_long_batch_runs_handlers_and_ends_if_one_raises(heavy, threads):
 
 @both
 def test_a_call_that_fails_keeps_the_state(make):
-    text = b"""!T = tensor<2xi32>
-    func.func @main(%i: index, %sum: !T {qfuse.state = dense<[1, 2]> : !T}) -> (i32, !T) {
+    """A kernel that meets a bad index runs to its end, and so does the program, which then writes its state."""
+    text = b"""!T = tensor<1x2x1xi32>
+    func.func @main(%i: tensor<1x2xi32>, %sum: !T {qfuse.state = dense<1> : !T}) -> (!T, !T) {
       %next = tosa.add %sum, %sum : (!T, !T) -> !T
-      %picked = tensor.extract %next[%i] : !T
-      return %picked, %next : i32, !T
+      %picked = tosa.gather %next, %i : (!T, tensor<1x2xi32>) -> !T
+      return %picked, %next : !T, !T
     }"""
     model = make(text)
-    assert model(np.int64(1)) == 4
+    assert model(ones(1, 2)).ravel().tolist() == [2, 2]
     with pytest.raises(qfuse.Error):
-        model(np.int64(2))
-    assert model(np.int64(1)) == 8
+        model(2 * ones(1, 2))
+    assert model(ones(1, 2)).ravel().tolist() == [4, 4]

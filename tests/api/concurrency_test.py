@@ -71,7 +71,7 @@ def in_child(work):
 
 def run_script(text):
     """In a process of its own, which may leave threads behind."""
-    script = f"from {__name__} import *\n{text}"
+    script = f"from tests.api.concurrency_test import *\n{text}"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], env=environment, check=True, timeout=2 * PATIENCE)
 

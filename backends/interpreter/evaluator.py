@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qfuse import ir
+from qfuse import ir, system
 from qfuse.dialects.semantics import Semantics
 
 
@@ -15,7 +15,10 @@ from qfuse.dialects.semantics import Semantics
 def _semantics(ops_module: str) -> Semantics:
     """The table in the `semantics` module beside a dialect's generated classes."""
     module = ops_module.rpartition(".")[0] + ".semantics"
-    table: Semantics = importlib.import_module(module).SEMANTICS if importlib.util.find_spec(module) else Semantics()
+    with system.forks.postponed():
+        table: Semantics = (
+            importlib.import_module(module).SEMANTICS if importlib.util.find_spec(module) else Semantics()
+        )
     return table
 
 

@@ -131,3 +131,11 @@ def test_network_runs_on_integer_kernels_with_channels_last():
         "contraction",
         "contraction",
     ]
+
+
+def test_a_conversion_that_wraps_around_does_not_keep_its_operands_range():
+    p = Program()
+    wrapped = p.op("convert", [p.given(BYTES + 128, ir.UI8)], None, ir.I8)
+    x = p.op("bitcast_convert", [wrapped], None, q(1.0))
+    (actual,) = run(p, p.op("add", [x, x], None, q(1.0)))
+    np.testing.assert_array_equal(actual, (2 * (BYTES + 128).astype(np.int8).astype(int)).clip(-128, 127))

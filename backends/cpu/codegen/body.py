@@ -129,7 +129,7 @@ class Body:
             )
         operands = [self._spread(operand, count) for operand in operands]
         if isinstance(op, memref.LoadOp):
-            return gather(self._nest, self.ranges, op, operands, count)
+            return gather(self._nest, self.ranges, op, operands, [step < lanes.valid for step in lanes.steps])
         if op.regions or len(op.results) != 1:
             raise op.error("cannot be compiled inside a kernel")
         return self.scalars.emit(op, operands, count)

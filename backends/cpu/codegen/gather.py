@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Value, constant, element_name, like
+from qfuse.backends.cpu.codegen.function import Value, constant, constants, element_name, like
 from qfuse.backends.cpu.codegen.instructions import look_up
 from qfuse.backends.cpu.codegen.memory import from_stored, stored_name
 from qfuse.backends.cpu.codegen.nest import Nest
@@ -18,15 +18,15 @@ OUT_OF_BOUNDS = 1
 _LARGEST_WIDENED_TABLE = 2**16
 
 
-def gather(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], lanes: int) -> Value:
-    """Each lane has indices of its own."""
-    code, element, table = nest.code, stored_name(op.memref.type), op.memref.constant
+def gather(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], live: Sequence[bool]) -> Value:
+    """Each lane has indices of its own. Those of a lane that is not `live` may be garbage, and fail nothing."""
+    code, element, table, lanes = nest.code, stored_name(op.memref.type), op.memref.constant, len(live)
     if table is not None and _is_within_reach(nest, table, lanes):
-        return _look_up(nest, table, _offset(nest, ranges, op, indices, lanes), element_name(op.memref.type))
+        return _look_up(nest, table, _offset(nest, ranges, op, indices, live), element_name(op.memref.type))
     if table is not None and table.dtype.kind != "f" and table.itemsize < 4 and table.size <= _LARGEST_WIDENED_TABLE:
         table, element = table.astype(np.int32), "i32"
     start = nest.arguments[op.memref] if table is None else nest.constant(table)
-    pointers = code.pure(f"getelementptr {element}, {start}, {_offset(nest, ranges, op, indices, lanes)}", "ptr", lanes)
+    pointers = code.pure(f"getelementptr {element}, {start}, {_offset(nest, ranges, op, indices, live)}", "ptr", lanes)
     unset = Value("poison", element, lanes)
     loaded = code.intrinsic(
         f"masked.gather.{unset.suffix}.v{lanes}p0", unset, pointers, constant(1, "i1", lanes), unset
@@ -57,20 +57,21 @@ def load_run(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Va
     """The lanes lie `steps` after the element at these one-lane indices, which the caller has shown to be in bounds."""
     code, table = nest.code, op.memref.constant
     start = nest.arguments[op.memref] if table is None else nest.constant(table)
-    offset = code.resize(code.pure(f"extractelement {_offset(nest, ranges, op, indices, 1)}, i32 0", "i32"), "i64")
+    offset = code.resize(code.pure(f"extractelement {_offset(nest, ranges, op, indices, [True])}, i32 0", "i32"), "i64")
     pointer = code.offset(start, (code.index(offset) + min(steps)) * op.memref.type.dtype.itemsize)
     run = code.load(pointer, stored_name(op.memref.type), max(steps) - min(steps) + 1)
     return from_stored(code, code.shuffle([step - min(steps) for step in steps], run), op.memref.type)
 
 
-def _offset(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], lanes: int) -> Value:
-    code, buffer, offset = nest.code, op.memref, constant(0, "i32", lanes)
+def _offset(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], live: Sequence[bool]) -> Value:
+    code, buffer, offset = nest.code, op.memref, constant(0, "i32", len(live))
     if not buffer.shaped.is_static or not buffer.shaped.size:
         raise op.error("cannot be compiled on an empty buffer, or one with dynamic sizes")
     for index, source, size, stride in zip(indices, op.indices, buffer.shape, layout_of(buffer).strides, strict=True):
         if not ranges.of(source).within((0, size - 1)):
             outside = code.binary("icmp uge", index, size)
-            with code.when(code.intrinsic(f"vector.reduce.or.v{lanes}i1", Value("", "i1"), outside)):
+            failing = outside if all(live) else code.binary("and", outside, constants(live, "i1"))
+            with code.when(code.intrinsic(f"vector.reduce.or.v{len(live)}i1", Value("", "i1"), failing)):
                 code.store(constant(OUT_OF_BOUNDS, "i32"), nest.status)
             index = code.select(outside, like(0, index), index)
         offset = code.binary("add", offset, code.binary("mul", code.resize(index, "i32"), stride))

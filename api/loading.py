@@ -4,6 +4,7 @@ import importlib
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Literal, NamedTuple
 
 from qfuse import ir
@@ -46,14 +47,20 @@ class ModelFile(NamedTuple):
         return self._replace(external=importer.external_data(self.data, self.name))
 
     def load(self, options: ImportOptions) -> ir.Operation:
+        external = [self.external] if (format := self.format()) == "onnx" else []
+        module: ir.Operation = _importer(format).import_model(self.data, self.name, options, *external)
+        return module
+
+    def format(self) -> str:
         for name in _FRONTENDS:
-            frontend = importlib.import_module(f"qfuse.frontends.{name}.importer")
-            if frontend.recognizes(self.data):
-                external = [self.external] if name == "onnx" else []
-                module: ir.Operation = frontend.import_model(self.data, self.name, options, *external)
-                return module
+            if _importer(name).recognizes(self.data):
+                return name
         unknown = "this is not a model that qfuse reads: .tflite, ONNX, GraphDef, or MLIR text with a function"
         raise ir.Error(lookalikes.describe(self.data) or unknown, ir.Location(self.name))
+
+
+def _importer(format: str) -> ModuleType:
+    return importlib.import_module(f"qfuse.frontends.{format}.importer")
 
 
 def import_options(

@@ -12,6 +12,7 @@ from qfuse.api.reports.arena import Buffer, buffers_of
 from qfuse.api.reports.build import Build
 from qfuse.api.reports.kernels import computes_in_float
 from qfuse.api.reports.layers import SourceModel
+from qfuse.api.reports.rounding import reference_of, roundings
 from qfuse.api.reports.stages import Stages
 from qfuse.api.signature import TensorSpec
 from qfuse.backends.cpu.planning.plan import Plan
@@ -39,10 +40,13 @@ class Report:
 
     model: str
     target: str
+    reference: str = ""
     missing: list[str] = field(default_factory=list)
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
     kernels: list[Kernel] = field(default_factory=list)
+    # By layer, for those that round.
+    rounding: dict[str, str] = field(default_factory=dict)
     buffers: list[Buffer] = field(default_factory=list)
     arena_bytes: int | None = None
     constant_bytes: int | None = None
@@ -62,6 +66,8 @@ def inspect(
     try:
         source = SourceModel.load(file, options)
         report.inputs, report.outputs = source.signature.inputs, source.signature.outputs
+        report.reference = reference_of(file.format(), options.reference, source.module)
+        report.rounding = roundings(source)
         if stages:
             stages.add("import", source.module)
         build = Build(source, machine, goal, stages.observe if stages else None)

@@ -75,7 +75,7 @@ def _add(parent: Element, tag: str, text: str = "", kind: str = "", **attributes
 
 
 def _summary(body: Element, report: Report) -> None:
-    rows = [("Target", report.target)]
+    rows = [("Target", report.target), *[("Reference", report.reference)] * bool(report.reference)]
     for kind, specs in (("Input", report.inputs), ("Output", report.outputs)):
         rows += [(kind, f"{spec} {describe_quantization(spec)}") for spec in specs]
     sizes = {"Arena": report.arena_bytes, "Constants": report.constant_bytes, "Code": report.code_bytes}
@@ -107,6 +107,8 @@ def _kernels(body: Element, report: Report) -> None:
         cell = _add(row, "td")
         for layer in each.layers:
             _add(cell, "div", layer)
+            if layer in report.rounding:
+                _add(cell, "div", report.rounding[layer], "note")
         for title, reason in (("In float", each.why_float), ("General loop nest", each.why_general)):
             if reason:
                 _add(cell, "div", f"{title}: {reason}.", "note")

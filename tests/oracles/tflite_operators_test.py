@@ -174,3 +174,11 @@ def test_state_and_control_flow():
     check(serialize(programs.accumulator_graphs()), [[np.array([step, 0.5], np.float32)] for step in range(3)])
     check(programs.loop(), [[np.array([9, 11, 50], np.uint8), np.array(count, np.int32)] for count in range(4)])
     check(programs.branch(), [[np.array([condition]), np.array([2, 3], np.float32)] for condition in (True, False)])
+
+
+def test_litert_reads_past_a_row_where_its_bilinear_step_rounds_up():
+    graph, size = Graph([Tensor((1, 2, 33, 1), np.int8, 1.0)]), constant([2, 513], np.int32)
+    resized = graph.add("RESIZE_BILINEAR", [*graph.inputs, size], Tensor((), np.int8, 1.0), align_corners=False)
+    model, x = graph.serialize([resized]), np.int8([10, 90]).repeat(33).reshape(1, 2, 33, 1)
+    theirs, ours = oracle.litert(model, [[x]])[0].outputs[0][0, 0, :, 0], qfuse.compile(model)(x)[0, 0, :, 0]
+    assert ours.tolist() == [10] * 513 and theirs.tolist() == [10] * 512 + [90]

@@ -3,7 +3,6 @@
 import itertools
 import re
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -16,17 +15,11 @@ from tests.support import tflite_recipes as recipes
 from tests.support.tflite_builder import Graph, Operator, Tensor, constant, options_table
 
 
-def packed(model):
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
 def litert_knows(name, version):
     model = schema.ModelT.InitFromPackedBuf(Graph(operators=[Operator(name, [], [], version=version)]).serialize([]))
     model.subgraphs[0].operators = []
     try:
-        oracle.reference_interpreter(packed(model))
+        oracle.reference_interpreter(oracle.packed(model))
     except ValueError:
         return False
     return True
@@ -73,10 +66,10 @@ CHANGES = {
 @pytest.mark.parametrize("cause", CHANGES)
 def test_what_is_newer_than_qfuse_is_refused(cause):
     model = schema.ModelT.InitFromPackedBuf(recipes.one_op("FULLY_CONNECTED", "int8", 0).model)
-    qfuse.interpret(packed(model))
+    qfuse.interpret(oracle.packed(model))
     CHANGES[cause](model)
     with pytest.raises(qfuse.Error, match=cause):
-        qfuse.interpret(packed(model))
+        qfuse.interpret(oracle.packed(model))
 
 
 def test_a_slice_with_an_offset_counts_from_where_it_really_starts():

@@ -14,7 +14,8 @@ from qfuse.api.reports.build import Runner
 from qfuse.tools.cli.main import main
 from tests.support.reported_models import MARKUP, residual_block
 from tests.support.running import CPUS
-from tests.support.tflite_builder import Graph, Tensor
+from tests.support.tflite_builder import Graph, Tensor, constant
+from tests.support.tosa_cases import program_of, rescales
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +64,29 @@ def test_kernels_name_their_layers_and_count_their_work(capsys, side, optimize):
         assert one["offset"] + one["bytes"] <= report["arena_bytes"]
         together = one["first"] <= other["last"] and other["first"] <= one["last"]
         assert not (together and one["offset"] <= other["offset"] < one["offset"] + one["bytes"])
+
+
+@pytest.mark.parametrize(
+    ("reference", "name", "rounding"),
+    [("litert", "LiteRT's reference kernels", "in float64"), ("tflm", "TensorFlow Lite Micro", "Rescale")],
+)
+def test_the_reference_and_each_layers_rounding_are_named(capsys, reference, name, rounding):
+    graph = Graph([Tensor((1, 2), np.int8, 0.5)])
+    operands = [*graph.inputs, constant([[1, 2], [3, 4]], np.int8, scale=0.25), None]
+    Path("m.tflite").write_bytes(graph.serialize([graph.add("FULLY_CONNECTED", operands, Tensor((), np.int8, 1.0))]))
+    report = report_of(capsys, f"--reference={reference}")
+    ((layer, described),) = report["rounding"].items()
+    assert report["reference"] == name and layer in report["kernels"][-1]["layers"] and rounding in described
+    assert main(["inspect", "m.tflite", f"--reference={reference}", "--html=page.html"]) == 0
+    for text in (capsys.readouterr().out, Page("page.html").text):
+        assert name in text and described in text
+
+
+def test_a_rescale_says_how_often_it_rounds(capsys):
+    Path("m.tflite").write_text(program_of(rescales).text())
+    report = report_of(capsys)
+    assert "TOSA" in report["reference"]
+    assert {re.search(r"rounds (\w+)", each)[1] for each in report["rounding"].values()} == {"once", "twice"}
 
 
 def test_float_layers_are_listed(capsys):

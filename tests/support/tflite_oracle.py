@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import NamedTuple
 
+import flatbuffers
 import numpy as np
 import tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -23,6 +24,13 @@ class Answer(NamedTuple):
 
     outputs: list[np.ndarray]
     inner: dict[str, np.ndarray]
+
+
+def packed(model):
+    """The bytes of a model that is made of the objects of LiteRT's schema."""
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
 
 
 def reference_interpreter(model, **options):

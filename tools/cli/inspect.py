@@ -43,6 +43,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
 
 def _text(report: Report) -> Iterator[str]:
     rows = [["model", printable(report.model)], ["target", report.target]]
+    rows += [["reference", report.reference]] * bool(report.reference)
     for kind, specs in (("input", report.inputs), ("output", report.outputs)):
         rows += [[kind, f"{printable(str(spec))}  {describe_quantization(spec)}"] for spec in specs]
     if report.missing:
@@ -61,12 +62,18 @@ def _text(report: Report) -> Iterator[str]:
     yield table("><<><", rows)
 
     for title, reasons in (
-        ("In float:", [each.why_float for each in report.kernels]),
-        ("On the general loop nest:", [each.why_general for each in report.kernels]),
+        ("Rounding:", [[_rounding(report, layer) for layer in each.layers] for each in report.kernels]),
+        ("In float:", [[each.why_float] for each in report.kernels]),
+        ("On the general loop nest:", [[each.why_general] for each in report.kernels]),
     ):
         numbers: dict[str, list[str]] = {}
-        for number, reason in enumerate(reasons):
-            if reason:
+        for number, own in enumerate(reasons):
+            for reason in dict.fromkeys(filter(None, own)):
                 numbers.setdefault(reason, []).append(f"#{number}")
         if numbers:
             yield "\n".join([title, *(f"  {', '.join(each)}: {reason}" for reason, each in numbers.items())])
+
+
+def _rounding(report: Report, layer: str) -> str | None:
+    """With the layer's kind, which its name starts with, as a kernel may hold several layers."""
+    return f"{printable(layer.split()[0])}: {report.rounding[layer]}" if layer in report.rounding else None

@@ -11,6 +11,7 @@ from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.frontends.options import ImportOptions
 from qfuse.transforms.quantize import stage
 from qfuse.transforms.quantize.passes_gen import XlaHloCpuFusion, XlaHloPropagateQuant
+from tests.support.layers import lowered_kernels
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module, run_both_ways, steps_apart
 from tests.support.running import CPUS, SPEED, assert_same, load, run_compiled
@@ -61,6 +62,7 @@ ON_A_GRID = {
     "nearest": lambda g, x: conv(g, g.Resize(x, "", np.float32([1, 1, 2, 2]), **NEAREST)),
     "joined_sums": lambda g, x: g.Concat(conv(g, x, noise(8)), g.Relu(conv(g, x, size=0.001)), axis=1),
     "bias_of_its_own_scale": lambda g, x: conv(g, x, g.DequantizeLinear(np.int32(noise(8) * 99), np.float32(0.007))),
+    "bias_beyond_32_bits": lambda g, x: conv(g, x, noise(8), size=np.where(np.arange(8) % 2, 0.002, 1e-9)),
     "scales_on_inputs": lambda g, x: conv(g, x, noise(8), axis=1),
     "transposed_scales_on_inputs": lambda g, x: g.ConvTranspose(x, weights(g), noise(8), strides=[2, 2]),
     "gate": lambda g, x: g.Mul(x, g.qdq(conv(g, x), 0.011, np.int8(3))),
@@ -76,6 +78,11 @@ def test_a_layer_whose_operands_lie_on_a_grid_is_in_integers(name):
     assert apart.max() <= 1 and apart.mean() < 0.05
     assert set(product_types(module)) == {"integers"}
     assert sum(op.name == "mhlo.uniform_dequantize" for op in module.walk()) == 1
+
+
+def test_a_softmax_stores_no_float64():
+    kernels = lowered_kernels(marked(lambda g, x: g.Softmax(x, axis=1), step=1 / 256), CPUS[0])
+    assert ir.F64 not in {kernel.output.shaped.element for kernel in kernels}
 
 
 def test_marks_on_operands_alone_give_integer_sums():

@@ -15,7 +15,7 @@ from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.semantics import dequantize, quantize, steps
 from qfuse.dialects.quant.specs import set_specs, specs_of
 from qfuse.transforms.quantize import picking, sums
-from qfuse.transforms.quantize.marks import real_constant
+from qfuse.transforms.quantize.marks import is_constant, real_constant
 from qfuse.transforms.quantize.picking import Spec
 
 # Rounding a bias to the scale of the sums may move the result by at most half this fraction of its step.
@@ -33,9 +33,7 @@ def propagate_specs(function: ir.Operation) -> None:
                 outputs = [_kept(region, inputs) or _wanted_later(region.outputs[0]) or outputs[0]]
             product = next((op for op in block if isinstance(op, sums.Product)), None)
             if product and product.operands == block.arguments[:2] and isinstance(outputs[0], Spec):
-                inputs[1] = _weights_spec(product, inputs, region.inputs[1], min(outputs[0].scales)) or inputs[1]
-                if bias := _bias_spec(region, product, inputs, min(outputs[0].scales)):
-                    inputs[2] = bias
+                _quantize_constants(region, product, inputs, min(outputs[0].scales))
         set_specs(region, "input_specs", inputs)
         set_specs(region, "output_specs", outputs)
 
@@ -66,30 +64,46 @@ def _wanted_later(value: ir.Value) -> Spec | None:
     return None
 
 
-def _weights_spec(product: ir.Operation, inputs: Sequence[ir.Type], weights: ir.Value, step: float) -> Spec | None:
-    """Constant weights whose scale changes within a sum get one scale and 16 bits, if that rounds finely enough."""
-    lhs, rhs, axes = inputs[0], inputs[1], summed_axes(product)
+def _quantize_constants(region: quant.RegionOp, product: ir.Operation, inputs: list[ir.Type], step: float) -> None:
+    """`step` is the result's. A constant that is added to integer sums gets their scale, if that is fine enough."""
+    (lhs, rhs, *rest), weights = inputs, region.inputs[1]
+    if not (isinstance(lhs, Spec) and isinstance(rhs, Spec)):
+        return
+    bias = real_constant(region.inputs[2]) if rest else None
     if (
-        sums.spec_or_reason(product, lhs, rhs, weights) != sums.SCALES_IN_SUM
-        or (real := real_constant(weights)) is None
+        is_constant(weights)
+        and weights.shaped.size
+        and (wanted := _wanted_for_weights(product, lhs, rhs, weights, bias))
     ):
-        return None
-    assert isinstance(lhs, Spec)
-    sizes = np.abs(real, dtype=np.float64)
-    scale = max(sizes.max(initial=0) / ir.I16.limits[1], sizes.sum(axes).max(initial=0) * peak_of(lhs) / LARGE_SUM)
-    if not sums.is_normal(scale, lhs):
-        return None
-    spec = Spec(ir.I16, lhs.expressed, (float(lhs.expressed.dtype.type(scale)),), (0,))
-    error = np.abs(dequantize(quantize(real, spec), spec) - real).sum(axes).max() * peak_of(lhs) * lhs.scales[0]
-    return spec if error <= step * _WORST_WEIGHTS else None
+        real = np.asarray(real_constant(weights))
+        errors = np.broadcast_to(np.abs(dequantize(quantize(real, wanted), wanted) - real), weights.shape)
+        if errors.sum(summed_axes(product)).max() * peak_of(lhs) * lhs.scales[0] <= step * _WORST_WEIGHTS:
+            inputs[1] = rhs = wanted
+    spec = sums.spec_or_reason(product, lhs, rhs, weights)
+    if bias is not None and isinstance(spec, Spec) and max(spec.scales) <= step * _COARSEST_BIAS:
+        own = _as_bias(region, product, spec)
+        if own and (np.abs(steps(bias, own)) <= sums.headroom(product, lhs, rhs, weights)).all():
+            inputs[2] = own
 
 
-def _bias_spec(region: quant.RegionOp, product: ir.Operation, inputs: Sequence[ir.Type], step: float) -> Spec | None:
-    """A constant that is added to integer sums gets their scale, if it fits and is rounded finely enough."""
-    lhs, rhs, *rest = inputs
-    spec, bias = sums.spec_or_reason(product, lhs, rhs, region.inputs[1]), real_constant(region.inputs[2 * bool(rest)])
-    if not (rest and isinstance(spec, Spec) and isinstance(lhs, Spec) and isinstance(rhs, Spec)) or bias is None:
+def _wanted_for_weights(
+    op: ir.Operation, lhs: Spec, rhs: Spec, weights: ir.Value, bias: ir.Array | None
+) -> Spec | None:
+    """One scale and 16 bits, if theirs changes within a sum. Coarser scales, where the bias would fill 32 bits."""
+    least = np.abs(np.ravel(0 if bias is None else bias), dtype=np.float64) / lhs.scales[0] / LARGE_SUM
+    spec = rhs
+    if sums.spec_or_reason(op, lhs, rhs, weights) == sums.SCALES_IN_SUM:
+        sizes = np.broadcast_to(np.abs(np.asarray(real_constant(weights))), weights.shape)
+        peak = float(sizes.sum(summed_axes(op)).max()) * peak_of(lhs)
+        spec = Spec(ir.I16, lhs.expressed, (max(float(sizes.max()) / ir.I16.limits[1], peak / LARGE_SUM),), (0,))
+    scales = np.maximum(spec.scales, least if len(least) == len(spec.scales) else least.max(initial=0))
+    if (spec is rhs and (scales == rhs.scales).all()) or not sums.is_normal(scales, lhs):
         return None
+    return replace(spec, scales=tuple(scales.astype(lhs.expressed.dtype).tolist()))
+
+
+def _as_bias(region: quant.RegionOp, product: ir.Operation, spec: Spec) -> Spec | None:
+    """The spec of the sums, for the region's third operand, if that is only added to them."""
     users = region.body.block.arguments[2].users
     if len(users) == 1 and isinstance(user := users[0], Broadcast):
         axes, users = integers(user, "broadcast_dimensions"), user.result.users
@@ -98,5 +112,4 @@ def _bias_spec(region: quant.RegionOp, product: ir.Operation, inputs: Sequence[i
                 return None
             spec = replace(spec, axis=axes.index(spec.axis))
     is_added = all(isinstance(each, mhlo.AddOp) and product.results[0] in each.operands for each in users)
-    fits = is_added and (np.abs(steps(bias, spec)) <= sums.headroom(product, lhs, rhs, region.inputs[1])).all()
-    return spec if fits and max(spec.scales) <= step * _COARSEST_BIAS else None
+    return spec if is_added else None

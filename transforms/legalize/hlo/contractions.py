@@ -54,8 +54,10 @@ def _narrow_constant(builder: ir.Builder, value: ir.Value, array: ir.Array) -> F
 
 
 def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
-    """The narrowest form of an integer operand."""
+    """The narrowest form of an integer operand, or of a float64 one."""
     op = value.owner
+    if isinstance(op, mhlo.ConvertOp) and (op.operand.shaped.element, value.shaped.element) == (ir.F32, ir.F64):
+        return Factor(op.operand)
     if value.type.dtype.kind != "i":
         return Factor(value)
     if value.constant is not None:

@@ -51,6 +51,7 @@ def compile(
         return Model(Recipe(ModelFile.read(source), options, Compiler(target_cpu, threads, optimize, cache)))
 
 
+@ir.labelling_failures()
 def generate(module: ir.Operation, machine: Machine, goal: Goal, watched: bool = False) -> tuple[Program, int, bytes]:
     """Lowers the module in place. Gives its program, the size of its arena, and the arena's start after a reset."""
     from qfuse.api import pipeline
@@ -63,6 +64,7 @@ def generate(module: ir.Operation, machine: Machine, goal: Goal, watched: bool =
     return program, arena_bytes, convention.initial_arena(function) or b""
 
 
+@ir.labelling_failures()
 def build(module: ir.Operation, machine: Machine, goal: Goal) -> Artifact:
     """Lowers the module in place, and generates its code."""
     program, arena_bytes, initial_arena = generate(module, machine, goal, watched=True)

@@ -73,6 +73,7 @@ class _InterpretedInstance:
         ]
         return signature.pack([np.concatenate(parts) for parts in zip(none, *samples, strict=True)])
 
+    @ir.labelling_failures()
     def _run(self, inputs: Sequence[ir.Array]) -> list[ir.Array]:
         results = [np.array(result, order="C") for result in run_function(self._function, [*inputs, *self._state])]
         self._state = results[len(self.signature.outputs) :]

@@ -48,7 +48,8 @@ class ModelFile(NamedTuple):
 
     def load(self, options: ImportOptions) -> ir.Operation:
         external = [self.external] if (format := self.format()) == "onnx" else []
-        module: ir.Operation = _importer(format).import_model(self.data, self.name, options, *external)
+        with ir.labelling_failures(ir.Location(self.name)):
+            module: ir.Operation = _importer(format).import_model(self.data, self.name, options, *external)
         return module
 
     def format(self) -> str:

@@ -7,9 +7,11 @@ from itertools import chain
 from typing import Literal
 
 from qfuse import ir
+from qfuse.api.loading import entry_function
 from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanBands, CpuPlanTiles, CpuShareKernels
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.quant.grid import is_fake_quant
+from qfuse.ir import limits
 from qfuse.transforms.bufferize.passes_gen import (
     AssignArena,
     BufferizeKernels,
@@ -116,4 +118,13 @@ def lower(
     """An observer sees the module, verified, after each pass. Without one, only the last result is verified."""
     for current in chain(_legalization(module), lowering(target, goal)):
         ir.PassManager([current], verify_each=bool(observe), observers=[observe] if observe else []).run(module)
-    ir.verify(module)
+    ir.verify_after("lowering", module)
+    _check_constants(module)
+
+
+def _check_constants(module: ir.Operation) -> None:
+    """Emission writes out each element of a constant that a kernel reads."""
+    arrays = [array for op in module.walk() for value in op.results if (array := value.constant) is not None]
+    if (widened := sum(array.nbytes - ir.compact(array).nbytes for array in arrays)) > limits.WIDENED_BYTES:
+        message = f"constants that only repeat would take {widened} bytes, over the limit of 512 MiB"
+        raise ir.Error(message, entry_function(module).location)

@@ -111,19 +111,16 @@ class TracedFunction(ir.Builder):
 
     @contextlib.contextmanager
     def at(self, place: str) -> Iterator[None]:
-        """Ops and errors get this place. A value of the wrong kind or length in the file ends as an error too."""
+        """Ops and errors get this place."""
         outer, self.location = self.location, self.location._replace(name=place)
         try:
-            yield
+            with ir.labelling_failures(self.location):
+                yield
         except ir.Error as error:
             if not self._has_guessed or "unsupported" in error.message:
                 raise
             hint = "(free sizes are 1 unless `input_shapes` says otherwise)"
             raise ir.Error(f"{error.message} {hint}", error.location) from None
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            raise ir.Error(f"its inputs or attributes are malformed ({error})", self.location) from error
-        except MemoryError:
-            raise ir.Error("its constants do not fit in memory", self.location) from None
         self.location = outer
 
     def module(self, outputs: Sequence[tuple[str, Tensor]], free: Sequence[Sequence[int]] = ()) -> ir.Operation:

@@ -20,10 +20,10 @@ from qfuse.ir.attributes import (
 from qfuse.ir.builder import Builder
 from qfuse.ir.conversion import ConversionTarget, TypeConverter, convert
 from qfuse.ir.core import AttributeField, Block, Operation, Region, Value
-from qfuse.ir.diagnostics import Error, Location, Note, raise_all
+from qfuse.ir.diagnostics import Error, InternalError, Location, Note, labelling_failures, raise_all
 from qfuse.ir.dialect import Dialect, LazyDialect
 from qfuse.ir.parser import ParsedOp, Parser, decode_text, parse
-from qfuse.ir.passes import NestedPass, Pass, PassManager, PassOption
+from qfuse.ir.passes import NestedPass, Pass, PassManager, PassOption, verify_after
 from qfuse.ir.printer import Printer, print_op
 from qfuse.ir.rewrite import Patterns, Replacement, Rewriter, erase_dead_ops, is_dead, is_pure, rewrite_greedily
 from qfuse.ir.types import (
@@ -95,6 +95,7 @@ __all__ = [
     "IndexType",
     "IntegerAttr",
     "IntegerType",
+    "InternalError",
     "LazyDialect",
     "Location",
     "MemRefType",
@@ -133,6 +134,7 @@ __all__ = [
     "erase_dead_ops",
     "is_dead",
     "is_pure",
+    "labelling_failures",
     "numeric_value",
     "parse",
     "print_op",
@@ -142,5 +144,6 @@ __all__ = [
     "scalar_attribute",
     "storage_type",
     "verify",
+    "verify_after",
     "with_element",
 ]

@@ -154,6 +154,9 @@ class DenseElements(Attribute):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, DenseElements) or self.type != other.type:
             return False
+        mine, theirs = compact(self.array), compact(other.array)
+        if self is not other and mine.shape == theirs.shape != self.type.shape:
+            return DenseElements.of(mine, self.type.element) == DenseElements.of(theirs, self.type.element)
         return self is other or self._contents() == other._contents()
 
     def __hash__(self) -> int:

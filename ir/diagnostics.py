@@ -1,6 +1,7 @@
-"""Source locations, and the error that bad input causes."""
+"""Source locations, the error that bad input causes, and the one that a bug of ours causes."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 
@@ -38,6 +39,31 @@ class Error(Exception):
 
     def __str__(self) -> str:
         return "\n".join([": ".join(filter(None, (str(self.location), self.message))), *map(str, self.others)])
+
+
+class InternalError(Exception):
+    """A bug in qfuse. It is no `Error`, so nothing that handles bad input can hide it."""
+
+    def __init__(self, message: str, location: Location = UNKNOWN) -> None:
+        super().__init__(message, location)
+        self.message, self.location = message, location
+
+    def __str__(self) -> str:
+        cause = ": ".join(filter(None, (str(self.location), self.message)))
+        return f"internal error: {cause}\nThis is a bug in qfuse. Please report it, with the model if you can."
+
+
+@contextlib.contextmanager
+def labelling_failures(location: Location = UNKNOWN) -> Iterator[None]:
+    """Turns an exception that neither the input nor the system explains into an `InternalError`."""
+    try:
+        yield
+    except (Error, InternalError, OSError):
+        raise
+    except MemoryError:
+        raise Error("there is not enough memory for the model", location) from None
+    except Exception as error:
+        raise InternalError(f"{type(error).__name__}: {error}", location) from error
 
 
 def raise_all(errors: Sequence[Error]) -> None:

@@ -5,6 +5,8 @@ import sys
 FILE_BYTES = 2**31
 ELEMENTS = 2**31
 ARENA_BYTES = 2**32
+# A few bytes can name a huge constant that only repeats. This much of all such may be written out.
+WIDENED_BYTES = 2**29
 RANK = 8
 NESTING = 200
 INLINED_OPS = 1_000_000

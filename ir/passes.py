@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from qfuse.ir.core import Operation
-from qfuse.ir.diagnostics import Error, raise_all
+from qfuse.ir.diagnostics import Error, InternalError, labelling_failures, raise_all
 from qfuse.ir.verifier import verify
 from qfuse.tools.tblgen.records import Trait
 
@@ -53,14 +53,23 @@ class PassManager:
             current, errors = step.inner if isinstance(step, NestedPass) else step, []
             for op in _nested(root, step) if isinstance(step, NestedPass) else _anchors(root, current.ANCHOR):
                 try:
-                    current.run(op)
+                    with labelling_failures(op.location._replace(name=f"the pass {current.FLAG}")):
+                        current.run(op)
                 except Error as error:
                     errors.append(error)
             raise_all(errors)
             if self._verify_each:
-                verify(root)
+                verify_after(f"the pass {current.FLAG}", root)
             for observe in self._observers:
                 observe(current, root)
+
+
+def verify_after(step: str, root: Operation) -> None:
+    """The IR was valid before the step, so what the verifier finds now is the step's fault."""
+    try:
+        verify(root)
+    except Error as error:
+        raise InternalError(f"{step} left invalid IR: {error.message}", error.location) from error
 
 
 def _anchors(op: Operation, name: str) -> list[Operation]:

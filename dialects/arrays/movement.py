@@ -23,10 +23,17 @@ from qfuse.dialects.tensor.length import shape_tensor, sizes_for
 Pads = Sequence[tuple[int, int]]
 PadMode = Literal["reflect", "symmetric", "edge", "wrap"]
 _MOST_PARTS = 1 << 16
+_LONGEST_TABLE = 1 << 24
 
 
 def replaced(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def check_table(near: Tensor, count: int) -> None:
+    """Comes before a table with an entry for each position is worked out, since a tiny model can ask for any size."""
+    if count > _LONGEST_TABLE:
+        raise near.error(f"it needs a table of {count} positions, over the limit of 2^24")
 
 
 def squeeze(x: Tensor, axes: Sequence[int] | None) -> Tensor:
@@ -36,9 +43,12 @@ def squeeze(x: Tensor, axes: Sequence[int] | None) -> Tensor:
 
 
 def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
-    is_added = np.expand_dims(np.empty([0] * x.rank), tuple(axes)).shape
+    rank = x.rank + len(axes)
+    added = {axis % rank for axis in axes if -rank <= axis < rank}
+    if len(added) < len(axes):
+        raise x.error(f"cannot add the axes {list(axes)} to a tensor of rank {x.rank}")
     sizes = iter(x.shape)
-    return x.reshape([1 if added else next(sizes) for added in is_added])
+    return x.reshape([1 if axis in added else next(sizes) for axis in range(rank)])
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -60,6 +70,8 @@ def cut(x: Tensor, slices: Sequence[slice]) -> Tensor:
     """`x[slices]`, with a slice for each axis."""
     if not x.is_static or any(isinstance(end, Length) for each in slices for end in (each.start, each.stop)):
         return _cut_with_length(x, slices)
+    if any(each.step == 0 for each in slices):
+        raise x.error("a step cannot be 0")
     picked = [range(size)[each] for size, each in zip(x.shape, slices, strict=True)]
     forward = [(each if each.step > 0 else each[::-1]) or range(0) for each in picked]
     if (shape := tuple(map(len, forward))) != x.shape:
@@ -97,7 +109,7 @@ def _cut_along(x: Tensor, axis: int, start: int, stop: int | None) -> Tensor:
 
 def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     axis = x.axis(axis)
-    if min(sizes) < 0 or sum(sizes) != x.shape[axis]:
+    if min(sizes, default=-1) < 0 or sum(sizes) != x.shape[axis]:
         raise x.error(f"cannot split {x.shape[axis]} elements into parts of {list(sizes)}")
     return [_cut_along(x, axis, *ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
@@ -109,7 +121,7 @@ def split_evenly(x: Tensor, count: int, axis: int) -> list[Tensor]:
 
 
 def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
-    for axis, count in zip(range(x.rank), repeats, strict=True):
+    for axis, count in enumerate(x.counted(repeats, x.rank, "repeats")):
         if count != 1:
             outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
             copies = x.reshape([outer, inner]).broadcast_to([outer, count, inner], [0, 2])
@@ -118,6 +130,7 @@ def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
 
 
 def pad(x: Tensor, pads: Pads, fill: Operand) -> Tensor:
+    x.counted(pads, x.rank, "pairs of paddings")
     type = x.typed([before + size + after for size, (before, after) in zip(x.shape, pads, strict=True)])
     if not any(map(any, pads)):
         return x
@@ -130,9 +143,11 @@ def pad(x: Tensor, pads: Pads, fill: Operand) -> Tensor:
 
 def pad_from_inside(x: Tensor, pads: Pads, mode: PadMode) -> Tensor:
     """The modes are those of `numpy.pad`."""
-    for axis, amounts in zip(range(x.rank), pads, strict=True):
+    for axis, amounts in enumerate(x.counted(pads, x.rank, "pairs of paddings")):
         if any(amounts):
-            x.typed(replaced(x.shape, axis, x.shape[axis] + sum(amounts)))
+            if not x.shape[axis]:
+                raise x.error("cannot pad an empty axis with its own elements")
+            check_table(x, x.shape[axis] + sum(amounts))
             x = take(x, x.like(np.pad(np.arange(x.shape[axis], dtype=np.int32), amounts, mode), ir.I32), axis)
     return x
 
@@ -145,7 +160,11 @@ def iota(near: Tensor, shape: Sequence[int], axis: int, element: ir.Type) -> Ten
 
 def steps(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """`numpy.arange`, of constants or lengths."""
-    (first,), (end,), (step,) = start.numbers("start"), limit.numbers("limit"), delta.numbers("delta")
+    if (start.size, limit.size, delta.size) != (1, 1, 1):
+        raise start.error("its start, limit and delta must be scalars")
+    (first,), (end,), (step,) = start.numbers("start"), limit.numbers("limit"), start.like(delta).numbers("delta")
+    if step == 0 or (start.like(limit).is_float and not math.isfinite((end - first) / step)):
+        raise start.error(f"cannot count from {first} to {end} in steps of {step}")
     count = end - first if step == 1 and not start.is_float else math.ceil((end - first) / step)
     return iota(start, [max(0, count)], 0, start.element) * delta + start
 
@@ -162,7 +181,9 @@ def take(x: Tensor, indices: Tensor, axis: int, from_end: bool = True) -> Tensor
         if not x.is_static:
             raise NeedsFixedLength("it looks up elements of a tensor that has the length", x.builder.location)
         return _look_up(x, indices, axis, type)
-    if known.size and (int(known.max()) >= size or -int(known.min()) > (size if from_end else 0)):
+    if known.size and (
+        int(ir.compact(known).max()) >= size or -int(ir.compact(known).min()) > (size if from_end else 0)
+    ):
         raise x.error(f"an index is out of range for an axis of size {size}")
     if known.size == 1 and not x.is_static:
         return _cut_along(x, axis, known.item(), known.item() + 1 or None).reshape(shape)

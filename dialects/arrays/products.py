@@ -63,6 +63,7 @@ def convolve_transposed(
     x: Tensor, w: Tensor, window: Window, layout: ConvDimensions, groups: int, extra: Sequence[int]
 ) -> Tensor:
     """The gradient of a convolution by `window`. `extra` lengthens each axis of the result at its end."""
+    x.counted(extra, len(window), "output paddings")
     spread = [
         axis._replace(
             stride=1, base_dilation=axis.stride, low=axis.span - 1 - axis.low, high=axis.span - 1 - axis.high + more

@@ -89,7 +89,7 @@ def position_of(x: Tensor, extreme: Tensor, axis: int, keep: bool, last: bool = 
 
 
 def _pool(x: Tensor, window: Window, first_axis: int, combine: BinaryOp, start: float) -> Tensor:
-    if x.rank != len(window) + 2:
+    if not window or x.rank != len(window) + 2:
         raise x.error(f"a window of {len(window)} axes cannot move over a tensor of rank {x.rank}")
     if any(max(axis.low, axis.high) >= axis.span for axis in window):
         raise x.error("the padding must be smaller than the window")
@@ -117,6 +117,7 @@ def average_pool(x: Tensor, window: Window, first_axis: int, counted: Window | N
     sums = _pool(x, window, first_axis, mhlo.AddOp, 0)
     axes = range(first_axis, first_axis + len(window))
     counts = []
+    movement.check_table(x, max((sums.shape[index] for index in axes), default=0))
     for index, axis, margins in zip(axes, window, counted or [WindowAxis(1)] * len(window), strict=True):
         starts = np.arange(sums.shape[index]) * axis.stride - axis.low
         # The first and the last of each window's cells that count.
@@ -124,5 +125,6 @@ def average_pool(x: Tensor, window: Window, first_axis: int, counted: Window | N
         last = np.minimum(axis.size - 1, (x.shape[index] + margins.high - 1 - starts) // axis.dilation)
         count = last - first + 1
         counts.append(count[:1] if (count == count[0]).all() else count)
+    movement.check_table(x, math.prod(map(len, counts)))
     table = functools.reduce(np.multiply.outer, counts)
     return sums / x.like(table).broadcast_to(sums.shape, axes)

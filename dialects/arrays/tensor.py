@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from qfuse.dialects.tensor.length import function_with_length
 from qfuse.ir import limits
 
 _LONGEST_LIST = 1 << 16
+T = TypeVar("T")
 
 
 def check_shape(shape: Sequence[int], location: ir.Location) -> None:
@@ -123,9 +124,19 @@ class Tensor:
         """A list of sizes or axes, which may come as a constant."""
         if not isinstance(given, Tensor):
             return list(given)
-        if given.is_float or given.size > _LONGEST_LIST:
+        if given.is_float or given.element == ir.I1 or given.size > _LONGEST_LIST:
             raise self.error(f"'{what}' must be a short list of integers")
         return given.numbers(what)
+
+    def counted(self, values: Sequence[T], count: int, what: str) -> Sequence[T]:
+        if len(values) != count:
+            raise self.error(f"expected {count} {what}, but got {len(values)}")
+        return values
+
+    def of_rank(self, least: int, most: int = limits.RANK) -> Tensor:
+        if not least <= self.rank <= most:
+            raise self.error(f"expected a rank of {least}{' or more' * (most > least)}, but got {list(self.shape)}")
+        return self
 
     def axis(self, axis: int) -> int:
         """An axis that may count from the end, counted from the start."""

@@ -41,7 +41,7 @@ SPEC = Dialect(
     [
         cast(
             "qcast",
-            "Divide by the scale, round with ties to even, add the zero point, and clamp. NaN is stored as 0.",
+            "Divide by the scale, round with ties to even, add the zero point, and clamp. NaN gives the least value.",
             Tensor("float"),
             Tensor("quantized"),
         ),

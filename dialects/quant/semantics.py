@@ -30,7 +30,7 @@ def steps(real: ir.Array, spec: ir.QuantizedType) -> ir.Array:
 
 
 def quantize(real: ir.Array, spec: ir.QuantizedType) -> ir.Array:
-    return np.asarray(np.nan_to_num(steps(real, spec)).clip(*spec.limits), spec.dtype)
+    return np.asarray(np.nan_to_num(steps(real, spec), nan=spec.limits[0]).clip(*spec.limits), spec.dtype)
 
 
 def centred(stored: ir.Array, spec: ir.QuantizedType) -> ir.Array:

@@ -128,5 +128,9 @@ def contents(tensor: Any, location: ir.Location) -> ir.DenseElements:
     if values.size > max(count, 1):
         raise ir.Error(f"a constant of shape {list(shape)} has {values.size} values", location)
     if 1 < values.size < count:
+        if count * values.itemsize > limits.WIDENED_BYTES:
+            raise ir.Error(
+                f"{values.size} values cannot fill {list(shape)}: that is over the limit of 512 MiB", location
+            )
         values = np.pad(values, (0, count - values.size), "edge")
     return ir.DenseElements(ir.TensorType(shape, element), values[0] if values.size == 1 else values.reshape(shape))

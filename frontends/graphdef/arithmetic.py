@@ -73,7 +73,7 @@ def _reduction(reduce: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Handl
 
 def _arg_reduction(reduce: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Handler:
     def handler(x: Tensor, dimension: Tensor, *, output_type: ir.Type = ir.I64) -> Tensor:
-        (axis,) = x.integers(dimension, "dimension")
+        (axis,) = x.counted(x.integers(dimension, "dimension"), 1, "dimension")
         return reductions.position_of(x, reduce(x, [axis], True), axis, keep=False).to(output_type)
 
     return handler

@@ -1,14 +1,13 @@
 """Checks a GraphDef, and builds the nodes between its feeds and its fetches."""
 
-import functools
-import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.tf import protos, types
+from qfuse.frontends import handlers
 from qfuse.frontends.graphdef import arithmetic, layers, ports, quantized, shapes
 from qfuse.frontends.graphdef.ports import Port, node_name, tensor_name
 from qfuse.frontends.options import ImportOptions
@@ -30,18 +29,15 @@ def read_graph(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
     return _Reader(ports.read_message("GraphDef", data, file, skip_unknown=True), file).module(options)
 
 
-@functools.cache
-def _honoured(op: str) -> set[str]:
+def _honoured(op: str) -> Collection[str]:
     """The attributes that an op's handler takes."""
-    parameters = inspect.signature(OPERATORS[op]).parameters
-    others = quantized.UNIFORM_ATTRIBUTES.get(op, layers.WINDOW_ATTRIBUTES) if "attributes" in parameters else ()
-    return {*others, *(name for name, each in parameters.items() if each.kind == each.KEYWORD_ONLY)}
+    return handlers.interface_of(OPERATORS[op]).attributes.keys()
 
 
 def _unsupported(node: Any) -> list[str]:
     if node.op not in OPERATORS:
         return [node.op]
-    names = {each.key for each in node.attr} - _honoured(node.op)
+    names = {each.key for each in node.attr}.difference(_honoured(node.op))
     return [f"{node.op} with the attribute {name!r}" for name in names if not _NEEDLESS.fullmatch(name)]
 
 
@@ -118,12 +114,9 @@ class _Reader:
         return tensor
 
     def _build(self, node: Any) -> None:
-        handler = OPERATORS[node.op]
         attributes = {each.key: self._attribute(each.value) for each in node.attr if each.key in _honoured(node.op)}
-        built = handler(*map(self._tensor, self._inputs(node.name)), **attributes)
-        for index, tensor in enumerate([built] if isinstance(built, Tensor) else built):
-            if not isinstance(tensor, Tensor):
-                raise self._error("its value is not a tensor")
+        inputs = list(map(self._tensor, self._inputs(node.name)))
+        for index, tensor in enumerate(handlers.call(OPERATORS[node.op], inputs, attributes, self._function.location)):
             self._tensors.setdefault(f"{node.name}:{index}", tensor)
 
     def _attribute(self, value: Any) -> Any:
@@ -137,5 +130,7 @@ class _Reader:
                 return value.s.decode("utf-8", "surrogateescape")
             case "list":
                 return list(value.list.i)
+            case None:
+                raise self._error("an attribute has no value, or one of an unsupported kind")
             case kind:
                 return getattr(value, kind)

@@ -1,7 +1,7 @@
 """TensorFlow's convolutions, matrix products, pools and normalizations."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Literal, Required, TypedDict, Unpack
 
 from qfuse.dialects.arrays import activations, geometry, products, reductions
 from qfuse.dialects.arrays.geometry import Window
@@ -12,16 +12,27 @@ from qfuse.frontends.traced import Handler, Operators
 # For each data format, the axes of the batch, the height, the width and the channels.
 _FORMATS = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
 _CHANNELS = {"NHWC": -1, "NCHW": 1}
-# What the handlers here take as `**attributes`.
-WINDOW_ATTRIBUTES = ("strides", "padding", "explicit_paddings", "dilations", "data_format")
+DataFormat = Literal["NHWC", "NCHW"]
 
 OPERATORS = Operators(
-    BiasAdd=lambda x, bias, *, data_format="NHWC": x + bias.along(_CHANNELS[data_format], x),
     MatMul=lambda a, b, *, transpose_a=False, transpose_b=False: products.matmul(a, b, transpose_a, transpose_b),
     **dict.fromkeys(
         ("BatchMatMul", "BatchMatMulV2"), lambda a, b, *, adj_x=False, adj_y=False: products.matmul(a, b, adj_x, adj_y)
     ),
 )
+
+
+class WindowAttributes(TypedDict, total=False):
+    strides: Required[Sequence[int]]
+    padding: Required[Literal["SAME", "VALID", "EXPLICIT"]]
+    explicit_paddings: Sequence[int]
+    dilations: Sequence[int]
+    data_format: DataFormat
+
+
+@OPERATORS.of("BiasAdd")
+def add_bias(x: Tensor, bias: Tensor, *, data_format: DataFormat = "NHWC") -> Tensor:
+    return x + bias.along(_CHANNELS[data_format], x)
 
 
 def _spatial(x: Tensor, values: Sequence[int], data_format: str, neutral: int = 1) -> list[int]:
@@ -44,6 +55,8 @@ def _window(
     dilations: Sequence[int] = (),
     data_format: str = "NHWC",
 ) -> Window:
+    x.counted(image, 4, "axes")
+    x.counted(sizes, 2, "sizes of a window")
     pads = {"SAME": (), "VALID": (), "EXPLICIT": explicit_paddings}[padding]
     steps = _spatial(x, strides, data_format), _spatial(x, dilations, data_format), _spatial(x, pads, data_format, 0)
     window = geometry.window(sizes, *steps, x.builder.location)
@@ -54,27 +67,27 @@ def _window(
     )
 
 
-def _layout(attributes: dict[str, Any], kernel: tuple[int, ...] = (0, 1, 2, 3)) -> ConvDimensions:
+def _layout(attributes: WindowAttributes, kernel: tuple[int, ...] = (0, 1, 2, 3)) -> ConvDimensions:
     image = _FORMATS[attributes.get("data_format", "NHWC")]
     return ConvDimensions(image, kernel, image)
 
 
 @OPERATORS.of("Conv2D")
-def convolution(x: Tensor, w: Tensor, **attributes: Any) -> Tensor:
+def convolution(x: Tensor, w: Tensor, **attributes: Unpack[WindowAttributes]) -> Tensor:
     layout = _layout(attributes)
-    groups = max(1, x.shape[layout.input[-1]] // w.shape[2])
+    groups = max(1, x.of_rank(4, 4).shape[layout.input[-1]] // max(1, w.of_rank(4, 4).shape[2]))
     return products.convolve(x, w, _window(x, x.shape, w.shape[:2], **attributes), layout, groups)
 
 
 @OPERATORS.of("DepthwiseConv2dNative")
-def depthwise_convolution(x: Tensor, w: Tensor, **attributes: Any) -> Tensor:
-    height, width, channels, _ = w.shape
+def depthwise_convolution(x: Tensor, w: Tensor, **attributes: Unpack[WindowAttributes]) -> Tensor:
+    height, width, channels, _ = w.of_rank(4, 4).shape
     window = _window(x, x.shape, (height, width), **attributes)
     return products.convolve(x, w.reshape([height, width, 1, -1]), window, _layout(attributes), channels)
 
 
 @OPERATORS.of("Conv2DBackpropInput")
-def transposed_convolution(input_sizes: Tensor, w: Tensor, x: Tensor, **attributes: Any) -> Tensor:
+def transposed_convolution(input_sizes: Tensor, w: Tensor, x: Tensor, **attributes: Unpack[WindowAttributes]) -> Tensor:
     shape, layout = x.integers(input_sizes, "input_sizes"), _layout(attributes, kernel=(0, 1, 3, 2))
     window = _window(x, shape, w.shape[:2], **attributes)
     # The cells at the end that no window of the forward convolution reaches.
@@ -87,8 +100,9 @@ def transposed_convolution(input_sizes: Tensor, w: Tensor, x: Tensor, **attribut
 
 
 def _pool(pool: Callable[[Tensor, Window, int], Tensor]) -> Handler:
-    def handler(x: Tensor, *, ksize: Sequence[int], data_format: str = "NHWC", **attributes: Any) -> Tensor:
-        window = _window(x, x.shape, _spatial(x, ksize, data_format), data_format=data_format, **attributes)
+    def handler(x: Tensor, *, ksize: Sequence[int], **attributes: Unpack[WindowAttributes]) -> Tensor:
+        data_format = attributes.get("data_format", "NHWC")
+        window = _window(x, x.shape, _spatial(x, ksize, data_format), **attributes)
         return pool(x, window, _FORMATS[data_format][1])
 
     return handler
@@ -106,7 +120,7 @@ def batch_norm(
     variance: Tensor,
     *,
     epsilon: float = 1e-4,
-    data_format: str = "NHWC",
+    data_format: DataFormat = "NHWC",
     is_training: bool = True,
 ) -> Tensor:
     if is_training:

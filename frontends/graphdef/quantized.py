@@ -1,19 +1,20 @@
 """TensorFlow's fake quantization, which becomes quant ops, and its Uniform ops, which stay in the tf dialect."""
 
 from collections.abc import Sequence
+from inspect import Parameter
 from typing import Any
-
-import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arrays import products
-from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.arrays.tensor import Tensor, broadcast_shapes
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.tf import ops_gen as tf
 from qfuse.dialects.tf import types, uniform
+from qfuse.frontends.handlers import with_parameters
 from qfuse.frontends.traced import Handler, Operators
 
 OPERATORS = Operators()
+_KINDS: dict[str, Any] = {"int": int, "str": str}
 _QINTS: dict[ir.Type, ir.Type] = {storage: qint for qint, storage in types.STORAGE.items()}
 
 
@@ -75,7 +76,8 @@ def _uniform(cls: type[ir.Operation]) -> Handler:
         operands = [
             cast(each, typed(each, slot.types.elements)).value for each, slot in zip(inputs, slots, strict=True)
         ]
-        element = attributes["Tout" if "Tout" in attributes else "T"]
+        if not (element := attributes.get("Tout") or attributes.get("T")):
+            raise x.error("the type of its output is missing")
         op = cls.create(operands, [x.typed(x.shape, _QINTS.get(element, element))])
         op.location = x.builder.location
         for name in attributes.keys() & definition.attrs.keys():
@@ -86,7 +88,14 @@ def _uniform(cls: type[ir.Operation]) -> Handler:
         result = x.emit(op)
         return cast(result, types.storage_type(result.value.type))
 
-    return handler
+    kinds = {
+        name: str if kind.cases else _KINDS.get(kind.python_type, Sequence[int])
+        for name, kind in definition.attrs.items()
+    }
+    kinds |= dict.fromkeys(("T", "Tout"), ir.Type)
+    inputs = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in definition.operands]
+    keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in kinds.items()]
+    return with_parameters(handler, inputs + keywords)
 
 
 def _result_shape(op: ir.Operation, inputs: Sequence[Tensor]) -> Sequence[int]:
@@ -99,10 +108,7 @@ def _result_shape(op: ir.Operation, inputs: Sequence[Tensor]) -> Sequence[int]:
         if (lhs.rank, rhs.rank) != (2, 2) or lhs.shape[1] != rhs.shape[0]:
             raise lhs.error(f"cannot multiply matrices of shapes {list(lhs.shape)} and {list(rhs.shape)}")
         return lhs.shape[0], rhs.shape[1]
-    return np.broadcast_shapes(lhs.shape, rhs.shape) if isinstance(op, tf.UniformQuantizedAddOp) else lhs.shape
+    return broadcast_shapes(lhs.shape, rhs.shape) if isinstance(op, tf.UniformQuantizedAddOp) else lhs.shape
 
 
 OPERATORS.update({cls.DEFINITION.name.removeprefix("tf."): _uniform(cls) for cls in uniform.OPS})
-UNIFORM_ATTRIBUTES = {
-    cls.DEFINITION.name.removeprefix("tf."): (*cls.DEFINITION.attrs, "T", "Tout") for cls in uniform.OPS
-}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from types import EllipsisType
+from typing import Literal
 
 import numpy as np
 
@@ -13,34 +14,49 @@ from qfuse.frontends.traced import Operators
 
 
 def _axis(axis: Tensor) -> int:
-    (number,) = axis.integers(axis, "axis")
+    (number,) = axis.counted(axis.integers(axis, "axis"), 1, "axis")
     return number
 
 
 def _pairs(pads: Tensor) -> list[tuple[int, int]]:
     amounts = pads.integers(pads, "paddings")
-    if min(amounts, default=0) < 0:
-        raise pads.error("paddings must not be negative")
+    if min(amounts, default=0) < 0 or len(amounts) % 2:
+        raise pads.error("paddings must be pairs, and not negative")
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
 OPERATORS = Operators(
-    Shape=lambda x, *, out_type=ir.I32: x.like(x.shape, out_type),
     Fill=lambda dims, value: value.broadcast_to(dims.integers(dims, "dims"), []),
     Range=lambda start, limit, delta: movement.steps(start, limit, delta),
     Reshape=lambda x, shape: x.reshape(x.integers(shape, "shape")),
-    Squeeze=lambda x, *, squeeze_dims=(): movement.squeeze(x, squeeze_dims or None),
     ExpandDims=lambda x, axis: movement.unsqueeze(x, [_axis(axis)]),
     Transpose=lambda x, order: x.transpose(x.integers(order, "perm")),
     BroadcastTo=lambda x, shape: x.broadcast_to(x.integers(shape, "shape")),
     Tile=lambda x, multiples: movement.tile(x, x.integers(multiples, "multiples")),
-    ConcatV2=lambda *inputs: movement.concatenate(inputs[:-1], _axis(inputs[-1])),
     Pack=lambda *inputs, axis=0: movement.concatenate([movement.unsqueeze(x, [axis]) for x in inputs], axis),
     Pad=lambda x, pads: movement.pad(x, _pairs(pads), 0),
     PadV2=lambda x, pads, fill: movement.pad(x, _pairs(pads), fill),
-    MirrorPad=lambda x, pads, *, mode: movement.pad_from_inside(x, _pairs(pads), _MIRRORS[mode]),
 )
-_MIRRORS: dict[str, movement.PadMode] = {"REFLECT": "reflect", "SYMMETRIC": "symmetric"}
+
+
+@OPERATORS.of("Shape")
+def shape_of(x: Tensor, *, out_type: ir.Type = ir.I32) -> Tensor:
+    return x.like(np.array(x.shape, np.int64), out_type)
+
+
+@OPERATORS.of("Squeeze")
+def squeeze(x: Tensor, *, squeeze_dims: Sequence[int] = ()) -> Tensor:
+    return movement.squeeze(x, squeeze_dims or None)
+
+
+@OPERATORS.of("ConcatV2")
+def concatenate(first: Tensor, *others: Tensor) -> Tensor:
+    return movement.concatenate([first, *others[:-1]], _axis(others[-1]))
+
+
+@OPERATORS.of("MirrorPad")
+def mirror_pad(x: Tensor, pads: Tensor, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Tensor:
+    return movement.pad_from_inside(x, _pairs(pads), "reflect" if mode == "REFLECT" else "symmetric")
 
 
 @OPERATORS.of("Split")
@@ -51,19 +67,20 @@ def split(axis: Tensor, x: Tensor, *, num_split: int) -> Sequence[Tensor]:
 @OPERATORS.of("SplitV")
 def split_unevenly(x: Tensor, size_splits: Tensor, axis: Tensor) -> Sequence[Tensor]:
     sizes = x.integers(size_splits, "size_splits")
-    rest = x.shape[_axis(axis)] - sum(sizes) - 1
+    rest = x.shape[x.axis(_axis(axis))] - sum(sizes) - 1
     return movement.split(x, [rest if size == -1 else size for size in sizes], _axis(axis))
 
 
 @OPERATORS.of("Unpack")
 def unpack(x: Tensor, *, axis: int = 0) -> Sequence[Tensor]:
-    return [movement.squeeze(part, [axis]) for part in movement.split_evenly(x, x.shape[axis], axis)]
+    return [movement.squeeze(part, [axis]) for part in movement.split_evenly(x, x.shape[x.axis(axis)], axis)]
 
 
 @OPERATORS.of("Slice")
 def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     slices = []
-    for start, length, whole in zip(x.integers(begin, "begin"), x.integers(size, "size"), x.shape, strict=True):
+    starts, lengths = (x.counted(x.integers(each, "begin and size"), x.rank, "bounds") for each in (begin, size))
+    for start, length, whole in zip(starts, lengths, x.shape, strict=True):
         slices.append(slice(start, end := whole if length == -1 else start + length))
         if not 0 <= start <= end <= whole:
             raise x.error(f"cannot take the elements from {start} to {end} of {whole}")
@@ -85,7 +102,8 @@ def strided_slice(
 ) -> Tensor:
     """The masks spell a NumPy index, with one bit for each of its entries."""
     index: list[slice | int | EllipsisType | None] = []
-    bounds = zip(x.integers(begin, "begin"), x.integers(end, "end"), x.integers(strides, "strides"), strict=True)
+    lists = (x.counted(x.integers(each, "bounds"), begin.size, "bounds") for each in (begin, end, strides))
+    bounds = zip(*lists, strict=True)
     for bit, (start, stop, step) in enumerate(bounds):
         if ellipsis_mask >> bit & 1:
             index.append(...)
@@ -95,7 +113,10 @@ def strided_slice(
             index.append(start)
         else:
             index.append(slice(None if begin_mask >> bit & 1 else start, None if end_mask >> bit & 1 else stop, step))
-    shape = np.broadcast_to(False, x.shape)[tuple(index)].shape
+    try:
+        shape = np.broadcast_to(False, x.shape)[tuple(index)].shape
+    except (IndexError, ValueError) as error:
+        raise x.error(f"its bounds do not fit {list(x.shape)}: {error}") from None
     entries = [entry for entry in (index if ... in index else [*index, ...]) if entry is not None]
     slices: list[slice] = []
     for entry in entries:
@@ -113,9 +134,16 @@ def gather(x: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int = 0) -> 
     return movement.take(x, indices, _axis(axis), from_end=False)
 
 
+def _blocks(x: Tensor, block_shape: Tensor) -> list[int]:
+    blocks = x.integers(block_shape, "block_shape")
+    if min(blocks, default=0) < 1 or len(blocks) >= x.rank:
+        raise x.error(f"a tensor of rank {x.rank} cannot have blocks of {blocks}")
+    return blocks
+
+
 @OPERATORS.of("SpaceToBatchND")
 def space_to_batch(x: Tensor, block_shape: Tensor, pads: Tensor) -> Tensor:
-    blocks = x.integers(block_shape, "block_shape")
+    blocks = _blocks(x, block_shape)
     count, rest = len(blocks), x.shape[len(blocks) + 1 :]
     x = movement.pad(x, [(0, 0), *_pairs(pads), *[(0, 0)] * len(rest)], 0)
     sizes = [size // block for size, block in zip(x.shape[1 : count + 1], blocks, strict=True)]
@@ -125,7 +153,7 @@ def space_to_batch(x: Tensor, block_shape: Tensor, pads: Tensor) -> Tensor:
 
 @OPERATORS.of("BatchToSpaceND")
 def batch_to_space(x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
-    blocks = x.integers(block_shape, "block_shape")
+    blocks = _blocks(x, block_shape)
     sizes, rest = x.shape[1 : len(blocks) + 1], x.shape[len(blocks) + 1 :]
     x = x.reshape([*blocks, -1, *sizes, math.prod(rest)]).transpose(np.argsort(_blocks_first(len(blocks))).tolist())
     x = x.reshape([-1, *(size * block for size, block in zip(sizes, blocks, strict=True)), *rest])
@@ -145,10 +173,18 @@ def _source_positions(old: int, new: int, align_corners: bool, half_pixel_center
     return np.asarray((np.arange(new, dtype=np.float32) + np.float32(half_pixel_centers / 2)) * scale)
 
 
+def _new_sizes(x: Tensor, size: Tensor) -> list[tuple[int, int]]:
+    """Each axis with its size."""
+    height, width = x.counted(x.integers(size, "size"), 2, "sizes")
+    if min(height, width, *x.of_rank(4, 4).shape[1:3]) < 1:
+        raise x.error(f"cannot resize {list(x.shape)} to {height} by {width}")
+    movement.check_table(x, max(height, width))
+    return [(1, height), (2, width)]
+
+
 @OPERATORS.of("ResizeNearestNeighbor")
 def resize_nearest(x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-    for axis, new in zip((1, 2), x.integers(size, "size"), strict=True):
-        x.typed(movement.replaced(x.shape, axis, new))
+    for axis, new in _new_sizes(x, size):
         positions = _source_positions(x.shape[axis], new, align_corners, half_pixel_centers)
         nearest = np.floor(positions.astype(np.float64) + align_corners / 2).clip(0, x.shape[axis] - 1)
         x = movement.take(x, x.like(nearest, ir.I32), axis)
@@ -159,8 +195,7 @@ def resize_nearest(x: Tensor, size: Tensor, *, align_corners: bool = False, half
 def resize_bilinear(
     x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
-    for axis, new in zip((1, 2), x.integers(size, "size"), strict=True):
-        x.typed(movement.replaced(x.shape, axis, new))
+    for axis, new in _new_sizes(x, size):
         positions = _source_positions(x.shape[axis], new, align_corners, half_pixel_centers) - half_pixel_centers / 2
         x = movement.interpolate(x.to(ir.F32), positions.clip(0, x.shape[axis] - 1), axis)
     return x

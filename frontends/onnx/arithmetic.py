@@ -4,6 +4,9 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arrays import activations, reductions
@@ -52,21 +55,26 @@ OPERATORS = Operators(
     Mean=lambda *inputs: functools.reduce(operator.add, inputs) / len(inputs),
     Relu=lambda x: x.maximum(0),
     PRelu=lambda x, slope: activations.leaky_relu(x, slope),
-    LeakyRelu=lambda x, alpha=0.01: activations.leaky_relu(x, alpha),
-    Elu=lambda x, alpha=1.0: activations.elu(x, alpha),
-    Selu=lambda x, alpha=activations.SELU_ALPHA, gamma=activations.SELU_SCALE: activations.elu(x, alpha) * gamma,
+    LeakyRelu=lambda x, *, alpha=0.01: activations.leaky_relu(x, alpha),
+    Elu=lambda x, *, alpha=1.0: activations.elu(x, alpha),
+    Selu=lambda x, *, alpha=activations.SELU_ALPHA, gamma=activations.SELU_SCALE: activations.elu(x, alpha) * gamma,
     Softplus=lambda x: activations.softplus(x),
-    HardSigmoid=lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clip(0, 1),
+    HardSigmoid=lambda x, *, alpha=0.2, beta=0.5: (x * alpha + beta).clip(0, 1),
     HardSwish=lambda x: x * (x * (1 / 6) + 0.5).clip(0, 1),
-    Swish=lambda x, alpha=1.0: x * (x * alpha).apply(mhlo.LogisticOp),
+    Swish=lambda x, *, alpha=1.0: x * (x * alpha).apply(mhlo.LogisticOp),
     Mish=lambda x: x * activations.softplus(x).apply(mhlo.TanhOp),
-    CastLike=lambda x, target: x.to(target.element),
 )
 
 
 @OPERATORS.of("Cast")
-def cast(x: Tensor, *, to: int) -> Tensor:
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """`saturate` and `round_mode` bear only on 8-bit floats, which are refused."""
     return x.to(element_type(to, x.builder.location))
+
+
+@OPERATORS.of("CastLike")
+def cast_like(x: Tensor, target: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return x.to(target.element)
 
 
 @OPERATORS.of("Pow")
@@ -81,7 +89,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 @OPERATORS.of("Mod")
-def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+def modulo(a: Tensor, b: Tensor, *, fmod: Literal[0, 1] = 0) -> Tensor:
     rest = a.apply(mhlo.RemainderOp, b)
     if fmod:
         return rest
@@ -90,15 +98,20 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 
 @OPERATORS.of("Clip")
-def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+def clip(
+    x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None, *, operator_set: int
+) -> Tensor:
+    if operator_set < 11:
+        largest = float(np.finfo(np.float32).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     if min is not None and max is not None:
         return x.clip(min, max)
     return x.maximum(min) if min is not None else x if max is None else x.minimum(max)
 
 
 @OPERATORS.of("Gelu", "com.microsoft.Gelu")
-def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    if {"none": False, "tanh": True}[approximate]:
+def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    if approximate == "tanh":
         return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply(mhlo.TanhOp) + 1)
     return x * 0.5 * ((x / math.sqrt(2)).apply(mhlo.ErfOp) + 1)
 
@@ -114,7 +127,7 @@ def dropout(
 
 @OPERATORS.of("CumSum")
 def cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    (along,) = x.integers(axis, "axis")
+    (along,) = x.counted(x.integers(axis, "axis"), 1, "axis")
     return reductions.running_total(x, along, bool(exclusive), bool(reverse))
 
 

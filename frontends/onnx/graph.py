@@ -1,7 +1,6 @@
 """Checks an ONNX graph, and builds the nodes that its outputs need."""
 
 import collections
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,11 +9,18 @@ from google.protobuf.message import DecodeError
 
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
-from qfuse.frontends.onnx import arithmetic, layers, quantized, shapes, tensors
+from qfuse.frontends import handlers
+from qfuse.frontends.onnx import arithmetic, layers, quantized, resize, schemas, shapes, tensors
 from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
 
-OPERATORS: dict[str, Handler] = {**arithmetic.OPERATORS, **shapes.OPERATORS, **layers.OPERATORS, **quantized.OPERATORS}
+OPERATORS: dict[str, Handler] = {
+    **arithmetic.OPERATORS,
+    **shapes.OPERATORS,
+    **resize.OPERATORS,
+    **layers.OPERATORS,
+    **quantized.OPERATORS,
+}
 # Before this version, broadcasting had other rules.
 _OLDEST_OPSET = 7
 
@@ -110,56 +116,42 @@ class _Reader:
             raise self._error(f"the model has no tensor named {name!r}")
         node = self._producers[name]
         with self._function.at(f"{_operator_name(node)} node {node.name or name!r}"):
-            built = self._apply(node)
-            self._tensors.update(zip(node.output, [built] if isinstance(built, Tensor) else built, strict=False))
+            self._tensors.update(zip(node.output, self._apply(node), strict=False))
             if name not in self._tensors:
                 raise self._error(f"unsupported output {list(node.output).index(name)} ({name!r})")
 
-    def _apply(self, node: onnx.NodeProto) -> Tensor | Sequence[Tensor]:
-        attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
-        if node.op_type == "Constant":
-            return self._constant_node(attributes)
-        at_default = self._check_schema(node) if _operator_name(node) == node.op_type else set()
-        handler = OPERATORS[_operator_name(node)]
-        parameters = inspect.signature(handler).parameters
-        if "attributes" not in parameters:
-            # A handler names the attributes that it takes any value of. The others must have their defaults.
-            if unknown := sorted(attributes.keys() - parameters.keys() - at_default):
-                raise self._error(f"unsupported attributes: {', '.join(unknown)}")
-            attributes = {name: value for name, value in attributes.items() if name in parameters}
-        context = {"opset": self._opset, "output_count": len(node.output)}
-        inputs = [self._tensors[name] if name else None for name in node.input]
-        for parameter, input in zip(parameters.values(), inputs, strict=False):
-            if input is None and parameter.default is not None and "None" not in str(parameter.annotation):
-                raise self._error(f"its input '{parameter.name}' is missing")
-        return handler(*inputs, **attributes, **{key: context[key] for key in context.keys() & parameters.keys()})
-
-    def _check_schema(self, node: onnx.NodeProto) -> set[str]:
-        """Checks the count of inputs and the kinds of attributes, and gives the attributes that have their defaults."""
-        try:
-            schema = onnx.defs.get_schema(node.op_type, self._opset)
-        except onnx.defs.SchemaError:
-            raise self._error(f"operator set {self._opset} has no such operator") from None
-        if not schema.min_input <= len(node.input) <= schema.max_input:
-            raise self._error(f"it cannot have {len(node.input)} inputs")
-        declared: dict[str, Any] = schema.attributes
-        for each in node.attribute:
-            if each.name not in declared or int(declared[each.name].type) != each.type:
-                raise self._error(f"its attribute {each.name!r} is unknown, or of the wrong kind")
-        value_of = onnx.helper.get_attribute_value
-        return {each.name for each in node.attribute if value_of(each) == value_of(declared[each.name].default_value)}
+    def _apply(self, node: onnx.NodeProto) -> Sequence[Tensor]:
+        location, name = self._function.location, _operator_name(node)
+        inputs = [self._tensors[each] if each else None for each in node.input]
+        is_standard = node.domain in ("", "ai.onnx")
+        at_default = schemas.check(node, inputs, self._opset, location) if is_standard else set()
+        attributes = {f"{attribute.name}": self._attribute(attribute) for attribute in node.attribute}
+        if len(attributes) < len(node.attribute):
+            raise self._error("it has an attribute twice")
+        if name == "Constant":
+            return [self._constant_node(attributes)]
+        # A handler names the attributes that it takes any value of. The others must have their defaults.
+        named = handlers.interface_of(OPERATORS[name]).attributes
+        attributes = {key: value for key, value in attributes.items() if key in named or key not in at_default}
+        context = {"operator_set": self._opset, "output_count": len(node.output)}
+        attributes |= {key: value for key, value in context.items() if key in named}
+        return handlers.call(OPERATORS[name], inputs, attributes, location)
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        if attribute.ref_attr_name or not attribute.type:
+            raise self._error(f"its attribute {attribute.name!r} has no value")
         value = onnx.helper.get_attribute_value(attribute)
         if isinstance(value, onnx.TensorProto):
             return self._constant(value)
-        return value.decode() if isinstance(value, bytes) else value
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _constant(self, tensor: onnx.TensorProto) -> Tensor:
         elements = tensors.contents(tensor, self._external, self._function.location)
         return Tensor.of(self._function, elements.array, elements.type.element)
 
     def _constant_node(self, attributes: dict[str, Any]) -> Tensor:
+        if len(attributes) != 1:
+            raise self._error("it needs exactly one value")
         ((name, value),) = attributes.items()
         if isinstance(value, Tensor):
             return value

@@ -1,8 +1,9 @@
 """ONNX's convolutions, matrix products, pools and normalizations. Images stay channels-first."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Literal, TypedDict, Unpack
 
+from qfuse import ir
 from qfuse.dialects.arrays import activations, geometry, products, reductions
 from qfuse.dialects.arrays.geometry import Window
 from qfuse.dialects.arrays.tensor import Tensor
@@ -13,46 +14,50 @@ from qfuse.frontends.traced import Handler, Operators
 
 OPERATORS = Operators(
     MatMul=lambda a, b: products.matmul(a, b),
-    GlobalAveragePool=lambda x: reductions.mean(x, range(2, x.rank), True),
-    GlobalMaxPool=lambda x: reductions.maximum(x, range(2, x.rank), True),
+    GlobalAveragePool=lambda x: reductions.mean(x, range(2, x.of_rank(3).rank), True),
+    GlobalMaxPool=lambda x: reductions.maximum(x, range(2, x.of_rank(3).rank), True),
 )
 
 
-def _window(
-    x: Tensor,
-    size: Sequence[int],
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Window:
+class WindowAttributes(TypedDict, total=False):
+    auto_pad: Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+    dilations: Sequence[int]
+    kernel_shape: Sequence[int]
+    pads: Sequence[int]
+    strides: Sequence[int]
+
+
+def _window(x: Tensor, attributes: WindowAttributes, w: Tensor | None = None) -> Window:
+    """With the padding that `pads` gives."""
+    size = attributes.get("kernel_shape") or (w.shape[2:] if w else ())
+    if w and tuple(size) != w.shape[2:]:
+        raise x.error(f"its kernel_shape {size} is not that of its weights, {list(w.shape)}")
+    if not size or len(size) != x.rank - 2:
+        raise x.error(f"a window of {list(size)} cannot move over a tensor of rank {x.rank}")
+    pads = x.counted(attributes.get("pads") or [0, 0] * len(size), 2 * len(size), "pads")
     pairs = [amount for pair in zip(pads[: len(size)], pads[len(size) :], strict=True) for amount in pair]
-    window = geometry.window(size, strides, dilations, pairs, x.builder.location)
-    if auto_pad in ("NOTSET", "VALID"):
+    steps = attributes.get("strides", ()), attributes.get("dilations", ())
+    return geometry.window(size, *steps, pairs, x.builder.location)
+
+
+def _padded_window(x: Tensor, attributes: WindowAttributes, w: Tensor | None = None) -> Window:
+    """With the padding that `pads` or `auto_pad` gives."""
+    window, auto_pad = _window(x, attributes, w), attributes.get("auto_pad", "NOTSET")
+    if auto_pad == "NOTSET":
         return window
-    return geometry.padded_same(window, x.shape[2:], extra_first={"SAME_UPPER": False, "SAME_LOWER": True}[auto_pad])
-
-
-def convolve(
-    x: Tensor,
-    w: Tensor,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Tensor:
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise x.error(f"its kernel_shape {kernel_shape} is not that of its weights, {list(w.shape)}")
-    window = _window(x, w.shape[2:], auto_pad, dilations, pads, strides)
-    return products.convolve(x, w, window, ConvDimensions.channels_first(x.rank), group)
+    padded: Window = [axis._replace(low=0, high=0) for axis in window]
+    if auto_pad != "VALID":
+        padded = geometry.padded_same(window, x.shape[2:], extra_first=auto_pad == "SAME_LOWER")
+    if any(attributes.get("pads", ())) and padded != window:
+        raise x.error(f"its pads contradict its auto_pad {auto_pad}")
+    return padded
 
 
 @OPERATORS.of("Conv")
-def convolution(x: Tensor, w: Tensor, bias: Tensor | None = None, **attributes: Any) -> Tensor:
-    y = convolve(x, w, **attributes)
+def convolution(
+    x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **attributes: Unpack[WindowAttributes]
+) -> Tensor:
+    y = products.convolve(x, w, _padded_window(x, attributes, w), ConvDimensions.channels_first(x.rank), group)
     return y + bias.along(1, y) if bias else y
 
 
@@ -62,22 +67,32 @@ def transposed_convolution(
     w: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
     group: int = 1,
-    kernel_shape: Sequence[int] = (),
     output_padding: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    **attributes: Unpack[WindowAttributes],
 ) -> Tensor:
-    if auto_pad not in ("NOTSET", "VALID"):
-        raise x.error(f"unsupported auto_pad {auto_pad}")
-    window = _window(x, w.shape[2:], auto_pad, dilations, pads, strides)
+    window, auto_pad = list(_window(x, attributes, w)), attributes.get("auto_pad", "NOTSET")
+    extra = x.counted(output_padding or [0] * len(window), len(window), "output paddings")
+    if not all(0 <= more < max(axis.stride, axis.dilation) for more, axis in zip(extra, window, strict=True)):
+        raise x.error("its output_padding must be less than its stride or its dilation")
+    if auto_pad != "NOTSET" and any(attributes.get("pads", ())):
+        raise x.error(f"its pads contradict its auto_pad {auto_pad}")
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape or [size * axis.stride for size, axis in zip(x.shape[2:], window, strict=True)]
+        x.typed(x.counted(wanted, len(window), "sizes in its output_shape"))
+        for index, axis in enumerate(window):
+            total = axis.stride * (x.shape[2 + index] - 1) + axis.span + extra[index] - wanted[index]
+            if total < 0 and not output_shape:
+                # ONNX Runtime and onnx.reference give different shapes.
+                raise x.error(f"unsupported auto_pad {auto_pad} with a window that is smaller than its stride")
+            low = max(0, total + (auto_pad != "SAME_UPPER")) // 2
+            window[index] = axis._replace(low=low, high=total - low)
     if group != 1:
         grouped = w.reshape([group, -1, *w.shape[1:]]).transpose([1, 0, *range(2, w.rank + 1)])
         w = grouped.reshape([grouped.shape[0], -1, *w.shape[2:]])
     layout = ConvDimensions.channels_first(x.rank)._replace(kernel=(*range(2, x.rank), 0, 1))
-    y = products.convolve_transposed(x, w, window, layout, group, output_padding or [0] * (x.rank - 2))
+    y = products.convolve_transposed(x, w, window, layout, group, extra)
     return y + bias.along(1, y) if bias else y
 
 
@@ -95,8 +110,12 @@ def gemm(
     if (a.rank, b.rank) != (2, 2):
         raise a.error(f"unsupported operands: it needs two matrices, not {list(a.shape)} and {list(b.shape)}")
     y = products.matmul(a, b, bool(transA), bool(transB))
+    c = y.like(c) if c and beta else None
+    if not y.is_float and (alpha != 1 or (c and beta != 1)):
+        # The factors are floats even then, and the result is cut to an integer only at the end.
+        y, c = y.to(ir.F64), c and c.to(ir.F64)
     y = y if alpha == 1 else y * alpha
-    return y + (c if beta == 1 else c * beta).broadcast_to(y.shape) if c else y
+    return (y + (c if beta == 1 else c * beta).broadcast_to(y.shape) if c else y).to(a.element)
 
 
 def _rounded_up(window: Window, image: Sequence[int]) -> Window:
@@ -108,20 +127,25 @@ def _rounded_up(window: Window, image: Sequence[int]) -> Window:
     return rounded
 
 
+def pool_windows(x: Tensor, ceil_mode: int, attributes: WindowAttributes) -> tuple[Window, Window]:
+    """Without and with the padding that `ceil_mode` adds."""
+    window = _padded_window(x, attributes)
+    return window, _rounded_up(window, x.shape[2:]) if ceil_mode else window
+
+
 @OPERATORS.of("MaxPool")
 def max_pool(
-    x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, **attributes: Any
+    x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **attributes: Unpack[WindowAttributes]
 ) -> Tensor:
-    window = _window(x, kernel_shape, **attributes)
-    return reductions.max_pool(x, _rounded_up(window, x.shape[2:]) if ceil_mode else window, 2)
+    """`storage_order` bears only on the second output, which is refused."""
+    return reductions.max_pool(x, pool_windows(x, ceil_mode, attributes)[1], 2)
 
 
 @OPERATORS.of("AveragePool")
 def average_pool(
-    x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
+    x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Unpack[WindowAttributes]
 ) -> Tensor:
-    window = _window(x, kernel_shape, **attributes)
-    whole = _rounded_up(window, x.shape[2:]) if ceil_mode else window
+    window, whole = pool_windows(x, ceil_mode, attributes)
     if count_include_pad and whole != window and any(axis.dilation > 1 for axis in window):
         # ONNX Runtime and onnx.reference count different cells.
         raise x.error("unsupported attributes: dilations together with ceil_mode and count_include_pad")
@@ -159,7 +183,7 @@ def layer_normalization(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Sequence[Tensor]:
     y, *statistics = _standardized(x, range(x.axis(axis), x.rank), epsilon)
-    return y * scale + bias if bias else y * scale, *statistics
+    return y * scale + bias if bias else y * scale, *(each.to(ir.F32) for each in statistics)
 
 
 @OPERATORS.of("RMSNormalization")
@@ -173,10 +197,10 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
 
 
 def _softmax(function: Callable[[Tensor, int], Tensor]) -> Handler:
-    def handler(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
-        axis = x.axis(axis if axis is not None else 1 if opset < 13 else -1)
+    def handler(x: Tensor, *, axis: int | None = None, operator_set: int) -> Tensor:
+        axis = x.axis(axis if axis is not None else 1 if operator_set < 13 else -1)
         # Before operator set 13, all the axes from `axis` on count as one.
-        if opset < 13 and axis != x.rank - 1:
+        if operator_set < 13 and axis != x.rank - 1:
             return function(flatten(x, axis=axis), 1).reshape(x.shape)
         return function(x, axis)
 

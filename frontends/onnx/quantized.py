@@ -4,17 +4,21 @@ The standard ones spell out the arithmetic of `onnx.reference`. ONNX Runtime's a
 which the quantization passes fuse as they do a QDQ model's.
 """
 
+import inspect
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.arrays import movement, products, reductions
+from qfuse.dialects.arrays import activations, movement, products, reductions
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.quant import casts
-from qfuse.frontends.onnx import arithmetic, layers
+from qfuse.frontends.handlers import with_parameters
+from qfuse.frontends.onnx import layers
+from qfuse.frontends.onnx.layers import WindowAttributes
 from qfuse.frontends.onnx.tensors import element_type
 from qfuse.frontends.traced import Handler, Operators
 
@@ -32,14 +36,19 @@ def _storage(x: Tensor) -> ir.IntegerType:
 def _checked(scale: Tensor) -> Tensor:
     if scale.element != ir.F32:
         raise scale.error(f"unsupported scale of type {scale.element}")
-    if scale.constant is not None and not (np.isfinite(scale.constant) & (scale.constant > 0)).all():
-        raise scale.error("scales must be positive and finite")
+    if scale.constant is not None and not np.isfinite(ir.compact(scale.constant)).all():
+        raise scale.error("scales must be finite")
     return scale
 
 
 def _spec(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int) -> ir.QuantizedType | None:
-    """The type for these parameters, if they are constants for the tensor or for each index along an axis."""
+    """The type for constant parameters with positive scales, for the tensor or for each index along an axis."""
     if scale.constant is None or zero_point.constant is None or max(scale.rank, zero_point.rank) > 1 or not scale.size:
+        return None
+    movement.check_table(x, max(scale.size, zero_point.size))
+    if (zero_point.size not in (1, scale.size) and scale.size != 1) or not zero_point.size:
+        raise x.error(f"it has {scale.size} scales, but {zero_point.size} zero points")
+    if (scale.constant <= 0).any():
         return None
     scales, zero_points = (
         tuple(each.flatten().tolist()) for each in np.broadcast_arrays(scale.constant, zero_point.constant)
@@ -55,6 +64,8 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """A scale or a zero point for each element."""
     if not block_size or parameter.size == 1:
         return parameter.along(axis, x)
+    if block_size < 0:
+        raise x.error(f"a block cannot have the size {block_size}")
     blocks = movement.iota(x, [x.shape[x.axis(axis)]], 0, ir.I64) / block_size
     return movement.take(parameter, blocks, axis).broadcast_to(x.shape)
 
@@ -68,19 +79,29 @@ def quantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
+    precision: Literal[0, 1] = 0,
+    saturate: int = 1,
 ) -> Tensor:
+    """A `precision` of 1 is float32. `saturate` bears only on 8-bit floats, which are refused."""
     wanted = element_type(output_dtype, x.builder.location) if output_dtype else None
     zero_point = zero_point.like(zero_point, wanted) if zero_point else x.like(0, wanted or ir.UI8)
     x, scale = x.like(x, ir.F32), _checked(scale)
     if not block_size and (spec := _spec(x, scale, zero_point, axis)):
         return casts.stored(casts.qcast(x, spec))
     scale, zero_point = (_spread(each, x, axis, block_size) for each in (scale, zero_point))
-    return casts.quantize(x, scale, zero_point, _storage(zero_point).limits)
+    limits = _storage(zero_point).limits
+    return casts.quantize(casts.nan_as_least(x / scale, limits), x.like(1), zero_point, limits)
 
 
 @OPERATORS.of("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(
-    x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, axis: int = 1, block_size: int = 0
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: Literal[0, 1] = 0,
 ) -> Tensor:
     zero_point, scale = x.like(zero_point or 0, _storage(x)), _checked(scale)
     if not block_size and (spec := _spec(x, scale, zero_point, axis)):
@@ -136,10 +157,17 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: T
 
 @OPERATORS.of("ConvInteger")
 def conv_integer(
-    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    group: int = 1,
+    **attributes: Unpack[WindowAttributes],
 ) -> Tensor:
     by_channel = w_zero and w_zero.reshape([-1, *[1] * (w.rank - 1)])
-    return layers.convolve(_centred(x, x_zero and x_zero.reshape([])), _centred(w, by_channel), **attributes)
+    x, w = _centred(x, x_zero and x_zero.reshape([])), _centred(w, by_channel)
+    return layers.convolution(x, w, group=group, **attributes)
 
 
 @OPERATORS.of("QLinearConv")
@@ -153,10 +181,12 @@ def qlinear_conv(
     y_scale: Tensor,
     y_zero: Tensor,
     bias: Tensor | None = None,
-    **attributes: Any,
+    *,
+    group: int = 1,
+    **attributes: Unpack[WindowAttributes],
 ) -> Tensor:
     """The factor is a float32, and its product a float64. The zero point is added before rounding."""
-    sums = conv_integer(x, w, x_zero, w_zero, **attributes)
+    sums = conv_integer(x, w, x_zero, w_zero, group=group, **attributes)
     sums = sums + bias.along(1, sums) if bias else sums
     factor = _checked(x_scale).reshape([]) * _checked(w_scale) / _checked(y_scale).reshape([])
     scaled = sums.to(ir.F64) * factor.to(ir.F64).along(1, sums) + y_zero.reshape([]).to(ir.F64)
@@ -215,7 +245,7 @@ def qgemm(
     y_scale: Tensor | None = None,
     y_zero: Tensor | None = None,
     *,
-    alpha: float = 1,
+    alpha: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
@@ -227,29 +257,82 @@ def qgemm(
 
 @OPERATORS.of("com.microsoft.QLinearConcat")
 def qlinear_concat(y_scale: Tensor, y_zero: Tensor, *inputs: Tensor, axis: int) -> Tensor:
+    if len(inputs) % 3:
+        raise y_scale.error("each of its tensors needs a scale and a zero point")
     triples = zip(inputs[::3], inputs[1::3], inputs[2::3], strict=True)
     return movement.concatenate([quantize(dequantize(*triple), y_scale, y_zero) for triple in triples], axis)
 
 
-def _between_casts(function: Callable[..., Any], count: int = 1) -> Handler:
-    """The inputs are a tensor, its scale and its zero point for each of `count` operands, then the result's two."""
-
-    def handler(*inputs: Tensor | None, channels_last: int = 0, **attributes: Any) -> Tensor:
-        given: list[Any] = [*inputs, None]
-        operands = [dequantize(*given[start : start + 3]) for start in range(0, 3 * count, 3)]
-        rank = operands[0].rank
-        if channels_last:
-            y = function(operands[0].transpose([0, rank - 1, *range(1, rank - 1)]), **attributes)
-            y = y.transpose([0, *range(2, rank), 1])
-        else:
-            y = function(*operands, **attributes)
-        return quantize(y, given[3 * count], given[3 * count + 1] or given[0].like(0))
+def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Handler:
+    def handler(
+        a: Tensor,
+        a_scale: Tensor,
+        a_zero: Tensor | None,
+        b: Tensor,
+        b_scale: Tensor,
+        b_zero: Tensor | None,
+        y_scale: Tensor,
+        y_zero: Tensor | None,
+    ) -> Tensor:
+        y = function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
+        return quantize(y, y_scale, y_zero or a.like(0))
 
     return handler
 
 
-OPERATORS["com.microsoft.QLinearSoftmax"] = _between_casts(
-    lambda x, *, opset, axis=-1: layers.OPERATORS["Softmax"](x, axis=axis, opset=opset)
+def _unary(function: Callable[..., Any]) -> Handler:
+    """The handler has the attributes of `function`."""
+
+    def handler(
+        x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor, y_zero: Tensor | None, **attributes: Any
+    ) -> Tensor:
+        return quantize(function(dequantize(x, x_scale, x_zero), **attributes), y_scale, y_zero or x.like(0))
+
+    *inputs, _ = inspect.signature(handler).parameters.values()
+    _, *attributes = inspect.signature(function).parameters.values()
+    return with_parameters(handler, [*inputs, *attributes])
+
+
+def _channels_first(pool: Callable[[Tensor], Tensor], x: Tensor, channels_last: int) -> Tensor:
+    rank = x.of_rank(3).rank
+    if not channels_last:
+        return pool(x)
+    return pool(x.transpose([0, rank - 1, *range(1, rank - 1)])).transpose([0, *range(2, rank), 1])
+
+
+def _average_pool(
+    x: Tensor,
+    *,
+    channels_last: int = 0,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    **attributes: Unpack[WindowAttributes],
+) -> Tensor:
+    """Unlike AveragePool, it also counts the padding that `ceil_mode` adds."""
+
+    def pool(x: Tensor) -> Tensor:
+        _, whole = layers.pool_windows(x, ceil_mode, attributes)
+        return reductions.average_pool(x, whole, 2, whole if count_include_pad else None)
+
+    return _channels_first(pool, x, channels_last)
+
+
+def _global_average_pool(x: Tensor, *, channels_last: int = 0) -> Tensor:
+    return _channels_first(lambda x: reductions.mean(x, range(2, x.rank), True), x, channels_last)
+
+
+def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor | Sequence[Tensor]:
+    return layers.OPERATORS["Softmax"](x, axis=axis, operator_set=opset)
+
+
+OPERATORS.update(
+    {
+        "com.microsoft.QLinearAdd": _binary(operator.add),
+        "com.microsoft.QLinearMul": _binary(operator.mul),
+        "com.microsoft.QLinearSigmoid": _unary(lambda x: x.apply(mhlo.LogisticOp)),
+        "com.microsoft.QLinearLeakyRelu": _unary(lambda x, *, alpha=0.01: activations.leaky_relu(x, alpha)),
+        "com.microsoft.QLinearSoftmax": _unary(_softmax),
+        "com.microsoft.QLinearAveragePool": _unary(_average_pool),
+        "com.microsoft.QLinearGlobalAveragePool": _unary(_global_average_pool),
+    }
 )
-for name, count in dict(Add=2, Mul=2, Sigmoid=1, LeakyRelu=1, AveragePool=1, GlobalAveragePool=1).items():
-    OPERATORS[f"com.microsoft.QLinear{name}"] = _between_casts((arithmetic.OPERATORS | layers.OPERATORS)[name], count)

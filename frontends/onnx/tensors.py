@@ -22,12 +22,18 @@ _ELEMENTS: dict[int, ir.Type] = {
     onnx.TensorProto.UINT16: ir.IntegerType(16, "ui"),
     onnx.TensorProto.UINT32: ir.IntegerType(32, "ui"),
 }
+_NAMES = {number: name for name, number in onnx.TensorProto.DataType.items()}
 
 
 def element_type(data_type: int, location: ir.Location) -> ir.Type:
     if data_type not in _ELEMENTS:
-        raise ir.Error(f"unsupported element type {onnx.TensorProto.DataType.Name(data_type)}", location)
+        raise ir.Error(f"unsupported element type {_NAMES.get(data_type, data_type)}", location)
     return _ELEMENTS[data_type]
+
+
+def type_name(element: ir.Type) -> str:
+    """As a schema spells it."""
+    return next(f"tensor({_NAMES[number].lower()})" for number, own in _ELEMENTS.items() if own == element)
 
 
 def declared_shape(info: onnx.ValueInfoProto) -> list[int]:

@@ -10,14 +10,15 @@ if TYPE_CHECKING:
     from qfuse.api.interpreted import interpret
     from qfuse.api.model import Model
     from qfuse.api.signature import TensorSpec
-    from qfuse.ir.diagnostics import Error
+    from qfuse.ir.diagnostics import Error, InternalError
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Model", "TensorSpec", "compile", "interpret"]
+__all__ = ["Error", "InternalError", "Model", "TensorSpec", "compile", "interpret"]
 
 # Loaded on first use: the generator and the IR tools live under this package and must not pay for LLVM.
 _HOMES = {
     "Error": "qfuse.ir.diagnostics",
+    "InternalError": "qfuse.ir.diagnostics",
     "Model": "qfuse.api.model",
     "TensorSpec": "qfuse.api.signature",
     "compile": "qfuse.api.compiler",

@@ -123,7 +123,7 @@ BAD_GRAPHS = {
     "one pair for each index": fake("y", "x", [0.0, 0.0], [1.0, 1.0]),
     "must be a constant": node("y", "FakeQuantWithMinMaxVars", "x", "x", "x"),
     "training mode": node("y", "FusedBatchNormV3", *"xxxxx"),
-    "Conv2D node 'y'.*malformed": node("y", "Conv2D", "x", "x"),
+    "Conv2D node 'y'.*'strides' is missing": node("y", "Conv2D", "x", "x"),
     "damaged or cut short": 'node { name: "y',
 }
 

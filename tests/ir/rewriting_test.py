@@ -133,7 +133,7 @@ def test_errors_in_several_functions_are_reported_together():
 def test_a_pass_that_breaks_the_ir_is_caught_unless_verifying_is_off():
     breaking = function_pass(lambda function: function.body.block.last.erase())
     ir.PassManager([breaking], verify_each=False).run(read(FUNCTIONS))
-    with pytest.raises(ir.Error, match="expect at least a terminator"):
+    with pytest.raises(ir.InternalError, match=r"left invalid IR: .*expect at least a terminator"):
         ir.PassManager([breaking]).run(read(FUNCTIONS))
 
 

@@ -175,7 +175,7 @@ BAD_GRAPHS = {
     "over the limit of 2.31 elements": lambda g, x: g.Expand(x, [2**40, 2, 3]),
     "rank 9": lambda g, x: g.Reshape(x, [1] * 8 + [6]),
     "out of range": lambda g, x: g.Gather(x, [2]),
-    "positive and finite": lambda g, x: g.QuantizeLinear(x, np.float32(np.nan)),
+    "must be finite": lambda g, x: g.QuantizeLinear(x, np.float32(np.nan)),
     "2 scales or zero points for an axis of size 3": lambda g, x: g.QuantizeLinear(x, np.float32([1, 2])),
     "unsupported element type FLOAT16": lambda g, x: g.Cast(x, to=onnx.TensorProto.FLOAT16),
     "unsupported output 1": lambda g, x: g.MaxPool(g.input([1, 1, 4]), kernel_shape=[2], count=2)[1],
@@ -230,3 +230,10 @@ def test_a_damaged_file_runs_or_is_refused(data):
         assert str(error).startswith("<bytes>: ")
     else:
         assert result.dtype == model.outputs[0].dtype
+
+
+def test_a_name_that_is_not_text_is_reported():
+    graph = Graph()
+    data = graph.bytes(graph.Gelu(graph.input([1]), domain="com.microsoft", first=1, other=1))
+    with pytest.raises(qfuse.Error, match="unsupported attributes"):
+        qfuse.interpret(data.replace(b"other", b"\xffther"))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import qfuse
 from qfuse.backends.cpu.planning.plan import Plan
 from tests.support.layers import lowered_kernels
 from tests.support.onnx_builder import Graph
@@ -131,3 +132,13 @@ def test_an_empty_axis_has_no_scales():
     stored = graph.QuantizeLinear(graph.input([3, 0]), scales, np.int8([]))
     (y,) = run_everywhere(graph.bytes(graph.DequantizeLinear(stored, scales)), [np.zeros((3, 0), np.float32)])
     assert y.shape == (3, 0)
+
+
+@pytest.mark.parametrize("zero_point", [np.int8(-3), np.uint8(3), np.int16(3)])
+def test_nan_is_stored_as_the_least_value(zero_point):
+    graph = Graph()
+    root = graph.Sqrt(graph.DequantizeLinear(graph.input([2], np.int8), np.float32(1)))
+    data = graph.bytes(*(graph.QuantizeLinear(x, np.float32(1), zero_point) for x in (root, graph.input([2]))))
+    for load in (qfuse.interpret, qfuse.compile):
+        for stored in load(data)(np.int8([-1, 4]), np.float32([np.nan, 2])):
+            assert stored.tolist() == [np.iinfo(zero_point.dtype).min, zero_point + 2]

@@ -1,15 +1,17 @@
-"""Finds the subcommand, parses its flags, and turns an error into one message and exit status 1."""
+"""Finds the subcommand, parses its flags, and turns an error into one message and an exit status."""
 
 import importlib
 import os
 import sys
 import textwrap
+import traceback
 from collections.abc import Sequence
 from typing import Protocol, cast
 
 from absl import flags
 
 import qfuse
+from qfuse.ir.diagnostics import labelling_failures
 
 COMMANDS = ("run", "compile", "bench", "inspect", "verify")
 
@@ -67,7 +69,8 @@ def _execute(name: str, arguments: Sequence[str]) -> None:
         paths.append(values.graph)
     if len(paths) != 1:
         raise qfuse.Error(f"`qfuse {name}` takes one model, but got {', '.join(paths) or 'none'}")
-    command.execute(paths[0], values)
+    with labelling_failures():
+        command.execute(paths[0], values)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -85,6 +88,10 @@ def main(arguments: Sequence[str]) -> int:
     except qfuse.Error as error:
         print(f"qfuse: error: {error}", file=sys.stderr)
         return 1
+    except qfuse.InternalError as error:
+        traceback.print_exception(error.__cause__)
+        print(f"qfuse: {error}", file=sys.stderr)
+        return os.EX_SOFTWARE
     return 0
 
 

@@ -1,6 +1,6 @@
 """Recognizes constants, and folds ops on them with the interpreter."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator, can_evaluate
@@ -27,6 +27,11 @@ def _can_be_constant(type: ir.Type) -> bool:
     return isinstance(ir.element_type(type) if shaped else type, ir.IntegerType | ir.FloatType | ir.IndexType)
 
 
+def is_worth_folding(results: Sequence[ir.Type], operands: Sequence[ir.Array]) -> bool:
+    sizes = [*(array.size for array in operands), *(getattr(type, "size", 1) for type in results)]
+    return max(sizes) <= _MOST_NEW_ELEMENTS + sum(ir.compact(array).size for array in operands)
+
+
 @PATTERNS.on(ir.Operation)
 def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
     """Ops with regions are left alone: they broadcast, and their results would be larger than the model."""
@@ -39,8 +44,7 @@ def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
         operands.append(constant)
     if not (can_evaluate(op) and all(_can_be_constant(result.type) for result in op.results)):
         return None
-    sizes = [*(array.size for array in operands), *(getattr(result.type, "size", 1) for result in op.results)]
-    if max(sizes) > _MOST_NEW_ELEMENTS + sum(ir.compact(array).size for array in operands):
+    if not is_worth_folding([result.type for result in op.results], operands):
         return None
     try:
         arrays = Evaluator().apply(op, operands)

@@ -58,4 +58,6 @@ def expand_qcast(rewriter: ir.Rewriter, op: quant.QcastOp) -> ir.Value:
     real, spec = Tensor(rewriter, op.input), spec_of(op.result)
     scale = real.like(spec.scales).along(spec.axis or 0, real)
     zero_point = real.like(spec.zero_points, spec.storage).along(spec.axis or 0, real)
-    return casts.scast(casts.quantize(real, scale, zero_point, spec.limits), spec).value
+    return casts.scast(
+        casts.quantize(casts.nan_as_least(real, spec.limits), scale, zero_point, spec.limits), spec
+    ).value

@@ -8,10 +8,20 @@ from qfuse.dialects.arith.trace import constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.hlo.trace import Tensor, constant, repeated, repeated_constant
+from qfuse.transforms.common.constants import is_worth_folding
 
 
-def has_constant_operands(op: ir.Operation) -> bool:
-    return all(value.constant is not None for value in op.operands)
+def can_fold(op: ir.Operation) -> bool:
+    operands = [constant for value in op.operands if (constant := value.constant) is not None]
+    if len(operands) < len(op.operands):
+        return False
+    # These give views, or write out no more than their operands store.
+    if isinstance(op, mhlo.BroadcastInDimOp | mhlo.TransposeOp | mhlo.ReverseOp | mhlo.SliceOp):
+        return True
+    stored = [ir.compact(array) for array in operands]
+    if is_elementwise(op) and np.broadcast(*stored).size == max(array.size for array in stored):
+        return True
+    return is_worth_folding([op.results[0].type], operands)
 
 
 def fold(builder: ir.Builder, op: ir.Operation) -> ir.Value:

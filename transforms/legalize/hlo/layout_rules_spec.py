@@ -17,7 +17,7 @@ SPEC = Rules(
     "Convolutions take their channels last. Transposes then move toward the outputs, until they meet and cancel.",
     [
         *(
-            Rule(f"fold_{each.mnemonic}", match=each()[op], when=folding.has_constant_operands(op), to=folding.fold(op))
+            Rule(f"fold_{each.mnemonic}", match=each()[op], when=folding.can_fold(op), to=folding.fold(op))
             for each in FOLDED
         ),
         *(

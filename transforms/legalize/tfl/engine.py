@@ -19,6 +19,7 @@ from qfuse.dialects.tfl.tensors import Factor, Fold, Formula, Step, Tensor, neut
 from qfuse.dialects.tosa import builders
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.dialects.windows import Window
+from qfuse.transforms.common.constants import is_worth_folding
 from qfuse.transforms.legalize.windows import pad_image, pixel, pool
 
 # A maximum or a minimum passes over NaN.
@@ -72,14 +73,15 @@ class Emitter:
         return generic(self._builder, [source], result, lambda value, _: value, type.rank)
 
     def pad(self, type: ir.TensorType, x: Tensor, amounts: Sequence[Sequence[int]], fill: float) -> ir.Value:
-        if x.content.constant is not None:
+        if x.content.constant is not None and is_worth_folding([type], [x.content.constant]):
             return self.constant(type, np.pad(x.content.constant, np.array(amounts), constant_values=fill))
         flat = [amount for pair in amounts for amount in pair]
         return builders.apply(self._builder, tosa.PadOp, x.content, flat, self._vector(fill, type.element))
 
     def concatenate(self, type: ir.TensorType, parts: Sequence[Tensor], axis: int) -> ir.Value:
-        if all(part.content.constant is not None for part in parts):
-            return self.constant(type, np.concatenate([part.content.constant for part in parts], axis))
+        known = {part.content: array for part in parts if (array := part.content.constant) is not None}
+        if all(part.content in known for part in parts) and is_worth_folding([type], list(known.values())):
+            return self.constant(type, np.concatenate([known[part.content] for part in parts], axis))
         return self._builder.value(tosa.ConcatOp([part.content for part in parts], type, axis=axis))
 
     def map(

@@ -8,6 +8,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.frontends.onnx.shapes import distinct_axes
 from qfuse.frontends.traced import Operators
 
@@ -54,6 +55,9 @@ def resize(
     targets = _targets(x, [x.shape[axis] for axis in chosen], scales, sizes)
     if all(new == x.shape[axis] for axis, (new, _) in zip(chosen, targets, strict=True)):
         return x
+    # Bytes are rounded once, at the end, as by `onnx.reference`. ONNX Runtime truncates them.
+    element = x.element
+    x = x.to(ir.F32) if mode == "linear" and element in (ir.I8, ir.UI8) else x
     for axis, (new, scale) in zip(chosen, targets, strict=True):
         if scale == 1:
             continue
@@ -65,7 +69,7 @@ def resize(
         else:
             rounding = nearest_mode if operator_set >= 11 else "ceil" if scale < 1 else "floor"
             x = movement.take(x, x.like(_NEAREST[rounding](sources), ir.I32), axis)
-    return x
+    return x if x.element == element else x.apply(mhlo.RoundNearestEvenOp).to(element)
 
 
 def _targets(

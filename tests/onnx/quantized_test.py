@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import qfuse
 from qfuse.backends.cpu.planning.plan import Plan
@@ -125,6 +126,14 @@ def test_two_convolutions_that_meet_in_a_sum_store_only_bytes():
     assert {str(kernel.output.shaped.element) for kernel in lowered_kernels(data, CPUS[0])} == {"i8"}
     (as_written,), (in_integers,) = run_both_ways(data, [x])
     assert steps_apart(in_integers, as_written, 1).max() <= 1
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_linear_resize_of_bytes_rounds_once(dtype):
+    graph, x = Graph(), np.random.default_rng(1).integers(0, 256, (1, 2, 5, 4)).astype(dtype)
+    model = graph.model(graph.Resize(graph.input(x.shape, dtype), "", np.float32([1, 1, 2, 4]), mode="linear"))
+    (expected,) = ReferenceEvaluator(model).run(None, {"x0": x})
+    np.testing.assert_array_equal(run_everywhere(model.SerializeToString(), [x], cpus=CPUS[:1])[0], expected)
 
 
 def test_an_empty_axis_has_no_scales():

@@ -7,6 +7,7 @@ step of our result. The plain builds must then give every bit of the run that sh
 import os
 
 import numpy as np
+import onnx
 import pytest
 
 import qfuse
@@ -55,7 +56,11 @@ def test_a_random_network(seed):
 
     inner = rounded_tensors(network.model)
     names = [*(port.name for port in network.model.graph.output), *inner]
-    if form in ("qdq", "qoperator") and "floats" not in product_types(quantized_module(data, **first)):
+    is_integer = form in ("qdq", "qoperator") and "floats" not in product_types(quantized_module(data, **first))
+    # Only the sums of 16-bit activations can overflow.
+    has_16_bits = any(each.data_type == onnx.TensorProto.UINT16 for each in network.model.graph.initializer)
+    assert is_integer or form != "qdq" or has_16_bits
+    if is_integer:
         showing = qfuse.interpret(data, outputs=names, **first)
     else:
         # Sums of float products are taken in another order by the interpreter.

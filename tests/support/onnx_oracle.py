@@ -79,9 +79,9 @@ def _static_options(form, choose):
 
 def rounded_tensors(model):
     """Those after which a last bit can grow: the results of a rounding, and the floats that a choice is made from."""
-    names = []
+    names, resizes_bytes = [], any(node.op_type == "QLinearConv" for node in model.graph.node)
     for node in model.graph.node:
-        if node.op_type.startswith(("QuantizeLinear", "QLinear", "QGemm")):
+        if node.op_type.startswith(("QuantizeLinear", "QLinear", "QGemm", *["Resize"] * resizes_bytes)):
             names.append(node.output[0])
         elif node.op_type in ("DynamicQuantizeLinear", "ArgMax"):
             names.append(node.input[0])

@@ -183,7 +183,7 @@ def test_mutated_files_are_refused_or_run_within_their_buffers(seed):
 
 def test_a_fault_of_the_importer_is_not_blamed_on_the_file(monkeypatch):
     monkeypatch.setattr("qfuse.frontends.tflite.graph.infer_shapes", lambda _: [][0])
-    with pytest.raises(IndexError):
+    with pytest.raises(qfuse.InternalError, match="IndexError"):
         load(programs.loop())
 
 

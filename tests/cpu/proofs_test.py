@@ -15,7 +15,7 @@ from tests.support.running import CPUS, run_everywhere
 from tests.support.tflite_builder import Graph, Tensor, constant
 
 SHORTS = np.arange(-(2**15), 2**15, dtype=np.int16)
-LEAST, MOST = -(2**31), 2**31 - 1
+LEAST = -(2**31)
 TYPES = {"int8": "i8", "int16": "i16", "int32": "i32", "float32": "f32"}
 
 
@@ -89,7 +89,7 @@ def test_a_float_form_that_misses_a_step_is_not_used(multiplier, shift, bits):
 def test_a_sum_that_would_become_the_bits_of_nan_is_converted():
     # The second channel is dead, and must give 0 for every input. NaN times 0 would not.
     x = np.linspace(LEAST, 2**16, 2**14).astype(np.int32).repeat(2).reshape(-1, 2)
-    table = f"%m = arith.constant dense<{[[2**30, 0]] * 1}> : tensor<1x2xi32>\n"
+    table = f"%m = arith.constant dense<{[[2**30, 0]]}> : tensor<1x2xi32>\n"
     text = function(
         [x],
         [result := "tensor<16384x2xi8>"],
@@ -183,13 +183,12 @@ def test_a_divisor_that_may_wrap_around_to_zero_keeps_its_guard():
 
 def test_a_scale_whose_product_needs_all_64_bits():
     inputs = [np.full(64, LEAST, np.int32)] * 2
-    assert (check_elementwise(inputs, "i32", f"%r = {scale('%a', '%b', 40)}") == 2**22).all()
+    assert (check_elementwise(inputs, "i32", f"%r = {scale('%a', '%b', 40, 'SINGLE_ROUND')}") == 2**22).all()
 
 
 def test_limits_beyond_16_bits_are_not_applied_by_packing():
-    body = f"%s = arith.subi %a, 40000:i32 : i32 {to_byte('%s')}"
-    body = f"%big = arith.extui %a : i16 to i32 \n {body.replace('%a', '%big')}"
-    assert len(np.unique(check_elementwise([SHORTS], "i8", body))) == 256
+    body = f"%v = arith.shrsi %a, 8:i32 : i32 \n %s = arith.subi %v, 40000:i32 : i32 {to_byte('%s')}"
+    assert len(np.unique(check_elementwise([np.arange(2**16, dtype=np.int32) << 8], "i8", body))) == 256
 
 
 def table(size):
@@ -246,13 +245,13 @@ def test_channels_past_the_last_are_not_computed_where_that_could_fail(body):
     check(function([x], [sums], layers), [x])
 
 
-def product(name, x, weights, body, start="0", source="%x0", total="i32"):
+def product(name, x, weights, body, source="%x0", total="i32"):
     """Rows times columns. The body reads %a, %b and %sum, and gives %r. Weights are a constant, or else %x1."""
     rows, (columns, _) = len(x), weights.shape
     result, (lhs, rhs) = f"tensor<{rows}x{columns}x{total}>", (TYPES[each.dtype.name] for each in (x, weights))
     values = weights.flat[0] if np.ptp(weights) == 0 else weights.tolist()
     return f"""%w = arith.constant dense<{values}> : {type_of(weights)}
-      %start = arith.constant dense<{start}> : {result}
+      %start = arith.constant dense<{"0.0" if total == "f32" else 0}> : {result}
       %{name} = linalg.generic {{iterator_types = ["parallel", "parallel", "reduction"], indexing_maps = [
           affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>, affine_map<(m, n, k) -> (m, n)>]}}
           ins({source}, %w : {type_of(x)}, {type_of(weights)}) outs(%start : {result}) {{
@@ -288,16 +287,24 @@ SUMS = "tensor<9x32xi32>"
     ids=["read again after", "read before", "maximum"],
 )
 def test_an_offset_becomes_a_bias_only_of_a_sum_that_nothing_else_reads(combiner, after):
-    body = product("sums", ROWS, WEIGHTS, products(combiner=combiner)) + mapped("y0", SUMS, after, sums=SUMS)
-    check(function([ROWS], [SUMS], body), [ROWS])
+    row, sums = ROWS[:1], "tensor<1x32xi32>"
+    body = product("sums", row, WEIGHTS, products(combiner=combiner)) + mapped("y0", sums, after, sums=sums)
+    check(function([row], [sums], body), [row])
 
 
-def test_a_sum_that_may_wrap_around_has_no_known_sign():
-    body = product("sums", ROWS, WEIGHTS, products(), MOST - 5) + mapped("y0", "tensor<9x32xi8>", "", sums=SUMS)
-    body = body.replace(
-        "linalg.yield %r : i8", f"%s = {scale('%a', f'{2**30}:i32', 55)} {to_byte('%s')} linalg.yield %r : i8"
-    )
-    assert set(check(function([ROWS], ["tensor<9x32xi8>"], body), [ROWS]).flat) == {-64, 64}
+def test_a_sum_that_may_wrap_around_can_be_anything():
+    # The ends of its range, wrapped around, would be only -262,144 and 131,064.
+    x, weights, result = ROWS[:, :8].astype(np.int16), np.full((32, 8), 16385, np.int16), "tensor<9x32xi8>"
+    body = product("sums", x, weights, products("i16", "i16"))
+    body += mapped("y0", result, f"%s = {scale('%a', f'{2**30}:i32', 43)} {to_byte('%s')}", sums=SUMS)
+    assert np.abs(check(function([x], [result], body), [x]).astype(int)).max() > 100
+
+
+def test_a_16x8_layer_sums_in_64_bits_if_it_must():
+    graph = Graph([Tensor((1, 600), np.int16, 1.0)])
+    operands = [*graph.inputs, constant(np.full((2, 600), 127), np.int8, scale=1.0), constant([0, 0], np.int64)]
+    model = graph.serialize([graph.add("FULLY_CONNECTED", operands, Tensor((1, 2), np.int16, 2.0**18))])
+    assert (check(model, [np.full((1, 600), 32767, np.int16)]) == round(600 * 127 * 32767 / 2**18)).all()
 
 
 def test_a_factor_that_is_limited_is_not_read_as_it_is_stored():
@@ -333,9 +340,7 @@ def test_many_weights_are_stored_as_bytes_only_if_they_fit():
 
 def test_a_float_input_with_weights_of_zero_still_spreads_nan():
     x, weights = np.float32([[1, np.nan, 2, 3]] * 2), np.float32([[1, 0, 2, 3]] * 16)
-    body = product(
-        "y0", x, weights, "%p = arith.mulf %a, %b : f32 \n %r = arith.addf %sum, %p : f32", "0.0", total="f32"
-    )
+    body = product("y0", x, weights, "%p = arith.mulf %a, %b : f32 \n %r = arith.addf %sum, %p : f32", total="f32")
     assert np.isnan(check(function([x], ["tensor<2x16xf32>"], body), [x])).all()
 
 

@@ -25,3 +25,12 @@ def test_a_product_with_a_bias(depth, bias):
     sums = graph.Add(graph.MatMul(x, weights), graph.DequantizeLinear(np.int32([bias] * 2), ONE))
     model = qfuse.compile(graph.bytes(graph.QuantizeLinear(sums, np.float32(2**24), ZERO)))
     assert model(values).tolist() == [[round((depth * 255**2 + bias) / 2**24)] * 2]
+
+
+def test_a_float_bias_of_more_steps_than_32_bits_hold():
+    x, values = brightest(graph := Graph(), 1, 4)
+    sums = graph.MatMul(x, graph.DequantizeLinear(np.zeros((4, 2), np.uint8), ONE, ZERO))
+    model = qfuse.compile(
+        graph.bytes(graph.QuantizeLinear(graph.Add(sums, np.float32([3e9] * 2)), np.float32(2**24), ZERO))
+    )
+    assert model(values).tolist() == [[round(3e9 / 2**24)] * 2]

@@ -7,7 +7,7 @@ from qfuse.dialects.linalg.interface import is_structured
 from qfuse.transforms.tiling.legality import is_fusable
 from qfuse.transforms.tiling.loops import tile_and_fuse
 from qfuse.transforms.tiling.nest import Nest
-from tests.support.tiling import arguments_for, assert_same, check, observe, parse, transform
+from tests.support.tiling import arguments_for, assert_same, check, observe, ops, parse, transform
 
 SIZE = 7
 IDENTITY = "affine_map<(i, j) -> (i, j)>"
@@ -104,3 +104,17 @@ def test_fusing_into_tiled_loops(chains, kind):
 
 def count_fused(module):
     return sum(is_structured(op) and op.parent_op.name != "func.func" for op in module.walk())
+
+
+def test_an_inner_reduction_loop_is_not_cut_where_the_order_of_terms_matters():
+    text = """func.func @main(%x: memref<3x4xi32>, %y: memref<i32>) {
+      linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> ()>],
+          iterator_types = ["reduction", "reduction"]} ins(%x : memref<3x4xi32>) outs(%y : memref<i32>) {
+      ^bb0(%digit: i32, %number: i32):
+        %doubled = arith.addi %number, %number : i32
+        %next = arith.addi %doubled, %digit : i32
+        linalg.yield %next : i32
+      }
+      return
+    }"""
+    assert len(ops(check(text, "builtin.module(func.func(linalg-tile{tile-sizes=2,2}))"), "scf.for")) == 1

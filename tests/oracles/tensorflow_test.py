@@ -112,8 +112,8 @@ def step_of(module):
     return last.scales.constant.max() if last.name == "tf.UniformDequantize" else 1
 
 
-# The graphs whose products cannot be in integers: their weights or inputs are floats, or have 16 bits.
-FLOAT_PRODUCTS = ("sixteen_bits", "float_weights", "transposed", "transposed_valid")
+# The graphs whose products cannot be in integers: their weights or inputs are floats.
+FLOAT_PRODUCTS = ("float_weights", "transposed", "transposed_valid")
 
 
 @pytest.mark.parametrize("load", [qfuse.interpret, qfuse.compile])

@@ -1,4 +1,5 @@
 load("@qfuse//tools/build_defs:library.bzl", "qfuse_library")
+load("@rules_cc//cc:defs.bzl", "cc_test")
 load("@rules_python//python:defs.bzl", "py_binary")
 
 MODEL = "@qfuse//examples/digits:digits_int8.tflite"

@@ -40,7 +40,12 @@ _pip = repository_rule(
     environ = ["QFUSE_PYTHON"],
 )
 
+def _declare_packages(_module_ctx = None):
+    _pip(name = "qfuse_pip", lock = Label("//:requirements_lock.txt"))
+
+python_packages = module_extension(_declare_packages, doc = "Does for MODULE.bazel what `qfuse_deps` does for WORKSPACE.")
+
 def qfuse_deps():
     """Call this from WORKSPACE, after rules_python is set up."""
-    _pip(name = "qfuse_pip", lock = Label("//:requirements_lock.txt"))
+    _declare_packages()
     native.register_toolchains("@qfuse_pip//:_toolchain")

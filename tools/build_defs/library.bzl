@@ -1,5 +1,7 @@
 """qfuse_library: a model in, a cc_library of its object file and header out."""
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 _TRIPLE_OF_PLATFORM = {
     Label("@bazel_tools//src/conditions:linux_x86_64"): "x86_64-linux-gnu",
     Label("@bazel_tools//src/conditions:linux_aarch64"): "aarch64-linux-gnu",
@@ -69,7 +71,7 @@ def qfuse_library(name, model, symbol_prefix = None, target_triple = None, visib
         visibility = ["//visibility:private"],
         **kwargs
     )
-    native.cc_library(
+    cc_library(
         name = name,
         srcs = [name + ".o"],
         hdrs = [name + ".h"],

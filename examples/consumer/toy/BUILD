@@ -1,5 +1,5 @@
 load("@qfuse//tools/build_defs:gentbl.bzl", "gentbl_py")
-load("@rules_python//python:defs.bzl", "py_binary")
+load("@rules_python//python:defs.bzl", "py_binary", "py_test")
 
 gentbl_py(
     name = "ops",
@@ -32,12 +32,13 @@ py_binary(
     deps = ["@qfuse//tools/opt"],
 )
 
-sh_test(
+py_test(
     name = "simplify_test",
     size = "small",
-    srcs = ["simplify_test.sh"],
+    srcs = ["simplify_test.py"],
     data = [
         "flips.mlir",
         ":qfuse-opt",
     ],
+    legacy_create_init = False,
 )

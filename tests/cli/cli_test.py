@@ -183,6 +183,13 @@ def test_a_name_that_is_not_plain_text_is_spelled_out(capsys):
     assert np.array_equal(np.load("y.npz")["x\x1b" + r"\x00\udcff"], A - B)
 
 
+def test_a_name_that_the_output_cannot_encode_is_spelled_out(monkeypatch):
+    Path("cat.mlir").write_text(MODEL.replace('"file"', '"\u732b"'), encoding="utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    command = [sys.executable, "-m", "qfuse.tools.cli.main", "run", "cat.mlir", "--input=unnamed.npz"]
+    assert subprocess.check_output(command).startswith(rb"\u732b: int32[4]")
+
+
 def test_the_header_and_the_object_cannot_share_a_file(capsys):
     assert main(["compile", "my model.mlir", "--entry=same", "--out_header=m", "--out_function_object=./m"]) == 1
     assert "two outputs cannot go to one file" in error_of(capsys)

@@ -57,7 +57,7 @@ def test_on_windows_only_the_users_own_folders_are_private(tmp_path, monkeypatch
 
 def test_no_other_module_is_particular_to_a_system():
     particular = re.compile(
-        r"sys\.platform|os\.(name|fork|register_at_fork|gete?uid|sched_)|CDLL|mmap\.M|signal\.SIG|/proc/"
+        r"sys\.platform|os\.(name|fork|register_at_fork|gete?uid|sched_|EX_)|CDLL|mmap\.M|signal\.SIG|/proc/"
     )
     files = [Path(folder, name) for folder, _, names in os.walk(qfuse.__path__[0], followlinks=True) for name in names]
     assert [file.name for file in files if file.suffix == ".py" and particular.search(file.read_text())] == [

@@ -1,6 +1,7 @@
 """Finds the subcommand, parses its flags, and turns an error into one message and an exit status."""
 
 import importlib
+import io
 import os
 import sys
 import textwrap
@@ -17,6 +18,8 @@ COMMANDS = ("run", "compile", "bench", "inspect", "verify")
 
 _HELP_FLAGS = {"--help", "-help", "-h"}
 _HELP_WIDTH, _HELP_COLUMN = 100, 22
+# EX_SOFTWARE of sysexits.h, which Python lacks on Windows.
+_INTERNAL_ERROR = 70
 
 
 class Command(Protocol):
@@ -91,11 +94,14 @@ def main(arguments: Sequence[str]) -> int:
     except qfuse.InternalError as error:
         traceback.print_exception(error.__cause__)
         print(f"qfuse: {error}", file=sys.stderr)
-        return os.EX_SOFTWARE
+        return _INTERNAL_ERROR
     return 0
 
 
 def run() -> None:
+    # A tensor's name may have letters that the output's encoding lacks, as that of a pipe on Windows often does.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = main(sys.argv[1:])
         sys.stdout.flush()

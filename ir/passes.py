@@ -22,6 +22,8 @@ class Pass:
     FLAG: ClassVar[str]
     ANCHOR: ClassVar[str]
     OPTIONS: ClassVar[Sequence[PassOption]]
+    # The file and line of its spec.
+    ORIGIN: ClassVar[str]
 
     def run(self, op: Operation) -> None:
         raise NotImplementedError

@@ -10,17 +10,18 @@ import pytest
 from qfuse import ir
 from qfuse.dialects.registry import DIALECTS
 from qfuse.tools.opt.main import main
-from qfuse.tools.tblgen.generate import generate
+from qfuse.tools.tblgen.generate import generate, load
 from qfuse.tools.tblgen.source import SpecError
 from tests.lit.runner import run_tool
+from tests.support.rule_check import ENOUGH_PROGRAMS, check_rule
 
 IMPORTS = """\
 from qfuse.tools.tblgen.ops import *
 from qfuse.tools.tblgen.passes import *
-from qfuse.tools.tblgen.rules import Rule, Rules, _, variables
+from qfuse.tools.tblgen.rules import *
 from qfuse.tools.tblgen.source import Module
 from qfuse.dialects.arith.ops_spec import SPEC as arith
-x, y = variables("x y")
+x, y, _ = variables("x y _")
 """
 FILES = {
     "toy_ops_spec.py": """
@@ -31,14 +32,25 @@ FILES = {
                syntax="$lhs `,` $rhs (`in` $mode^)? attr-dict `:` type($lhs)"),
             Op("flip", "Flip.", operands=dict(input=Scalar("i8")), results=dict(out=SameAs("input")), traits=[Pure],
                syntax="$input attr-dict `:` type($input)"),
+            Op("turn", "Turn.", operands=dict(input=AnyType), results=dict(out=SameAs("input")), traits=[Pure],
+               attrs=dict(by=I64, way=Optional(Enum("left", "right", "both"), "left")),
+               syntax="$input `by` $by (`to` $way^)? attr-dict `:` type($input)"),
             Op("pack", "Pack.", operands=dict(first=Variadic(Index), middle=Maybe(Index), last=Variadic(Index))),
         ])""",
     "toy_rules_spec.py": """
         from toy_ops_spec import SPEC as toy
+        code, (op, a, b) = Module("toy_code"), variables("op a b")
         SPEC = Rules("Toy rules.", [
             Rule("cancel", match=toy.mix(toy.flip(x), x, mode="hard"), to=x),
             Rule("twice", match=toy.flip(toy.flip(x)[y]), when=Module("toy_code").has_one_use(y), to=toy.mix(x, x)),
-        ])""",
+            Rule("merge", match=toy.turn(toy.turn(x, by=a, way=y), by=b, way=y)[op], to=op(input=x, by=code.add(a, b))),
+            Rule("whole", match=toy.turn(Typed(x, Like("i8")), by=8, way=OneOf("left", "right")), to=x),
+            Rule("nothing", match=arith.subi(x, x), to=0),
+            Rule("offsets", match=arith.addi(arith.addi(x, Const(a)), Const(b), type=Like("i8", "i32")),
+                 to=arith.addi(x, Const(code.add(a, b)))),
+            Rule("round_trip", match=arith.trunci(arith.extsi(x), type=x.type), to=x),
+            Rule("sign", match=arith.cmpi(x, -1, predicate="sgt"), to=arith.cmpi(x, 0, predicate="sge")),
+        ], constant=arith.constant)""",
     "toy_passes_spec.py": """
         SPEC = Passes("Toy passes.", [
             Pass("toy-simplify", "Simplify.", Module("toy_code").simplify,
@@ -48,6 +60,10 @@ FILES = {
         from qfuse import ir
         def has_one_use(op):
             return len(op.out.uses) == 1
+        def add(a, b):
+            return a + b
+        def rewrite(rewriter: ir.Rewriter, op: ir.Operation, value: ir.Value): ...
+        def plain(function): ...
         def simplify(function, sizes, be_loud):
             import toy_rules_gen
             function.attributes["options"] = ir.StringAttr(f"{sizes} {be_loud}")
@@ -93,6 +109,66 @@ def test_a_rule_builds_its_result_only_when_its_condition_holds(project):
     assert toy_opt("%0 = toy.flip %flipped : i8\n%r = toy.mix %0, %flipped : i8").count("toy.flip") == 2
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (
+            "%0 = toy.turn %a by 1 to right : i8 %r = toy.turn %0 by 2 to right {my.note} : i8",
+            "%arg0 by 3 to right {my",
+        ),
+        ("%0 = toy.turn %a by 1 : i8 %r = toy.turn %0 by 2 to right : i8", "toy.turn %0 by 2"),
+        ("%r = toy.turn %a by 8 to right : i8", "return %arg0"),
+        ("%r = toy.turn %a by 8 to both : i8", "toy.turn"),
+        ("%0 = arith.extsi %a : i8 to i16 %1 = toy.turn %0 by 8 : i16 %r = arith.trunci %1 : i16 to i8", "toy.turn"),
+        ("%0 = arith.extsi %a : i8 to i16 %r = arith.trunci %0 : i16 to i8", "return %arg0"),
+        ("%0 = arith.extsi %a : i8 to i32 %1 = arith.trunci %0 : i32 to i16 %r = arith.trunci %1 : i16 to i8", "i16"),
+        ("%r = arith.subi %a, %a : i8", "arith.constant 0 : i8"),
+        ("%c = arith.constant 5 : i8 %0 = arith.addi %c, %a : i8 %r = arith.addi %0, %c : i8", "constant 10 : i8"),
+        ("%c = arith.constant 5 : i8 %0 = arith.addi %b, %a : i8 %r = arith.addi %0, %c : i8", "addi %arg1, %arg0"),
+    ],
+)
+def test_constraints_decide_and_results_are_computed(project, body, expected):
+    assert expected in toy_opt(body)
+
+
+@pytest.mark.parametrize(("type", "left"), [("tensor<2xi8>", "arith.constant"), ("tensor<?xi8>", "arith.subi")])
+def test_a_rule_builds_no_constant_of_unknown_size(project, type, left):
+    text = f"func.func @f(%a: {type}) -> {type} {{ %r = arith.subi %a, %a : {type} return %r : {type} }}"
+    (function,) = ir.parse(text, DIALECTS).regions[0].block
+    ir.rewrite_greedily(function, importlib.import_module("toy_rules_gen").PATTERNS)
+    assert [op.name for op in function.body.block] == [left, "func.return"]
+
+
+def test_rules_are_checked_from_their_spec(project):
+    spec = load(project / "toy_rules_spec.py")
+    for rule in spec.rules[-4:]:
+        assert check_rule(spec, rule) == ENOUGH_PROGRAMS
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        "match=arith.subi(0, x), to=x",
+        "match=arith.subf(x, x), to=0",
+        "match=arith.trunci(arith.extsi(x)), to=x",
+        "match=arith.extsi(arith.trunci(x), type=x.type), to=x",
+        "match=arith.cmpi(x, y, predicate='slt'), to=arith.cmpi(x, y, predicate='sle')",
+    ],
+)
+def test_a_wrong_rule_is_caught(tmp_path, wrong):
+    (tmp_path / "wrong_spec.py").write_text(f"{IMPORTS}SPEC = Rules('R.', [Rule('r', {wrong})], arith.constant)")
+    spec = load(tmp_path / "wrong_spec.py")
+    with pytest.raises(AssertionError, match=r"wrong_spec\.py:7: rule 'r' is wrong"):
+        check_rule(spec, *spec.rules)
+
+
+def test_two_passes_of_a_tool_cannot_share_a_flag(project):
+    (first,) = importlib.import_module("toy_passes_gen").PASSES
+    passes = [first, type("Second", (first,), {"ORIGIN": "other_spec.py:3"})]
+    status, _, err = run_tool(lambda arguments: main(arguments, DIALECTS, passes), [], "")
+    assert status == 1 and "toy_passes_spec.py:9 and other_spec.py:3 are both called 'toy-simplify'" in err
+
+
 def test_options_reach_the_pass(project):
     assert '"(2, 3) True"' in toy_opt("%r = toy.flip %b : i8", "-toy-simplify=sizes=2,3 be-loud")
     pipeline = "-pass-pipeline=builtin.module(func.func(toy-simplify{be-loud=false sizes={4, 5}}))"
@@ -122,7 +198,8 @@ def test_pages_are_written_and_checked(project):
     assert "`be-loud=false`: Say more." in (project / "docs/passes.md").read_text()
 
 
-OPS, RULES, PASSES = 'SPEC = Dialect("d", "D.", "d_gen", [', 'SPEC = Rules("R.", [', 'SPEC = Passes("P.", ['
+OPS, RULES, PASSES = 'SPEC = Dialect("d", "D.", "bad_gen", [', 'SPEC = Rules("R.", [', 'SPEC = Passes("P.", ['
+CODE = 'Module("toy_code")'
 ADD_RULE = 'Rule("first", match=arith.addi(x, y), to=x),'
 
 
@@ -150,10 +227,38 @@ ADD_RULE = 'Rule("first", match=arith.addi(x, y), to=x),'
         (RULES, 'Rule("r", match=arith.subi(x, y), to=arith.cmpi(x, y))', "needs 'predicate'"),
         (RULES + ADD_RULE, 'Rule("r", match=arith.addi(x, x), to=x)', "hidden by 'first'"),
         (RULES + ADD_RULE, 'Rule("first", match=arith.subi(x, y), to=x)', "declared twice"),
-        (PASSES + 'Pass("p", "P.", Module("m").f),', 'Pass("p", "P.", Module("m").f)', "declared twice"),
+        (OPS, 'Op("a", "A.", operands=dict(v=Scalar("int8")))', "'int8' is not an element type"),
+        (OPS, 'Op("a", "A.", attrs=dict(v=Optional(Enum("p", "q"), "r")))', "cannot be 'r'"),
+        (OPS, 'Op("a", "A.", attrs=dict(v=Optional(I64, 1.5)))', "cannot be 1.5"),
+        (OPS, 'Op("a", "A.", attrs=dict(v=Optional(I64Array, [1])))', "cannot be [1]"),
+        (OPS, 'Op("a", "A.", traits=[Commutative])', "two operands"),
+        (OPS, 'Op("a", "A.", verify=Module("toy_cod").plain)', "no module 'toy_cod'"),
+        (OPS + 'Op("a_b", "A."),', 'Op("aB", "A.")', "'ABOp' is declared twice"),
+        ("", 'SPEC = Dialect("d", "D.", "other.bad_gen", [', "'other.bad_gen' is not the module of"),
+        (RULES, 'Rule("r", match=arith.cmpi(x, y, predicate="equal"), to=x)', "cannot be 'equal'"),
+        (RULES, 'Rule("r", match=arith.cmpi(x, y, predicate=OneOf("eq", "lt")), to=x)', "cannot be 'lt'"),
+        (RULES, 'Rule("r", match=arith.subi(x, y), to=arith.cmpi(x, y, predicate="lt"))', "cannot be 'lt'"),
+        (RULES, 'Rule("r", match=arith.subi(x, y), to=arith.cmpi(x, y, predicate=x))', "is an attribute"),
+        (RULES, 'Rule("r", match=arith.subi(x, "0"), to=x)', "an operand to match must be"),
+        (RULES, 'Rule("r", match=arith.subi(x, _)[y], to=y)', "not bound to an operand"),
+        (RULES, 'Rule("r", match=arith.subi(x, _)[y], to=y.left)', "no member 'left'"),
+        (RULES, 'Rule("r", match=arith.subi(x, y), to=y(lhs=x))', "not bound to an op"),
+        (RULES, 'Rule("r", match=arith.subi(x, x), to=0)', "constant=OP"),
+        (RULES, 'Rule("r", match=arith.mulsi_extended(x, y), to=arith.muli(x, y))', "one value cannot replace"),
+        (RULES, 'Rule("r r", match=arith.subi(x, y), to=x)', "cannot be the name"),
+        (RULES, 'Rule("r", match=arith.subi(x, y), to=Module("qfuse.transforms.comon").f(x))', "no module"),
+        (RULES, 'Rule("r", match=arith.subi(x, y), when=Module("qfuse.ir").is_ded(x), to=x)', "no function 'is_ded'"),
+        (RULES, f'Rule("r", match=arith.subi(x, y), when={CODE}.add(x), to=x)', "add(a, b) cannot be called"),
+        (RULES, f'Rule("r", match=arith.subi(x, y), to={CODE}.rewrite(x, y))', "cannot take a Value"),
+        (RULES, f'Rule("r", match=arith.subi(x, _)[y], to={CODE}.rewrite(y, y))', "cannot take a SubiOp"),
+        (PASSES + f'Pass("p", "P.", {CODE}.plain),', f'Pass("p", "P.", {CODE}.plain)', "declared twice"),
+        (PASSES, f'Pass("cse", "P.", {CODE}.plain)', "declared twice"),
+        (PASSES, f'Pass("p", "P.", {CODE}.plain, options=dict(size=Option(1, "S.")))', "cannot be called"),
+        (PASSES, f'Pass("p", "P.", {CODE}.plain, options=dict(size=Option(1.5, "S.")))', "default must be"),
+        (PASSES, f'Pass("p", "P.", {CODE}.plain, anchor="func")', "anchor 'func'"),
     ],
 )
-def test_a_mistake_names_its_line(tmp_path, opening, mistake, message):
+def test_a_mistake_names_its_line(project, tmp_path, opening, mistake, message):
     path = tmp_path / "bad_spec.py"
     path.write_text(f"{IMPORTS}{opening}\n{mistake}\n])\n")
     with pytest.raises(SpecError) as caught:

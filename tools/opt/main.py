@@ -100,8 +100,11 @@ def main(
     arguments: Sequence[str], dialects: Iterable[ir.Dialect] = DIALECTS, passes: Iterable[type[ir.Pass]] = PASSES
 ) -> int:
     """Runs the tool on the arguments that follow its name, and gives the exit status."""
-    registry = {each.FLAG: each for each in passes}
+    registry: dict[str, type[ir.Pass]] = {}
     try:
+        for each in passes:
+            if (first := registry.setdefault(each.FLAG, each)) is not each:
+                raise ir.Error(f"the passes of {first.ORIGIN} and {each.ORIGIN} are both called '{each.FLAG}'")
         options = parse_options(arguments, registry)
         if options.help:
             sys.stdout.write(help_text(registry))

@@ -4,6 +4,7 @@ import keyword
 from collections.abc import Iterator
 from enum import Enum
 
+from qfuse.tools.tblgen.helpers import check_call
 from qfuse.tools.tblgen.ops import Dialect, Op
 from qfuse.tools.tblgen.records import Arity, AttrKind, Definition, Slot
 from qfuse.tools.tblgen.source import Imports
@@ -29,6 +30,10 @@ def emit_ops(spec: Dialect) -> Iterator[str]:
 
 def _op_class(op: Op, imports: Imports) -> Iterator[str]:
     definition = op.definition
+    for function in filter(None, (op.verify, op.result_name)):
+        check_call(function, op.origin, [op.class_name])
+    for function in op.custom_syntax or ():
+        check_call(function, op.origin, ["", ""])
     yield f"\n\nclass {op.class_name}(ir.Operation):  # {op.origin}"
     yield f"    {op.summary!r}\n"
     yield "    __slots__ = ()"

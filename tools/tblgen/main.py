@@ -10,7 +10,7 @@ from pathlib import Path
 
 from absl import app, flags
 
-from qfuse.tools.tblgen.generate import generate, load
+from qfuse.tools.tblgen.generate import generate, load, module_path
 from qfuse.tools.tblgen.reference import reference_pages
 from qfuse.tools.tblgen.source import SpecError
 
@@ -22,10 +22,8 @@ _CHECK = flags.DEFINE_bool("check", False, "Write nothing, and fail if a file di
 def _outputs(specs: list[Path]) -> dict[Path, str]:
     if _DOCS.value:
         return {Path(_DOCS.value, page): text for page, text in reference_pages(list(map(load, specs))).items()}
-    return {
-        Path(_OUT.value or spec.with_name(spec.stem.removesuffix("_spec") + "_gen.py")): generate(spec)
-        for spec in specs
-    }
+    places = {Path(_OUT.value or module_path(spec)): spec for spec in specs}
+    return {out: generate(spec, out) for out, spec in places.items()}
 
 
 def main(argv: list[str]) -> None:

@@ -1,5 +1,6 @@
 """The vocabulary of op specs: a `Dialect` of `Op`s, their type sets and their attribute kinds."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from qfuse.tools.tblgen.formats import parse_format
@@ -10,19 +11,28 @@ from qfuse.tools.tblgen.source import Function, Origin, SpecError, camel_case
 Pure, Commutative, Constant = Trait.PURE, Trait.COMMUTATIVE, Trait.CONSTANT
 Terminator, NoTerminator, Isolated = Trait.TERMINATOR, Trait.NO_TERMINATOR, Trait.ISOLATED
 SymbolTable, Elementwise = Trait.SYMBOL_TABLE, Trait.ELEMENTWISE
+_ELEMENT = re.compile(r"[su]?i\d+|[bt]?f(16|32|64|\dE\w+)|index|integer|signless|float|quantized|complex|!\w+\.\w+")
+
+
+def _elements(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not _ELEMENT.fullmatch(name):
+            examples = "i8, ui8, f32, index, !tosa.shape, integer, signless, float, complex or quantized"
+            raise SpecError(Origin.of_caller(), f"'{name}' is not an element type, such as {examples}")
+    return names
 
 
 def Scalar(*elements: str) -> TypeSet:
-    return TypeSet(("scalar",), elements)
+    return TypeSet(("scalar",), _elements(elements))
 
 
 def Tensor(*elements: str, rank: int | None = None) -> TypeSet:
-    return TypeSet(("tensor",), elements, () if rank is None else (rank,))
+    return TypeSet(("tensor",), _elements(elements), () if rank is None else (rank,))
 
 
 def Like(*elements: str) -> TypeSet:
     """A scalar, a vector or a tensor of these elements."""
-    return TypeSet(("scalar", "vector", "tensor"), elements)
+    return TypeSet(("scalar", "vector", "tensor"), _elements(elements))
 
 
 AnyType = TypeSet()
@@ -85,6 +95,8 @@ def Flags(prefix: str) -> AttrKind:
 
 
 def Optional(kind: AttrKind, default: object = None) -> AttrKind:
+    if default is not None and not kind.admits(default):
+        raise SpecError(Origin.of_caller(), f"the default cannot be {default!r}: the attribute is {kind.describe()}")
     return kind._replace(optional=True, default=default)
 
 
@@ -130,6 +142,8 @@ class Op:
         for name, kind in attrs.items():
             if not isinstance(kind, AttrKind):
                 raise SpecError(self.origin, f"'{name}' needs an attribute kind, such as I64")
+        if not all(isinstance(trait, Trait) for trait in traits) or (Commutative in traits and len(operands) != 2):
+            raise SpecError(self.origin, "expected traits such as Pure, and Commutative only with two operands")
         self.definition = Definition(
             mnemonic, _slots(operands), _slots(results), dict(attrs), tuple(regions), frozenset(traits), ()
         )
@@ -145,9 +159,9 @@ class Op:
             if slot.inferred and slot.inferred[0] != "fixed" and slot.inferred[1] not in names:
                 raise SpecError(self.origin, f"the type of '{name}' refers to unknown '{slot.inferred[1]}'")
 
-    def __call__(self, *operands: object, **attrs: object) -> OpPattern:
+    def __call__(self, *operands: object, **fields: object) -> OpPattern:
         """This op as a node of a rule."""
-        return OpPattern(self.definition, self.module, self.class_name, operands, attrs)
+        return OpPattern(self.definition, self.module, self.class_name, operands, fields)
 
 
 def _slots(declared: Mapping[str, TypeSet | Slot]) -> dict[str, Slot]:
@@ -166,11 +180,14 @@ class Dialect:
     """The ops of one namespace. `module` is where the generated classes will be imported from."""
 
     def __init__(self, name: str, summary: str, module: str, ops: Sequence[Op]) -> None:
+        self.origin = Origin.of_caller()
         self.name, self.summary, self.module = name, summary, module
         self.ops: dict[str, Op] = {}
         for op in ops:
             if self.ops.setdefault(op.mnemonic, op) is not op:
                 raise SpecError(op.origin, f"'{name}.{op.mnemonic}' is declared twice")
+            if any(other.class_name == op.class_name for other in self.ops.values() if other is not op):
+                raise SpecError(op.origin, f"the class '{op.class_name}' is declared twice: give another `class_name`")
             op.module = module
             op.definition = op.definition._replace(name=f"{name}.{op.mnemonic}")
 

@@ -58,6 +58,20 @@ class AttrKind(NamedTuple):
             return f"{'one' if self.storage == 'enum' else 'a list'} of {', '.join(self.cases)}"
         return f"{self.detail} {self.storage.replace('_', ' ')}".strip()
 
+    def admits(self, literal: object) -> bool:
+        """Whether a spec may write this for such an attribute."""
+        if literal is None:
+            return self.optional and self.default is None
+        if self.storage in _ITEMS:
+            item = self._replace(storage=_ITEMS[self.storage], optional=False)
+            return isinstance(literal, tuple) and all(map(item.admits, literal))
+        return literal in self.cases if self.cases else type(literal) in _LITERALS.get(self.storage, ())
+
+
+_ITEMS = {"enum_array": "enum", "dense_array": "integer", "index_groups": "dense_array"}
+_LITERALS: dict[str, tuple[type, ...]] = {"integer": (int,), "float": (int, float), "bool": (bool,), "flag": (bool,)}
+_LITERALS |= dict.fromkeys(("string", "symbol", "flags"), (str,))
+
 
 class Trait(Enum):
     PURE = "has no side effects beyond those of the ops in its regions"

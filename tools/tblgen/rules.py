@@ -1,14 +1,10 @@
-"""The vocabulary of rewrite rules.
+"""The vocabulary of rewrite rules. docs/extending.md explains it.
 
-    Rule("add_zero", match=arith.addi(x, y), when=constants.is_zero(y), to=x)
-
-In `match`, a variable binds an operand (twice: the same one), a keyword binds or tests an attribute, and
-`pattern[op]` binds the op itself. Commutative ops match both ways. `when` calls predicates on what was bound.
-`to` is a variable, an op to build, or a call of a function, which gets the rewriter as its first argument.
-A built op has its inferred type, that of `type=`, or else the matched op's.
+Rule("add_zero", match=arith.addi(x, 0), to=x)
+Rule("relu", match=tf.Relu(x), to=chlo.broadcast_maximum(x, Const(0, type=ir.element_type(x.type))))
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from qfuse.tools.tblgen.records import Definition
@@ -25,6 +21,9 @@ class Variable:
             raise AttributeError(member)
         return Variable(f"{self.path}.{member}")
 
+    def __call__(self, **fields: object) -> "Changed":
+        return Changed(self, fields)
+
 
 _ = Variable("_")
 
@@ -35,15 +34,48 @@ def variables(names: str) -> list[Variable]:
 
 @dataclass(frozen=True)
 class OpPattern:
+    """An op to match or to build. `fields` has operands, attributes and regions by name, and the result's `type`."""
+
     definition: Definition
     module: str
     class_name: str
     operands: tuple[object, ...]
-    attrs: Mapping[str, object]
+    fields: Mapping[str, object]
     binding: Variable | None = None
 
     def __getitem__(self, binding: Variable) -> "OpPattern":
         return replace(self, binding=binding)
+
+
+@dataclass(frozen=True)
+class Changed:
+    """A copy of a matched op, with other operands or attributes."""
+
+    op: Variable
+    fields: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Const:
+    """A constant operand: a number in every element, or the array of a variable. A bare number is short for it."""
+
+    value: object
+    type: object = None
+
+
+@dataclass(frozen=True)
+class Typed:
+    """An operand whose type is in a type set, or is that of an expression."""
+
+    operand: object
+    type: object
+
+
+class OneOf:
+    """An attribute that has any of these values."""
+
+    def __init__(self, *values: object) -> None:
+        self.values = values
 
 
 class Rule:
@@ -55,7 +87,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Rules:
-    """Rules in order of priority."""
+    """Rules in order of priority. `constant` is the op that a `Const` in a result becomes."""
 
     summary: str
     rules: Sequence[Rule]
+    constant: Callable[[], OpPattern] | None = None

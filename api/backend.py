@@ -10,13 +10,16 @@ from qfuse.frontends.options import ImportOptions
 
 
 class Instance(Protocol):
-    """A model made ready for one set of input shapes."""
+    """A model made ready for the input shapes that its signature states."""
 
     signature: Signature
     arena_bytes: int
     # It runs arrays that fit exactly, and hands any other call to the slow path. The state changes all at once, when
     # the call has succeeded.
     call: Callable[..., Any]
+
+    def hand_over_to(self, call: Callable[..., Any]) -> None:
+        """Makes another instance's `call` this one's slow path."""
 
     def state(self) -> list[ir.Array]:
         """An array for each of `signature.state`, which later calls leave alone."""
@@ -30,7 +33,10 @@ class Backend(Protocol):
     def keywords(self) -> dict[str, Any] | None:
         """Those that `compile` has beyond `interpret`'s. The interpreter has None."""
 
-    def __call__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> Instance: ...
+    def __call__(
+        self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any], together: bool
+    ) -> Instance:
+        """Unless `together`, a program may take only small batches, if that makes it faster for them."""
 
 
 class Recipe(NamedTuple):

@@ -7,7 +7,7 @@ import json
 import os
 import tempfile
 import zipfile
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 import qfuse
-from qfuse import system
+from qfuse import ir, system
 from qfuse.api.loading import ModelFile
 from qfuse.api.signature import Signature, TensorSpec
 from qfuse.backends.cpu.runtime.executable import Artifact
@@ -51,7 +51,8 @@ def load(key: str) -> Entry | None:
         path = _folder() / f"{key}{_SUFFIX}"
         with zipfile.ZipFile(path) as archive:
             members: dict[str, Any] = {name: archive.read(name) for name in archive.namelist()}
-        facts = json.loads(members.pop(f"{key}.json"), object_hook=_restored)
+        unknowns = ir.Unknowns()
+        facts = json.loads(members.pop(f"{key}.json"), object_hook=functools.partial(_restored, unknowns))
         entry = Entry(Signature(**facts["signature"]), Artifact(**facts["artifact"], **members))
     except Exception:  # A damaged file raises whatever zipfile ran into. Each member has a checksum.
         return None
@@ -63,7 +64,13 @@ def load(key: str) -> Entry | None:
 def store(key: str, entry: Entry) -> None:
     members = {name: value for name, value in vars(entry.artifact).items() if isinstance(value, bytes)}
     numbers = {name: value for name, value in vars(entry.artifact).items() if name not in members}
-    facts = json.dumps({"signature": asdict(entry.signature), "artifact": numbers}, default=_plain)
+    facts = json.dumps(
+        {
+            "signature": {each.name: getattr(entry.signature, each.name) for each in fields(Signature)},
+            "artifact": numbers,
+        },
+        default=_plain,
+    )
     if sum(map(len, members.values())) > MOST_BYTES:
         return
     with contextlib.suppress(OSError, RuntimeError):
@@ -115,13 +122,23 @@ def _source_digest() -> str:
     return digest.hexdigest()
 
 
-def _plain(value: np.dtype[Any] | np.generic) -> object:
+def _plain(value: Any) -> object:
+    if isinstance(value, ir.Unknowns):
+        return {"unknowns of sizes": value.lines()}
+    if isinstance(value, ir.FreeSize):
+        return {"free size": str(value)}
+    if isinstance(value, TensorSpec):
+        return vars(value)
     return value.name if isinstance(value, np.dtype) else value.item()
 
 
-def _restored(fields: dict[str, Any]) -> object:
+def _restored(unknowns: ir.Unknowns, record: dict[str, Any]) -> object:
     def frozen(value: object) -> Any:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    fields = {name: frozen(value) for name, value in fields.items()}
-    return TensorSpec(**fields | {"dtype": np.dtype(fields["dtype"])}) if "dtype" in fields else fields
+    if "free size" in record:
+        return unknowns.parse(record["free size"])
+    if "unknowns of sizes" in record:
+        return unknowns.read(record["unknowns of sizes"])
+    record = {name: frozen(value) for name, value in record.items()}
+    return TensorSpec(**record | {"dtype": np.dtype(record["dtype"])}) if "dtype" in record else record

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -20,8 +20,10 @@ from qfuse.api.signature import Signature
 from qfuse.backends.cpu.runtime.entry import Port
 from qfuse.backends.cpu.runtime.executable import Artifact, Executable
 from qfuse.backends.cpu.runtime.machine import Machine, jit_machine
+from qfuse.dialects.func import interface
 from qfuse.dialects.kernel import convention
 from qfuse.frontends.options import ImportOptions
+from qfuse.frontends.sizes import fixing_as_needed
 
 # The passes and the generators are imported only where they are used: a hit in the cache takes less time than that.
 if TYPE_CHECKING:
@@ -43,11 +45,12 @@ def compile(
     reference: Literal["litert", "tflm"] = "litert",
     config: str | os.PathLike[str] | bytes | None = None,
     input_shapes: Sequence[Sequence[int]] | None = None,
+    max_sizes: Mapping[str, int] | None = None,
     cache: bool = True,
 ) -> Model:
     """Compiles a model, given as a path or as bytes. See docs/python.md for the keywords."""
     with system.forks.postponed():
-        options = import_options(entry, outputs, reference, config, input_shapes)
+        options = import_options(entry, outputs, reference, config, input_shapes, max_sizes, free_sizes=True)
         return Model(Recipe(ModelFile.read(source), options, Compiler(target_cpu, threads, optimize, cache)))
 
 
@@ -82,30 +85,40 @@ class Compiler:
     def keywords(self) -> dict[str, Any]:
         return asdict(self)
 
-    def __call__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> Instance:
-        return _CompiledInstance(self, file, options, slow_path)
+    def __call__(
+        self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any], together: bool
+    ) -> Instance:
+        machine = jit_machine(self.target_cpu)
+        signature, artifact = _find_or_build(self, file, options, machine, together)
+        executable = Executable(artifact, machine, signature.unknowns, largest=options.max_sizes is not None)
+        return _CompiledInstance(signature, executable, slow_path)
 
 
-def _find_or_build(settings: Compiler, file: ModelFile, options: ImportOptions, machine: Machine) -> disk_cache.Entry:
-    key = disk_cache.key_of(file, options, machine, settings.threads, settings.optimize) if settings.cache else None
+def _find_or_build(
+    settings: Compiler, file: ModelFile, options: ImportOptions, machine: Machine, together: bool
+) -> disk_cache.Entry:
+    goal = settings.threads, settings.optimize, not together
+    key = disk_cache.key_of(file, options, machine, *goal) if settings.cache else None
     if key and (found := disk_cache.load(key)):
         return found
     from qfuse.api.pipeline import Goal
 
-    goal, module = Goal(settings.threads, settings.optimize), file.load(options)
-    entry = disk_cache.Entry(Signature.of(entry_function(module)), build(module, machine, goal))
+    def attempt(options: ImportOptions, fixed_because: str) -> disk_cache.Entry:
+        function = entry_function(module := file.load(options))
+        signature, artifact = Signature.of(function), build(module, machine, Goal(*goal))
+        reason, few = signature.fixed_because or fixed_because, interface.BETTER_TOGETHER in function.attributes
+        return disk_cache.Entry(replace(signature, fixed_because=reason, better_together=few), artifact)
+
+    entry = fixing_as_needed(options, attempt)
     if key:
         disk_cache.store(key, entry)
     return entry
 
 
 class _CompiledInstance:
-    def __init__(
-        self, settings: Compiler, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]
-    ) -> None:
-        machine = jit_machine(settings.target_cpu)
-        signature, artifact = _find_or_build(settings, file, options, machine)
-        self.signature, self.arena_bytes, executable = signature, artifact.arena_bytes, Executable(artifact, machine)
+    def __init__(self, signature: Signature, executable: Executable, slow_path: Callable[..., Any]) -> None:
+        self.signature = signature
+        self.arena_bytes = executable.arena_bytes
         inputs = [
             Port(shape, spec.dtype, position in signature.written)
             for position, (spec, shape) in enumerate(zip(signature.inputs, signature.input_shapes, strict=True))
@@ -113,9 +126,12 @@ class _CompiledInstance:
         outputs = [
             Port(shape, spec.dtype) for spec, shape in zip(signature.outputs, signature.output_shapes, strict=True)
         ]
-        self.call = executable.builtin(inputs, outputs, signature.batchwise, slow_path, signature.result_type)
+        self.call = executable.builtin(inputs, outputs, slow_path, signature.result_type)
         self._executable = executable
-        self._initial_state = artifact.initial_arena
+        self._initial_state = executable.artifact.initial_arena
+
+    def hand_over_to(self, call: Callable[..., Any]) -> None:
+        self._executable.hand_over_to(call)
 
     def _views(self, memory: ir.Array) -> list[ir.Array]:
         specs = self.signature.state

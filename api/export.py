@@ -12,6 +12,8 @@ from qfuse.backends.cpu.aot.header import Buffer, Interface
 from qfuse.backends.cpu.aot.library import Code, Library, build_library
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.frontends.options import ImportOptions
+from qfuse.ir.limits import ARENA_BYTES
+from qfuse.ir.sizes import limits
 
 
 class Export(NamedTuple):
@@ -37,10 +39,13 @@ def export(
         raise ir.Error("the model cannot take inputs of those shapes", ir.Location(file.name))
     interface = _interface(module, signature, options)
     program, arena_bytes, initial_arena = generate(module, machine, goal)
-    code = Code(program.text, program.constants, len(interface.parameters), arena_bytes, initial_arena)
+    most_bytes = min(limits(arena_bytes)[1], ARENA_BYTES)
+    buffers = [buffer.sizes for buffer in interface.parameters.values()]
+    code = Code(program.text, program.constants, buffers, most_bytes, initial_arena, signature.unknowns)
     shapes = zip(signature.inputs, signature.input_shapes, strict=True)
     fixed = [(spec, shape) for spec, shape in shapes if spec.any_rank or -1 in spec.shape]
-    return Export(build_library(name, code, machine), interface, [] if options.input_shapes else fixed)
+    is_chosen = options.input_shapes or options.max_sizes
+    return Export(build_library(name, code, machine), interface, [] if is_chosen else fixed)
 
 
 def _interface(module: ir.Operation, signature: Signature, options: ImportOptions) -> Interface:
@@ -53,4 +58,5 @@ def _interface(module: ir.Operation, signature: Signature, options: ImportOption
         list(map(buffer, signature.outputs, signature.output_shapes)),
         signature.stateful,
         options.reference if any(op.name.startswith("tfl.") for op in module.walk()) else None,
+        signature.unknowns,
     )

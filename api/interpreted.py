@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,9 +15,10 @@ from qfuse.api.model import Model
 from qfuse.api.pipeline import has_marks, spell_out
 from qfuse.api.signature import Signature
 from qfuse.backends.interpreter.evaluator import run_function
-from qfuse.dialects.func.interface import NeedsFixedLength
+from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import convention
 from qfuse.frontends.options import ImportOptions
+from qfuse.frontends.sizes import fixing_as_needed
 
 # Stored pickles have this name.
 _Interpreted = pickles_format1.Old
@@ -36,14 +38,16 @@ def interpret(
     A QDQ or fake-quantized model runs the integer layers that it compiles to.
     """
     with system.forks.postponed():
-        options = import_options(entry, outputs, reference, config, input_shapes)
+        options = import_options(entry, outputs, reference, config, input_shapes, free_sizes=True)
         return Model(Recipe(ModelFile.read(source), options, Interpreter()))
 
 
 class Interpreter:
     keywords = None
 
-    def __call__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> Instance:
+    def __call__(
+        self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any], together: bool
+    ) -> Instance:
         return _InterpretedInstance(file, options, slow_path)
 
 
@@ -51,27 +55,24 @@ class _InterpretedInstance:
     arena_bytes = 0
 
     def __init__(self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any]) -> None:
-        if options.capacity:
-            raise NeedsFixedLength("the right answer is that of a model's own shapes")
-        module = file.load(options)
-        self._slow_path, self.signature = slow_path, Signature.of(entry_function(module))
-        self._function = entry_function(spell_out(module) if has_marks(module) else module)
+        def attempt(options: ImportOptions, fixed_because: str) -> tuple[Signature, func.FuncOp]:
+            signature = Signature.of(entry_function(module := file.load(options)))
+            signature = replace(signature, fixed_because=signature.fixed_because or fixed_because)
+            return signature, entry_function(spell_out(module) if has_marks(module) else module)
+
+        self._slow_path, (self.signature, self._function) = slow_path, fixing_as_needed(options, attempt)
         self.call: Callable[..., Any] = self._call
         self._state: list[ir.Array] = []
         self.restore(None)
+
+    def hand_over_to(self, call: Callable[..., Any]) -> None:
+        self._slow_path = call
 
     def _call(self, /, *inputs: Any, **named_inputs: object) -> Any:
         signature = self.signature
         if named_inputs or not signature.fits_exactly(inputs):
             return self._slow_path(*inputs, **named_inputs)
-        if not signature.batchwise:
-            return signature.pack(self._run(inputs))
-        samples = [self._run([array[index : index + 1] for array in inputs]) for index in range(len(inputs[0]))]
-        none = [
-            np.empty((0, *shape[1:]), spec.dtype)
-            for spec, shape in zip(signature.outputs, signature.output_shapes, strict=True)
-        ]
-        return signature.pack([np.concatenate(parts) for parts in zip(none, *samples, strict=True)])
+        return signature.pack(self._run(inputs))
 
     @ir.labelling_failures()
     def _run(self, inputs: Sequence[ir.Array]) -> list[ir.Array]:

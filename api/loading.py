@@ -1,9 +1,11 @@
 """A path or bytes in, a verified module out. Formats are told apart by content."""
 
 import importlib
+import numbers
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import ModuleType
 from typing import Literal, NamedTuple
 
@@ -70,6 +72,8 @@ def import_options(
     reference: Literal["litert", "tflm"] = "litert",
     config: str | os.PathLike[str] | bytes | None = None,
     input_shapes: Sequence[Sequence[int]] | None = None,
+    max_sizes: Mapping[str, int] | None = None,
+    free_sizes: bool = False,
 ) -> ImportOptions:
     if reference not in ("litert", "tflm"):
         raise ir.Error(f"expected the reference 'litert' or 'tflm', but got {reference!r}")
@@ -78,11 +82,23 @@ def import_options(
         shapes = None if input_shapes is None else tuple(tuple(map(operator.index, shape)) for shape in input_shapes)
     except TypeError:
         raise ir.Error(f"expected a shape for each input, such as [(1, 8)], but got {input_shapes!r}") from None
+    if shapes is not None and max_sizes is not None:
+        raise ir.Error("give `input_shapes` or `max_sizes`, not both")
+    options = ImportOptions(entry, names, reference, None, shapes, free_sizes or bool(max_sizes), _bounds(max_sizes))
     if config is None or isinstance(config, bytes):
-        return ImportOptions(entry, names, reference, config, shapes)
+        return replace(options, config=config)
     if not isinstance(config, str | os.PathLike):
         raise ir.Error(f"expected a path or bytes as the config, but got a {type(config).__name__}")
-    return ImportOptions(entry, names, reference, read_file(config, "config"), shapes, config_name=os.fspath(config))
+    return replace(options, config=read_file(config, "config"), config_name=os.fspath(config))
+
+
+def _bounds(max_sizes: Mapping[str, int] | None) -> tuple[tuple[str, int], ...] | None:
+    if max_sizes is None:
+        return None
+    pairs = max_sizes.items() if isinstance(max_sizes, Mapping) else [(None, None)]
+    if not all(isinstance(name, str) and isinstance(size, numbers.Integral) and int(size) > 0 for name, size in pairs):
+        raise ir.Error(f"expected a positive bound for each size's name, as in {{'batch': 32}}, but got {max_sizes!r}")
+    return tuple(sorted((str(name), int(size)) for name, size in max_sizes.items()))
 
 
 def entry_function(module: ir.Operation) -> func.FuncOp:

@@ -20,12 +20,13 @@ IMPORT_KEYWORDS = ("entry", "outputs", "reference", "config", "input_shapes")
 
 def record_of(recipe: Recipe, signature: Signature, state: Sequence[ir.Array]) -> dict[str, Any]:
     file, options, backend = recipe
+    bounds = {} if options.max_sizes is None else {"max_sizes": dict(options.max_sizes)}
     return {
         "format": FORMAT,
         "name": file.name,
         "model": file.data,
         "external_data": {location: bytes(data) for location, data in file.external.items()},
-        "import_keywords": {keyword: _plain(getattr(options, keyword)) for keyword in IMPORT_KEYWORDS},
+        "import_keywords": {keyword: _plain(getattr(options, keyword)) for keyword in IMPORT_KEYWORDS} | bounds,
         "compile_keywords": backend.keywords and {name: _plain(value) for name, value in backend.keywords.items()},
         "last_input_shapes": _plain(signature.input_shapes) if state else None,
         "state": {
@@ -49,7 +50,7 @@ def recipe_of(record: Mapping[str, Any]) -> Recipe:
             f"{FORMAT}; upgrade qfuse to open it"
         )
     file = ModelFile(record["model"], record["name"], record["external_data"])
-    options = import_options(**record["import_keywords"])
+    options = import_options(**record["import_keywords"], free_sizes=True)
     # Only the backend that is needed is loaded.
     if record["compile_keywords"] is None:
         from qfuse.api.interpreted import Interpreter

@@ -29,6 +29,7 @@ from qfuse.transforms.fusion.passes_gen import (
 )
 from qfuse.transforms.math.passes_gen import MathExpand
 from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
+from qfuse.transforms.shapes.passes_gen import TileSamples
 from qfuse.transforms.tiling.passes_gen import LinalgGeneralizeNamedOps, LowerAffine, TileBands
 
 MOST_THREADS = 256
@@ -50,6 +51,8 @@ class Goal:
 
     threads: int = 1
     optimize: Literal["speed", "memory"] = "speed"
+    # Whether the code may refuse large batches, if that makes it faster for small ones.
+    few_samples: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.threads, int) or not 1 <= self.threads <= MOST_THREADS:
@@ -74,6 +77,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
     """From linalg on."""
     return [
         *_EXPANSION,
+        TileSamples(few=goal.few_samples),
         Canonicalize(),
         LinalgFuseElementwiseOps(),
         LinalgSinkReshapes(),

@@ -41,13 +41,12 @@ def profile(
 
 
 def time_kernels(build: Build, seconds: float, sample: Sample | None = None) -> dict[ir.Operation, KernelTiming]:
-    """For each kernel and each halo, in order, on one thread. Without a sample, a length is the greatest."""
+    """For each kernel and each halo, in order, on one thread."""
     machine, signature = build.machine, build.source.signature
     program = emit_program(build.function, machine.target, machine.is_x86, timed=True)
     runner = Runner(build.function, program, machine)
     if sample is None:
-        noise = random_inputs(signature.inputs, signature.input_shapes)
-        sample = [np.array(signature.capacity), *noise[1:]] if signature.capacity else noise
+        sample = random_inputs(signature.inputs, signature.input_shapes)
     runner.feed(sample)
     times = _seconds_of_calls(runner, len(program.calls), seconds)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,11 +18,14 @@ from qfuse.api import quantization
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import convention
+from qfuse.ir.sizes import substitute
 from qfuse.transforms.shapes.ranks import ANY_RANK
+
+Shapes = tuple[tuple[int, ...], ...]
 
 
 def _shape(type: ir.Type) -> tuple[int, ...]:
-    return tuple(max(size, -1) for size in type.shape) if isinstance(type, ir.ShapedType) else ()
+    return tuple(-1 if size == ir.DYNAMIC else size for size in type.shape) if isinstance(type, ir.ShapedType) else ()
 
 
 @dataclass(frozen=True)
@@ -37,21 +41,26 @@ class TensorSpec:
     scale: float | tuple[float, ...] | None = None
     zero_point: int | tuple[int, ...] | None = None
     any_rank: bool = False
-    # Where it has the one free size that needs no new code for each value.
-    length_axes: tuple[int, ...] = field(default=(), repr=False, compare=False)
+    # For each axis, the name of its free size or None. That of an output may be an expression, such as "past + length".
+    size_names: tuple[str | None, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size_names", self.size_names or (None,) * len(self.shape))
 
     @staticmethod
     def of(name: str, type: ir.Type, attrs: ir.Dictionary) -> TensorSpec:
-        shape = _shape(type)
+        names = tuple(
+            getattr(each, "value", None) or None for each in getattr(attrs.get(interface.SIZE_NAMES), "items", ())
+        )
+        shape = tuple(-1 if name else size for size, name in itertools.zip_longest(_shape(type), names))
         if isinstance(free := attrs.get(interface.FREE_SHAPE), ir.DenseArray):
             shape = free.values
         element, any_rank = ir.element_type(type), attrs.get(ANY_RANK) is not None
         if not isinstance(element, ir.QuantizedType):
-            axes = getattr(attrs.get(interface.LENGTH_AXES), "values", ())
-            return TensorSpec(name, shape, type.dtype, any_rank=any_rank, length_axes=axes)
+            return TensorSpec(name, shape, type.dtype, None, None, any_rank, names)
         if element.axis is None:
-            return TensorSpec(name, shape, type.dtype, element.scales[0], element.zero_points[0], any_rank)
-        return TensorSpec(name, shape, type.dtype, element.scales, element.zero_points, any_rank)
+            return TensorSpec(name, shape, type.dtype, element.scales[0], element.zero_points[0], any_rank, names)
+        return TensorSpec(name, shape, type.dtype, element.scales, element.zero_points, any_rank, names)
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}{'[*]' if self.any_rank else list(self.shape)}"
@@ -82,19 +91,21 @@ class TensorSpec:
 class Signature:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    # The sizes that the function itself has, where `inputs` and `outputs` leave some free.
-    input_shapes: tuple[tuple[int, ...], ...]
-    output_shapes: tuple[tuple[int, ...], ...]
+    # The sizes that the function itself has, numbers or free sizes, where `inputs` and `outputs` have -1.
+    input_shapes: Shapes
+    output_shapes: Shapes
     # The positions of the inputs that are updated in place.
     written: tuple[int, ...]
     # Whether the inputs' order means nothing, so that a swap of two alike ones would go unnoticed.
     unordered: bool
-    # Whether the function takes one sample, and serves a batch by running once for each.
-    batchwise: bool
     # What it keeps from one call to the next, under distinct names.
     state: tuple[TensorSpec, ...]
-    # The greatest length, if the function has one. That is then its first input.
-    capacity: int = 0
+    # Those of its free sizes. Compiling the function adds to their conditions.
+    unknowns: ir.Unknowns | None = None
+    # Why some of the model's free sizes are numbers here, if they are.
+    fixed_because: str = ""
+    # Whether it takes only small batches, as large ones are faster all at once.
+    better_together: bool = False
 
     @staticmethod
     def of(function: func.FuncOp) -> Signature:
@@ -122,20 +133,40 @@ class Signature:
             tuple(_shape(type) for type in outputs),
             tuple(index for index, type in enumerate(inputs) if isinstance(type, ir.MemRefType)),
             interface.UNORDERED in function.attributes,
-            interface.BATCHWISE in function.attributes and not state,
             _state_specs(function),
-            max(interface.lengths_of(function)[-1:], default=0),
+            ir.unknowns_of(function),
+            getattr(function.attributes.get(interface.FIXED_BECAUSE), "value", ""),
         )
 
     @property
     def stateful(self) -> bool:
         return bool(self.state)
 
-    def shapes_to_compile(self, arrays: Sequence[ir.Array]) -> tuple[tuple[int, ...], ...]:
-        """The input shapes of a function that takes these arrays."""
-        if self.batchwise and len({len(array) for array in arrays}) == 1:
-            return tuple((1, *array.shape[1:]) for array in arrays)
-        return tuple(array.shape for array in arrays)
+    @cached_property
+    def fixed_names(self) -> frozenset[str]:
+        """Those of the model's free sizes that could not stay free."""
+        axes = (zip(s.size_names, shape, strict=False) for s, shape in zip(self.inputs, self.input_shapes, strict=True))
+        names = frozenset(name for pairs in axes for name, size in pairs if name and ir.is_fixed(size))
+        return names if self.fixed_because else frozenset()
+
+    def values_for(self, shapes: Shapes) -> dict[str, int]:
+        """The unknowns of a call."""
+        pairs = itertools.chain(*map(zip, self.input_shapes, shapes))
+        return self.unknowns.values_from(pairs) if self.unknowns else {}
+
+    def misfit(self, shapes: Shapes) -> str | None:
+        """Why the function does not take inputs of these shapes, if it does not."""
+        if list(map(len, shapes)) != list(map(len, self.input_shapes)):
+            return "the rank of an input is new"
+        values = self.values_for(shapes)
+        if broken := self.unknowns and self.unknowns.broken_by(values):
+            return broken
+        for spec, stated, shape in zip(self.inputs, self.input_shapes, shapes, strict=True):
+            for axis, (name, size, actual) in enumerate(zip(spec.size_names, stated, shape, strict=False)):
+                if (wanted := substitute(size, values)) != actual:
+                    needed = f"{size} = {wanted}" if size != wanted else wanted
+                    return f"the size {name!r} is {actual} in axis {axis} of {spec.name!r}, but must be {needed}"
+        return None if self.unknowns or shapes == self.input_shapes else "the shape of an input is new"
 
     @cached_property
     def most_positional(self) -> int:
@@ -176,9 +207,8 @@ class Signature:
         return arrays
 
     def fits_exactly(self, given: Sequence[Any]) -> bool:
-        kinds = [(each.dtype, each.ndim) if isinstance(each, np.ndarray) else None for each in given]
-        wanted = [(spec.dtype, len(shape)) for spec, shape in zip(self.inputs, self.input_shapes, strict=True)]
-        return kinds == wanted and self.shapes_to_compile(given) == self.input_shapes
+        kinds = [each.dtype.str if isinstance(each, np.ndarray) else None for each in given]
+        return kinds == [spec.dtype.str for spec in self.inputs] and not self.misfit(tuple(a.shape for a in given))
 
     def pack(self, outputs: Sequence[ir.Array]) -> Any:
         return outputs[0] if len(outputs) == 1 else self.result_type(*outputs)

@@ -28,6 +28,14 @@ class Slice(NamedTuple):
         return arguments
 
 
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...] | None:
+    """By NumPy's rule, or None if they do not fit. A free size is taken not to be the 1 that is repeated."""
+    backs = range(max(map(len, shapes)), 0, -1)
+    columns = [[shape[-back] for shape in shapes if len(shape) >= back and shape[-back] != 1] for back in backs]
+    fit = all(ir.agree(sizes[0], size) for sizes in columns for size in sizes[1:])
+    return tuple(ir.simplest(*sizes or [1]) for sizes in columns) if fit else None
+
+
 def kept_dimensions(sizes: Sequence[int], shape: Sequence[int]) -> list[int] | None:
     """Which of a slice's dimensions its type keeps. It may drop those of size 1."""
     kept: list[int] = []
@@ -40,7 +48,11 @@ def kept_dimensions(sizes: Sequence[int], shape: Sequence[int]) -> list[int] | N
 
 
 def _is_inside(offset: int, size: int, stride: int, extent: int) -> bool:
-    return size == 0 or (size > 0 and 0 <= offset < extent and 0 <= offset + (size - 1) * stride < extent)
+    last = offset + (size - 1) * stride
+    if not ir.is_fixed(size) and stride > 0:
+        # It may turn out to be empty.
+        return ir.at_most(0, size) and ir.at_most(0, offset) and ir.at_most(last + 1, extent)
+    return size == 0 or all(map(ir.at_most, (1, 0, offset + 1, 0, last + 1), (size, offset, extent, last, extent)))
 
 
 def verify_slice(op: ir.Operation) -> None:
@@ -68,7 +80,7 @@ def _fits(type: ir.Type, shape: Sequence[int]) -> bool:
     if not isinstance(type, ir.ShapedType):
         return True
     pairs = zip(type.shape, shape, strict=True)
-    return type.rank == len(shape) and all(ir.DYNAMIC in pair or pair[0] == pair[1] for pair in pairs)
+    return type.rank == len(shape) and all(ir.DYNAMIC in pair or ir.agree(*pair) for pair in pairs)
 
 
 def verify_compatible(op: ir.Operation) -> None:
@@ -106,7 +118,7 @@ def verify_regrouping(op: Any) -> None:
         raise op.error("expected a group of consecutive dimensions for each collapsed one")
     sizes = [[many.shape[axis] for axis in group] for group in groups]
     merged = tuple(ir.DYNAMIC if ir.DYNAMIC in group else math.prod(group) for group in sizes)
-    if merged != (few.shape or (1,)) or few.element != many.element:
+    if not all(map(ir.agree, merged, few.shape or (1,))) or few.element != many.element:
         raise op.error(f"expected the collapsed type to match '{many}', but got '{few}'")
 
 

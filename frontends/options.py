@@ -12,9 +12,13 @@ class ImportOptions:
     outputs: tuple[str, ...] | None = None
     reference: Literal["litert", "tflm"] = "litert"
     config: bytes | None = None
-    # One shape for each input, in place of the model's own. Without them, free sizes are taken as 1.
+    # One shape for each input, in place of the model's own.
     input_shapes: tuple[tuple[int, ...], ...] | None = None
-    # With `input_shapes`, asks for a function that takes any length up to this one, or up to the model's own limit.
-    capacity: int | None = None
+    # Whether the function may have free sizes. Those that it may not have are as small as the model allows.
+    free_sizes: bool = False
+    # Bounds on the free sizes, by name. With them, none may be fixed.
+    max_sizes: tuple[tuple[str, int], ...] | None = None
+    # Sizes that are fixed all the same, by name, and their values if those are given.
+    fixed_sizes: tuple[tuple[str, int | None], ...] = ()
     # What messages call the config.
     config_name: str = field(default="<config>", repr=False, compare=False)

@@ -14,9 +14,12 @@ from qfuse.ir.attributes import (
     StringAttr,
     SymbolRef,
     compact,
+    has_free_sizes,
+    integer,
     numeric_value,
     scalar_attribute,
 )
+from qfuse.ir.binding import bind, unknowns_of
 from qfuse.ir.builder import Builder
 from qfuse.ir.conversion import ConversionTarget, TypeConverter, convert
 from qfuse.ir.core import AttributeField, Block, Operation, Region, Value
@@ -26,6 +29,7 @@ from qfuse.ir.parser import ParsedOp, Parser, decode_text, parse
 from qfuse.ir.passes import NestedPass, Pass, PassManager, PassOption, verify_after
 from qfuse.ir.printer import Printer, print_op
 from qfuse.ir.rewrite import Patterns, Replacement, Rewriter, erase_dead_ops, is_dead, is_pure, rewrite_greedily
+from qfuse.ir.sizes import FreeSize, NeedsFixedSize, maximum, minimum
 from qfuse.ir.types import (
     DYNAMIC,
     F16,
@@ -54,10 +58,12 @@ from qfuse.ir.types import (
     UnrankedType,
     VectorType,
     element_type,
+    is_fixed,
     row_major_strides,
     storage_type,
     with_element,
 )
+from qfuse.ir.unknowns import Unknowns, agree, at_most, simplest, typical
 from qfuse.ir.verifier import verify
 from qfuse.tools.tblgen.records import Trait
 
@@ -91,6 +97,7 @@ __all__ = [
     "Error",
     "FloatAttr",
     "FloatType",
+    "FreeSize",
     "FunctionType",
     "IndexType",
     "IntegerAttr",
@@ -99,6 +106,7 @@ __all__ = [
     "LazyDialect",
     "Location",
     "MemRefType",
+    "NeedsFixedSize",
     "NestedPass",
     "Note",
     "OpaqueAttr",
@@ -123,18 +131,27 @@ __all__ = [
     "Trait",
     "Type",
     "TypeConverter",
+    "Unknowns",
     "UnrankedType",
     "Value",
     "VectorType",
+    "agree",
+    "at_most",
+    "bind",
     "compact",
     "convert",
     "decode_text",
     "dims",
     "element_type",
     "erase_dead_ops",
+    "has_free_sizes",
+    "integer",
     "is_dead",
+    "is_fixed",
     "is_pure",
     "labelling_failures",
+    "maximum",
+    "minimum",
     "numeric_value",
     "parse",
     "print_op",
@@ -142,7 +159,10 @@ __all__ = [
     "rewrite_greedily",
     "row_major_strides",
     "scalar_attribute",
+    "simplest",
     "storage_type",
+    "typical",
+    "unknowns_of",
     "verify",
     "verify_after",
     "with_element",

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from qfuse.ir.types import Attribute
+from qfuse.ir.attributes import integer
+from qfuse.ir.sizes import FreeSize, limits, maximum, minimum
+from qfuse.ir.types import Attribute, size_text
 
 
 class Variable(NamedTuple):
@@ -30,8 +33,11 @@ class Compound(NamedTuple):
         if self.kind != "*" and rhs[0] < 1:
             return [-(2**63), 2**63]
         if self.kind == "mod":
-            return list(lhs) if 0 <= lhs[0] <= lhs[1] < rhs[0] else [0, rhs[1] - 1]
-        return [_combine(self.kind, left, right) for left in lhs for right in rhs]
+            return list(lhs) if lhs[0] >= 0 and limits(rhs[0] - lhs[1])[0] > 0 else [0, rhs[1] - 1]
+        if rhs[0] == rhs[1] and rhs[0] >= 0:
+            return [_combine(self.kind, left, rhs[0]) for left in lhs]
+        corners = [_combine(self.kind, left, right) for left in lhs for right in rhs]
+        return [functools.reduce(pick, corners) for pick in (minimum, maximum)]
 
     def __str__(self) -> str:
         lhs, rhs = (f"({side})" if " " in side else side for side in (str(self.lhs), str(self.rhs)))
@@ -51,7 +57,7 @@ class AffineExpr:
 
     @staticmethod
     def of(value: AffineExpr | int) -> AffineExpr:
-        return value if isinstance(value, AffineExpr) else AffineExpr((), int(value))
+        return value if isinstance(value, AffineExpr) else AffineExpr((), integer(value))
 
     @property
     def dimension(self) -> int | None:
@@ -97,7 +103,8 @@ class AffineExpr:
         low = high = self.constant
         for term, factor in self.terms:
             ends = [0, bounds[term.position] - 1] if isinstance(term, Variable) else term.extremes(bounds)
-            low, high = low + min(end * factor for end in ends), high + max(end * factor for end in ends)
+            least, most = ends if factor >= 0 else ends[::-1]
+            low, high = low + least * factor, high + most * factor
         return low, high
 
     @staticmethod
@@ -137,7 +144,7 @@ class AffineExpr:
 
     def _divide(self, kind: Literal["floordiv", "ceildiv", "mod"], divisor: AffineExpr) -> AffineExpr:
         size = divisor.constant
-        if divisor.terms or size < 1 or any(factor % size for _, factor in self.terms):
+        if divisor.terms or isinstance(size, FreeSize) or size < 1 or any(factor % size for _, factor in self.terms):
             return _term(Compound(kind, self, divisor))
         terms = () if kind == "mod" else tuple((term, factor // size) for term, factor in self.terms)
         return AffineExpr(terms, _combine(kind, self.constant, size))
@@ -146,10 +153,14 @@ class AffineExpr:
         text = ""
         for term, factor in self.terms:
             spelled = f"({term})" if isinstance(term, Compound) and factor != 1 else str(term)
-            if text:
+            if isinstance(factor, FreeSize):
+                text += f"{' + ' * bool(text)}{spelled} * {size_text(factor)}"
+            elif text:
                 text += f" {'-' if factor < 0 else '+'} {spelled}" + (f" * {abs(factor)}" if abs(factor) != 1 else "")
             else:
                 text = {1: spelled, -1: f"-{spelled}"}.get(factor, f"{spelled} * {factor}")
+        if isinstance(self.constant, FreeSize):
+            return " + ".join(filter(None, (text, size_text(self.constant))))
         if text and self.constant:
             return f"{text} {'-' if self.constant < 0 else '+'} {abs(self.constant)}"
         return text or str(self.constant)

@@ -40,7 +40,10 @@ def _parse_expression(scanner: Scanner, variable: Callable[[], AffineExpr]) -> A
     """`variable` reads an operand that is not a number."""
 
     def checked(value: AffineExpr) -> AffineExpr:
-        if any(abs(number) > 2**63 for number in (value.constant, *(factor for _, factor in value.terms))):
+        if any(
+            type(number) is int and abs(number) > 2**63
+            for number in (value.constant, *(factor for _, factor in value.terms))
+        ):
             raise scanner.error("constant too large for index")
         return value
 
@@ -68,6 +71,6 @@ def _parse_expression(scanner: Scanner, variable: Callable[[], AffineExpr]) -> A
                 value = total()
             scanner.expect(")")
             return value
-        return AffineExpr.of(scanner.integer()) if scanner.at(tuple("0123456789")) else variable()
+        return AffineExpr.of(scanner.size()) if scanner.at(tuple("?0123456789")) else variable()
 
     return total()

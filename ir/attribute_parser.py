@@ -21,8 +21,10 @@ from qfuse.ir.attributes import (
     OpaqueAttr,
     StringAttr,
     SymbolRef,
+    has_free_sizes,
     scalar_attribute,
 )
+from qfuse.ir.diagnostics import Error
 from qfuse.ir.literals import NUMBER
 from qfuse.ir.scanner import ANY_STRING, Scanner
 from qfuse.ir.types import (
@@ -52,6 +54,7 @@ _FLAT_TYPE = re.compile(r"[a-z]\w*+(?:<[^<>!#\n]*>)?(?![<.$])")
 _INTEGER_TYPE = re.compile(r"(i|si|ui)([0-9]{1,4})")
 _FLOAT_TYPE = re.compile(r"[bt]?f(16|32|64|80|128)|f([468])E[0-9]M[0-9][A-Z0-9]*")
 _DIMENSION = re.compile(r"(\?|[0-9]{1,18})\s*x")
+_TIMES = re.compile("x")
 _QUANTIZED_STORAGE = re.compile(r"(i|si|u|ui)([1-9][0-9]?)")
 SIGIL_NAME = re.compile(r"[#!][A-Za-z_][\w$.-]*", re.ASCII)
 _STRING_OR_ALIAS = re.compile(f"{ANY_STRING}|{SIGIL_NAME.pattern}", re.ASCII)
@@ -144,8 +147,10 @@ class AttributeParser(Scanner):
         self.expect("<")
         unranked = container != "vector" and self.accept("*x")
         shape = []
-        while not unranked and (dimension := self.match(_DIMENSION)):
-            shape.append(DYNAMIC if dimension[1] == "?" else int(dimension[1]))
+        while not unranked and ((dimension := self.match(_DIMENSION)) or self.at("?{")):
+            shape.append(self.size() if not dimension else DYNAMIC if dimension[1] == "?" else int(dimension[1]))
+            if not dimension:
+                self.require(_TIMES, "'x'")
         start, element = self.position, self.type()
         if isinstance(element, TensorType | FunctionType):
             raise self.error(f"invalid {container} element type", start)
@@ -233,6 +238,10 @@ class AttributeParser(Scanner):
             return StringAttr(self.string())
         if self.at("["):
             return ArrayAttr(tuple(self.delimited("[", self.attribute, "]")))
+        if self.at("?{"):
+            size = self.size()
+            self.expect(":")
+            return IntegerAttr(size, self.type())
         if self.at("{"):
             return Dictionary.of(self.dictionary())
         if self.accept("@"):
@@ -280,7 +289,7 @@ class AttributeParser(Scanner):
 
     def _number(self, type: Type) -> Any:
         start = self.position
-        return self._convert(self.require(NUMBER, "a number")[0], type, start)
+        return self.size() if self.at("?{") else self._convert(self.require(NUMBER, "a number")[0], type, start)
 
     def _convert(self, text: str, type: Type, position: int) -> Any:
         try:
@@ -296,7 +305,8 @@ class AttributeParser(Scanner):
         if isinstance(literal, bytes):
             return self._from_bytes(literal, type, start, packed_bits=True)
         try:
-            array = np.array(self._convert_nested(literal, type.element), type.dtype)
+            numbers = self._convert_nested(literal, type.element)
+            array = np.array(numbers, object if has_free_sizes(numbers) else type.dtype)
             if array.shape not in ((), type.shape) and (array.size or type.size):
                 raise ValueError
             return DenseElements(type, array.reshape(type.shape) if array.ndim else array)
@@ -320,7 +330,7 @@ class AttributeParser(Scanner):
         self.expect(">")
         self.expect(":")
         type = self.expecting(ShapedType, self.type, "a ranked shaped type")
-        if type.rank > 32 or not type.is_static or math.prod(size or 1 for size in type.shape) > limits.ELEMENTS:
+        if type.rank > 32 or not type.is_fixed or math.prod(size or 1 for size in type.shape) > limits.ELEMENTS:
             raise self.error(f"a constant needs a static shape of at most 2^31 elements, not '{type}'", start)
         return type
 
@@ -331,12 +341,14 @@ class AttributeParser(Scanner):
             raise self.error(str(error), start) from None
 
     def _nested_literal(self) -> Any:
-        return self.delimited("[", self._nested_literal, "]") if self.at("[") else self.require(NUMBER, "a number")
+        if self.at("["):
+            return self.delimited("[", self._nested_literal, "]")
+        return self.size() if self.at("?{") else self.require(NUMBER, "a number")
 
     def _convert_nested(self, literal: Any, element: Type) -> Any:
         if isinstance(literal, list):
             return [self._convert_nested(item, element) for item in literal]
-        return self._convert(literal[0], element, literal.start())
+        return self._convert(literal[0], element, literal.start()) if isinstance(literal, re.Match) else literal
 
     def _dense_array(self) -> DenseArray:
         self.expect("<")
@@ -347,7 +359,7 @@ class AttributeParser(Scanner):
 
     def _strided_layout(self) -> StridedLayout:
         def size() -> int:
-            return DYNAMIC if self.accept("?") else self.integer()
+            return DYNAMIC if not self.at("?{") and self.accept("?") else self.size()
 
         self.expect("<")
         strides, offset = self.delimited("[", size, "]"), 0
@@ -358,6 +370,13 @@ class AttributeParser(Scanner):
         self.expect(">")
         return StridedLayout(tuple(strides), offset)
 
+    def _unknowns(self) -> Attribute:
+        start = self.position
+        try:
+            return self.unknowns.read(self.delimited("<", self.string, ">"))
+        except Error as error:
+            raise self.error(error.message, start) from None
+
     _KEYWORD_ATTRIBUTES: dict[str, Callable[["AttributeParser"], Attribute]] = {  # noqa: RUF012
         "dense": _dense_elements,
         "array": _dense_array,
@@ -365,5 +384,6 @@ class AttributeParser(Scanner):
         "affine_map": parse_map,
         "affine_set": lambda self: OpaqueAttr("affine_set" + self.angled()),
         "dense_resource": _dense_resource,
+        "unknowns": _unknowns,
         "unit": lambda _: UNIT,
     }

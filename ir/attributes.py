@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from qfuse.ir.sizes import FreeSize
 from qfuse.ir.types import (
     I1,
     I64,
@@ -22,6 +23,7 @@ from qfuse.ir.types import (
     TensorType,
     Type,
     float_text,
+    size_text,
 )
 
 Array = NDArray[Any]
@@ -129,11 +131,17 @@ class DenseArray(Attribute):
 
 
 class DenseElements(Attribute):
-    """A constant tensor. `array` is a read-only view: of the model file, or of one element for a splat."""
+    """A constant tensor. `array` is a read-only view: of the model file, or of one element for a splat.
+
+    A short list of integers may have free sizes among them. Its array then holds Python objects.
+    """
 
     def __init__(self, type: ShapedType, array: ArrayLike) -> None:
         self.type = type
-        self.array: Array = np.broadcast_to(np.asarray(array, type.dtype), type.shape)
+        self.has_free_sizes = has_free_sizes(array)
+        self.array: Array = np.broadcast_to(
+            np.asarray(array, object if self.has_free_sizes else type.dtype), type.shape
+        )
 
     @staticmethod
     def of(array: ArrayLike, element: Type) -> DenseElements:
@@ -173,6 +181,17 @@ class DenseElements(Attribute):
         return f"dense<{body}> : {self.type}"
 
 
+def has_free_sizes(values: Any) -> bool:
+    if isinstance(values, np.ndarray):
+        return values.dtype == object and FreeSize in map(type, values.flat)
+    return any(map(has_free_sizes, values)) if isinstance(values, list | tuple) else isinstance(values, FreeSize)
+
+
+def integer(number: Any) -> int:
+    """`int`, but a free size stays."""
+    return number if isinstance(number, FreeSize) else int(number)
+
+
 def is_byte_exact(element: Type) -> bool:
     """Whether NumPy's bytes for this element type are MLIR's."""
     stored = element.storage if isinstance(element, QuantizedType) else element
@@ -189,6 +208,8 @@ def _nested_text(items: Iterable[Any], element: Type) -> str:
 def scalar_text(value: Any, type: Type) -> str:
     if isinstance(type, FloatType):
         return float_text(float(value), type)
+    if isinstance(value, FreeSize):
+        return size_text(value)
     return ("true" if value else "false") if type == I1 else str(int(value))
 
 
@@ -200,14 +221,16 @@ def compact(array: Array) -> Array:
 def scalar_attribute(value: Any, type: Type) -> IntegerAttr | FloatAttr:
     if isinstance(type, FloatType):
         return FloatAttr(float(type.dtype.type(value)), type)
-    return IntegerAttr(int(value), type)
+    return IntegerAttr(integer(value), type)
 
 
 def numeric_value(attribute: Attribute) -> Array | None:
-    """A number or a constant tensor as an array."""
-    if isinstance(attribute, IntegerAttr | FloatAttr):
+    """A number or a constant tensor as an array, unless it has free sizes."""
+    if isinstance(attribute, DenseElements):
+        return None if attribute.has_free_sizes else attribute.array
+    if isinstance(attribute, IntegerAttr | FloatAttr) and not isinstance(attribute.value, FreeSize):
         return np.array(attribute.value, attribute.type.dtype)
-    return attribute.array if isinstance(attribute, DenseElements) else None
+    return None
 
 
 def quote(text: str) -> str:

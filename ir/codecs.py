@@ -16,6 +16,7 @@ from qfuse.ir.attributes import (
     OpaqueAttr,
     StringAttr,
     SymbolRef,
+    integer,
     scalar_attribute,
 )
 from qfuse.ir.types import F32, F64, I1, I32, I64, INDEX, Attribute, FunctionType, Type
@@ -114,6 +115,6 @@ CODECS = {
         lambda attribute, _: attribute.name if isinstance(attribute, SymbolRef) else None,
     ),
     "dense_array": Codec(
-        lambda values, kind: DenseArray(NAMED_TYPES[kind.detail], tuple(map(int, values))), _decode_dense_array
+        lambda values, kind: DenseArray(NAMED_TYPES[kind.detail], tuple(map(integer, values))), _decode_dense_array
     ),
 }

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
-from qfuse.ir.attributes import Array, DenseArray, StringAttr, numeric_value
+import numpy as np
+
+from qfuse.ir.attributes import Array, DenseArray, DenseElements, IntegerAttr, StringAttr, numeric_value
 from qfuse.ir.codecs import CODECS
 from qfuse.ir.diagnostics import UNKNOWN, Error, Location
 from qfuse.ir.groups import span
@@ -60,6 +62,17 @@ class Value:
         if isinstance(op, Operation) and _CONSTANT in op.DEFINITION.traits:
             attribute = op.attributes.get(next(iter(op.DEFINITION.attrs)))
             return None if attribute is None else numeric_value(attribute)
+        return None
+
+    @property
+    def known(self) -> Array | None:
+        """Like `constant`, but it may have free sizes among its elements."""
+        op = self.owner
+        if (constant := self.constant) is not None or not (isinstance(op, Operation) and op.has(_CONSTANT)):
+            return constant
+        match op.attributes.get(next(iter(op.DEFINITION.attrs))):
+            case DenseElements(array=array) | IntegerAttr(value=array):
+                return np.asarray(array, object)
         return None
 
     def replace_uses(self, new: Value) -> None:

@@ -58,7 +58,11 @@ def labelling_failures(location: Location = UNKNOWN) -> Iterator[None]:
     """Turns an exception that neither the input nor the system explains into an `InternalError`."""
     try:
         yield
-    except (Error, InternalError, OSError):
+    except Error as error:
+        # What a free size cannot do is found by arithmetic, which knows no place.
+        error.location = location if error.location == UNKNOWN else error.location
+        raise
+    except (InternalError, OSError):
         raise
     except MemoryError:
         raise Error("there is not enough memory for the model", location) from None
@@ -68,6 +72,8 @@ def labelling_failures(location: Location = UNKNOWN) -> Iterator[None]:
 
 def raise_all(errors: Sequence[Error]) -> None:
     """Raises the errors as one, if there are any."""
+    if len(errors) == 1:
+        raise errors[0]
     if errors:
         first, *others = (each for error in errors for each in (error, *error.others))
         raise Error(first.message, first.location, first.notes, [Error(e.message, e.location, e.notes) for e in others])

@@ -75,10 +75,17 @@ def decode_text(data: bytes, file: str) -> str:
 
 
 def parse(
-    text: str, dialects: Iterable[Dialect], file: str = "<text>", first_line: int = 1, allow_unregistered: bool = False
+    text: str,
+    dialects: Iterable[Dialect],
+    file: str = "<text>",
+    first_line: int = 1,
+    allow_unregistered: bool = False,
+    free_sizes: bool = True,
 ) -> Operation:
     """Gives the file's `builtin.module`, or a new one around its ops."""
-    return Parser(text, file, first_line, dialects, allow_unregistered).file_contents()
+    parser = Parser(text, file, first_line, dialects, allow_unregistered)
+    parser.takes_free_sizes = free_sizes
+    return parser.file_contents()
 
 
 class Parser(AttributeParser):

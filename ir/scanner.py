@@ -9,12 +9,14 @@ from typing import TypeVar
 from qfuse.ir import limits
 from qfuse.ir.attributes import BARE_NAME
 from qfuse.ir.diagnostics import Error, Location
+from qfuse.ir.unknowns import Unknowns
 
 T = TypeVar("T")
 
 _SPACE = re.compile(r"(?:[ \t\r\n]+|//[^\r\n]*)*+")
 _SPACE_STARTS = " \t\r\n/"
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,1000}|[0-9]{1,1000})")
+_FREE_SIZE = re.compile(r"""\?\{((?:[^{}'"\n]|'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")++)\}""")
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"')
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
@@ -30,7 +32,7 @@ class Scanner:
         self.text, self.file, self._first_line = text, file, first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._depth = self.deepest = 0
-        self.position = 0
+        self.position, self.unknowns, self.takes_free_sizes = 0, Unknowns(), True
         self.advance(0)
 
     def advance(self, position: int) -> None:
@@ -110,6 +112,17 @@ class Scanner:
         if not -(2**63) <= value < 2**63:
             raise self.error("integer value too large", found.start())
         return value
+
+    def size(self) -> int:
+        """An integer, or a free size such as `?{2 * batch}`."""
+        if not (found := self.match(_FREE_SIZE)):
+            return self.integer()
+        try:
+            if not self.takes_free_sizes:
+                raise Error("a model's own sizes are numbers, or `?`")
+            return self.unknowns.parse(found[1])
+        except Error as error:
+            raise self.error(error.message, found.start()) from None
 
     def string(self) -> str:
         start = self.position

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from qfuse.ir.attributes import DenseArray, OpaqueAttr
 from qfuse.ir.codecs import CODECS
 from qfuse.ir.core import Operation, Value
-from qfuse.ir.types import DYNAMIC, I64, Attribute, FunctionType
+from qfuse.ir.types import DYNAMIC, I64, Attribute, FunctionType, size_text
 from qfuse.tools.tblgen.records import Arity, AttrKind, Element
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class _Mixed(_Kind):
 
         def item() -> int:
             if not parser.at("%"):
-                return parser.integer()
+                return parser.size()
             uses.append(parser.operand())
             return DYNAMIC
 
@@ -159,7 +159,9 @@ class _Mixed(_Kind):
     def print(self, printer: Printer, op: Operation, element: Element) -> None:
         values = iter(op.group(element.names[0]))
         constants: tuple[int, ...] = getattr(op, element.names[1])
-        items = (printer.names([next(values)]) if constant == DYNAMIC else str(constant) for constant in constants)
+        items = (
+            printer.names([next(values)]) if constant == DYNAMIC else size_text(constant) for constant in constants
+        )
         printer.word(f"[{', '.join(items)}]")
 
 

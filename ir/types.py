@@ -10,6 +10,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from qfuse.ir.sizes import FreeSize
+
 # MLIR's marker for a size, stride or offset that is known only at run time.
 DYNAMIC = -(2**63)
 
@@ -126,7 +128,13 @@ class ShapedType(Type):
 
     @property
     def is_static(self) -> bool:
+        """Whether each size is a number, or an expression in the function's unknowns."""
         return DYNAMIC not in self.shape
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether each size is a number."""
+        return is_fixed(*self.shape)
 
     @property
     def size(self) -> int:
@@ -228,6 +236,11 @@ F16, F32, F64 = FloatType("f16", 16), FloatType("f32", 32), FloatType("f64", 64)
 INDEX = IndexType()
 
 
+def is_fixed(*sizes: int) -> bool:
+    """Whether all are numbers: neither free nor dynamic."""
+    return DYNAMIC not in sizes and FreeSize not in map(type, sizes)
+
+
 def element_type(type: Type) -> Type:
     return type.element if isinstance(type, ShapedType | UnrankedType) else type
 
@@ -253,7 +266,7 @@ def _extras_text(*extras: Attribute | None) -> str:
 
 
 def size_text(size: int) -> str:
-    return "?" if size == DYNAMIC else str(size)
+    return "?" if size == DYNAMIC else f"?{{{size}}}" if isinstance(size, FreeSize) else str(size)
 
 
 def float_text(value: float, type: FloatType) -> str:

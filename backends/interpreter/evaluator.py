@@ -2,12 +2,16 @@
 
 import functools
 import importlib.util
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from qfuse import ir, system
+from qfuse.dialects.arith.sizes import on_free_sizes
+from qfuse.dialects.func import interface
+from qfuse.dialects.kernel import convention
 from qfuse.dialects.semantics import Semantics
 
 
@@ -28,7 +32,23 @@ def _meaning(cls: type[ir.Operation]) -> Callable[..., Any] | None:
 
 def run_function(function: ir.Operation, arguments: Sequence[ir.Array]) -> list[ir.Array]:
     """The results of a `func.func`. Arrays that stand for memrefs are updated in place."""
-    return Evaluator().run(function.regions[0].block, arguments)
+    if (unknowns := ir.unknowns_of(function)) is None:
+        return Evaluator().run(function.regions[0].block, arguments)
+    samples, types = interface.samples_of(function), [value.type for value in function.regions[0].block.arguments]
+    pairs = (zip(getattr(t, "shape", ()), a.shape, strict=False) for t, a in zip(types, arguments, strict=True))
+    values = unknowns.values_from([(samples, len(arguments[0])) if samples != 1 else (1, 1), *itertools.chain(*pairs)])
+    if broken := unknowns.broken_by(values):
+        raise ir.Error(broken, function.location)
+    ir.bind(function := function.clone(), values)
+    if samples == 1:
+        return run_function(function, arguments)
+    shared = [convention.is_arena(value) for value in function.regions[0].block.arguments]
+    results = [
+        run_function(function, [a if whole else a[at : at + 1] for a, whole in zip(arguments, shared, strict=True)])
+        for at in range(len(arguments[0]))
+    ]
+    none = [np.empty((0, *each.shape[1:]), each.type.dtype) for each in function.regions[0].block.terminator.operands]
+    return [np.concatenate(parts) for parts in zip(none, *results, strict=True)]
 
 
 def can_evaluate(op: ir.Operation) -> bool:
@@ -87,6 +107,8 @@ class Evaluator:
         meaning = _meaning(type(op))
         if meaning is None:
             raise op.error("cannot be interpreted")
+        if op.has(ir.Trait.ELEMENTWISE) and any(map(ir.has_free_sizes, operands)):
+            return [_cast(on_free_sizes(op, list(operands)), op.results[0].type)]
         with np.errstate(all="ignore"):
             results = meaning(self, op, *operands)
             arrays = results if isinstance(results, list) else [results]
@@ -94,7 +116,7 @@ class Evaluator:
 
 
 def _cast(array: ir.Array, type: ir.Type) -> ir.Array:
-    if isinstance(type, ir.MemRefType):
+    if isinstance(type, ir.MemRefType) or ir.has_free_sizes(array):
         return array
     element = ir.element_type(type)
     if isinstance(element, ir.IntegerType) and element.width < 8 * element.dtype.itemsize and array.dtype != bool:

@@ -101,7 +101,7 @@ def extended_product(op: ir.Operation, *operands: ir.Array) -> list[ir.Array]:
 
 @SEMANTICS.of(arith.ConstantOp)
 def constant(op: ir.Operation) -> ir.Array | None:
-    return op.results[0].constant
+    return op.results[0].known
 
 
 @SEMANTICS.of(arith.BitcastOp)

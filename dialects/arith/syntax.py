@@ -10,6 +10,8 @@ def constant_name(op: arith.ConstantOp) -> str:
     value = op.value
     if not isinstance(value, ir.IntegerAttr):
         return "cst"
+    if isinstance(value.value, ir.FreeSize):
+        return "size"
     return (
         str(value) if value.type == ir.I1 else f"c{value.value}" + ("" if value.type == ir.INDEX else f"_{value.type}")
     )

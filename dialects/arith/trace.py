@@ -24,6 +24,8 @@ def constant(builder: ir.Builder, value: Any, type: ir.Type) -> ir.Value:
     """A scalar constant, or one that fills a vector or a tensor."""
     if isinstance(type, ir.ShapedType):
         return builder.value(arith.ConstantOp(value=ir.DenseElements(type, value)))
+    if isinstance(value, ir.FreeSize) and isinstance(type, ir.FloatType):
+        return Scalar(builder, constant(builder, value, ir.I64)).to(type).value
     return builder.value(arith.ConstantOp(value=ir.scalar_attribute(value, type)))
 
 

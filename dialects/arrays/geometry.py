@@ -28,7 +28,7 @@ def padded_same(window: Window, image: Sequence[int], extra_first: bool = False)
     padded = []
     for axis, size in zip(window, image, strict=True):
         extent = spread(size, axis.base_dilation)
-        total = max(0, (extent - 1) // axis.stride * axis.stride + axis.span - extent)
+        total = ir.maximum(0, (extent - 1) // axis.stride * axis.stride + axis.span - extent)
         low = (total + extra_first) // 2
         padded.append(axis._replace(low=low, high=total - low))
     return padded

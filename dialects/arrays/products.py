@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from qfuse import ir
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.geometry import Window, output_sizes
-from qfuse.dialects.arrays.tensor import Tensor, broadcast_shapes
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, dense
+from qfuse.dialects.shaped import broadcast_shapes
 
 
 def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """`numpy.matmul`."""
     if a.rank > 1 and b.rank > 2:
-        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2]) or b.shape[:-2]
         a, b = (each.broadcast_to([*batch, *each.shape[-2:]]) for each in (a, b))
     batching = tuple(range(a.rank - 2)) if b.rank > 2 else ()
     left, right = a.axis(-2 if transpose_a else -1), b.axis(-1 if transpose_b or b.rank == 1 else -2)
-    if a.shape[left] != b.shape[right]:
+    if not ir.agree(a.shape[left], b.shape[right]):
         raise a.error(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
     shape = [*movement.replaced(a.shape, left), *movement.replaced(b.shape, right)[len(batching) :]]
     numbers = DotDimensions(batching, batching, (left,), (right,)).attribute()
@@ -48,7 +49,7 @@ def convolved_shape(x: Tensor, w: Tensor, window: Window, layout: ConvDimensions
         raise mismatch
     batch, *image, channels = (x.shape[axis] for axis in layout.input)
     inputs, outputs = (w.shape[axis] for axis in layout.kernel[-2:])
-    if groups < 1 or channels != inputs * groups or outputs % groups:
+    if groups < 1 or not ir.agree(channels, inputs * groups) or outputs % groups:
         raise mismatch
     sizes = [batch, *output_sizes(window, image, x.builder.location), outputs]
     return [size for _, size in sorted(zip(layout.output, sizes, strict=True))]

@@ -5,8 +5,6 @@ import math
 import operator
 from collections.abc import Sequence
 
-import numpy as np
-
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import movement
@@ -19,7 +17,6 @@ from qfuse.dialects.scf.builders import for_loop
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
-from qfuse.dialects.tensor.length import sizes_for
 
 
 def _extremes(element: ir.Type) -> tuple[float, float]:
@@ -55,14 +52,13 @@ def minimum(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
 def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     reduced = sorted(set(map(x.axis, axes)))
     wide = x if x.is_float else x.to(ir.I64)
-    count = functools.reduce(operator.mul, (x.sizes(x.shape[axis]) for axis in reduced), x.sizes(1))
-    result = (total(wide, reduced, False) / count.to(wide.element)).to(x.element)
+    result = (total(wide, reduced, False) / math.prod(x.shape[axis] for axis in reduced)).to(x.element)
     return movement.unsqueeze(result, reduced) if keep else result
 
 
 def running_total(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     """`numpy.cumsum`, as a loop over the axis. An `exclusive` total leaves out the element in its own place."""
-    axis, sizes = x.axis(axis), sizes_for(x.builder, x.value.shape)
+    axis, sizes = x.axis(axis), x.shape
     zeros = x.like(0).broadcast_to(movement.replaced(x.shape, axis, 1)).value
 
     def step(builder: ir.Builder, counter: ir.Value, before: ir.Value, totals: ir.Value) -> list[ir.Value]:
@@ -117,14 +113,14 @@ def average_pool(x: Tensor, window: Window, first_axis: int, counted: Window | N
     sums = _pool(x, window, first_axis, mhlo.AddOp, 0)
     axes = range(first_axis, first_axis + len(window))
     counts = []
-    movement.check_table(x, max((sums.shape[index] for index in axes), default=0))
     for index, axis, margins in zip(axes, window, counted or [WindowAxis(1)] * len(window), strict=True):
-        starts = np.arange(sums.shape[index]) * axis.stride - axis.low
+        if (axis.low, axis.high) == (margins.low, margins.high):
+            counts.append(x.like(axis.size, ir.I64))
+            continue
+        starts = movement.iota(x, [sums.shape[index]], 0, ir.I64) * axis.stride - axis.low
         # The first and the last of each window's cells that count.
-        first = np.maximum(0, -((starts + margins.low) // axis.dilation))
-        last = np.minimum(axis.size - 1, (x.shape[index] + margins.high - 1 - starts) // axis.dilation)
-        count = last - first + 1
-        counts.append(count[:1] if (count == count[0]).all() else count)
-    movement.check_table(x, math.prod(map(len, counts)))
-    table = functools.reduce(np.multiply.outer, counts)
-    return sums / x.like(table).broadcast_to(sums.shape, axes)
+        first = ((-starts - margins.low).maximum(0) + (axis.dilation - 1)) / axis.dilation
+        last = ((-starts + (x.shape[index] + margins.high - 1)) / axis.dilation).minimum(axis.size - 1)
+        counts.append((last - first + 1).reshape([-1, *[1] * (axes[-1] - index)]))
+    table = functools.reduce(operator.mul, counts).to(x.element)
+    return sums / table.broadcast_to(sums.shape, axes[len(axes) - table.rank :])

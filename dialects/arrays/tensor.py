@@ -2,28 +2,24 @@
 
     ((x - mean) * factor).clip(0, 6).reshape([1, -1])
 
-Operands broadcast. Python numbers and NumPy arrays take the element type of the other operand. Shapes are static,
-but for the `Length` in a function that has one.
+Operands broadcast. Python numbers and NumPy arrays take the element type of the other operand. Sizes may be free.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.arrays.length import Length, objects, sizes_in, sizes_tensor, stored_size
-from qfuse.dialects.func.interface import NeedsFixedLength
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo import trace
 from qfuse.dialects.hlo.attributes import dense
-from qfuse.dialects.tensor.builders import spans_between_lengths
-from qfuse.dialects.tensor.length import function_with_length
+from qfuse.dialects.shaped import broadcast_shapes
 from qfuse.ir import limits
+from qfuse.ir.sizes import names_in
 
 _LONGEST_LIST = 1 << 16
 T = TypeVar("T")
@@ -32,21 +28,24 @@ T = TypeVar("T")
 def check_shape(shape: Sequence[int], location: ir.Location) -> None:
     if len(shape) > limits.RANK:
         raise ir.Error(f"a tensor of rank {len(shape)} is over the limit of {limits.RANK}", location)
-    if any(size < 0 for size in shape):
+    if not all(ir.at_most(0, size) for size in shape):
         raise ir.Error(f"a tensor cannot have the shape {list(shape)}", location)
-    most = [int(size.values.max()) if isinstance(size, Length) else size for size in shape]
-    if math.prod(filter(None, most)) > limits.ELEMENTS:
+    if math.prod(size for size in shape if size and ir.is_fixed(size)) > limits.ELEMENTS:
         raise ir.Error(f"a tensor of shape {list(shape)} is over the limit of 2^31 elements", location)
-    if 0 in most and any(isinstance(size, Length) for size in shape):
-        raise NeedsFixedLength("an empty tensor has the length", location)
 
 
-def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
-    """NumPy's rule. A size that fits no other is kept, for `broadcast_to` to refuse."""
-    return tuple(
-        next((shape[-back] for shape in shapes if len(shape) >= back and shape[-back] != 1), 1)
-        for back in range(max(map(len, shapes)), 0, -1)
-    )
+def _unknowns_behind(value: ir.Value) -> frozenset[str]:
+    """Those that a value depends on, if it depends on no input's contents."""
+    pending, seen, names = [value], {value}, frozenset[str]()
+    while pending:
+        if not isinstance(op := (value := pending.pop()).owner, ir.Operation):
+            return frozenset()
+        names |= names_in(
+            *value.shape, *(() if value.constant is not None or value.known is None else value.known.flat)
+        )
+        pending += (fresh := set(op.operands) - seen)
+        seen |= fresh
+    return names
 
 
 def _binary(op: Callable[..., ir.Operation]) -> Callable[[Tensor, Operand], Tensor]:
@@ -61,25 +60,12 @@ class Tensor:
     @staticmethod
     def of(builder: ir.Builder, array: Any, element: ir.Type) -> Tensor:
         """A constant. For a quantized type, `array` holds the stored integers."""
-        return Tensor(builder, trace.constant(builder, array, element).value)
-
-    @staticmethod
-    def of_sizes(builder: ir.Builder, sizes: ir.Array, element: ir.Type) -> Tensor:
-        """From an array of objects, each an integer or a `Length`."""
-        if any(isinstance(size, Length) for size in sizes.flat):
-            return Tensor(builder, sizes_tensor(builder, sizes, element))
-        return Tensor.of(builder, sizes, element)
+        value = ir.DenseElements.of(array, ir.storage_type(element))
+        return Tensor(builder, builder.value(mhlo.ConstantOp(value.type.with_element(element), value=value)))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        if self.is_static or not (function := function_with_length(self.builder.block)):
-            return self.value.shape
-        length: Any = Length(function)
-        return tuple(length if size == ir.DYNAMIC else size for size in self.value.shape)
-
-    @property
-    def is_static(self) -> bool:
-        return self.value.shaped.is_static
+        return self.value.shape
 
     @property
     def rank(self) -> int:
@@ -106,19 +92,19 @@ class Tensor:
 
     def known(self, what: str) -> ir.Array:
         """The contents, where a constant is needed."""
-        if self.constant is None:
-            raise self.error(f"unsupported input: '{what}' must be a constant")
-        return self.constant
+        if self.constant is not None:
+            return self.constant
+        if names := _unknowns_behind(self.value):
+            raise ir.NeedsFixedSize(f"its {what!r} is no sum of products of free sizes", names)
+        raise self.error(f"unsupported input: '{what}' must be a constant")
 
     def numbers(self, what: str) -> list[Any]:
-        """The elements, each of which must be a constant or a `Length`."""
-        sizes = sizes_in(self.value)
-        return list((self.known(what) if sizes is None else sizes).ravel().tolist())
+        """The elements, each of which must be a constant or a free size."""
+        return list((self.known(what) if self.value.known is None else self.value.known).ravel().tolist())
 
     def sizes(self, sizes: int | Sequence[int], element: ir.Type = ir.I64) -> Tensor:
         """One size or several, as a tensor."""
-        array = objects(sizes, (len(sizes),)) if isinstance(sizes, Sequence) else objects([sizes], ())
-        return Tensor.of_sizes(self.builder, array, element)
+        return Tensor.of(self.builder, sizes, ir.I64).to(element)
 
     def integers(self, given: Tensor | Iterable[int], what: str) -> list[int]:
         """A list of sizes or axes, which may come as a constant."""
@@ -146,7 +132,7 @@ class Tensor:
 
     def typed(self, shape: Sequence[int], element: ir.Type | None = None) -> ir.TensorType:
         check_shape(shape, self.builder.location)
-        return ir.TensorType(tuple(map(stored_size, shape)), element or self.element)
+        return ir.TensorType(tuple(shape), element or self.element)
 
     def emit(self, op: ir.Operation) -> Tensor:
         return Tensor(self.builder, self.builder.value(op))
@@ -155,16 +141,20 @@ class Tensor:
         """`other` as a tensor of `element`, or else of this one's element type."""
         element = element or self.element
         if not isinstance(other, Tensor):
-            return Tensor.of(self.builder, other, element)
+            is_size = isinstance(other, ir.FreeSize)
+            return self.sizes(other, element) if is_size else Tensor.of(self.builder, other, element)  # type: ignore[arg-type]
         if other.element != element:
             raise self.error(f"expected elements of type {element}, but got {other.element}")
         return other
 
-    def _aligned(self, others: Sequence[Tensor]) -> list[ir.Value]:
+    def common_shape(self, *others: Tensor) -> tuple[int, ...]:
         shapes = [each.shape for each in (self, *others)]
-        shape = broadcast_shapes(*shapes)
-        if any(size not in (1, full) for each in shapes for size, full in zip(each[::-1], shape[::-1], strict=False)):
+        if (shape := broadcast_shapes(*shapes)) is None:
             raise self.error(f"the shapes {' and '.join(str(list(each)) for each in shapes)} do not broadcast")
+        return shape
+
+    def _aligned(self, others: Sequence[Tensor]) -> list[ir.Value]:
+        shape = self.common_shape(*others)
         return [each.broadcast_to(shape).value for each in (self, *others)]
 
     def apply(self, op: Callable[..., ir.Operation], *others: Operand) -> Tensor:
@@ -194,64 +184,69 @@ class Tensor:
         condition, first, second = self._aligned([if_true, if_true.like(if_false)])
         return self.emit(mhlo.SelectOp(condition, first, second, first.type))
 
+    def _cast(self, op: Callable[[ir.Value, ir.Type], ir.Operation], element: ir.Type) -> Tensor:
+        return self if element == self.element else self.emit(op(self.value, self.value.shaped.with_element(element)))
+
     def to(self, element: ir.Type) -> Tensor:
-        return (
-            self if element == self.element else self.emit(mhlo.ConvertOp(self.value, self.typed(self.shape, element)))
-        )
+        return self._cast(mhlo.ConvertOp, element)
+
+    def bitcast(self, element: ir.Type) -> Tensor:
+        """To a type of the same width, such as from a quantized one to its storage."""
+        return self._cast(mhlo.BitcastConvertOp, element)
+
+    @property
+    def stored(self) -> Tensor:
+        return self.bitcast(ir.storage_type(self.element))
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
         """One size may be -1."""
-        if not self.is_static or any(isinstance(size, Length) for size in shape):
-            return self._reshape_around_lengths(tuple(map(stored_size, shape)))
         rest = math.prod(size for size in shape if size != -1)
         sizes = tuple(self.size // rest if size == -1 and rest else size for size in shape)
-        if list(shape).count(-1) > 1 or math.prod(sizes) != self.size:
+        if list(shape).count(-1) > 1 or not ir.agree(math.prod(sizes), self.size):
             raise self.error(f"cannot reshape {list(self.shape)} to {list(shape)}")
         return self if sizes == self.shape else self.emit(mhlo.ReshapeOp(self.value, self.typed(sizes)))
-
-    def _reshape_around_lengths(self, shape: tuple[int, ...]) -> Tensor:
-        """Each axis that has the length must stay an axis of its own."""
-        spans = spans_between_lengths(self.value.shape)
-        if shape.count(-1) == 1:
-            rest = -math.prod(spans_between_lengths(shape))
-            is_length = shape.count(ir.DYNAMIC) < len(spans) - 1
-            missing = ir.DYNAMIC if is_length else math.prod(spans) // max(rest, 1)
-            shape = tuple(missing if size == -1 else size for size in shape)
-        if spans_between_lengths(shape) != spans or any(ir.DYNAMIC < size < 1 for size in shape):
-            raise NeedsFixedLength("a reshape merges the length with other sizes", self.builder.location)
-        check_shape([max(size, 1) for size in shape], self.builder.location)
-        return Tensor(self.builder, trace.Tensor(self.builder, self.value).reshape(shape).value)
 
     def transpose(self, order: Sequence[int]) -> Tensor:
         if sorted(order) != list(range(self.rank)):
             raise self.error(f"{list(order)} is not an order of {self.rank} axes")
         if list(order) == sorted(order):
             return self
-        type = self.typed([self.shape[axis] for axis in order])
+        type = self.typed([self.shape[axis] for axis in order], self._moved(order.index))
         return self.emit(mhlo.TransposeOp(self.value, type, permutation=dense(order)))
 
     def broadcast_to(self, shape: Sequence[int], axes: Sequence[int] | None = None) -> Tensor:
         """`axes` says where this tensor's axes go. By default they are the last ones."""
         axes = range(len(shape) - self.rank, len(shape)) if axes is None else axes
-        if not self.rank == len(axes) <= len(shape) or any(
-            size not in (1, shape[axis]) for size, axis in zip(self.shape, axes, strict=True)
-        ):
-            raise self.error(f"cannot broadcast {list(self.shape)} to {list(shape)}")
-        if (type := self.typed(shape)).shape == self.value.shape:
+        if (self.shape, list(axes)) == (tuple(shape), list(range(self.rank))):
             return self
-        if type.is_static and self.constant is not None and self.size == 1:
-            return self.like(np.broadcast_to(self.constant.reshape(()), type.shape))
-        return self.emit(trace.broadcast_op(self.builder, self.value, type, axes))
+        fits = (size == 1 or ir.agree(size, shape[axis]) for size, axis in zip(self.shape, axes, strict=True))
+        if not self.rank == len(axes) <= len(shape) or not all(fits):
+            raise self.error(f"cannot broadcast {list(self.shape)} to {list(shape)}")
+        stored = self.stored
+        if (type := stored.typed(shape)).is_fixed and stored.constant is not None and self.size == 1:
+            return self.like(np.broadcast_to(stored.constant.reshape(()), type.shape))
+        spread = self.emit(mhlo.BroadcastInDimOp(stored.value, type, broadcast_dimensions=dense(axes)))
+        return spread.bitcast(self._moved(axes.__getitem__))
+
+    def _moved(self, new_axis: Callable[[int], int]) -> ir.Type:
+        """The element type, with the axis of its scales followed to its new place."""
+        element = self.element
+        # TensorFlow gives the bounds of a clip the type of what they bound, whose axis they may lack.
+        if isinstance(element, ir.QuantizedType) and element.axis is not None and element.axis < self.rank:
+            return replace(element, axis=new_axis(element.axis))
+        return element
 
     def along(self, axis: int, other: Tensor) -> Tensor:
         """A scalar, or a vector with a value for each index along an axis of `other`, in the shape of `other`."""
-        if self.size == 1:
-            return (
-                (self if self.constant is None else self.like(self.constant.flat[0]))
-                .reshape([])
-                .broadcast_to(other.shape)
-            )
-        return self.broadcast_to(other.shape, [other.axis(axis)])
+        if self.size != 1:
+            return self.broadcast_to(other.shape, [other.axis(axis)])
+        scalar = self.reshape([]) if self.constant is None else self.like(self.constant.flat[0])
+        return scalar.broadcast_to(other.shape)
+
+    def spread(self, numbers: Any, axis: int | None) -> Tensor:
+        """A number, or one for each index along an axis, in the type of this tensor."""
+        array = np.asarray(numbers, self.element.dtype).ravel()
+        return self.like(array[0] if (array == array[0]).all() else array).along(axis or 0, self)
 
 
 Operand = Tensor | float | ir.Array | Sequence[float]

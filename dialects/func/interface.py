@@ -8,28 +8,39 @@ from qfuse import ir
 NAME = "qfuse.name"
 # On an argument or a result: its sizes as `array<i64: ...>`, with -1 for each that the caller may vary.
 FREE_SHAPE = "qfuse.free_shape"
+# On an argument or a result: the name of each size that is free, and "" for the others.
+SIZE_NAMES = "qfuse.size_names"
 # On each of the last arguments: its value after a reset. As many last results are their values for the next call.
 STATE = "qfuse.state"
-# Marks a function of batch size 1 whose answer for a larger batch is its answers for the samples, stacked.
-BATCHWISE = "qfuse.batchwise"
+# On a function of one sample that runs once for each sample of a batch: the free size that counts them.
+SAMPLES = "qfuse.samples"
+# Marks such a function if it takes only a few samples: each reads many weights, so more are faster all at once.
+BETTER_TOGETHER = "qfuse.better_together"
+# On a function: why some of the model's free sizes are numbers in it.
+FIXED_BECAUSE = "qfuse.fixed_because"
 # Marks a function whose inputs have no meaningful order, so that look-alike ones must be passed by name.
 UNORDERED = "qfuse.unordered"
-# On a function with a length (see `dialects/tensor/length.py`): the greatest that it takes.
-CAPACITY = "qfuse.capacity"
-# On an argument or a result: the axes along which it has the length, or would in a function with one.
-LENGTH_AXES = "qfuse.length_axes"
-# A size of 1 broadcasts, so it is unlike all greater ones.
-SHORTEST = 2
 
 
-class NeedsFixedLength(ir.Error):
-    """One function cannot serve a range of lengths. One for each length may still be right."""
+def samples_of(function: ir.Operation) -> int:
+    count = function.attributes.get(SAMPLES)
+    return count.value if isinstance(count, ir.IntegerAttr) else 1
 
 
-def lengths_of(function: ir.Operation) -> range:
-    """Empty unless the function has a length."""
-    capacity = function.attributes.get(CAPACITY)
-    return range(SHORTEST, capacity.value + 1) if isinstance(capacity, ir.IntegerAttr) else range(0)
+def strings(texts: Sequence[str]) -> ir.ArrayAttr:
+    return ir.ArrayAttr(tuple(map(ir.StringAttr, texts)))
+
+
+def free_shape(shape: Sequence[int], declared: Sequence[int]) -> tuple[int, ...]:
+    """The shape, with -1 for each size that is free, or that the model declares to be."""
+    stated = declared if len(declared) == len(shape) else shape
+    return tuple(size if said != -1 and ir.is_fixed(size) else -1 for size, said in zip(shape, stated, strict=True))
+
+
+def port(name: str, shape: Sequence[int]) -> ir.Dictionary:
+    """The attributes of an argument or a result, whose shape has -1 for each free size."""
+    free = {FREE_SHAPE: ir.DenseArray(ir.I64, tuple(shape))} if -1 in shape else {}
+    return ir.Dictionary.of({NAME: ir.StringAttr(name), **free})
 
 
 def named(names: Sequence[str]) -> tuple[ir.Dictionary, ...]:

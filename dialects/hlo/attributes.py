@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from qfuse import ir
@@ -33,7 +32,7 @@ def mnemonic(op: ir.Operation) -> str:
 
 def dense(values: ArrayLike, element: ir.Type = ir.I64) -> ir.DenseElements:
     """A list as `mhlo` holds it."""
-    return ir.DenseElements.of(np.array(values, element.dtype), element)
+    return ir.DenseElements.of(values, element)
 
 
 def integer(op: ir.Operation, name: str) -> int:
@@ -46,9 +45,9 @@ def integers(op: ir.Operation, name: str, default: Sequence[int] = ()) -> Dimens
         case None:
             return tuple(default)
         case ir.DenseArray(values=values):
-            return tuple(map(int, values))
-        case ir.DenseElements(array=array) if array.dtype.kind in "iub" and array.size <= 64:
-            return tuple(map(int, array.flat))
+            return tuple(map(ir.integer, values))
+        case ir.DenseElements(type=type, array=array) if type.dtype.kind in "iub" and array.size <= 64:
+            return tuple(map(ir.integer, array.flat))
     raise op.error(f"attribute '{name}' must be a short list of integers")
 
 
@@ -179,12 +178,12 @@ class WindowAxis(NamedTuple):
         if ir.DYNAMIC in (size, self.size):
             return ir.DYNAMIC
         padded = self.low + spread(size, self.base_dilation) + self.high
-        return max(0, (padded - self.span) // self.stride + 1) if padded else 0
+        return (padded - self.span) // self.stride + 1 if padded and ir.at_most(self.span, padded) else 0
 
 
 def spread(size: int, step: int) -> int:
     """The extent of `size` elements that lie `step` apart."""
-    return max(0, (size - 1) * step + 1)
+    return (size - 1) * step + 1 if step == 1 or ir.at_most(1, size) else 0
 
 
 def window_of(op: ir.Operation) -> list[WindowAxis]:

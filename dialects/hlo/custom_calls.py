@@ -2,8 +2,6 @@
 
 import re
 
-import numpy as np
-
 from qfuse import ir
 from qfuse.dialects.quant.grid import Grid, is_fake_quant
 
@@ -14,7 +12,7 @@ def is_shape_assertion(op: ir.Operation) -> bool:
 
 def assert_shapes(op: ir.Operation, holds: ir.Array, *sizes: ir.Array) -> list[ir.Array]:
     """A constraint on the symbolic sizes of a JAX export. Its message refers to the other operands as {0}, {1}, ..."""
-    if np.all(holds):
+    if all(ir.agree(ir.integer(each), 1) for each in holds.flat):
         return []
     message, texts = op.attributes.get("error_message"), {f"{{{index}}}": str(size) for index, size in enumerate(sizes)}
     text = message.value if isinstance(message, ir.StringAttr) else "the shapes of the inputs do not fit the model"

@@ -10,14 +10,14 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.dialects.arith.semantics import width_of
-from qfuse.dialects.arrays.tensor import Tensor as BroadcastingTensor
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import quantized
 from qfuse.dialects.hlo.attributes import DYNAMIC_FORMS, DotDimensions, dense, integers, mnemonic
 from qfuse.dialects.hlo.requantization import cast
 from qfuse.dialects.hlo.shapes import STRUCTURAL, merge, placements, require, result_shape
-from qfuse.dialects.hlo.trace import Tensor, constant, rebuild
+from qfuse.dialects.hlo.trace import rebuild
 from qfuse.dialects.quant.grid import Grid, is_fake_quant
 
 Expansion = Callable[[ir.Builder, Any], ir.Value | Sequence[ir.Value]]
@@ -71,7 +71,7 @@ def _as_static(op: ir.Operation, arrays: Sequence[ir.Array]) -> ir.Operation:
 def refine(op: ir.Operation) -> ir.Operation:
     """An op that is not structural, or its static form, with the sizes that its operands imply for its results."""
     if sizing := sizing_operands(op):
-        arrays = [array for value in sizing if (array := value.constant) is not None]
+        arrays = [array for value in sizing if (array := value.known) is not None]
         require(op, len(arrays) == len(sizing), "sizes that follow from the shapes of the model's inputs alone")
         op = _as_static(op, arrays)
     shape = result_shape(op)
@@ -82,7 +82,7 @@ def refine(op: ir.Operation) -> ir.Operation:
 
 def _broadcast_operands(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     pairs = zip(op.operands, placements(op), strict=True)
-    operands = [Tensor(builder, value).broadcast(op.results[0].shape, axes).value for value, axes in pairs]
+    operands = [Tensor(builder, value).broadcast_to(op.results[0].shape, axes).value for value, axes in pairs]
     explicit = as_mhlo(op, mnemonic(op).removeprefix("broadcast_"), operands)
     explicit.attributes.pop("broadcast_dimensions", None)
     return builder.value(explicit)
@@ -96,22 +96,20 @@ def _erfc(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     for depth in range(_ERFC_TERMS, 0, -1):
         fraction = x + x.like(depth / 2) / fraction
     tail = (x * x).apply(mhlo.NegateOp).apply(mhlo.ExponentialOp) / (fraction * math.sqrt(math.pi))
-    truths = x.value.shaped.with_element(ir.I1)
-    far = x.emit(mhlo.CompareOp(x.value, x.like(_ERFC_TAIL).value, truths, comparison_direction="GT"))
-    return builder.value(mhlo.SelectOp(far.value, tail.value, (x.like(1) - x.apply(mhlo.ErfOp)).value, x.value.type))
+    return x.compare("GT", _ERFC_TAIL).select(tail, x.like(1) - x.apply(mhlo.ErfOp)).value
 
 
 def _fake_quant(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     """One that no quantized kernel has taken in stays in floats."""
     grid = Grid.of(op)
-    levels: BroadcastingTensor = grid.levels(
-        BroadcastingTensor(builder, op.operands[0]), lambda x: x.apply(mhlo.FloorOp)
-    )
+    levels: Tensor = grid.levels(Tensor(builder, op.operands[0]), lambda x: x.apply(mhlo.FloorOp))
     return (levels * grid.scale).value
 
 
 def dimension_size(builder: ir.Builder, op: mhlo.GetDimensionSizeOp) -> ir.Value:
-    return constant(builder, op.operand.shape[op.dimension], op.result.shaped.element).value
+    size, element = op.operand.shape[op.dimension], op.result.shaped.element
+    require(op, ir.at_most(size, element.limits[1]), "a size that fits its result")  # type: ignore[attr-defined]
+    return Tensor.of(builder, size, element).value
 
 
 def _dot(builder: ir.Builder, op: mhlo.DotOp) -> ir.Value:
@@ -124,7 +122,7 @@ def _batch_norm(builder: ir.Builder, op: mhlo.BatchNormInferenceOp) -> ir.Value:
         return quantized.through_floats(builder, op).value
     operand, scale, offset, mean, variance = (Tensor(builder, value) for value in op.operands)
     vectors = (mean, scale / (variance + op.epsilon).apply(mhlo.SqrtOp), offset)
-    mean, factor, offset = (vector.broadcast(operand.shape, [op.feature_index]) for vector in vectors)
+    mean, factor, offset = (vector.broadcast_to(operand.shape, [op.feature_index]) for vector in vectors)
     return ((operand - mean) * factor + offset).value
 
 

@@ -11,10 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, integers
 from qfuse.dialects.hlo.checks import data_operands
-from qfuse.dialects.hlo.ranges import LARGE_SUM, Range, range_of, sum_peak
+from qfuse.dialects.hlo.ranges import LARGE_SUM, Range, most_terms, range_of, sum_peak
 from qfuse.dialects.hlo.requantization import (
     Steps,
     cast,
@@ -27,7 +28,7 @@ from qfuse.dialects.hlo.requantization import (
 )
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.hlo.syntax import sole_combiner
-from qfuse.dialects.hlo.trace import Tensor, combining, rebuild, repeated
+from qfuse.dialects.hlo.trace import combining, rebuild, repeated
 from qfuse.dialects.quant.semantics import centred
 
 # A weighted sum keeps this many bits in all, of which at least this many must be fractional.
@@ -103,7 +104,7 @@ def _add(builder: ir.Builder, op: ir.Operation) -> Tensor | None:
     if bits < _FEWEST_FRACTION_BITS or max(term.peak for term in terms) > 255 or not op.results[0].shape:
         return None
     lhs, rhs = (
-        (steps := term.centred(ir.I32)) * steps.like(np.rint(ratios * 2**bits), axis)
+        (steps := term.centred(ir.I32)) * steps.spread(np.rint(ratios * 2**bits), axis)
         for term, (ratios, axis) in zip(terms, weights, strict=True)
     )
     return rescale(lhs + rhs if isinstance(op, mhlo.AddOp) else lhs - rhs, np.array([2.0**-bits]), None, output)
@@ -136,7 +137,7 @@ def _choose(builder: ir.Builder, op: ir.Operation) -> Tensor | None:
     def prepared(tensor: Tensor) -> Tensor:
         if tensor.value not in data:
             return tensor
-        return cast(tensor.broadcast(shape) if is_elementwise(op) and not tensor.shape else tensor, output).stored
+        return cast(tensor.broadcast_to(shape) if is_elementwise(op) and not tensor.shape else tensor, output).stored
 
     operands = [prepared(Tensor(builder, value)) for value in op.operands]
     return _on(builder, op, operands, output.storage).bitcast(output)
@@ -150,7 +151,8 @@ def simple_reduction(op: ir.Operation) -> mhlo.AddOp | mhlo.MaximumOp | mhlo.Min
     if isinstance(combiner, mhlo.AddOp):
         input, zero = op.operands[0].shape, Range(*type.zero_points * 2)
         reduced = integers(op, "window_dimensions") or [input[axis] for axis in integers(op, "dimensions")]
-        peak = max(range_of(value).minus(zero).peak for value in op.operands) * (math.prod(reduced) + 1)
+        peak = max(range_of(value).minus(zero).peak for value in op.operands)
+        peak *= most_terms(math.prod(reduced) + 1, peak)
         if peak >= 2**31 or not zero.plus(Range(-peak, peak)).within(type.limits):
             return None
     return combiner

@@ -9,15 +9,15 @@ from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions
 from qfuse.dialects.hlo.shapes import pick
-from qfuse.dialects.hlo.trace import Broadcast, Reshape
-from qfuse.dialects.tensor.length import greatest_shape
+from qfuse.ir.sizes import limits
 
-_COPIES = mhlo.ConvertOp | mhlo.BitcastConvertOp | mhlo.TransposeOp | Reshape | Broadcast
+_COPIES = mhlo.ConvertOp | mhlo.BitcastConvertOp | mhlo.TransposeOp | mhlo.ReshapeOp | mhlo.BroadcastInDimOp
 # How far back to look. A sum, its bias and a residual lie well within it, and the work stays bounded.
 _DEPTH = 24
 _BINARY_COST = 4
 # From here on, a bound on sums is worth a look at the weights themselves.
 LARGE_SUM = 2**30
+_FEWEST_TERMS = 2**12
 
 
 class Range(NamedTuple):
@@ -45,11 +45,18 @@ def summed_axes(op: ir.Operation) -> tuple[int, ...]:
     return tuple(DotDimensions.of(op).rhs_contracting_dimensions)
 
 
+def most_terms(terms: int, peak: int) -> int:
+    """Few calls have more terms than 32 bits can sum. A free size is held to that, so that the others stay fast."""
+    if not ir.is_fixed(terms) and (fitting := ir.I32.limits[1] // max(peak, 1)) >= _FEWEST_TERMS:
+        ir.at_most(terms, fitting)
+    return limits(terms)[1]
+
+
 def sum_peak(op: ir.Operation, input: int, weights: int | ir.Array) -> int:
     """A bound on the sums of a convolution or a dot, from the input's peak, and the weights or theirs."""
-    shape, axes = greatest_shape(op.operands[1]), summed_axes(op)
+    shape, axes = op.operands[1].shape, summed_axes(op)
     if isinstance(weights, int):
-        return input * weights * math.prod(pick(shape, axes))
+        return input * weights * most_terms(math.prod(pick(shape, axes)), input * weights)
     return input * int(np.broadcast_to(np.abs(weights, dtype=np.float64), shape).sum(axes).max(initial=0))
 
 
@@ -70,7 +77,7 @@ def _unwrapped_range(value: ir.Value, depth: int) -> Range | None:
         return range_of(op.operand, depth - 1)
     if not isinstance(op, mhlo.AddOp | mhlo.SubtractOp | mhlo.ConvolutionOp | mhlo.DotGeneralOp):
         return None
-    is_bounded = ir.DYNAMIC not in greatest_shape(value)
+    is_bounded = isinstance(op, mhlo.AddOp | mhlo.SubtractOp) or op.operands[1].shaped.is_fixed
     if any(operand.shaped.element != value.shaped.element for operand in op.operands) or not is_bounded:
         return None
     if isinstance(value.shaped.element, ir.QuantizedType):

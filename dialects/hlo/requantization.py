@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.ranges import Range, range_of
 from qfuse.dialects.hlo.shapes import inverse
-from qfuse.dialects.hlo.trace import Tensor, constant
 from qfuse.dialects.tosa import ops_gen as tosa
 
 # `tosa.rescale` is defined for results below this.
@@ -40,12 +40,12 @@ class Steps(NamedTuple):
 
     def centred(self, element: ir.Type) -> Tensor:
         wide = self.stored.to(element)
-        return wide - wide.like(self.zero_points, self.axis) if self.zero_points.any() else wide
+        return wide - wide.spread(self.zero_points, self.axis) if self.zero_points.any() else wide
 
     def real(self, element: ir.Type) -> Tensor:
         steps = self.centred(integer_for(Range(0, self.peak))) if self.zero_points.any() else self.stored
         steps = steps.to(element)
-        return steps * steps.like(self.scales, self.axis)
+        return steps * steps.spread(self.scales, self.axis)
 
     def ratios(self, type: ir.QuantizedType) -> tuple[ir.Array, int | None] | None:
         """How many steps of `type` one of these is, and along which axis; None if integers would round it wrongly."""
@@ -92,9 +92,9 @@ def integer_for(range: Range) -> ir.IntegerType:
 
 
 def quantize(real: Tensor, type: ir.QuantizedType) -> Tensor:
-    steps = real / real.like(scales_of(type, real), type.axis)
+    steps = real / real.spread(scales_of(type, real), type.axis)
     if any(type.zero_points):
-        steps += steps.like(type.zero_points, type.axis)
+        steps += steps.spread(type.zero_points, type.axis)
     # The conversion saturates, and a narrower range is cut from integers, which hold its ends exactly.
     stored = steps.apply(mhlo.RoundNearestEvenOp).to(type.storage)
     return (stored.maximum(type.limits[0]).minimum(type.limits[1]) if type.narrowed else stored).bitcast(type)
@@ -114,7 +114,7 @@ def saturated_sum(terms: Sequence[Steps], type: ir.QuantizedType, known: Range |
     first, *others = (term.centred(wide) for term in terms)
     total = sum(others, first)
     if any(type.zero_points):
-        total += total.like(type.zero_points, type.axis)
+        total += total.spread(type.zero_points, type.axis)
     total = total.maximum(type.limits[0]) if bounds.low < type.limits[0] else total
     total = total.minimum(type.limits[1]) if bounds.high > type.limits[1] else total
     return total.to(type.storage).bitcast(type)
@@ -126,11 +126,11 @@ def rescale(steps: Tensor, ratios: ir.Array, axis: int | None, type: ir.Quantize
     shifts = np.minimum(31 - np.frexp(ratios)[1], _LONGEST_SHIFT)
     multipliers = np.minimum(np.rint(np.ldexp(ratios, shifts)), 2**31 - 1)
     order = sorted(range(len(steps.shape)), key=lambda each: len(ratios) > 1 and each == axis)
-    steps, zero = steps.transpose(order), constant(builder, [0], ir.I32).value
+    steps, zero = steps.transpose(order), Tensor.of(builder, [0], ir.I32).value
     scaled = tosa.RescaleOp(
         steps.value,
-        constant(builder, multipliers, ir.I32).value,
-        constant(builder, shifts, ir.I8).value,
+        Tensor.of(builder, multipliers, ir.I32).value,
+        Tensor.of(builder, shifts, ir.I8).value,
         zero,
         zero,
         steps.value.type,

@@ -9,6 +9,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith import extremes
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.func.semantics import call as run_call
 from qfuse.dialects.hlo import arrays, scalars, support
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
@@ -18,7 +19,6 @@ from qfuse.dialects.hlo.custom_calls import run_custom_call
 from qfuse.dialects.hlo.expansions import as_call, expand_within, expansion_of, refine, sizing_operands
 from qfuse.dialects.hlo.shapes import STRUCTURAL, is_elementwise, is_static
 from qfuse.dialects.hlo.syntax import sole_combiner
-from qfuse.dialects.hlo.trace import constant
 from qfuse.dialects.semantics import Frame, Semantics
 
 _UFUNCS: dict[type[ir.Operation], Any] = {
@@ -41,7 +41,7 @@ def _run_expanded(frame: Frame, op: ir.Operation, operands: Sequence[ir.Array]) 
     scratch, builder = mhlo.CaseOp.create(regions=[ir.Region(block)]), ir.Builder(block, None, op.location)
     inputs = list(block.arguments)
     for position in range(-len(sizing_operands(op)), 0):
-        inputs[position] = constant(builder, operands[position], inputs[position].shaped.element).value
+        inputs[position] = Tensor.of(builder, operands[position], inputs[position].shaped.element).value
     types, regions = [result.type for result in op.results], [region.clone({}) for region in op.regions]
     copy = builder.add(op.create(inputs, types, op.attributes, regions))
     builder.add(mhlo.ReturnOp(copy.results))
@@ -128,7 +128,7 @@ _WITH_FRAME: dict[str, Callable[..., Any]] = {
     "composite": _composite,
 }
 _PLAIN: dict[str, Callable[..., Any]] = {
-    "constant": lambda op: op.result.constant,
+    "constant": lambda op: op.result.known,
     "iota": arrays.iota,
     "reshape": lambda op, operand: operand.reshape(op.result.shape) if op.operand.shape != op.result.shape else operand,
     "bitcast_convert": arrays.regroup_bits,

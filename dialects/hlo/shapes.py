@@ -35,11 +35,11 @@ def is_static(op: ir.Operation) -> bool:
 
 def merge(op: ir.Operation, what: str, *shapes: Sequence[int]) -> Shape:
     """The one shape that all of these describe."""
-    known = [set(sizes) - {ir.DYNAMIC} for sizes in zip(*shapes, strict=False)]
-    if len(set(map(len, shapes))) > 1 or any(len(sizes) > 1 for sizes in known):
+    known = [[size for size in sizes if size != ir.DYNAMIC] for sizes in zip(*shapes, strict=False)]
+    if len(set(map(len, shapes))) > 1 or not all(ir.agree(sizes[0], size) for sizes in known for size in sizes[1:]):
         spelled = " and ".join(dict.fromkeys(str(list(shape)).replace(str(ir.DYNAMIC), "?") for shape in shapes))
         raise op.error(f"expects {what} to agree, but got {spelled}")
-    return tuple(max(sizes, default=ir.DYNAMIC) for sizes in known)
+    return tuple(ir.simplest(*sizes) if sizes else ir.DYNAMIC for sizes in known)
 
 
 def pick(shape: Sequence[int], axes: Iterable[int]) -> Shape:
@@ -73,7 +73,8 @@ def _per_dimension(op: ir.Operation, shape: Shape, *names: str) -> list[Dimensio
 
 def _fits(op: ir.Operation, what: str, box: Shape, shape: Shape) -> None:
     pairs = [pair for pair in zip(box, shape, strict=False) if ir.DYNAMIC not in pair]
-    require(op, len(box) == len(shape) and all(0 <= part <= size for part, size in pairs), f"{what} to fit the operand")
+    inside = all(ir.at_most(0, part) and ir.at_most(part, size) for part, size in pairs)
+    require(op, len(box) == len(shape) and inside, f"{what} to fit the operand")
 
 
 def _elementwise(op: ir.Operation, *shapes: Shape) -> Shape:
@@ -116,7 +117,7 @@ def _iota(op: ir.Operation, *_: Shape) -> Shape:
 
 def _reshape(op: ir.Operation, shape: Shape, *_: Shape) -> Shape:
     result = op.results[0].shape
-    equal = ir.DYNAMIC in shape + result or math.prod(shape) == math.prod(result)
+    equal = ir.DYNAMIC in shape + result or ir.agree(math.prod(shape), math.prod(result))
     require(op, equal, "as many elements in its result as in its operand")
     return result
 
@@ -149,7 +150,7 @@ def _slice(op: ir.Operation, shape: Shape) -> Shape:
     require(op, min(strides, default=1) > 0, "positive strides")
     _fits(op, "the limits", limits, shape)
     _fits(op, "the starts", starts, limits)
-    return tuple(map(len, map(range, starts, limits, strides)))
+    return tuple(-((start - limit) // stride) for start, limit, stride in zip(starts, limits, strides, strict=True))
 
 
 def _pad(op: ir.Operation, shape: Shape, fill: Shape) -> Shape:
@@ -217,7 +218,7 @@ def _convolution(op: ir.Operation, image: Shape, kernel: Shape) -> Shape:
     groups, batches = integer(op, "feature_group_count"), integer(op, "batch_group_count")
     require(op, min(groups, batches) == 1, "positive group counts, of which one is 1")
     for size, count in ((outputs, groups * batches), (batch, batches)):
-        require(op, size == ir.DYNAMIC or size % count == 0, f"{size} to divide into {count} groups")
+        require(op, size == ir.DYNAMIC or ir.agree(size % count, 0), f"{size} to divide into {count} groups")
     merge(op, "input features", [channels], [inputs if inputs == ir.DYNAMIC else inputs * groups])
     require(op, len(integers(op, "window_reversal", pixels)) == len(pixels), "a reversal for each spatial dimension")
     sizes = (axis.output_size(size) for axis, size in zip(window_of(op), pixels, strict=True))
@@ -269,9 +270,6 @@ _RULES: dict[str, Callable[..., Shape]] = {
     "reduce_window": _reduce_window,
     "batch_norm_inference": _batch_norm,
 }
-_TAKE_ANY_LENGTH = frozenset(
-    ["dynamic_iota", "dynamic_reshape", "dynamic_broadcast_in_dim", "transpose", "concatenate", "dot_general", "reduce"]
-)
 # These pass values on, whatever their types.
 STRUCTURAL = frozenset(
     ["return", "while", "if", "case", "optimization_barrier", "tuple", "get_tuple_element", "custom_call", "composite"]
@@ -287,15 +285,10 @@ def is_elementwise(op: ir.Operation) -> bool:
     return mnemonic(op) not in _RULES
 
 
-def takes_any_length(op: ir.Operation) -> bool:
-    """Whether the op can be lowered in a function with a length, where its shapes need not be static."""
-    return is_elementwise(op) or mnemonic(op) in _TAKE_ANY_LENGTH
-
-
 def result_shape(op: ir.Operation) -> Shape:
     """The shape of every result of an op that is not structural, from operands of known rank."""
     default = _implicit_broadcast if op.name.startswith("chlo.broadcast_") else _elementwise
     shape = _RULES.get(mnemonic(op), default)(op, *(value.shape for value in op.operands))
-    require(op, all(size >= 0 or size == ir.DYNAMIC for size in shape), "a result of no negative size")
+    require(op, all(size == ir.DYNAMIC or ir.at_most(0, size) for size in shape), "a result of no negative size")
     declared = (result.shape for result in op.results if isinstance(result.type, ir.ShapedType))
     return merge(op, "the shape that it gives and that of its result", shape, *declared)

@@ -38,7 +38,7 @@ def _type_causes(type: ir.Type) -> Iterator[str]:
         yield f"the type {element}"
     if isinstance(type, ir.ShapedType) and type.rank > limits.RANK:
         yield f"a rank over {limits.RANK}"
-    if isinstance(type, ir.ShapedType) and type.is_static and type.size > limits.ELEMENTS:
+    if isinstance(type, ir.ShapedType) and type.is_fixed and type.size > limits.ELEMENTS:
         yield "a tensor of over 2^31 elements"
 
 

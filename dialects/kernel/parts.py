@@ -21,7 +21,7 @@ class Operand:
 
     def constant_over(self, bounds: tuple[int, ...]) -> ir.Array | None:
         """A constant's element at each point of the loops. Loops that it does not depend on get size 1."""
-        if self.value.constant is None or any(bounds[loop] == ir.DYNAMIC for loop in self.map.dimensions):
+        if self.value.constant is None or not ir.is_fixed(*(bounds[loop] for loop in self.map.dimensions)):
             return None
         sizes = [bound if loop in self.map.dimensions else 1 for loop, bound in enumerate(bounds)]
         loops = [result.dimension for result in self.map.results]
@@ -105,7 +105,10 @@ def copy_kernel(
                 ir.AffineMap.of(rank, [ir.dims(rank)[axes.index(axis)] for axis in range(rank)]),
                 ir.AffineMap.identity(rank),
             ),
-            bounds=tuple(max(source.shape[axis], size) for axis, size in zip(axes, destination.shape, strict=True)),
+            bounds=tuple(
+                source.shape[axis] if size == ir.DYNAMIC else size
+                for axis, size in zip(axes, destination.shape, strict=True)
+            ),
             parallel_loops=rank,
             epilogue=ir.Region(body),
         )

@@ -49,7 +49,7 @@ def broadcast_sizes(builder: ir.Builder, operands: Sequence[ir.Value]) -> list[m
     for back in range(max(len(shape_of(value)) for value in operands), 0, -1):
         source = max(
             (value for value in operands if len(shape_of(value)) >= back),
-            key=lambda value: (value.shape[-back] != 1, value.shape[-back]),
+            key=lambda value: (value.shape[-back] != 1, value.shape[-back] != ir.DYNAMIC),
         )
         sizes.append(size_of(builder, source, len(source.shape) - back))
     return sizes

@@ -65,7 +65,8 @@ def verify_accesses(
             if size == ir.DYNAMIC or any(bounds[loop] == ir.DYNAMIC for loop in result.dimensions):
                 continue
             low, high = result.limits(bounds)
-            if low < 0 or high >= size or (exact and result.dimension is not None and high + 1 != size):
+            fits = ir.agree if exact and result.dimension is not None else ir.at_most
+            if not (ir.at_most(0, low) and fits(high + 1, size)):
                 raise op.error(
                     f"indexes dimension #{axis} of operand #{position} from {low} to {high}, but it has size {size}"
                 )

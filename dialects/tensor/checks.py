@@ -13,7 +13,7 @@ def verify_sizes(op: ir.Operation) -> None:
 
 
 def verify_from_elements(op: tensor.FromElementsOp) -> None:
-    if not op.result.shaped.is_static or len(op.elements) != op.result.shaped.size:
+    if not op.result.shaped.is_fixed or len(op.elements) != op.result.shaped.size:
         raise op.error("expected a static shape, and an operand for each element")
 
 
@@ -38,10 +38,10 @@ def verify_pad(op: tensor.PadOp) -> None:
     mixed.check_count(op, "high", op.static_high, op.high, source.rank)
     expected = padded_shape(source.shape, op.static_low, op.static_high)
     if result.rank != source.rank or any(
-        size not in (ir.DYNAMIC, actual) for size, actual in zip(expected, result.shape, strict=True)
+        size != ir.DYNAMIC and not ir.agree(size, actual) for size, actual in zip(expected, result.shape, strict=True)
     ):
         raise op.error(f"specified type '{result}' does not match the padded shape")
-    if any(ir.DYNAMIC < amount < 0 for amount in op.static_low + op.static_high):
+    if any(amount != ir.DYNAMIC and not ir.at_most(0, amount) for amount in op.static_low + op.static_high):
         raise op.error("expects padding that is not negative")
     if source.element != result.element:
         raise op.error("expected the result to have the source's element type")

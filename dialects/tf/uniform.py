@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 from qfuse import ir
 from qfuse.dialects.arrays import geometry, products
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.chlo import ops_gen as chlo
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo import trace
 from qfuse.dialects.hlo.attributes import ConvDimensions
 from qfuse.dialects.tf import ops_gen as tf
 from qfuse.dialects.tf import protos, types
@@ -67,7 +67,7 @@ class Equivalent:
             return self._stored(value)
         type, stored = quantized_type(self._op, prefix, value), self._stored(value)
         if (array := _constant_behind(stored)) is not None:
-            return trace.constant(self._builder, array, ir.element_type(type)).value
+            return Tensor.of(self._builder, array, ir.element_type(type)).value
         return self._builder.value(mhlo.BitcastConvertOp(stored, type))
 
     def _result(self, prefix: str = "output_") -> ir.Type:

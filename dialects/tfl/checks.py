@@ -21,5 +21,5 @@ def infer_shapes(op: ir.Operation) -> list[tuple[int, ...]]:
 
 def verify_operator(op: ir.Operation) -> None:
     for result, shape in zip(op.results, infer_shapes(op), strict=True):
-        if result.shape != shape:
+        if len(result.shape) != len(shape) or not all(map(ir.agree, result.shape, shape)):
             raise op.error(f"expects its result to have shape {list(shape)}, but it has {list(result.shape)}")

@@ -32,18 +32,28 @@ class Multiplier(NamedTuple):
         return Multiplier(significand * representable, exponent * representable)
 
     @property
-    def left_shift(self) -> ir.Array:
+    def left_shift(self) -> Any:
         """The reference shifts 32-bit integers, on a CPU that takes the amount modulo 32."""
-        return np.maximum(self.exponent, 0) & 31
+        return self.exponent.clip(0, 2**31) & 31
 
     @property
     def right_shift(self) -> ir.Array:
-        return np.maximum(-self.exponent, 0)
+        return (-self.exponent).clip(0, 2**31)
+
+    def over(self, count: Any) -> "Multiplier":
+        """This multiplier divided by a count of at most 2^31, as a mean has it. A `Scalar` count gives scalars."""
+        significand, exponent = (part.item() for part in self)
+        extra_bits = (31 - leading_zeros(count)).clip(-1, 31 + exponent)
+        scaled = significand << extra_bits
+        return Multiplier(scaled / count if isinstance(count, Scalar) else scaled // count, exponent - extra_bits)
+
+    def on_wide(self, value: Any) -> Any:
+        """Scales as most integer kernels do: one rounding for the significand, another for the exponent."""
+        widened = (value << self.left_shift) << 32 >> 32
+        return shift_right(multiply(widened, self.significand), self.right_shift)
 
     def on_array(self, value: ir.Array) -> Any:
-        """Scales as most integer kernels do: one rounding for the significand, another for the exponent."""
-        widened = (value.astype(np.int64) << self.left_shift).astype(np.int32)
-        return shift_right(multiply(widened, self.significand), self.right_shift).reshape(value.shape)
+        return self.on_wide(value.astype(np.int64)).reshape(value.shape)
 
     def __call__(self, value: Scalar) -> Scalar:
         """`on_array` for a 32-bit scalar."""

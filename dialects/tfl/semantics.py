@@ -10,6 +10,7 @@ from qfuse import ir
 from qfuse.dialects.arith.semantics import constant
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.linalg import ops_gen as linalg
+from qfuse.dialects.picked import Picked
 from qfuse.dialects.semantics import Frame, Semantics
 from qfuse.dialects.tfl import definitions
 from qfuse.dialects.tfl import ops_gen as tfl
@@ -28,7 +29,7 @@ _FOLDS: dict[Fold, np.ufunc] = {"sum": np.add, "product": np.multiply, "max": np
 @SEMANTICS.with_frame(*definitions.DEFINITIONS)
 def evaluate(frame: Frame, op: ir.Operation, *operands: ir.Array) -> list[ir.Array]:
     pairs = zip(op.operands, operands, strict=True)
-    given = [(Format(value.shaped.element).hold(array), value.constant) for value, array in pairs]
+    given = [(Format(value.shaped.element).hold(array), value.known) for value, array in pairs]
     results = definitions.apply(op, Arrays(frame, op.location), given)
     return [result.content.astype(np.int16) + 128 if result.format.offset else result.content for result in results]
 
@@ -52,8 +53,8 @@ class Arrays:
     def transpose(self, type: ir.TensorType, x: Tensor, order: Sequence[int]) -> Any:
         return x.content.transpose(order)
 
-    def slice(self, type: ir.TensorType, x: Tensor, ranges: Sequence[range]) -> Any:
-        return x.content[np.ix_(*(np.arange(part.start, part.stop, part.step) for part in ranges))]
+    def slice(self, type: ir.TensorType, x: Tensor, ranges: Sequence[Picked]) -> Any:
+        return x.content[np.ix_(*(part.indices for part in ranges))]
 
     def pad(self, type: ir.TensorType, x: Tensor, amounts: Sequence[Sequence[int]], fill: float) -> Any:
         return np.pad(x.content, np.array(amounts), constant_values=fill)
@@ -85,6 +86,8 @@ class Arrays:
         return self._fold(type, fold, window.view(x.content, neutral(fold, type.element)), (4, 5))
 
     def _fold(self, type: ir.TensorType, fold: Fold, terms: ir.Array, axes: Sequence[int]) -> Any:
+        if ir.has_free_sizes(terms):
+            return np.asarray(_FOLDS[fold].reduce(terms, tuple(axes)), object).reshape(type.shape)
         wide = np.float64 if type.dtype.kind == "f" else np.int64
         total = _FOLDS[fold].reduce(terms, tuple(axes), wide, initial=neutral(fold, type.element))
         return np.asarray(total).astype(type.dtype).reshape(type.shape)

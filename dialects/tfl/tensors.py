@@ -15,6 +15,9 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects.linalg.builders import loop_index
+from qfuse.dialects.picked import Picked
+from qfuse.dialects.shaped import broadcast_shapes
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tfl.fixed_point import Multiplier
 from qfuse.dialects.tfl.formats import INT8, INT32, Format, UnfitError, require
@@ -35,7 +38,7 @@ class Engine(Protocol):
     def constant(self, type: ir.TensorType, array: ir.Array) -> Any: ...
     def reshape(self, type: ir.TensorType, x: Tensor) -> Any: ...
     def transpose(self, type: ir.TensorType, x: Tensor, order: Sequence[int]) -> Any: ...
-    def slice(self, type: ir.TensorType, x: Tensor, ranges: Sequence[range]) -> Any: ...
+    def slice(self, type: ir.TensorType, x: Tensor, ranges: Sequence[Picked]) -> Any: ...
     def pad(self, type: ir.TensorType, x: Tensor, amounts: Sequence[Sequence[int]], fill: float) -> Any: ...
     def concatenate(self, type: ir.TensorType, parts: Sequence[Tensor], axis: int) -> Any: ...
     def map(
@@ -63,7 +66,7 @@ class Engine(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """`constant` is what the file stores, if this is an operand that is a constant."""
+    """`constant` is what the file stores, if this is an operand that is a constant. It may have free sizes."""
 
     shape: tuple[int, ...]
     format: Format
@@ -87,14 +90,14 @@ class Tensor:
 
     def integers(self, what: str, count: int | None = None) -> list[int]:
         """The values of an operand on which a shape depends."""
-        if self.constant is None or self.constant.dtype.kind != "i":
+        if self.constant is None or self.format.stored.dtype.kind != "i":
             raise UnfitError(f"needs its {what} to be constant integers")
         require(count in (None, self.size), f"needs {count} values for its {what}, not {self.size}")
         return list(self.constant.reshape(-1).tolist())
 
     def derive(self, shape: Iterable[int], format: Format, compute: Callable[[Engine, ir.TensorType], Any]) -> Tensor:
-        shape = tuple(map(int, shape))
-        fits = min(shape, default=0) >= 0 and math.prod(shape) <= limits.ELEMENTS
+        shape = tuple(map(ir.integer, shape))
+        fits = all(ir.at_most(0, size) for size in shape) and math.prod(filter(ir.is_fixed, shape)) <= limits.ELEMENTS
         require(fits, f"would give a tensor of shape {list(shape)}, which must have between 0 and 2^31 elements")
         return Tensor(
             shape, format, self.engine, self.engine and compute(self.engine, ir.TensorType(shape, format.held))
@@ -102,14 +105,18 @@ class Tensor:
 
     def beside(self, values: Any, format: Format) -> Tensor:
         """A constant on the same engine."""
-        array = np.asarray(values).astype(format.held.dtype, copy=False)
+        array = (
+            np.asarray(values, object)
+            if ir.has_free_sizes(values)
+            else np.asarray(values).astype(format.held.dtype, copy=False)
+        )
         return self.derive(array.shape, format, lambda engine, type: engine.constant(type, array))
 
     def viewed(self, format: Format) -> Tensor:
         return replace(self, format=format)
 
     def reshape(self, *shape: int) -> Tensor:
-        require(math.prod(shape) == self.size, f"cannot reshape {list(self.shape)} into {list(shape)}")
+        require(ir.agree(math.prod(shape), self.size), f"cannot reshape {list(self.shape)} into {list(shape)}")
         if shape == self.shape:
             return self
         return self.derive(shape, self.format, lambda engine, type: engine.reshape(type, self))
@@ -122,22 +129,24 @@ class Tensor:
             return self.reshape(*shape)
         return self.derive(shape, self.format, lambda engine, type: engine.transpose(type, self, order))
 
-    def slice(self, ranges: dict[int, range]) -> Tensor:
+    def slice(self, ranges: dict[int, Picked]) -> Tensor:
         """The ranges are those of some axes. Their steps may be negative."""
-        whole = [range(size) for size in self.shape]
+        whole = [Picked(0, size) for size in self.shape]
         chosen = [ranges.get(axis, full) for axis, full in enumerate(whole)]
-        inside = all(
-            not part or (part[0] in full and part[-1] in full) for part, full in zip(chosen, whole, strict=True)
+        chosen = [part.forward if part.length in (0, 1) else part for part in chosen]
+        require(
+            all(map(Picked.is_within, chosen, self.shape)), f"takes a slice that leaves the shape {list(self.shape)}"
         )
-        require(inside, f"takes a slice that leaves the shape {list(self.shape)}")
         if chosen == whole:
             return self
-        return self.derive(map(len, chosen), self.format, lambda engine, type: engine.slice(type, self, chosen))
+        return self.derive(
+            [part.length for part in chosen], self.format, lambda engine, type: engine.slice(type, self, chosen)
+        )
 
     def pad(self, amounts: dict[int, Sequence[int]], fill: float | None = None) -> Tensor:
         """The amounts are (before, after) for some axes. The default fill is the number 0."""
         pairs = [amounts.get(axis, (0, 0)) for axis in range(self.rank)]
-        require(all(min(pair) >= 0 for pair in pairs), "cannot pad by a negative amount")
+        require(all(ir.at_most(0, amount) for pair in pairs for amount in pair), "cannot pad by a negative amount")
         if not any(map(any, pairs)):
             return self
         shape = (size + sum(pair) for size, pair in zip(self.shape, pairs, strict=True))
@@ -145,8 +154,20 @@ class Tensor:
         return self.derive(shape, self.format, lambda engine, type: engine.pad(type, self, pairs, value))
 
     def broadcast(self, *shape: int) -> Tensor:
-        require(broadcast_shape(self.shape, shape) == shape, f"cannot broadcast {list(self.shape)} to {list(shape)}")
+        fits = self.rank <= len(shape) and all(map(ir.agree, broadcast_shape(self.shape, shape), shape))
+        require(fits, f"cannot broadcast {list(self.shape)} to {list(shape)}")
         return self if shape == self.shape else elementwise(self.format, lambda value: value, self, shape=shape)
+
+    def table(self, shape: Sequence[int], format: Format, formula: Formula) -> Tensor:
+        """A tensor on the same engine that depends on nothing but positions. `formula` takes one for each axis."""
+
+        def entry(near: Scalar) -> Scalar:
+            return formula(
+                *(loop_index(near, axis).to(ir.I64) for axis in range(len(shape))),
+                *[near.like(0, ir.I64)] * (not shape),
+            )
+
+        return elementwise(format, entry, self.beside(0, INT32), shape=shape)
 
     def lookup(self, table: ir.Array, format: Format) -> Tensor:
         """`table` has an entry for each held integer, from the least."""
@@ -156,9 +177,13 @@ class Tensor:
     def slide(self, window: Window, channels: int) -> tuple[int, ...]:
         """The shape that a window gives on this image."""
         pixels = window.output_size(self.shape)
-        require(min(pixels) > 0, f"has a window of {window.span}, which does not fit an image of {list(self.shape)}")
+        require(
+            all(ir.at_most(1, size) for size in pixels),
+            f"has a window of {window.span}, which does not fit an image of {list(self.shape)}",
+        )
         padded = map(sum, zip(window.before, self.shape[1:3], window.after, strict=True))
-        require(self.shape[0] * math.prod(padded) * self.shape[3] <= limits.ELEMENTS, "pads beyond 2^31 elements")
+        sizes = filter(ir.is_fixed, (self.shape[0], *padded, self.shape[3]))
+        require(math.prod(sizes) <= limits.ELEMENTS, "pads beyond 2^31 elements")
         return (self.shape[0], *pixels, channels)
 
     def pool(self, fold: Fold, format: Format, window: Window) -> Tensor:
@@ -209,10 +234,9 @@ def at(source: Scalar, *indices: Scalar | int) -> Scalar:
 
 
 def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
-    rank = max(map(len, shapes))
-    sizes = [set(column) - {1} for column in zip(*([1] * (rank - len(s)) + list(s) for s in shapes), strict=True)]
-    require(all(len(each) < 2 for each in sizes), f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
-    return tuple(min(each, default=1) for each in sizes)
+    shape = broadcast_shapes(*shapes)
+    require(shape is not None, f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
+    return shape or ()
 
 
 def elementwise(
@@ -250,8 +274,10 @@ def contract(shape: Sequence[int], lhs: Factor, rhs: Factor, bias: Tensor) -> Te
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
-    others = {(part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
-    require(len(others) == 1, f"needs shapes that differ only along axis {axis}")
+    others = [(part.rank, *part.shape[:axis], *part.shape[axis + 1 :]) for part in parts]
+    require(
+        all(all(map(ir.agree, others[0], each)) for each in others), f"needs shapes that differ only along axis {axis}"
+    )
     parts = [part for part in parts if part.shape[axis]] or [first]
     if len(parts) == 1:
         return parts[0]

@@ -38,6 +38,10 @@ def apply(
 def reshape(builder: ir.Builder, value: ir.Value, shape: Sequence[int]) -> ir.Value:
     if value.shape == tuple(shape):
         return value
-    if value.constant is not None and not isinstance(value.shaped.element, ir.QuantizedType):
+    if (
+        value.constant is not None
+        and not ir.has_free_sizes(tuple(shape))
+        and not isinstance(value.shaped.element, ir.QuantizedType)
+    ):
         return constant(builder, value.constant.reshape([max(size, -1) for size in shape]), value.shaped.element)
     return apply(builder, tosa.ReshapeOp, value, shape)

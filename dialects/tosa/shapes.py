@@ -21,7 +21,7 @@ PARAMETERS = frozenset({"multiplier", "shift", "input_zp", "input1_zp", "output_
 def output_shape(op: ir.Operation) -> Shape | None:
     """None if an operand has no rank, or if a shape operand is not constant."""
     for value in op.operands:
-        if not isinstance(value.type, ir.TensorType) and value.constant is None:
+        if not isinstance(value.type, ir.TensorType) and value.known is None:
             return None
     return tuple(_rules().get(type(op), _broadcast)(op))
 
@@ -43,7 +43,9 @@ def data_operands(op: ir.Operation) -> list[ir.Value]:
 
 
 def compatible(first: Sequence[int], second: Sequence[int]) -> bool:
-    return len(first) == len(second) and all(a == b or DYNAMIC in (a, b) for a, b in zip(first, second, strict=True))
+    return len(first) == len(second) and all(
+        DYNAMIC in (a, b) or ir.agree(a, b) for a, b in zip(first, second, strict=True)
+    )
 
 
 def spell(shape: Iterable[int]) -> str:
@@ -57,10 +59,10 @@ def check_axis(op: Any, rank: int) -> int:
 
 
 def _common(op: ir.Operation, what: str, *sizes: int) -> int:
-    known = sorted(set(sizes) - {DYNAMIC})
-    if len(known) > 1:
-        raise op.error(f"operands disagree on {what}: {known[0]} and {known[1]}")
-    return known[0] if known else DYNAMIC
+    known = sorted(set(sizes) - {DYNAMIC}, key=lambda size: (ir.typical(size), str(size)))
+    if others := [size for size in known[1:] if not ir.agree(known[0], size)]:
+        raise op.error(f"operands disagree on {what}: {known[0]} and {others[0]}")
+    return ir.simplest(*known) if known else DYNAMIC
 
 
 def _rank(op: ir.Operation, values: Sequence[ir.Value]) -> int:
@@ -70,10 +72,10 @@ def _rank(op: ir.Operation, values: Sequence[ir.Value]) -> int:
 def _numbers(op: ir.Operation, name: str, count: int, least: int | None = None) -> list[int]:
     """An attribute that is a list, or a shape operand."""
     source = getattr(op, name)
-    numbers: list[int] = list(source) if isinstance(source, tuple) else source.constant[: shape_rank(source)].tolist()
+    numbers: list[int] = list(source) if isinstance(source, tuple) else source.known[: shape_rank(source)].tolist()
     if len(numbers) != count:
         raise op.error(f"expects {count} values for '{name}', but got {len(numbers)}")
-    if least is not None and any(number < least for number in numbers):
+    if least is not None and not all(ir.at_most(least, number) for number in numbers):
         raise op.error(f"expects all values of '{name}' to be at least {least}, but got {numbers}")
     return numbers
 
@@ -96,9 +98,13 @@ def _pixels(op: Any) -> Shape:
         return (DYNAMIC,) * rank
     for axis, size in enumerate(op.input.shape[1:-1]):
         room = size + window.before[axis] + window.after[axis] - window.span[axis]
-        if size != DYNAMIC and (room < 0 or room % window.stride[axis] or not window.size[axis]):
+        if size != DYNAMIC and not (_ends_evenly(room, window.stride[axis]) and window.size[axis]):
             raise op.error(f"needs its last window to end at the edge of the padded input in dimension {axis + 1}")
     return window.output_size(op.input.shape)
+
+
+def _ends_evenly(room: int, step: int) -> bool:
+    return ir.at_most(0, room) and ir.agree(room % step, 0)
 
 
 def _channels(op: Any) -> int:
@@ -118,7 +124,7 @@ def _convolution(op: Any) -> Shape:
 
 def _pool(op: Any) -> Shape:
     pixels = _pixels(op)
-    if any(amount >= op.kernel[side // 2] for side, amount in enumerate(op.pad)):
+    if not all(ir.at_most(amount + 1, op.kernel[side // 2]) for side, amount in enumerate(op.pad)):
         raise op.error(f"expects each pad to be less than the kernel {list(op.kernel)}, but got {list(op.pad)}")
     return (op.input.shape[0], *pixels, op.input.shape[3])
 
@@ -129,7 +135,9 @@ def _transpose_convolution(op: tosa.TransposeConv2dOp) -> Iterable[int]:
     for axis, (size, kernel) in enumerate(zip(op.input.shape[1:3], op.weight.shape[1:3], strict=True)):
         before, after = pad[2 * axis : 2 * axis + 2]
         extent = DYNAMIC if DYNAMIC in (size, kernel) else (size - 1) * stride[axis] + before + after + kernel
-        if extent != DYNAMIC and (min(before, after) <= -kernel or min(extent, size, kernel) < 1):
+        if extent != DYNAMIC and (
+            min(before, after) <= -kernel or not all(ir.at_most(1, n) for n in (extent, size, kernel))
+        ):
             raise op.error(f"'out_pad' cuts off a whole window in dimension {axis + 1}")
         yield extent
     yield _channels(op)
@@ -149,7 +157,7 @@ def _resize(op: tosa.ResizeOp) -> Iterable[int]:
         room = (size - 1) * unit - offset[axis] + border[axis]
         if max(unit, step, abs(offset[axis]), abs(border[axis])) >= 2**31:
             raise op.error("expects 'scale', 'offset' and 'border' to fit 32 bits")
-        if size != DYNAMIC and (room < 0 or room % step or not size):
+        if size != DYNAMIC and not (_ends_evenly(room, step) and size):
             raise op.error(f"needs its last sample to lie on the border in dimension {axis + 1}")
         yield DYNAMIC if size == DYNAMIC else room // step + 1
     yield op.input.shape[3]
@@ -196,8 +204,8 @@ def _reshape(op: tosa.ReshapeOp) -> Iterable[int]:
         raise op.error(f"expects at most one size of -1, but got {sizes}")
     if not source.is_static:
         return (DYNAMIC if size == -1 else size for size in sizes)
-    shape = [source.size // max(given, 1) if size == -1 else size for size in sizes]
-    if math.prod(shape) != source.size:
+    shape = [source.size // (given or 1) if size == -1 else size for size in sizes]
+    if not ir.agree(math.prod(shape), source.size):
         raise op.error(f"cannot reshape {source.size} elements into {sizes}")
     return shape
 
@@ -211,7 +219,7 @@ def _slice(op: tosa.SliceOp) -> Iterable[int]:
     shape = op.input1.shape
     starts, sizes = _numbers(op, "start", len(shape), 0), _numbers(op, "size", len(shape), -1)
     for axis, (extent, start, size) in enumerate(zip(shape, starts, sizes, strict=True)):
-        if extent != DYNAMIC and start + max(size, 0) > extent:
+        if extent != DYNAMIC and not ir.at_most(start + (0 if size == -1 else size), extent):
             raise op.error(f"runs out of bounds in dimension {axis}, of size {extent}")
         yield size if size != -1 else DYNAMIC if extent == DYNAMIC else extent - start
 

@@ -11,6 +11,7 @@ from qfuse.frontends import handlers
 from qfuse.frontends.graphdef import arithmetic, layers, ports, quantized, shapes
 from qfuse.frontends.graphdef.ports import Port, node_name, tensor_name
 from qfuse.frontends.options import ImportOptions
+from qfuse.frontends.sizes import import_function
 from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
 
 OPERATORS: dict[str, Handler] = {**arithmetic.OPERATORS, **shapes.OPERATORS, **layers.OPERATORS, **quantized.OPERATORS}
@@ -26,7 +27,8 @@ _NEEDLESS = re.compile(
 def read_graph(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
     if options.entry not in (None, "main"):
         raise ir.Error(f"a GraphDef has no entry {options.entry!r}", ir.Location(file))
-    return _Reader(ports.read_message("GraphDef", data, file, skip_unknown=True), file).module(options)
+    graph = ports.read_message("GraphDef", data, file, skip_unknown=True)
+    return import_function(options, file, lambda sizes: _Reader(graph, TracedFunction(file, sizes)).module(options))
 
 
 def _honoured(op: str) -> Collection[str]:
@@ -42,8 +44,8 @@ def _unsupported(node: Any) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, graph: Any, file: str) -> None:
-        self._function = TracedFunction(file)
+    def __init__(self, graph: Any, function: TracedFunction) -> None:
+        self._function = function
         self._tensors: dict[str, Tensor] = {}
         self._nodes: dict[str, Any] = {}
         for node in graph.node:
@@ -56,9 +58,10 @@ class _Reader:
         feeds, fetches = ports.implied(self._nodes) if config is None else ports.configured(config, options.config_name)
         if options.outputs is not None:
             fetches = list(map(Port.of, options.outputs))
-        for feed, shape in zip(feeds, function.given_shapes(options.input_shapes, len(feeds)), strict=True):
+        function.sizes.check_count(len(feeds), function.location)
+        for feed in feeds:
             with function.at(f"feed {feed.name!r}"):
-                self._add_feed(feed, shape)
+                self._add_feed(feed, function.sizes.given())
         wanted = self._producers([fetch.tensor for fetch in fetches])
         order = dependency_order(wanted, lambda name: self._producers(self._inputs(name)), function.location.file)
         nodes = [self._nodes[name] for name in order]
@@ -105,7 +108,7 @@ class _Reader:
         if feed.tensor in self._tensors:
             raise self._error("it is fed twice")
         declared = [-1] * len(given or ()) if shape is None else [max(size, -1) for size in shape]
-        self._tensors[feed.tensor] = self._function.add_input(feed.name, declared, given, self._element(data_type))
+        self._tensors[feed.tensor] = self._function.add_input(feed.name, declared, self._element(data_type))
 
     def _fetched(self, fetch: Port) -> Tensor:
         tensor = self._tensor(fetch.tensor)

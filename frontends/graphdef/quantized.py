@@ -6,7 +6,7 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.dialects.arrays import products
-from qfuse.dialects.arrays.tensor import Tensor, broadcast_shapes
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.tf import ops_gen as tf
 from qfuse.dialects.tf import types, uniform
@@ -108,7 +108,7 @@ def _result_shape(op: ir.Operation, inputs: Sequence[Tensor]) -> Sequence[int]:
         if (lhs.rank, rhs.rank) != (2, 2) or lhs.shape[1] != rhs.shape[0]:
             raise lhs.error(f"cannot multiply matrices of shapes {list(lhs.shape)} and {list(rhs.shape)}")
         return lhs.shape[0], rhs.shape[1]
-    return broadcast_shapes(lhs.shape, rhs.shape) if isinstance(op, tf.UniformQuantizedAddOp) else lhs.shape
+    return lhs.common_shape(rhs) if isinstance(op, tf.UniformQuantizedAddOp) else lhs.shape
 
 
 OPERATORS.update({cls.DEFINITION.name.removeprefix("tf."): _uniform(cls) for cls in uniform.OPS})

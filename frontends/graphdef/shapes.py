@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from types import EllipsisType
 from typing import Literal
 
 import numpy as np
@@ -10,6 +9,8 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.picked import Masks, Picked
 from qfuse.frontends.traced import Operators
 
 
@@ -20,7 +21,7 @@ def _axis(axis: Tensor) -> int:
 
 def _pairs(pads: Tensor) -> list[tuple[int, int]]:
     amounts = pads.integers(pads, "paddings")
-    if min(amounts, default=0) < 0 or len(amounts) % 2:
+    if not all(ir.at_most(0, amount) for amount in amounts) or len(amounts) % 2:
         raise pads.error("paddings must be pairs, and not negative")
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
@@ -41,7 +42,7 @@ OPERATORS = Operators(
 
 @OPERATORS.of("Shape")
 def shape_of(x: Tensor, *, out_type: ir.Type = ir.I32) -> Tensor:
-    return x.like(np.array(x.shape, np.int64), out_type)
+    return x.sizes(x.shape, out_type)
 
 
 @OPERATORS.of("Squeeze")
@@ -81,10 +82,11 @@ def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     slices = []
     starts, lengths = (x.counted(x.integers(each, "begin and size"), x.rank, "bounds") for each in (begin, size))
     for start, length, whole in zip(starts, lengths, x.shape, strict=True):
-        slices.append(slice(start, end := whole if length == -1 else start + length))
-        if not 0 <= start <= end <= whole:
+        end = whole if length == -1 else start + length
+        slices.append(Picked(start, end - start))
+        if not all(map(ir.at_most, (0, start, end), (start, end, whole))):
             raise x.error(f"cannot take the elements from {start} to {end} of {whole}")
-    return movement.cut(x, slices)
+    return movement.pick(x, slices)
 
 
 @OPERATORS.of("StridedSlice")
@@ -100,31 +102,11 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Tensor:
-    """The masks spell a NumPy index, with one bit for each of its entries."""
-    index: list[slice | int | EllipsisType | None] = []
     lists = (x.counted(x.integers(each, "bounds"), begin.size, "bounds") for each in (begin, end, strides))
-    bounds = zip(*lists, strict=True)
-    for bit, (start, stop, step) in enumerate(bounds):
-        if ellipsis_mask >> bit & 1:
-            index.append(...)
-        elif new_axis_mask >> bit & 1:
-            index.append(None)
-        elif shrink_axis_mask >> bit & 1:
-            index.append(start)
-        else:
-            index.append(slice(None if begin_mask >> bit & 1 else start, None if end_mask >> bit & 1 else stop, step))
-    try:
-        shape = np.broadcast_to(False, x.shape)[tuple(index)].shape
-    except (IndexError, ValueError) as error:
-        raise x.error(f"its bounds do not fit {list(x.shape)}: {error}") from None
-    entries = [entry for entry in (index if ... in index else [*index, ...]) if entry is not None]
-    slices: list[slice] = []
-    for entry in entries:
-        if isinstance(entry, EllipsisType):
-            slices += [slice(None)] * (x.rank - len(entries) + 1)
-        else:
-            slices.append(slice(entry, entry + 1 or None) if isinstance(entry, int) else entry)
-    return movement.cut(x, slices).reshape(shape)
+    masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    if not (found := masks.apply(x.shape, list(zip(*lists, strict=True)))):
+        raise x.error(f"its bounds do not fit {list(x.shape)}")
+    return movement.pick(x, found[0]).reshape(found[1])
 
 
 @OPERATORS.of("GatherV2")
@@ -165,29 +147,27 @@ def _blocks_first(count: int) -> list[int]:
     return [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)]
 
 
-def _source_positions(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> ir.Array:
+def _source_positions(x: Tensor, axis: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Tensor:
     """Where the centre of each output pixel lies, counted from the edge of the input if centres are at halves."""
-    scale = (
-        np.float32(old - 1) / np.float32(new - 1) if align_corners and new > 1 else np.float32(old) / np.float32(new)
-    )
-    return np.asarray((np.arange(new, dtype=np.float32) + np.float32(half_pixel_centers / 2)) * scale)
+    ends = int(align_corners and ir.at_most(2, new))
+    scale = x.like(x.shape[axis] - ends, ir.F32) / (new - ends)
+    return (movement.iota(x, [new], 0, ir.F32) + half_pixel_centers / 2) * scale
 
 
 def _new_sizes(x: Tensor, size: Tensor) -> list[tuple[int, int]]:
     """Each axis with its size."""
     height, width = x.counted(x.integers(size, "size"), 2, "sizes")
-    if min(height, width, *x.of_rank(4, 4).shape[1:3]) < 1:
+    if not all(ir.at_most(1, each) for each in (height, width, *x.of_rank(4, 4).shape[1:3])):
         raise x.error(f"cannot resize {list(x.shape)} to {height} by {width}")
-    movement.check_table(x, max(height, width))
     return [(1, height), (2, width)]
 
 
 @OPERATORS.of("ResizeNearestNeighbor")
 def resize_nearest(x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
     for axis, new in _new_sizes(x, size):
-        positions = _source_positions(x.shape[axis], new, align_corners, half_pixel_centers)
-        nearest = np.floor(positions.astype(np.float64) + align_corners / 2).clip(0, x.shape[axis] - 1)
-        x = movement.take(x, x.like(nearest, ir.I32), axis)
+        positions = _source_positions(x, axis, new, align_corners, half_pixel_centers)
+        nearest = (positions.to(ir.F64) + align_corners / 2).apply(mhlo.FloorOp).clip(0, x.shape[axis] - 1)
+        x = movement.gather(x, nearest.to(ir.I32), axis)
     return x
 
 
@@ -196,6 +176,6 @@ def resize_bilinear(
     x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     for axis, new in _new_sizes(x, size):
-        positions = _source_positions(x.shape[axis], new, align_corners, half_pixel_centers) - half_pixel_centers / 2
+        positions = _source_positions(x, axis, new, align_corners, half_pixel_centers) - half_pixel_centers / 2
         x = movement.interpolate(x.to(ir.F32), positions.clip(0, x.shape[axis] - 1), axis)
     return x

@@ -10,10 +10,11 @@ from qfuse.dialects.registry import DIALECTS
 from qfuse.frontends.mlir.attributes import refuse_ignored_attributes
 from qfuse.frontends.mlir.names import exported_names, port_names
 from qfuse.frontends.options import ImportOptions
+from qfuse.frontends.sizes import InputSizes, import_function
+from qfuse.transforms.bufferize.buffers import is_buffer
 from qfuse.transforms.bufferize.values import lmhlo_to_tensors
 from qfuse.transforms.common.inline import inline_calls
 from qfuse.transforms.common.symbols import erase_dead_symbols, symbol_table
-from qfuse.transforms.shapes.batchwise import is_batchwise
 from qfuse.transforms.shapes.ranks import ANY_RANK
 from qfuse.transforms.shapes.specialize import check_limits, is_open, needs_specializing, specialize
 
@@ -26,25 +27,47 @@ def recognizes(data: bytes) -> bool:
 def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
     if options.outputs is not None:
         raise ir.Error("MLIR text has no tensor names for `outputs` to choose from", ir.Location(file))
-    module = ir.parse(ir.decode_text(data, file), DIALECTS, file)
+    module = ir.parse(ir.decode_text(data, file), DIALECTS, file, free_sizes=False)
     function = _keep_entry(module, options.entry, ir.Location(file))
     ir.verify(module)
     refuse_ignored_attributes(module)
     for op in module.walk():
         for value in (*op.operands, *op.results):
             check_limits(op, value.type)
-    declared = function.function_type
     if options.input_shapes is not None or needs_specializing(module):
-        _specialize(module, function, options.input_shapes)
+        inline_calls(module)
+    is_copied = any(map(is_open, function.function_type.inputs))
+    return import_function(options, file, lambda sizes: _sized(module.clone() if is_copied else module, sizes))
+
+
+def _sized(module: ir.Operation, sizes: InputSizes) -> ir.Operation:
+    function = module.regions[0].block.first
+    assert isinstance(function, func.FuncOp)
+    declared, states = function.function_type, [value.array.shape for value in state_of(function)]
+    count = len(declared.inputs) - len(states)
+    sizes.check_count(count, function.location)
+    is_given, attrs = sizes.given() is not None if count else False, function.arg_attrs
+    names = port_names(function, "inputs", attrs or [ir.Dictionary()] * len(declared.inputs))
+    shapes = [
+        sizes.add(name, _declared_shape(type, sizes))
+        for name, type in zip(names or interface.names_of(attrs, count, "input"), declared.inputs[:count], strict=False)
+    ]
+    if is_given or needs_specializing(module):
+        _specialize(module, function, [*shapes, *states], sizes.unknowns)
     # The interpreter knows what lmhlo means only through mhlo.
     lmhlo_to_tensors(module)
-    function.arg_attrs = _describe(
-        function, "inputs", function.arg_attrs, declared.inputs, function.function_type.inputs
-    )
+    function.arg_attrs = _describe(function, "inputs", attrs, declared.inputs, function.function_type.inputs)
     function.res_attrs = _describe(
         function, "outputs", function.res_attrs, declared.results, function.function_type.results
     )
     return module
+
+
+def _declared_shape(type: ir.Type, sizes: InputSizes) -> list[int]:
+    """A rank that is unknown is 1, unless a shape is given."""
+    if isinstance(type, ir.UnrankedType):
+        return [-1] * len([1] if (given := sizes.given()) is None else given)
+    return [max(size, -1) for size in getattr(type, "shape", ())]
 
 
 def _keep_entry(module: ir.Operation, name: str | None, location: ir.Location) -> func.FuncOp:
@@ -70,20 +93,24 @@ def _choose_entry(functions: dict[str, func.FuncOp], name: str | None, location:
     return functions[name or "main"]
 
 
-def _specialize(module: ir.Operation, function: func.FuncOp, shapes: Sequence[tuple[int, ...]] | None) -> None:
-    inline_calls(module)
-    declared = function.clone()
-    try:
-        specialize(function, shapes and [*shapes, *(value.array.shape for value in state_of(function))])
-        ir.verify(module)
-    except ir.Error as error:
-        if shapes is None and any(map(is_open, declared.function_type.inputs)):
-            ranks = " and ranks" * any(isinstance(type, ir.UnrankedType) for type in declared.function_type.inputs)
-            hint = f"(free sizes{ranks} are 1 unless `input_shapes` says otherwise)"
-            raise ir.Error(f"{error.message} {hint}", error.location) from None
-        raise
-    if is_batchwise(declared, function):
-        function.attributes[interface.BATCHWISE] = ir.UNIT
+def _specialize(
+    module: ir.Operation, function: func.FuncOp, shapes: Sequence[tuple[int, ...]], unknowns: ir.Unknowns
+) -> None:
+    def fix_sizes_if(needed: bool, reason: str) -> None:
+        if needed and unknowns.typical:
+            raise ir.NeedsFixedSize(reason, unknowns.typical)
+
+    values = [*function.body.block.arguments, *(result for op in function.walk() for result in op.results)]
+    fix_sizes_if(
+        any(isinstance(value.type, ir.UnrankedType) for value in function.body.block.arguments), "a rank is unknown"
+    )
+    fix_sizes_if(any(map(is_buffer, values)), "it works on buffers")
+    specialize(function, shapes)
+    results = (result for op in function.walk() for result in op.results)
+    fix_sizes_if(
+        any(is_open(result.type) for result in results), "it has sizes that do not follow from those of its inputs"
+    )
+    ir.verify(module)
 
 
 def _describe(

@@ -12,6 +12,7 @@ from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.frontends import handlers
 from qfuse.frontends.onnx import arithmetic, layers, quantized, resize, schemas, shapes, tensors
 from qfuse.frontends.options import ImportOptions
+from qfuse.frontends.sizes import import_function
 from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
 
 OPERATORS: dict[str, Handler] = {
@@ -36,7 +37,9 @@ def read_graph(data: bytes, file: str, options: ImportOptions, external: Mapping
     model = parse(data, file)
     if options.entry not in (None, "main", model.graph.name):
         raise ir.Error(f"an ONNX model has one graph, and no entry {options.entry!r}", ir.Location(file))
-    return _Reader(model, external, TracedFunction(file, options.capacity)).module(options)
+    return import_function(
+        options, file, lambda sizes: _Reader(model, external, TracedFunction(file, sizes)).module(options)
+    )
 
 
 def _operator_name(node: onnx.NodeProto) -> str:
@@ -58,13 +61,10 @@ class _Reader:
         wanted = [info.name for info in graph.output] if options.outputs is None else options.outputs
         order = dependency_order(wanted, self._inputs_of, function.location.file)
         self._check_operators([self._producers[name] for name in order if name in self._producers])
-        shapes, is_fixed = (
-            function.given_shapes(options.input_shapes, len(inputs)),
-            options.input_shapes and not options.capacity,
-        )
-        for info, shape, axes in zip(inputs, shapes, tensors.length_axes(inputs), strict=True):
+        function.sizes.check_count(len(inputs), function.location)
+        for info in inputs:
             with function.at(f"input {info.name!r}"):
-                self._add_input(info, shape, [] if is_fixed else axes)
+                self._add_input(info)
         for name in order:
             if name not in self._tensors:
                 self._build(name)
@@ -97,15 +97,19 @@ class _Reader:
         if not _OLDEST_OPSET <= self._opset <= newest:
             raise self._error(f"unsupported operator set {self._opset}; those from {_OLDEST_OPSET} to {newest} work")
 
-    def _add_input(self, info: onnx.ValueInfoProto, shape: Sequence[int] | None, length_axes: list[int]) -> None:
-        type = info.type.tensor_type
+    def _add_input(
+        self,
+        info: onnx.ValueInfoProto,
+    ) -> None:
+        type, shape = info.type.tensor_type, self._function.sizes.given()
         if not info.type.HasField("tensor_type"):
             raise self._error(f"unsupported kind of input: {info.type.WhichOneof('value')}")
         if not type.HasField("shape") and shape is None:
             raise self._error("its rank is unknown; give input shapes")
         declared = tensors.declared_shape(info) if type.HasField("shape") else [-1] * len(shape or ())
         element = tensors.element_type(type.elem_type, self._function.location)
-        self._tensors[info.name] = self._function.add_input(f"{info.name}", declared, shape, element, length_axes)
+        names = [f"{dim.dim_param}" for dim in type.shape.dim]
+        self._tensors[info.name] = self._function.add_input(f"{info.name}", declared, element, names)
 
     def _build(self, name: str) -> None:
         if name in self._initializers:

@@ -123,7 +123,9 @@ def _rounded_up(window: Window, image: Sequence[int]) -> Window:
     rounded = []
     for axis, size in zip(window, image, strict=True):
         last = -((axis.span - size - axis.low - axis.high) // axis.stride) * axis.stride - axis.low
-        rounded.append(axis._replace(high=max(axis.high, last + axis.span - size)) if last < size else axis)
+        # A window that is at least as wide as its stride and its padding always starts in time.
+        starts_in_time = axis.span >= axis.stride + axis.high or last < size
+        rounded.append(axis._replace(high=ir.maximum(axis.high, last + axis.span - size)) if starts_in_time else axis)
     return rounded
 
 

@@ -23,6 +23,7 @@ from qfuse.frontends.onnx.tensors import element_type
 from qfuse.frontends.traced import Handler, Operators
 
 _LONG_ROW = 256
+_MOST_SCALES = 1 << 24
 
 OPERATORS = Operators()
 
@@ -45,7 +46,8 @@ def _spec(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int) -> ir.Quantiz
     """The type for constant parameters with positive scales, for the tensor or for each index along an axis."""
     if scale.constant is None or zero_point.constant is None or max(scale.rank, zero_point.rank) > 1 or not scale.size:
         return None
-    movement.check_table(x, max(scale.size, zero_point.size))
+    if (count := max(scale.size, zero_point.size)) > _MOST_SCALES:
+        raise x.error(f"it has {count} scales or zero points, over the limit of 2^24")
     if (zero_point.size not in (1, scale.size) and scale.size != 1) or not zero_point.size:
         raise x.error(f"it has {scale.size} scales, but {zero_point.size} zero points")
     if (scale.constant <= 0).any():
@@ -53,7 +55,7 @@ def _spec(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int) -> ir.Quantiz
     scales, zero_points = (
         tuple(each.flatten().tolist()) for each in np.broadcast_arrays(scale.constant, zero_point.constant)
     )
-    if len(scales) != 1 and len(scales) != x.shape[x.axis(axis)]:
+    if len(scales) != 1 and not ir.agree(len(scales), x.shape[x.axis(axis)]):
         raise x.error(f"it has {len(scales)} scales or zero points for an axis of size {x.shape[axis]}")
     return ir.QuantizedType(
         _storage(zero_point), ir.F32, scales, zero_points, None if len(scales) == 1 else x.axis(axis)
@@ -111,7 +113,7 @@ def dequantize(
 
 def _of_all(extreme: Callable[[Tensor, Sequence[int], bool], Tensor], x: Tensor) -> Tensor:
     """Long rows go first, each on its own, so that threads can share them."""
-    if x.rank > 1 and isinstance(x.shape[-1], int) and x.shape[-1] >= _LONG_ROW:
+    if x.rank > 1 and ir.typical(x.shape[-1]) >= _LONG_ROW:
         x = extreme(x, [x.rank - 1], False)
     return extreme(x, range(x.rank), False)
 

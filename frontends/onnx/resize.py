@@ -15,19 +15,21 @@ from qfuse.frontends.traced import Operators
 OPERATORS = Operators()
 
 # Where each output position lies in an input of `old` elements.
-_SOURCES: dict[str, Callable[[ir.Array, np.float32, int], ir.Array]] = {
+_SOURCES: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
     "asymmetric": lambda at, scale, old: at / scale,
     "half_pixel": lambda at, scale, old: (at + 0.5) / scale - 0.5,
-    "pytorch_half_pixel": lambda at, scale, old: ((at + 0.5) / scale - 0.5) * (len(at) > 1),
-    "align_corners": lambda at, scale, old: at * (old - 1) / max(len(at) - 1, 1),
+    "pytorch_half_pixel": lambda at, scale, old: ((at + 0.5) / scale - 0.5) * ir.minimum(at.size - 1, 1),
+    "align_corners": lambda at, scale, old: at * (old - 1) / ir.maximum(at.size - 1, 1),
 }
+# Up to here, float32 holds every integer.
+_EXACT = 2**24
 # To ONNX Runtime, a position this close to halfway is a tie.
 _NEAR_A_TIE = 1e-6
-_NEAREST: dict[str, Callable[[ir.Array], ir.Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _NEAR_A_TIE),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _NEAR_A_TIE),
+_NEAREST: dict[str, Callable[[Tensor], Tensor]] = {
+    "floor": lambda at: at.apply(mhlo.FloorOp),
+    "ceil": lambda at: at.apply(mhlo.CeilOp),
+    "round_prefer_floor": lambda at: (at - 0.5 - _NEAR_A_TIE).apply(mhlo.CeilOp),
+    "round_prefer_ceil": lambda at: (at + 0.5 + _NEAR_A_TIE).apply(mhlo.FloorOp),
 }
 
 
@@ -59,34 +61,42 @@ def resize(
     element = x.element
     x = x.to(ir.F32) if mode == "linear" and element in (ir.I8, ir.UI8) else x
     for axis, (new, scale) in zip(chosen, targets, strict=True):
-        if scale == 1:
+        if scale is None:
             continue
-        movement.check_table(x, new)
-        old, positions = x.shape[axis], np.arange(new, dtype=np.float32)
-        sources = _SOURCES[coordinate_transformation_mode](positions, scale, old).astype(np.float64).clip(0, old - 1)
+        old, positions = x.shape[axis], movement.iota(x, [new], 0, ir.F32)
+        sources = _SOURCES[coordinate_transformation_mode](positions, scale, old).to(ir.F64).clip(0, old - 1)
         if mode == "linear":
             x = movement.interpolate(x, sources, axis)
         else:
-            rounding = nearest_mode if operator_set >= 11 else "ceil" if scale < 1 else "floor"
-            x = movement.take(x, x.like(_NEAREST[rounding](sources), ir.I32), axis)
+            rounding = nearest_mode if operator_set >= 11 else "ceil" if scale.known("scales") < 1 else "floor"
+            x = movement.gather(x, _NEAREST[rounding](sources).to(ir.I32), axis)
     return x if x.element == element else x.apply(mhlo.RoundNearestEvenOp).to(element)
 
 
 def _targets(
     x: Tensor, olds: Sequence[int], scales: Tensor | None, sizes: Tensor | None
-) -> list[tuple[int, np.float32]]:
-    """The new size and the scale of each axis."""
+) -> list[tuple[int, Tensor | None]]:
+    """The new size of each axis, and its scale unless that is 1."""
     given = [each for each in (scales, sizes) if each and each.size]
     if len(given) != 1 or given[0].size != len(olds):
         raise x.error(f"it needs either scales or sizes, for {len(olds)} axes")
-    by_size, targets = given[0] is sizes, []
-    for old, amount in zip(olds, given[0].known("scales").ravel().tolist(), strict=True):
-        if (not by_size and amount == 1) or (by_size and amount == old):
-            targets.append((old, np.float32(1)))
-        elif not (0 < amount < 2**31 and old):
+    by_size, targets = given[0] is sizes, list[tuple[int, Tensor | None]]()
+    for old, amount in zip(olds, given[0].numbers("scales"), strict=True):
+        if amount == (old if by_size else 1):
+            targets.append((old, None))
+        elif not (
+            (ir.at_most(1, amount) if by_size else amount > 0) and ir.at_most(amount, 2**31 - 1) and ir.at_most(1, old)
+        ):
             raise x.error(f"cannot resize an axis of size {old} {'to' if by_size else 'by'} {amount}")
-        elif by_size:
-            targets.append((amount, np.float32(amount) / np.float32(int(old))))
         else:
-            targets.append((int(np.float32(int(old)) * np.float32(amount)), np.float32(amount)))
+            scale = x.like(amount, ir.F32)
+            targets.append((amount, scale / old) if by_size else (_scaled(old, amount), scale))
     return targets
+
+
+def _scaled(old: int, scale: float) -> int:
+    """A free size needs a product that float32 does not round."""
+    top, bottom = scale.as_integer_ratio()
+    if not ir.is_fixed(old) and top <= 256 and ir.at_most(old * top, _EXACT):
+        return old * top // bottom
+    return int(np.float32(int(old)) * np.float32(scale))

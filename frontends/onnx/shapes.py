@@ -6,8 +6,8 @@ from typing import Literal
 
 from qfuse import ir
 from qfuse.dialects.arrays import movement
-from qfuse.dialects.arrays.length import Length
-from qfuse.dialects.arrays.tensor import Tensor, broadcast_shapes
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.shaped import broadcast_shapes
 from qfuse.frontends.traced import Operators
 
 # Older operator sets have as attributes what newer ones have as inputs.
@@ -15,10 +15,15 @@ Integers = Tensor | list[int]
 
 OPERATORS = Operators(
     Size=lambda x: x.sizes(x.size),
-    Expand=lambda x, shape: x.broadcast_to(broadcast_shapes(x.shape, x.integers(shape, "shape"))),
     Tile=lambda x, repeats: movement.tile(x, x.integers(repeats, "repeats")),
     Gather=lambda x, indices, *, axis=0: movement.take(x, indices, axis),
 )
+
+
+@OPERATORS.of("Expand")
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    sizes = x.integers(shape, "shape")
+    return x.broadcast_to(broadcast_shapes(x.shape, sizes) or sizes)
 
 
 @OPERATORS.of("Shape")
@@ -87,11 +92,8 @@ def slice_(
     for each in (last, chosen, strides):
         x.counted(each, len(first), "ends, axes and steps")
     for axis, start, end, step in zip(distinct_axes(x, chosen), first, last, strides, strict=True):
-        if isinstance(end, Length):
-            # A table that is cut to the length, such as one of positions, is the model's own limit.
-            end.keep_within(x.shape[axis])
         # Unlike Python's, a backward slice that starts before the first element starts at it.
-        slices[axis] = slice(max(start, -x.shape[axis]) if step < 0 else start, end, step)
+        slices[axis] = slice(ir.maximum(start, -x.shape[axis]) if step < 0 and start < 0 else start, end, step)
     return movement.cut(x, slices)
 
 

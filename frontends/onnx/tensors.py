@@ -1,7 +1,7 @@
 """Reads the element types, shapes and constants of an ONNX model."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
@@ -39,27 +39,6 @@ def type_name(element: ir.Type) -> str:
 def declared_shape(info: onnx.ValueInfoProto) -> list[int]:
     """Symbolic and unknown sizes are -1."""
     return [max(dim.dim_value, -1) if dim.HasField("dim_value") else -1 for dim in info.type.tensor_type.shape.dim]
-
-
-def length_axes(inputs: Sequence[onnx.ValueInfoProto]) -> list[list[int]]:
-    """For each input, where it has the length: the last free size of the first input that has any.
-
-    Others share it by its name, or by having the same shape. A call is checked for that, so this may guess.
-    """
-    shapes = list(map(declared_shape, inputs))
-    first = next((index for index, shape in enumerate(shapes) if -1 in shape), None)
-    if first is None:
-        return [[] for _ in inputs]
-    last = max(axis for axis, size in enumerate(shapes[first]) if size < 0)
-    names = [[dim.dim_param for dim in info.type.tensor_type.shape.dim] for info in inputs]
-    return [
-        [
-            axis
-            for axis, name in enumerate(own)
-            if (name and name == names[first][last]) or (axis, shape) == (last, shapes[first])
-        ]
-        for own, shape in zip(names, shapes, strict=True)
-    ]
 
 
 def contents(tensor: onnx.TensorProto, files: Mapping[str, bytes], location: ir.Location) -> ir.DenseElements:

@@ -16,10 +16,10 @@ from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.checks import infer_shapes
 from qfuse.dialects.tfl.formats import Format
 from qfuse.frontends.tflite import operators
-from qfuse.frontends.tflite.batching import BatchProof
 from qfuse.frontends.tflite.reader import TABLE_COST, File, Operator, Subgraph, Tensor
 from qfuse.ir.groups import split_groups
 from qfuse.tools.tblgen.records import Slot
+from qfuse.transforms.shapes.arithmetic import fold_sizes
 
 # Each level of WHILE and IF takes several Python frames in every pass.
 _MOST_NESTED = 32
@@ -43,7 +43,6 @@ class Function:
     file: File
     block: ir.Block
     for_micro: bool
-    batches: BatchProof
     # How many more elements constant folding may make.
     foldable: int
     variables: dict[Hashable, Variable] = field(default_factory=dict)
@@ -66,7 +65,8 @@ def retyped(builder: ir.Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     """The same bytes under another quantization."""
     if value.type == type:
         return value
-    if not isinstance(type, ir.TensorType) or (value.shape, value.type.dtype) != (type.shape, type.dtype):
+    alike = isinstance(type, ir.TensorType) and (len(value.shape), value.type.dtype) == (type.rank, type.dtype)
+    if not (isinstance(type, ir.TensorType) and alike and all(map(ir.agree, value.shape, type.shape))):
         raise ir.Error(f"a '{value.type}' is given where a '{type}' is needed", builder.location)
     return builder.value(tfl.ReshapeOp(value, None, type, new_shape=type.shape))
 
@@ -87,7 +87,6 @@ class GraphBuilder:
             self._file.spend(TABLE_COST + len(operator.inputs) + len(operator.outputs))
             self._builder.location = operator.location
             if operators.is_structural(operator):
-                self._function.batches.give_up()
                 results = _STRUCTURES[operator.name](self, operator)
             else:
                 results = self._operator(operator)
@@ -129,7 +128,6 @@ class GraphBuilder:
             value if value.shaped.size else make_constant(self._builder, np.empty(value.shape), value.shaped.element)
             for value in self._folded(op) or op.results
         ]
-        self._function.batches.visit(op, results)
         for state, value in zip(states, results[len(operator.outputs) :], strict=True):
             self._function.variables[state].current = value
         return results[: len(operator.outputs)]
@@ -142,10 +140,15 @@ class GraphBuilder:
             return [make_constant(self._builder, np.array(sizes), op.output.shaped.element)]
         known = [array for array in operands if array is not None]
         size = sum(value.shaped.size for value in (*op.operands, *op.results))
-        if len(known) < len(operands) or "padding" in op.attributes or size > self._function.foldable:
+        if len(known) < len(operands) or "padding" in op.attributes or not ir.is_fixed(size):
+            arrays = fold_sizes(op)
+        elif size <= self._function.foldable:
+            self._function.foldable -= size
+            arrays = Evaluator().apply(op, known)
+        else:
             return None
-        self._function.foldable -= size
-        arrays = Evaluator().apply(op, known)
+        if arrays is None:
+            return None
         return [
             make_constant(self._builder, array, old.shaped.element)
             for array, old in zip(arrays, op.results, strict=True)
@@ -154,7 +157,6 @@ class GraphBuilder:
     def _lstm_states(self, operator: Operator, sources: Sequence[Tensor]) -> list[Tensor]:
         """They start at zero, with a row for each sample of the batch."""
         self._require_top_level(operator)
-        self._function.batches.give_up()
         states = list(sources[13:])
         if (
             len(set(states)) != 2
@@ -162,7 +164,7 @@ class GraphBuilder:
             or len(self.value(sources[0]).shape) != 3
         ):
             raise ir.Error(f"{operator.name} needs an input of rank 3 and two variable tensors", operator.location)
-        batch = self.value(sources[0]).shape[bool(operators.option(self._file, operator, "time_major"))]
+        batch = int(self.value(sources[0]).shape[bool(operators.option(self._file, operator, "time_major"))])
         for state in states:
             element = state.element
             zero = element.zero_points[0] if isinstance(element, ir.QuantizedType) else 0

@@ -1,6 +1,5 @@
 """The bytes of a .tflite file in, a verified module of tfl ops out."""
 
-import contextlib
 from collections.abc import Sequence
 
 from qfuse import ir
@@ -9,15 +8,10 @@ from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.frontends.options import ImportOptions
-from qfuse.frontends.tflite.batching import BatchProof
+from qfuse.frontends.sizes import InputSizes, import_function
 from qfuse.frontends.tflite.graph import Function, GraphBuilder, retyped
 from qfuse.frontends.tflite.operators import check_support
-from qfuse.frontends.tflite.reader import File, Signature, Subgraph, Tensor
-
-Shapes = Sequence[tuple[int, ...]]
-
-# A free height or length is stored as 1, which may be too small for the model's windows. These are tried next.
-_STAND_IN_SIZES = (32, 256)
+from qfuse.frontends.tflite.reader import File, Signature, Subgraph
 
 
 def recognizes(data: bytes) -> bool:
@@ -25,15 +19,20 @@ def recognizes(data: bytes) -> bool:
 
 
 def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
-    function = _import_function(File(data, file), options)
-    module = builtin.ModuleOp(body=ir.Region(ir.Block()))
-    module.body.block.insert(function)
-    ir.erase_dead_ops(module)
-    ir.verify(module)
-    return module
+    parsed = File(data, file)
+    entry = _checked_entry(parsed, options)
+
+    def build(sizes: InputSizes) -> ir.Operation:
+        module = builtin.ModuleOp(body=ir.Region(ir.Block()))
+        module.body.block.insert(_function(parsed, entry, sizes, options))
+        ir.erase_dead_ops(module)
+        ir.verify(module)
+        return module
+
+    return import_function(options, file, build)
 
 
-def _import_function(file: File, options: ImportOptions) -> func.FuncOp:
+def _checked_entry(file: File, options: ImportOptions) -> Signature:
     entry = _entry(file, options.entry)
     check_support(file, entry.subgraph, options.reference == "tflm")
     _refuse_shared_variables(file, entry)
@@ -45,20 +44,9 @@ def _import_function(file: File, options: ImportOptions) -> func.FuncOp:
         if missing := [name for name in options.outputs if name not in known]:
             raise ir.Error(f"the model has no tensor named {', '.join(map(repr, missing))}", file.location)
         entry = entry._replace(outputs=[(name, known[name]) for name in options.outputs])
-    if options.input_shapes is not None:
-        if len(options.input_shapes) != len(entry.inputs):
-            raise ir.Error(f"expected a shape for each of the {len(entry.inputs)} inputs", file.location)
-        return _function(file, entry, options.input_shapes, options)
-    stored = [tensor.shape for _, tensor in entry.inputs]
-    try:
-        return _function(file, entry, stored, options)
-    except ir.Error:
-        for size in _STAND_IN_SIZES:
-            shapes = [_free_shape(tensor, tensor.shape, size, first_axis=1) for _, tensor in entry.inputs]
-            with contextlib.suppress(ir.Error):
-                if shapes != stored:
-                    return _function(file, entry, shapes, options)
-        raise
+    if options.input_shapes is not None and len(options.input_shapes) != len(entry.inputs):
+        raise ir.Error(f"expected a shape for each of the {len(entry.inputs)} inputs", file.location)
+    return entry
 
 
 def _entry(file: File, name: str | None) -> Signature:
@@ -83,33 +71,20 @@ def _refuse_shared_variables(file: File, entry: Signature) -> None:
         raise ir.Error("variables that another signature assigns are not supported", file.location)
 
 
-def _free_shape(tensor: Tensor, shape: tuple[int, ...], free: int = -1, first_axis: int = 0) -> tuple[int, ...]:
-    """The shape, with `free` for each size that the tensor's signature leaves open."""
-    if len(tensor.signature) != len(shape):
-        return shape
-    return tuple(
-        free if axis >= first_axis and tensor.signature[axis] == -1 else size for axis, size in enumerate(shape)
-    )
-
-
-def _port(name: str, shape: tuple[int, ...]) -> ir.Dictionary:
-    free = {interface.FREE_SHAPE: ir.DenseArray(ir.I64, shape)} if -1 in shape else {}
-    return ir.Dictionary.of({interface.NAME: ir.StringAttr(name), **free})
-
-
 def _distinct(names: Sequence[str], prefix: str) -> list[str]:
     """Files that were stripped of their names have the empty one throughout."""
     return list(names) if len(set(names)) == len(names) and all(names) else [f"{prefix}{i}" for i in range(len(names))]
 
 
-def _function(file: File, entry: Signature, shapes: Shapes, options: ImportOptions) -> func.FuncOp:
-    block, inputs = ir.Block(), []
-    for (_, tensor), shape in zip(entry.inputs, shapes, strict=True):
-        if 0 in tensor.checked_shape(shape):
+def _function(file: File, entry: Signature, sizes: InputSizes, options: ImportOptions) -> func.FuncOp:
+    block, inputs, names = ir.Block(), [], _distinct([name for name, _ in entry.inputs], "input")
+    for name, (_, tensor) in zip(names, entry.inputs, strict=True):
+        shape = sizes.add(name, interface.free_shape(tensor.shape, tensor.signature), stored=tensor.shape)
+        if 0 in tensor.checked_shape([size for size in shape if not isinstance(size, ir.FreeSize)]):
             raise tensor.error(f"an input cannot have the empty shape {list(shape)}")
         inputs.append((tensor, block.add_argument(ir.TensorType(shape, tensor.element))))
-    free_inputs = [_free_shape(tensor, value.shape) for tensor, value in inputs]
-    shared = Function(file, block, options.reference == "tflm", BatchProof(block.arguments), 8 * len(file.data) + 2**20)
+    free_inputs = [interface.free_shape(value.shape, tensor.signature) for tensor, value in inputs]
+    shared = Function(file, block, options.reference == "tflm", 8 * len(file.data) + 2**20)
     builder = ir.Builder(block, location=file.location)
     graph = GraphBuilder(shared, builder, entry.subgraph)
     graph.build(inputs)
@@ -119,17 +94,14 @@ def _function(file: File, entry: Signature, shapes: Shapes, options: ImportOptio
         if 0 in value.shape:
             raise tensor.error(f"an output cannot have the empty shape {list(value.shape)}")
 
-    only_batch_is_free = all(shape[:1] == (-1,) and -1 not in shape[1:] for shape in free_inputs)
-    batchwise = inputs and only_batch_is_free and shared.batches.holds_for(outputs)
     free_outputs = [value.shape for value in outputs]
-    if batchwise:
-        free_outputs = [(-1, *shape[1:]) for shape in free_outputs]
-    elif any(-1 in shape for shape in free_inputs):
+    if any(-1 in shape for shape in free_inputs):
         free_outputs = [
-            _free_shape(tensor, shape) for (_, tensor), shape in zip(entry.outputs, free_outputs, strict=True)
+            interface.free_shape(shape, tensor.signature)
+            for (_, tensor), shape in zip(entry.outputs, free_outputs, strict=True)
         ]
-    arg_attrs = list(map(_port, _distinct([name for name, _ in entry.inputs], "input"), free_inputs))
-    res_attrs = list(map(_port, _distinct([name for name, _ in entry.outputs], "output"), free_outputs))
+    arg_attrs = list(map(interface.port, names, free_inputs))
+    res_attrs = list(map(interface.port, _distinct([name for name, _ in entry.outputs], "output"), free_outputs))
 
     for variable in shared.stateful:
         assert variable.initial and variable.current and isinstance(variable.initial.owner, tfl.PseudoConstOp)
@@ -149,6 +121,5 @@ def _function(file: File, entry: Signature, shapes: Shapes, options: ImportOptio
         body=ir.Region(block),
     )
     function.location = file.location
-    flags = {interface.UNORDERED: file.signatures, interface.BATCHWISE: batchwise}
-    function.attributes.update({name: ir.UNIT for name, holds in flags.items() if holds})
+    function.attributes |= {interface.UNORDERED: ir.UNIT} if file.signatures else {}
     return function

@@ -148,7 +148,7 @@ def test_calls_with_state_take_turns():
 
 @pytest.mark.parametrize("text", [DOUBLING, COUNTING], ids=["stateless", "stateful"])
 def test_a_compile_holds_up_only_the_callers_that_need_it(text, monkeypatch):
-    model = qfuse.compile(text, cache=False)
+    model = qfuse.compile(text, input_shapes=[(1, 1)], cache=False)
     model(ones(2, 3))
     with ThreadPoolExecutor(3) as pool, stalled_compile(monkeypatch) as (begun, go_on, compiles):
         waiting = [pool.submit(model, ones(5, 7)) for _ in range(2)]
@@ -163,7 +163,7 @@ def test_a_compile_holds_up_only_the_callers_that_need_it(text, monkeypatch):
 
 
 def test_a_child_forked_during_a_compile_can_call_and_compile(monkeypatch):
-    model = qfuse.compile(DOUBLING, cache=False)
+    model = qfuse.compile(DOUBLING, input_shapes=[(1, 1)], cache=False)
     with ThreadPoolExecutor(1) as pool, stalled_compile(monkeypatch) as (begun, go_on, _):
         pool.submit(model, ones(5, 7))
         assert begun.wait(PATIENCE)

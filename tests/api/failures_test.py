@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import qfuse
+from qfuse.api import pipeline
+from qfuse.api.loading import ModelFile
 from qfuse.backends.cpu.host import program
 from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arrays import products
-from qfuse.frontends.traced import TracedFunction
+from qfuse.frontends.options import ImportOptions
 from qfuse.tools.cli.main import main
 from qfuse.transforms.bufferize.passes_gen import AssignArena
 from tests.support import tflite_builder as tflite
@@ -53,10 +55,9 @@ def test_invalid_ir_after_a_pass_is_internal(monkeypatch):
 
 
 def test_a_bug_does_not_become_a_compile_for_each_shape(monkeypatch):
-    model = qfuse.compile(product(), cache=False)
-    monkeypatch.setattr(TracedFunction, "_with_length", raising(TypeError("oops")))
+    monkeypatch.setattr(qfuse.ir.FreeSize, "factored", raising(TypeError("oops")))
     with pytest.raises(qfuse.InternalError, match="oops"):
-        model(np.ones((5, 2), np.float32))
+        qfuse.compile(product(), cache=False)
 
 
 def test_the_command_line_labels_a_bug(monkeypatch, tmp_path, capsys):
@@ -81,7 +82,6 @@ HUGE_CONSTANTS = {
     "dequantized": lambda g, x: g.DequantizeLinear(g.Expand(np.int8(1), [2 * HUGE]), np.float32(2)),
     "padded": lambda g, x: g.Pad(PAIR, [HUGE, HUGE]),
     "padded with its edge": lambda g, x: g.Pad(PAIR, [HUGE, HUGE], mode="edge"),
-    "resized": lambda g, x: g.Resize(PAIR, "", "", [HUGE]),
     "pooled": lambda g, x: g.AveragePool(g.Expand(x, [1, 1, HUGE]), kernel_shape=[2]),
     "scales": lambda g, x: g.QuantizeLinear(g.Expand(x, [HUGE]), g.Expand(np.float32(2), [HUGE]), axis=0),
 }
@@ -103,6 +103,15 @@ def test_a_huge_constant_is_refused_before_it_is_made(name):
     x = graph.input([1])
     largest = graph.ReduceMax(graph.CastLike(HUGE_CONSTANTS[name](graph, x), x))
     assert_refused_in_little_memory(graph.bytes(graph.Add(x, largest)))
+
+
+def test_a_huge_resize_makes_no_table():
+    graph = Graph()
+    data = graph.bytes(graph.Add(graph.input([1]), graph.ReduceMax(graph.Resize(PAIR, "", "", [HUGE]))))
+    module = ModelFile.read(data).load(ImportOptions())
+    pipeline.spell_out(module)
+    constants = [value.constant for op in module.walk() for value in op.results if value.constant is not None]
+    assert sum(qfuse.ir.compact(array).nbytes for array in constants) < 1000
 
 
 def test_a_padded_constant_of_a_tflite_is_not_made_either():

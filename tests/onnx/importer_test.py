@@ -37,12 +37,12 @@ def test_a_fixed_size_cannot_be_changed():
         qfuse.interpret(dense_model().SerializeToString(), input_shapes=[(2, 4)])
 
 
-def test_a_size_of_one_that_does_not_fit_points_to_input_shapes():
+def test_sizes_too_small_for_a_window_are_named():
     graph = Graph()
     data = graph.bytes(graph.MaxPool(graph.input([1, 1, "h", "w"]), kernel_shape=[2, 2]))
-    with pytest.raises(qfuse.Error, match="input_shapes"):
-        qfuse.interpret(data)
-    assert qfuse.interpret(data, input_shapes=[(1, 1, 2, 2)])(np.float32([[[[1, 4], [2, 3]]]])) == 4
+    with pytest.raises(qfuse.Error, match="the size 'w' is 1, but the model needs 2 <= w"):
+        qfuse.interpret(data)(np.ones((1, 1, 2, 1), np.float32))
+    assert qfuse.interpret(data)(np.float32([[[[1, 4], [2, 3]]]])) == 4
 
 
 def test_shape_arithmetic_is_folded():

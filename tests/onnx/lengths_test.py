@@ -1,5 +1,6 @@
-"""One program for many lengths, against `onnx.reference` and against the code for a single length."""
+"""One program for all values of the free sizes, against `onnx.reference` and against the code for a single shape."""
 
+import contextlib
 import pickle
 
 import numpy as np
@@ -8,19 +9,10 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import qfuse
-from qfuse import ir
-from qfuse.api import pipeline
-from qfuse.api.lengths import length_in, with_room
-from qfuse.api.loading import ModelFile, entry_function
-from qfuse.api.signature import Signature
-from qfuse.backends.cpu.runtime.machine import jit_machine
-from qfuse.dialects.kernel.parts import kernels_in
-from qfuse.frontends.options import ImportOptions
-from qfuse.ir import limits
 from tests.support.builds import count_builds
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module
-from tests.support.running import CPUS, SPEED, assert_same, interpret_stage, load, run_compiled
+from tests.support.running import CPUS, assert_same, run_free
 
 RANDOM = np.random.default_rng(0)
 END = np.iinfo(np.int64).max
@@ -49,35 +41,6 @@ def reference(data, *inputs):
 @pytest.fixture
 def builds(monkeypatch):
     return count_builds(monkeypatch)
-
-
-def with_length(data, inputs, capacity):
-    """The function with a length, and its arguments, with garbage as padding."""
-    file, shapes = ModelFile.read(data), tuple(x.shape for x in inputs)
-    signature = Signature.of(entry_function(file.load(ImportOptions())))
-    module = file.load(ImportOptions(input_shapes=with_room(signature, shapes, capacity), capacity=capacity))
-    arguments = [np.array(length_in(signature, shapes))]
-    for x, shape in zip(inputs, Signature.of(entry_function(module)).input_shapes[1:], strict=True):
-        arguments.append(np.full(shape, np.nan if x.dtype.kind == "f" else np.iinfo(x.dtype).max, x.dtype))
-        arguments[-1][tuple(map(slice, x.shape))] = x
-    return module, arguments
-
-
-def run_each_stage(module, arguments, cpus):
-    """As `run_everywhere`, but for the padding of the outputs, which has no meaning."""
-    signature, length = Signature.of(entry_function(module)), int(arguments[0])
-
-    def cut(outputs):
-        return [x[:, :length] if spec.length_axes else x for spec, x in zip(signature.outputs, outputs, strict=True)]
-
-    def check(finished, lowered):
-        assert_same(cut(interpret_stage(lowered, signature, arguments)), expected, f"after -{finished.FLAG}")
-
-    expected = cut(interpret_stage(module, signature, arguments))
-    pipeline.lower(module.clone(), jit_machine(cpus[0]).target, SPEED, observe=check)
-    for cpu in cpus:
-        assert_same(cut(run_compiled(module.clone(), arguments, jit_machine(cpu))), expected, f"compiled for {cpu}")
-    return expected
 
 
 def attention(g, x, mask, dense, rounded=lambda x: x):
@@ -109,35 +72,58 @@ def text(length, batch=1):
     )
 
 
-def test_three_programs_serve_every_length_up_to_512(builds):
+def test_one_program_serves_every_batch_and_length(builds):
     model = qfuse.compile(data := encoder(), cache=False)
+    assert [spec.size_names for spec in model.inputs] == [("batch", "n")] * 2
+    assert [spec.size_names for spec in model.outputs] == [("batch", "n", None), ("batch", None)]
     for length in (*range(1, 36), 63, 64, 65, 127, 128, 129, 300, 511, 512, 7):
-        outputs = model(*(inputs := text(length)))
+        outputs = model(*(inputs := text(length, 1 + length % 3)))
         assert_same(outputs, reference(data, *inputs), f"at length {length}")
         assert all(each.flags.c_contiguous and each.base is None for each in outputs)
-    assert builds == [0, 128, 512]
+    assert builds == ["batch n"]
 
 
-def test_other_free_sizes_specialize(builds):
-    model = qfuse.compile(data := encoder(), cache=False)
-    for batch, length in ((3, 5), (3, 2), (3, 3), (20, 16), (20, 9)):
-        assert_same(model(*(inputs := text(length, batch))), reference(data, *inputs), f"at {batch} x {length}")
-    assert builds == [0, 128, 128]
-
-
-def test_a_table_of_positions_lowers_the_capacity(builds):
+def test_a_table_of_positions_bounds_the_length(builds):
     model = qfuse.compile(data := encoder(positions=77), cache=False)
-    with pytest.raises(qfuse.Error, match="do not broadcast"):
+    with pytest.raises(qfuse.Error, match=r"'n' is 78, but the model needs .* <= 77.*do not broadcast"):
         model(*text(78))
     for length in (77, 2, 40):
         assert_same(model(*(inputs := text(length))), reference(data, *inputs), f"at length {length}")
-    assert builds == [0, 77]
+    assert builds == ["batch n"]
+
+
+def test_max_sizes_bound_the_calls_and_the_arena(builds):
+    model = qfuse.compile(data := encoder(), max_sizes={"batch": 3, "n": 40}, cache=False)
+    arena_bytes = model.arena_bytes
+    for inputs in (text(1), text(40, 3), text(17, 2)):
+        assert_same(model(*inputs), reference(data, *inputs), "within the bounds")
+    for inputs, name in ((text(41), "'n' is 41"), (text(5, 4), "'batch' is 4")):
+        with pytest.raises(qfuse.Error, match=name):
+            model(*inputs)
+    assert builds == ["batch n"] and model.arena_bytes == arena_bytes > 0
+    with pytest.raises(qfuse.Error, match="'n' is 41"):
+        pickle.loads(pickle.dumps(model))(*text(41))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        (dict(max_sizes={"n": 9}), "needs a bound for 'batch' too"),
+        (dict(max_sizes={"batch": 2, "length": 9}), "no free size named 'length'; it has 'batch', 'n'"),
+        (dict(max_sizes={"batch": 0}), "a positive bound"),
+        (dict(max_sizes=[2, 9]), "a positive bound"),
+        (dict(max_sizes={"batch": 2}, input_shapes=[(1, 2)] * 2), "not both"),
+    ],
+)
+def test_bad_bounds_are_refused(keywords, message):
+    with pytest.raises(qfuse.Error, match=message):
+        qfuse.compile(encoder(), **keywords)
 
 
 def test_given_shapes_keep_all_code_static(builds):
     model = qfuse.compile(encoder(), input_shapes=[(1, 5)] * 2, cache=False)
     assert [model(*text(length))[0].shape for length in (5, 6)] == [(1, 5, 16), (1, 6, 16)]
-    assert builds == [0, 0]
+    assert builds == ["", ""]
 
 
 def test_a_bad_index_fails_its_call_alone():
@@ -153,7 +139,7 @@ def test_a_copy_finds_the_programs_in_the_cache(builds):
     model, inputs = qfuse.compile(encoder()), text(20)
     expected = model(*inputs)
     assert_same(pickle.loads(pickle.dumps(model))(x1=inputs[1], x0=inputs[0]), expected, "in the copy", 0)
-    assert builds == [0, 128]
+    assert builds == ["batch n"]
 
 
 @pytest.mark.parametrize("keywords", [dict(threads=2), dict(optimize="memory")])
@@ -163,10 +149,10 @@ def test_no_result_depends_on_the_goal(keywords):
         assert_same(models[0](*inputs), models[1](*inputs), str(keywords), 0)
 
 
-@pytest.mark.parametrize("length", [2, 19, 40])
-def test_every_stage_and_target_ignores_the_padding(length):
-    module, arguments = with_length(data := encoder(), inputs := text(length, 2), 40)
-    assert_same(run_each_stage(load(str(module)), arguments, CPUS), reference(data, *inputs), "with garbage as padding")
+def test_every_stage_and_target_takes_the_smallest_and_odd_sizes():
+    data, calls = encoder(), [text(19, 2), text(1), text(2, 3), text(67)]
+    for outputs, inputs in zip(run_free(data, calls, CPUS), calls, strict=True):
+        assert_same(outputs, reference(data, *inputs), "in the interpreter")
 
 
 def expanded_mask(g, x):
@@ -225,15 +211,13 @@ ANY_LENGTH = {
     "dynamic quantization": dynamically_quantized,
     "integers along the length": integer_gram,
     "last rows": lambda g, x: g.Slice(x, g.Neg(shape_of(g, size(g, x, 1))), ints(END), ints(1)),
-    "cut at the capacity": lambda g, x: g.Slice(x, ints(0), ints(128), ints(1)),
+    "cut at 128": lambda g, x: g.Slice(x, ints(0), ints(128), ints(1)),
     "first two tokens": lambda g, x: g.Slice(x, ints(0), ints(2), ints(1)),
     "size": lambda g, x: g.Size(x),
     "totals along the length": lambda g, x: g.CumSum(x, np.int64(1)),
     "totals from the end": lambda g, x: g.CumSum(g.Cast(x, to=6), np.int64(-2), exclusive=1, reverse=1),
     "totals across the length": lambda g, x: g.CumSum(x, np.int64(2), exclusive=1),
     "unchanged": lambda g, x: g.Identity(x),
-}
-FIXED_LENGTH = {
     "merged": lambda g, x: g.Reshape(x, ints(-1, 6)),
     "flattened": lambda g, x: g.Flatten(x),
     "convolved": lambda g, x: g.Conv(g.Transpose(x, perm=[0, 2, 1]), normal(4, 6, 3), pads=[1, 1]),
@@ -242,11 +226,12 @@ FIXED_LENGTH = {
     "truncated": lambda g, x: g.Slice(x, ints(0), ints(4), ints(1)),
     "reversed": lambda g, x: g.Slice(x, ints(-1), ints(-END), ints(1), ints(-1)),
     "doubled": lambda g, x: g.ConstantOfShape(g.Mul(g.Shape(x), np.int64(2))),
+    "looked up": lambda g, x: g.Gather(x, g.ArgMax(g.ReduceSum(x, ints(0, 2), keepdims=0)), axis=1),
     "unlike at one length": lambda g, x: g.ConstantOfShape(
         g.Where(g.Equal(g.Shape(x), np.int64(100)), np.int64(1), g.Shape(x))
     ),
-    "looked up": lambda g, x: g.Gather(x, g.ArgMax(g.ReduceSum(x, ints(0, 2), keepdims=0)), axis=1),
 }
+FIXED_LENGTH = {"root": lambda g, x: g.ConstantOfShape(g.Cast(g.Sqrt(g.Cast(g.Shape(x), to=1)), to=7))}
 
 
 @pytest.mark.parametrize("name", [*ANY_LENGTH, *FIXED_LENGTH])
@@ -254,9 +239,16 @@ def test_an_idiom_takes_any_length_or_compiles_for_each(name, builds):
     g = Graph()
     data = g.bytes((ANY_LENGTH | FIXED_LENGTH)[name](g, g.input([2, "n", 6])))
     model = qfuse.compile(data, cache=False)
-    for x in (normal(2, 3, 6), normal(2, 6, 6), normal(2, 37, 6)):
-        assert_same([model(x)], reference(data, x), f"at {x.shape}")
-    assert builds == ([0, 128] if name in ANY_LENGTH else [0] * 4)
+    with contextlib.nullcontext() if name in ANY_LENGTH else pytest.warns(RuntimeWarning, match="each new shape"):
+        for x in (normal(2, 3, 6), normal(2, 6, 6), normal(2, 37, 6)):
+            assert_same([model(x)], reference(data, x), f"at {x.shape}")
+    assert builds == (["n"] if name in ANY_LENGTH else [""] * 4)
+
+
+def test_a_size_may_equal_a_number_that_it_is_compared_with():
+    g = Graph()
+    model = qfuse.compile(g.bytes(ANY_LENGTH["unlike at one length"](g, g.input([2, "n", 6]))))
+    assert model(normal(2, 100, 6)).shape == (2, 1, 6)
 
 
 def test_an_empty_batch_takes_any_length():
@@ -271,14 +263,6 @@ def test_an_empty_slice_keeps_the_length():
     g = Graph()
     model = qfuse.compile(g.bytes(g.Slice(g.input([2, "n", 6]), ints(0), ints(0), ints(2))))
     assert model(normal(2, 5, 6)).shape == (2, 5, 0)
-
-
-def test_large_inputs_get_little_padding(builds):
-    g = Graph()
-    model = qfuse.compile(g.bytes(g.Neg(g.input([40_000, "n"]))), cache=False)
-    for length in (2, 4, 5, 8):
-        np.testing.assert_array_equal(model(x := normal(40_000, length)), -x)
-    assert builds == [0, 4, 8]
 
 
 def test_an_error_names_the_sizes_of_the_call():
@@ -302,17 +286,7 @@ def test_inputs_of_one_shape_share_the_length_whatever_its_names(builds):
     model = qfuse.compile(g.bytes(g.Add(g.input(["a", "b"]), g.input([None, None]))), cache=False)
     for x in (normal(1, 5), normal(1, 9)):
         np.testing.assert_array_equal(model(x, x), x + x)
-    assert builds == [0, 128]
-
-
-def test_a_failed_attempt_is_not_repeated(monkeypatch):
-    g, capacities, read = Graph(), [], ModelFile.load
-    monkeypatch.setattr(
-        ModelFile, "load", lambda file, options: capacities.append(options.capacity) or read(file, options)
-    )
-    model = qfuse.compile(g.bytes(g.Flatten(g.input([2, "n", 6]))), cache=False)
-    assert [model(normal(2, length, 6)).shape for length in (3, 4)] == [(2, 18), (2, 24)]
-    assert capacities == [None, 128, None, None]
+    assert builds == ["a b"]
 
 
 def test_inputs_whose_lengths_disagree_compile_on_their_own(builds):
@@ -322,15 +296,7 @@ def test_inputs_whose_lengths_disagree_compile_on_their_own(builds):
     np.testing.assert_array_equal(model(a, b), a + b)
     with pytest.raises(qfuse.Error, match="do not broadcast"):
         model(a, a[:3])
-    assert model(a[:0], a[:0]).shape == (0, 4) and builds == [0, 0, 0]
-
-
-@pytest.mark.parametrize(("limit", "attempts"), [("ELEMENTS", []), ("ARENA_BYTES", [128])])
-def test_a_capacity_that_is_over_a_limit_is_given_up(limit, attempts, builds, monkeypatch):
-    monkeypatch.setattr(limits, limit, 20_000)
-    model = qfuse.compile(data := encoder(), cache=False)
-    assert_same(model(*(inputs := text(5))), reference(data, *inputs), "in static code")
-    assert builds == [0, *attempts, 0]
+    assert model(a[:0], a[:0]).shape == (0, 4) and builds == ["n", ""]
 
 
 def test_quantized_kernels_fuse_as_they_do_on_static_shapes(builds):
@@ -352,21 +318,14 @@ def test_quantized_kernels_fuse_as_they_do_on_static_shapes(builds):
         inputs = normal(1, length, 16), text(length)[1]
         expected = qfuse.compile(data, input_shapes=[x.shape for x in inputs], cache=False)(*inputs)
         assert_same(model(*inputs), expected, f"at length {length}", 0)
-    assert builds == [0, 0, 128, 0] and len(np.unique(expected[0])) > 20
-    module, arguments = with_length(data, inputs, 40)
-    module = quantized_module(str(module))
-    assert product_types(module) == ["integers"] * 6
-    run_each_stage(module, arguments, ["host"])
+    assert builds == ["n", "", ""] and len(np.unique(expected[0])) > 20
+    assert product_types(quantized_module(data, free_sizes=True)) == ["integers"] * 6
+    run_free(data, [inputs])
 
 
 @pytest.mark.parametrize(("threads", "batch"), [(1, 1), (2, 1), (3, 3)])
 def test_long_attention_runs_in_bands_that_hold_a_part_of_the_scores(threads, batch):
-    module, _ = with_length(data := encoder(), text(9, batch), 512)
-    pipeline.lower(module, jit_machine().target, pipeline.Goal(threads))
-    quadratic = [op for op in kernels_in(module) if op.bounds.count(ir.DYNAMIC) > 1]
-    assert len(quadratic) == 6 and {op.parent_op.name for op in quadratic} == {
-        "scf.forall" if threads > 1 else "scf.for"
-    }
+    data = encoder()
     model = qfuse.compile(data, threads=threads, cache=False)
     for length in (130, 257):
         assert_same(model(*(inputs := text(length, batch))), reference(data, *inputs), f"at length {length}")

@@ -69,4 +69,4 @@ def test_a_random_graph_takes_any_length(seed, monkeypatch):
     for length in (2, random.integers(3, 128), 128):
         x = random.normal(size=[length if size == N else size for size in shape]).astype(np.float32)
         assert_same(model(x), qfuse.interpret(data)(x), f"at length {length}", 1e-4)
-    assert builds == [0, 128]
+    assert builds == ["n"]

@@ -49,7 +49,7 @@ def test_resnet_finds_the_macaw_in_integers():
     assert product_types(quantized_module(path)) == ["integers"] * 21
 
 
-def test_minilm_embeds_texts_of_any_length_with_three_programs(monkeypatch):
+def test_minilm_embeds_texts_of_any_length_with_one_program(monkeypatch):
     builds = count_builds(monkeypatch)
     path, vocabulary = (
         huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
@@ -70,7 +70,7 @@ def test_minilm_embeds_texts_of_any_length_with_three_programs(monkeypatch):
         cosines.append(actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected))
     print(f"cosines of at least {min(cosines):.4f}, and {np.mean(cosines):.4f} on average")
     assert min(cosines) >= 0.99 and np.mean(cosines) >= 0.998
-    assert builds == [0, 128, 512]
+    assert builds == ["batch_size sequence_length"]
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -10,7 +10,6 @@ import pytest
 import qfuse
 from qfuse.api.profile import profile
 from qfuse.api.reports import stages
-from qfuse.api.reports.build import Runner
 from qfuse.tools.cli.main import main
 from tests.support.reported_models import MARKUP, residual_block
 from tests.support.running import CPUS
@@ -153,18 +152,6 @@ def test_every_command_serves_every_target(cpu, goal, capsys):
 def test_profile_checks_its_options():
     with pytest.raises(qfuse.Error, match="expected the reference"):
         profile("m.tflite", reference="other")
-
-
-def test_a_function_with_a_length_is_timed_at_its_capacity(monkeypatch):
-    text = b"""func.func @main(%length: tensor<i64>, %x: tensor<8xi32>) -> tensor<8xi32>
-        attributes {qfuse.capacity = 8} {
-      %sum = arith.addi %x, %x : tensor<8xi32>
-      return %sum : tensor<8xi32>
-    }"""
-    lengths = set()
-    monkeypatch.setattr(Runner, "run", lambda runner: lengths.add(int(runner.buffers[0])))
-    profile(text, seconds=0)
-    assert lengths == {8}
 
 
 def test_bench_and_profile_list_the_kernels(capsys):

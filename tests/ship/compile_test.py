@@ -69,7 +69,7 @@ def test_parameters_are_named_after_the_tensors_whatever_those_are_called():
 def test_a_note_says_when_a_free_size_is_fixed(arguments, notes, capfd):
     assert main(["compile", *arguments, "--out=out"]) == 0
     note = "note: 'image' has free sizes, and the code takes only [1, 8, 8, 1]; --input_shapes chooses others"
-    assert capfd.readouterr().err.splitlines() == [note] * notes
+    assert capfd.readouterr().err.splitlines() == [f"{note}, and --max_sizes keeps them free"] * notes
 
 
 def test_any_file_name_gives_a_c_name():

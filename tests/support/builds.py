@@ -6,12 +6,12 @@ from qfuse.api.signature import Signature
 
 
 def count_builds(monkeypatch):
-    """A list that gets the capacity of each function that is compiled, or 0 for one of static shapes."""
-    capacities, build = [], compiler.build
+    """A list that gets the names of the unknowns of each function that is compiled."""
+    builds, build = [], compiler.build
 
     def counted(module, *arguments):
-        capacities.append(Signature.of(entry_function(module)).capacity)
+        builds.append(" ".join(getattr(Signature.of(entry_function(module)).unknowns, "typical", ())))
         return build(module, *arguments)
 
     monkeypatch.setattr(compiler, "build", counted)
-    return capacities
+    return builds

@@ -7,7 +7,7 @@ from qfuse.api.loading import entry_function
 from qfuse.api.signature import Signature
 from qfuse.transforms.legalize.tf import stage as tf_stage
 from qfuse.transforms.quantize import stage as quantize_stage
-from tests.support.running import interpret_stage, load, run_everywhere
+from tests.support.running import interpret_stage, load, load_free, run_everywhere
 
 
 def steps_apart(actual, expected, step):
@@ -16,9 +16,9 @@ def steps_apart(actual, expected, step):
     return np.rint(np.abs(actual.astype(np.float64) - expected) / step)
 
 
-def quantized_module(source, inputs=None, **options):
+def quantized_module(source, inputs=None, free_sizes=False, **options):
     """The model as mhlo on quantized types."""
-    module = load(source, inputs, **options)
+    module = load_free(source, **options) if free_sizes else load(source, inputs, **options)
     ir.PassManager([*tf_stage.PASSES, *quantize_stage.PASSES]).run(module)
     return module
 

@@ -5,6 +5,7 @@ import mmap
 
 import numpy as np
 
+from qfuse import ir
 from qfuse.api import pipeline
 from qfuse.api.compiler import build
 from qfuse.api.loading import ModelFile, entry_function, import_options
@@ -13,6 +14,9 @@ from qfuse.backends.cpu.runtime.executable import Executable
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.backends.interpreter.evaluator import run_function
 from qfuse.dialects.kernel import convention
+from qfuse.dialects.registry import DIALECTS
+from qfuse.frontends.options import ImportOptions
+from qfuse.ir.sizes import substitute
 
 # One CPU for each target. Those that this machine lacks run on the portable definitions of their instructions.
 CPUS = ("znver4", "alderlake", "haswell", "x86-64") if jit_machine().is_x86 else ("generic",)
@@ -31,6 +35,12 @@ def load(source, inputs=None, entry=None, outputs=None, reference="litert", conf
     if shapes and shapes != Signature.of(entry_function(module)).input_shapes:
         return file.load(import_options(entry, outputs, reference, config, shapes))
     return module
+
+
+def load_free(source, **options):
+    """The module, with its sizes left free."""
+    file = ModelFile.read(source.encode() if isinstance(source, str) and "func.func" in source else source)
+    return file.load(ImportOptions(free_sizes=True, **options))
 
 
 def assert_same(actual, expected, what, tolerance=1e-5):
@@ -53,9 +63,10 @@ def interpret_stage(module, signature, inputs):
     if function.function_type.results or (not signature.outputs and convention.initial_arena(function) is None):
         outputs = run_function(function, [*inputs, *state])[: len(signature.outputs)]
     else:
-        outputs = _outputs(signature)
+        outputs = _outputs(signature, sizes := _sizes(signature, inputs))
         if convention.initial_arena(function) is not None:
-            state = [_dirty_arena(function.body.block.arguments[-1].shape[0], convention.initial_arena(function))]
+            size = substitute(function.body.block.arguments[-1].shape[0], sizes)
+            state = [_dirty_arena(size, convention.initial_arena(function))]
         run_function(function, [*inputs, *outputs, *state])
     return [*map(np.asarray, outputs), *(inputs[position] for position in signature.written)]
 
@@ -67,14 +78,14 @@ def run_compiled(module, inputs, machine, goal=SPEED):
 
 
 def run_artifact(artifact, signature, inputs, machine):
-    executable = Executable(artifact, machine)
+    executable, sizes = Executable(artifact, machine, signature.unknowns), _sizes(signature, inputs)
     run = ctypes.CFUNCTYPE(ctypes.c_int32)(executable.run_address)
     results = []
     for at_end in (True, False):
-        arena = _guarded(_dirty_arena(artifact.arena_bytes, artifact.initial_arena), at_end)
-        buffers = [_guarded(np.asarray(array), at_end) for array in (*inputs, *_outputs(signature))]
+        arena = _guarded(_dirty_arena(substitute(artifact.arena_bytes, sizes), artifact.initial_arena), at_end)
+        buffers = [_guarded(np.asarray(array), at_end) for array in (*inputs, *_outputs(signature, sizes))]
         endless_watch = np.array([2**63 - 1, 0])
-        arguments = (arena, executable.constants, *buffers, endless_watch)
+        arguments = (arena, executable.constants, *buffers, *[np.int64([*sizes.values()])] * bool(sizes), endless_watch)
         status = run(*(ctypes.c_void_p(array.ctypes.data) for array in arguments))
         assert status == 0, "an index was out of range"
         for position, array in enumerate(inputs):
@@ -100,9 +111,43 @@ def run_everywhere(source, inputs, cpus=CPUS, tolerance=1e-5, goal=SPEED, **opti
     return expected
 
 
-def _outputs(signature):
+def run_free(source, calls, cpus=("host",), tolerance=1e-5, goal=SPEED, stages=True, **options):
+    """One program takes all the calls, and gives what the interpreter does for each call's very shapes.
+
+    So does the interpreter after each pass, on the first call. Gives the outputs of each call.
+    """
+    original = load_free(source, **options)
+    signature = Signature.of(entry_function(original))
+    assert signature.unknowns and not signature.fixed_because, signature.fixed_because
+    fixed = [load(source, inputs, **options) for inputs in calls]
+    fixed = [pipeline.spell_out(each) if pipeline.has_marks(each) else each for each in fixed]
+    expected = [
+        interpret_stage(each, Signature.of(entry_function(each)), x) for each, x in zip(fixed, calls, strict=True)
+    ]
+
+    def check(finished, module):
+        if not pipeline.has_marks(module):
+            assert_same(interpret_stage(module, signature, calls[0]), expected[0], f"after -{finished.FLAG}", tolerance)
+
+    if stages:
+        pipeline.lower(ir.parse(str(original), DIALECTS), jit_machine(cpus[0]).target, goal, observe=check)
+    for cpu in cpus:
+        artifact = build(original.clone(), machine := jit_machine(cpu), goal)
+        for inputs, wanted in zip(calls, expected, strict=True):
+            what = f"compiled for {cpu}, at {[x.shape for x in inputs]}"
+            assert_same(run_artifact(artifact, signature, inputs, machine), wanted, what, tolerance)
+    return expected
+
+
+def _sizes(signature, inputs):
+    shapes = tuple(map(np.shape, inputs))
+    assert not signature.unknowns or signature.misfit(shapes) is None, signature.misfit(shapes)
+    return signature.values_for(shapes)
+
+
+def _outputs(signature, sizes):
     return [
-        np.full(shape, 77).astype(spec.dtype)
+        np.full([substitute(size, sizes) for size in shape], 77).astype(spec.dtype)
         for spec, shape in zip(signature.outputs, signature.output_shapes, strict=True)
     ]
 

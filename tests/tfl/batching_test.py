@@ -1,4 +1,4 @@
-"""Random chains of operators that move the batch about: what is proven batchwise must equal the whole batch."""
+"""Random chains of operators that move the batch about: what runs a sample at a time must equal the whole batch."""
 
 import contextlib
 
@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 
 import qfuse
-from qfuse.api.loading import entry_function
-from qfuse.api.signature import Signature
 from tests.support import tflite_programs as programs
-from tests.support.running import load
+from tests.support.samples import runs_by_sample
 from tests.support.tflite_builder import Graph, constant
 from tests.support.tflite_programs import floats, ints
 
-BATCH = np.random.default_rng(0).integers(-9, 10, (3, 4, 2)).astype(np.float32)
+BATCH = np.random.default_rng(0).integers(-9, 10, (2, 4, 2)).astype(np.float32)
 
 
 def numbers(*values):
@@ -69,22 +67,14 @@ def is_proven(steps):
     graph = Graph([x := floats(1, 4, 2, signature=(-1, 4, 2))])
     for step in steps:
         x = step(graph, x)
-    model = graph.serialize([x])
-    if not Signature.of(entry_function(load(model))).batchwise:
-        return False
-    try:
-        whole = qfuse.interpret(model, input_shapes=[BATCH.shape])(BATCH)
-    except qfuse.Error as error:
-        pytest.fail(f"a batchwise model refuses a batch: {error}")
-    np.testing.assert_allclose(qfuse.interpret(model)(BATCH), whole, rtol=1e-6, strict=True)
-    return True
+    return runs_by_sample(graph.serialize([x]), BATCH)
 
 
 @pytest.mark.parametrize(
     ("steps", "proven"),
     [
-        ([SPREAD, DENSE, by("RESHAPE", numbers(-1, 2, 2)), JOIN], True),
-        ([SWAP, filled, LAST], True),
+        ([SPREAD, DENSE, by("RESHAPE", numbers(-1, 2, 2)), JOIN], False),
+        ([SWAP, filled, LAST], False),
         ([flattened_by_product, DENSE, TO_ROWS], True),
         ([SPREAD, TO_ROWS], False),
         ([SWAP, TO_ROWS], False),
@@ -106,5 +96,5 @@ def test_random_chains():
 def test_a_free_batch_with_a_free_length():
     graph = Graph([x := floats(1, 4, 2, signature=(-1, -1, 2))])
     model = qfuse.compile(graph.serialize([graph.add("SUM", [x, numbers(1)], floats(1, 2, signature=(-1, 2)))]))
-    for batch in (BATCH, BATCH[:2, :3].copy(), BATCH[:1]):
+    for batch in (BATCH, BATCH[:, :3].copy(), BATCH[:1]):
         np.testing.assert_array_equal(model(batch), batch.sum(1), strict=True)

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 import qfuse
-from qfuse.api.loading import entry_function
-from qfuse.api.signature import Signature
 from qfuse.dialects.tfl import ops_gen as tfl
 from tests.support import tflite_programs as programs
 from tests.support import tflite_recipes as recipes
 from tests.support.running import CPUS, load, run_everywhere
+from tests.support.samples import runs_by_sample
 from tests.support.tflite_builder import Graph, Tensor, constant, serialize
 from tests.support.tflite_programs import floats, ints
 
@@ -133,9 +132,7 @@ def _scaled_by_batch_size(graph, x):
 def test_only_independent_samples_are_batchwise(build, batchwise):
     graph = Graph([floats(1, 2, 3, signature=(-1, 2, 3))])
     model, batch = graph.serialize([build(graph, *graph.inputs)]), np.arange(24, dtype=np.float32).reshape(4, 2, 3)
-    assert Signature.of(entry_function(load(model))).batchwise == batchwise
-    whole = qfuse.interpret(model, input_shapes=[batch.shape])(batch)
-    np.testing.assert_array_equal(qfuse.interpret(model)(batch), whole)
+    assert runs_by_sample(model, batch) == batchwise
 
 
 @both_ways

@@ -5,10 +5,10 @@ import pytest
 
 import qfuse
 from qfuse import ir
-from qfuse.dialects.func.interface import BATCHWISE
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.transforms.common.signatures import update_signature
 from tests.support.running import assert_same, load, run_everywhere
+from tests.support.samples import runs_by_sample
 from tests.support.tosa_cases import CASES, I32, Program, concat, program_of
 from tests.support.tosa_programs import evaluate, parse
 
@@ -41,7 +41,7 @@ def test_names_come_from_the_signature_or_else_from_the_graph():
     [
         ([(4, 3)], "cannot take the shape"),
         ([(4,)], "cannot take the shape"),
-        ([(4, 2)] * 2, "1 input shapes"),
+        ([(4, 2)] * 2, "1 inputs, but 2 shapes"),
         ([(2**31, 2)], "limit"),
     ],
 )
@@ -86,7 +86,7 @@ def test_only_programs_that_keep_samples_apart_are_batchwise(name):
     x = p.input((3, 4), I32, -99, 99)
     x.type = ir.TensorType((ir.DYNAMIC, 4), I32)
     p.results.append(compute(p, x))
-    assert (BATCHWISE in load(p.text()).regions[0].block.first.attributes) == batchwise
+    assert runs_by_sample(p.text().encode(), *p.inputs) == batchwise
     np.testing.assert_array_equal(qfuse.compile(p.text().encode())(*p.inputs), *evaluate(p.text(), p.inputs))
 
 

@@ -17,7 +17,7 @@ def _compile_impl(ctx):
     arguments.add(ctx.outputs.object, format = "--out_function_object=%s")
     arguments.add(ctx.attr.symbol_prefix, format = "--name=%s")
     arguments.add_all(ctx.files.config, format_each = "--config=%s")
-    for name in ("target_triple", "target_cpu", "optimize", "reference", "entry", "input_shapes", "cpp_class"):
+    for name in ("target_triple", "target_cpu", "optimize", "reference", "entry", "input_shapes", "max_sizes", "cpp_class"):
         if getattr(ctx.attr, name):
             arguments.add("--%s=%s" % (name, getattr(ctx.attr, name)))
     ctx.actions.run(
@@ -42,6 +42,7 @@ _compile = rule(
         "reference": attr.string(),
         "entry": attr.string(),
         "input_shapes": attr.string(),
+        "max_sizes": attr.string(),
         "cpp_class": attr.string(),
         "header": attr.output(),
         "object": attr.output(),
@@ -58,7 +59,7 @@ def qfuse_library(name, model, symbol_prefix = None, target_triple = None, visib
       symbol_prefix: Starts the C symbols and macros. By default it is `name`, with `_` for any other sign.
       target_triple: An LLVM triple. By default it is that of Bazel's target platform.
       visibility: That of the cc_library.
-      **kwargs: `target_cpu`, `optimize`, `reference`, `entry`, `input_shapes`, `config` and `cpp_class`, as the flags
+      **kwargs: `target_cpu`, `optimize`, `reference`, `entry`, `input_shapes`, `max_sizes`, `config` and `cpp_class`, as the flags
         of `qfuse compile`; `model_data`, the files that the model refers to; and attributes common to all rules.
     """
     _compile(

@@ -16,7 +16,7 @@ from absl import flags
 
 from qfuse import ir
 from qfuse.api.export import export
-from qfuse.api.loading import ModelFile, import_options
+from qfuse.api.loading import ModelFile
 from qfuse.api.regions import fused_regions
 from qfuse.backends.cpu.aot.cpp_class import ClassName, cpp_header
 from qfuse.backends.cpu.aot.header import c_header
@@ -50,7 +50,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
     cpp_class = None if values.cpp_class is None else ClassName.parse(values.cpp_class)
     name = _default_name(path, cpp_class) if values.name is None else values.name
     machine = aot_machine(values.target_triple, values.target_cpu if values["target_cpu"].present else None)
-    options = import_options(values.entry, values.outputs, values.reference, values.config, values.input_shapes)
+    options = compile_flags.options_of(values)
     if values.experimental_quantize:
         print(fused_regions(path, values.config), file=sys.stderr)
     library, interface, fixed = export(ModelFile.read(path), options, name, machine, values.optimize)
@@ -65,8 +65,8 @@ def execute(path: str, values: flags.FlagValues) -> None:
         (values.out_header or str(Path(values.out, f"{name}.h")), header.encode()),
     )
     for spec, shape in fixed:
-        note = f"{spec.name!r} has free sizes, and the code takes only {list(shape)}; --input_shapes chooses others"
-        print(f"note: {note}", file=sys.stderr)
+        note = f"{spec.name!r} has free sizes, and the code takes only {list(shape)}"
+        print(f"note: {note}; --input_shapes chooses others, and --max_sizes keeps them free", file=sys.stderr)
 
 
 def _default_name(path: str, cpp_class: ClassName | None) -> str:

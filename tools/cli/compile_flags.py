@@ -7,6 +7,8 @@ from typing import Any
 from absl import flags
 
 import qfuse
+from qfuse.api.loading import import_options
+from qfuse.frontends.options import ImportOptions
 
 
 class _ShapesParser(flags.ArgumentParser[list[tuple[int, ...]]]):
@@ -15,6 +17,14 @@ class _ShapesParser(flags.ArgumentParser[list[tuple[int, ...]]]):
         if not all(size.isdecimal() for shape in shapes for size in shape):
             raise ValueError("expected sizes with commas between them, and a colon between inputs, as in 1,8,8,1:1,4")
         return [tuple(map(int, shape)) for shape in shapes]
+
+
+class _BoundsParser(flags.ArgumentParser[dict[str, int]]):
+    def parse(self, argument: str) -> dict[str, int]:
+        pairs = [each.rpartition("=") for each in argument.split(",")]
+        if not all(name.strip() and size.strip().isdecimal() for name, _, size in pairs):
+            raise ValueError("expected a bound for each size's name, as in batch=32,length=512")
+        return {name.strip(): int(size) for name, _, size in pairs}
 
 
 _TEXT = flags.ArgumentParser[str]()
@@ -26,6 +36,7 @@ _KEYWORDS: dict[str, tuple[flags.ArgumentParser[Any], object, str]] = {
     "entry": (_TEXT, None, "The signature or function to run, where the model has several."),
     "outputs": (flags.ListParser(), None, "Inner tensors to give instead of the outputs, as in a,b."),
     "input_shapes": (_ShapesParser(), None, "A shape for each input, in place of the model's, as in 1,8,8,1:1,4."),
+    "max_sizes": (_BoundsParser(), None, "A bound for each free size, as in batch=32,length=512."),
     "config": (_TEXT, None, "The tfcompile config that names a GraphDef's feeds and fetches."),
 }
 
@@ -36,6 +47,11 @@ def define(values: flags.FlagValues, without: Collection[str] = ()) -> None:
             flags.DEFINE(parser, name, default, help, values)
     if "cache" not in without:
         flags.DEFINE_bool("cache", True, "Keep compiled code on disk, and use it again.", values)
+
+
+def options_of(values: flags.FlagValues) -> ImportOptions:
+    names = "entry", "outputs", "reference", "config", "input_shapes", "max_sizes"
+    return import_options(**{name: getattr(values, name) for name in names})
 
 
 def compile_model(path: str, values: flags.FlagValues) -> qfuse.Model:

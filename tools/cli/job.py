@@ -1,17 +1,18 @@
 """A model and the compiler's flags, for the commands that look inside a build."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 from absl import flags
 
-from qfuse.api.loading import ModelFile, import_options
+from qfuse.api.loading import ModelFile
 from qfuse.api.pipeline import Goal
 from qfuse.api.reports.layers import Sample, SourceModel
 from qfuse.api.samples import unstack
 from qfuse.api.signature import Signature
 from qfuse.backends.cpu.runtime.machine import Machine, jit_machine
 from qfuse.frontends.options import ImportOptions
+from qfuse.tools.cli import compile_flags
 from qfuse.tools.cli.inputs import Arguments
 
 
@@ -23,7 +24,7 @@ class Job(NamedTuple):
 
     @staticmethod
     def of(path: str, values: flags.FlagValues) -> "Job":
-        options = import_options(values.entry, values.outputs, values.reference, values.config, values.input_shapes)
+        options = replace(compile_flags.options_of(values), free_sizes=False, max_sizes=None)
         return Job(ModelFile.read(path), options, jit_machine(values.target_cpu), Goal(values.threads, values.optimize))
 
     def source(self, sample: Sample | None = None) -> SourceModel:
@@ -31,9 +32,6 @@ class Job(NamedTuple):
 
 
 def samples_of(signature: Signature, arguments: Arguments) -> list[Sample]:
-    """The inputs of each run of the model's function. One that takes a sample at a time runs once for each."""
+    """The inputs of each call."""
     given = signature.order(arguments.positional, arguments.named)
-    calls = [signature.check(call) for call in unstack(signature.inputs, given) or [given]]
-    if not signature.batchwise or len({len(array) for array in calls[0]}) != 1 or not len(calls[0][0]):
-        return list(calls)
-    return [[np.expand_dims(row, 0) for row in rows] for call in calls for rows in zip(*call, strict=True)]
+    return [signature.check(call) for call in unstack(signature.inputs, given) or [given]]

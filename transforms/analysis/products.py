@@ -51,7 +51,7 @@ class Products:
     @property
     def has_constant_weights(self) -> bool:
         """Whether the weights are one constant for all pixels."""
-        if ir.DYNAMIC in self.parts.bounds[self.channel_loop :]:
+        if not ir.is_fixed(*self.parts.bounds[self.channel_loop :]):
             return False
         varying = (loop for loop in self.weight.operand.map.dimensions if self.parts.bounds[loop] != 1)
         return self.weight.operand.value.constant is not None and all(loop >= self.channel_loop for loop in varying)
@@ -102,7 +102,7 @@ def accumulator_range(parts: KernelParts) -> tuple[ir.Array, ir.Array]:
     whole = np.array(ir.I32.limits).reshape(2, *(1,) * len(parts.bounds))
     reduction, init = Reduction.of(parts.op.reduction.block), parts.init.constant_over(parts.bounds)
     counts = [parts.bounds[loop] for loop in parts.reduced_loops]
-    if not reduction or not isinstance(reduction.combiner, arith.AddiOp) or init is None or ir.DYNAMIC in counts:
+    if not reduction or not isinstance(reduction.combiner, arith.AddiOp) or init is None or not ir.is_fixed(*counts):
         return whole[0], whole[1]
     products = Products.of(parts)
     if products and products.has_constant_weights and products.activation.range:

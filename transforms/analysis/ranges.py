@@ -10,6 +10,7 @@ from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.kernel.parts import KernelParts
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tosa import ops_gen as tosa
+from qfuse.ir import sizes
 
 
 class Range(NamedTuple):
@@ -82,6 +83,8 @@ class Ranges:
             return None
         if value.constant is not None:
             return Range.of_array(value.constant)
+        if value.known is not None:
+            return Range(*sizes.limits(value.known.item()))
         if isinstance(op, tensor.ExtractOp):
             table = op.tensor.constant
             return Range.of_array(table) if table is not None and table.size else None

@@ -1,8 +1,9 @@
 """Replaces a function's state and allocations with views of one buffer, the arena.
 
-State comes first. After it, buffers that are never live together share bytes.
+State comes first. After it, buffers that are never live together share bytes. Those of free sizes come last.
 """
 
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,7 +42,7 @@ def assign_arena(function: ir.Operation, threads: int, slack: int) -> None:
     state_offsets = convention.state_offsets(value.array.nbytes for value in state)
     scratch = _pack([*shared, *loops.values()])
     size = state_offsets[-1] + scratch + (slack if scratch or state else 0)
-    if size > limits.ARENA_BYTES:
+    if not ir.at_most(size, limits.ARENA_BYTES):
         raise ir.Error(f"the model needs {size} bytes of working memory, over the limit of 4 GiB", function.location)
 
     state_arguments = block.arguments[len(block.arguments) - len(state) :]
@@ -69,7 +70,7 @@ def assign_arena(function: ir.Operation, threads: int, slack: int) -> None:
 
 
 def _aligned(size: int) -> int:
-    return size + -size % convention.ARENA_ALIGNMENT
+    return -(-size // convention.ARENA_ALIGNMENT) * convention.ARENA_ALIGNMENT
 
 
 def _parallel_loop(buffer: ir.Value) -> ir.Operation | None:
@@ -90,7 +91,7 @@ def _lifetimes(function: ir.Operation) -> tuple[dict[ir.Value, _Slot], dict[ir.O
         if isinstance(op, memref.AllocOp | memref.AllocaOp):
             if not op.result.shaped.is_static:
                 raise op.error("cannot be placed in the arena without a static size")
-            slots[op.result] = _Slot(_aligned(op.result.shaped.size * op.result.type.dtype.itemsize), len(ops), -1)
+            slots[op.result] = _Slot(op.result.shaped.size * op.result.type.dtype.itemsize, len(ops), -1)
             if parallel := _parallel_loop(op.result):
                 loops.setdefault(
                     parallel, _Slot(0, number[parallel], number[parallel] + len(list(parallel.walk())) - 1)
@@ -112,7 +113,30 @@ def _lifetimes(function: ir.Operation) -> tuple[dict[ir.Value, _Slot], dict[ir.O
 
 
 def _pack(slots: list[_Slot]) -> int:
-    """Gives each slot the lowest offset that is free while it lives, largest first. Returns the total size."""
+    """Gives each slot its offset. Returns the total size."""
+    end = _pack_fixed([slot for slot in slots if ir.is_fixed(slot.size)])
+    for shelf in _shelves([slot for slot in slots if not ir.is_fixed(slot.size)]):
+        for slot in shelf:
+            slot.offset = end
+        end += _aligned(functools.reduce(ir.maximum, dict.fromkeys(slot.size for slot in shelf)))
+    return end
+
+
+def _shelves(slots: list[_Slot]) -> list[list[_Slot]]:
+    """Groups of slots that are never live together. Each group starts at one offset, so a call computes only a few."""
+    shelves: list[list[_Slot]] = []
+    for slot in sorted(slots, key=lambda slot: -ir.typical(slot.size)):
+        free = (shelf for shelf in shelves if all(o.last < slot.first or slot.last < o.first for o in shelf))
+        if (shelf := next(free, None)) is None:
+            shelves.append(shelf := [])
+        shelf.append(slot)
+    return shelves
+
+
+def _pack_fixed(slots: list[_Slot]) -> int:
+    """Each slot takes the lowest offset that is free while it lives, largest first."""
+    for slot in slots:
+        slot.size = _aligned(slot.size)
     order = sorted(slots, key=lambda slot: -slot.size)
     first, last = (np.array([getattr(slot, end) for slot in order]) for end in ("first", "last"))
     for index, slot in enumerate(order):

@@ -57,15 +57,6 @@ def corner(builder: ir.Builder, buffer: ir.Value, sizes: Sequence[mixed.Size]) -
     return subview(builder, buffer, Slice([0] * len(sizes), sizes, [1] * len(sizes)), mixed.static(sizes))
 
 
-def room_around(view: ir.Value) -> ir.Value | None:
-    """The plain buffer of which a view is the corner, cut along its dynamic axes alone."""
-    op = view.owner
-    if not isinstance(op, memref.SubviewOp) or not is_plain(op.source) or op.static_sizes != view.shape:
-        return None
-    whole = all(size in (ir.DYNAMIC, room) for size, room in zip(view.shape, op.source.shape, strict=True))
-    return op.source if whole and not any(op.static_offsets) and set(op.static_strides) == {1} else None
-
-
 def subview(builder: ir.Builder, buffer: ir.Value, box: Slice, shape: tuple[int, ...]) -> ir.Value:
     """`shape` may leave out dimensions of size 1."""
     offsets, sizes, steps = map(mixed.static, box)
@@ -91,18 +82,3 @@ def regroup(builder: ir.Builder, buffer: ir.Value, reshape: Any, shape: tuple[in
     return (
         builder.value(memref.CollapseShapeOp(buffer, type, reassociation=groups)) if shape != buffer.shape else buffer
     )
-
-
-def regroup_corner(builder: ir.Builder, view: ir.Value, reshape: Any, sizes: Sequence[mixed.Size]) -> ir.Value | None:
-    """`regroup` for a tensor of dynamic size, which works on the plain buffer around it, if there is one."""
-    if not (room := room_around(view)) or not keeps_dynamic_sizes(reshape):
-        return None
-    capacities = (most for most, size in zip(room.shape, view.shape, strict=True) if size == ir.DYNAMIC)
-    return corner(builder, regroup(builder, room, reshape, tuple(mixed.merge(mixed.static(sizes), capacities))), sizes)
-
-
-def keeps_dynamic_sizes(reshape: Any) -> bool:
-    """Whether each dynamic size is grouped only with sizes of 1."""
-    many = max(reshape.source.shape, reshape.result.shape, key=len)
-    groups = ([many[axis] for axis in group if many[axis] != 1] for group in reshape.reassociation)
-    return all(len(sizes) == 1 for sizes in groups if ir.DYNAMIC in sizes)

@@ -5,7 +5,8 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import Scalar, as_value, constant_tensor
+from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.trace import Scalar, as_value, constant, constant_tensor
 from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.linalg.builders import elementwise, generic, loop_index
 from qfuse.dialects.memref import ops_gen as memref
@@ -75,6 +76,14 @@ def _generate(builder: ir.Builder, op: tensor.GenerateOp) -> ir.Value | None:
     )
 
 
+def _free_sizes(builder: ir.Builder, op: arith.ConstantOp) -> ir.Value | None:
+    """A list that has free sizes is written at each call."""
+    if op.result.constant is not None or not isinstance(op.result.type, ir.TensorType) or op.result.known is None:
+        return None
+    elements = [constant(builder, size, op.result.type.element) for size in op.result.known.flat]
+    return builder.value(tensor.FromElementsOp(elements, op.result.type))
+
+
 def _reshape(builder: ir.Builder, op: tensor.ReshapeOp) -> ir.Value | None:
     return reshape(builder, op.source, op.result.shape) if _is_static(op.source, op.result) else None
 
@@ -105,6 +114,7 @@ def _strided_read(builder: ir.Builder, op: bufferization.ToTensorOp) -> ir.Value
 
 
 _EXPANSIONS: dict[type[ir.Operation], Callable[[ir.Builder, Any], ir.Value | None]] = {
+    arith.ConstantOp: _free_sizes,
     tensor.GenerateOp: _generate,
     tensor.ReshapeOp: _reshape,
     tensor.DimOp: _dim,

@@ -3,14 +3,10 @@
 from typing import Protocol
 
 from qfuse import ir
-from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 from qfuse.dialects.kernel.parts import copy_kernel
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.bufferize.sizes import Sizes
-
-# Rows that lie a multiple of this many bytes apart compete for a few sets of a cache.
-_CLASHING_ROWS = 512
 
 
 class Memory(Protocol):
@@ -28,10 +24,7 @@ class Bounded:
         self.sizes = Sizes()
 
     def allocate(self, builder: ir.Builder, like: ir.Value) -> ir.Value:
-        shape, size = self.sizes.capacity(like, builder.location), like.type.dtype.itemsize
-        if len(shape) > 1 and like.shape[-1] == ir.DYNAMIC and shape[-1] * size % _CLASHING_ROWS == 0:
-            shape = (*shape[:-1], shape[-1] + ARENA_ALIGNMENT // size)
-        type = ir.MemRefType(shape, like.shaped.element)
+        type = ir.MemRefType(self.sizes.capacity(like, builder.location), like.shaped.element)
         return buffers.corner(builder, builder.value(memref.AllocOp([], [], type)), self.sizes.of(like))
 
     def copy(self, builder: ir.Builder, source: ir.Value, target: ir.Value) -> None:

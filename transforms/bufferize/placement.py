@@ -4,19 +4,18 @@ A tensor goes straight into the function's output, the interior of its padded fo
 where that is safe. Otherwise it gets a buffer of its own, and the op that needs it elsewhere copies it.
 """
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.bufferization import ops_gen as bufferization
-from qfuse.dialects.func.interface import lengths_of
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg.interface import is_structured
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.ir.sizes import limits
 from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.bufferize.aliases import ancestors, may_alias, reads_of
 from qfuse.transforms.bufferize.memory import Memory
@@ -33,7 +32,6 @@ _MOST_HOPS = 100
 class Placement:
     def __init__(self, function: ir.Operation, memory: Memory) -> None:
         self._memory, self._sizes = memory, memory.sizes
-        self._has_length = bool(lengths_of(function))
         # Where tensors are, or will be. `computed` are those that hold their value by now.
         self.homes = memory.sizes.homes
         self.computed: set[ir.Value] = set()
@@ -97,7 +95,7 @@ class Placement:
         ((user, position),) = value.uses
         if isinstance(user, tensor.ParallelInsertSliceOp):
             return self._inside_shared_output(builder, value, user)
-        if not users or not all(self._is_sized(builder, each) for each in filter(buffers.is_tensor, user.results)):
+        if not users or not all(each.shaped.is_static for each in filter(buffers.is_tensor, user.results)):
             return None
         if isinstance(user, RESHAPES) and (view := self._inside_reshape(builder, user, hops)):
             self.filled_in.add(user)
@@ -113,15 +111,9 @@ class Placement:
                 return self.home(builder, result, hops)
         return None
 
-    def _is_sized(self, builder: ir.Builder, later: ir.Value) -> bool:
-        """Whether a later tensor can be given a buffer now. In a function with a length, all sizes can be traced."""
-        return later.shaped.is_static or (self._has_length and self._hoist(builder, self._sizes.of(later)))
-
     def _inside_reshape(self, builder: ir.Builder, reshape: Any, hops: int) -> ir.Value | None:
         whole = self.home(builder, reshape.result, hops)
-        if buffers.is_plain(whole):
-            return buffers.regroup(builder, whole, reshape, reshape.source.shape)
-        return buffers.regroup_corner(builder, whole, reshape, self._sizes.of(reshape.source))
+        return buffers.regroup(builder, whole, reshape, reshape.source.shape) if buffers.is_plain(whole) else None
 
     def _may_write_early(self, value: ir.Value, store: bufferization.MaterializeInDestinationOp) -> bool:
         """Whether the kernel just before the store reads nothing that lies in the store's buffer."""
@@ -193,11 +185,11 @@ def _updated_operands(op: ir.Operation) -> dict[ir.Value, int]:
 
 
 def _disjoint(first: tensor.InsertSliceOp, second: tensor.InsertSliceOp) -> bool:
-    spans = (
-        [
-            (-math.inf, math.inf) if ir.DYNAMIC in (start, size, step) else (start, start + (size - 1) * step)
-            for start, size, step in zip(op.static_offsets, op.static_sizes, op.static_strides, strict=True)
-        ]
-        for op in (first, second)
-    )
-    return any(one[1] < other[0] or other[1] < one[0] for one, other in zip(*spans, strict=True))
+    def ends_before(one: tensor.InsertSliceOp, other: tensor.InsertSliceOp) -> bool:
+        axes = zip(one.static_offsets, one.static_sizes, one.static_strides, other.static_offsets, strict=True)
+        return any(
+            ir.DYNAMIC not in (start, size, step, later) and limits(later - start - (size - 1) * step)[0] > 0
+            for start, size, step, later in axes
+        )
+
+    return ends_before(first, second) or ends_before(second, first)

@@ -46,12 +46,14 @@ class Sizes:
     def capacity(self, value: ir.Value, location: ir.Location) -> tuple[int, ...]:
         """A static shape that has room for the tensor."""
         shape = tuple(self._greatest(size) if isinstance(size, ir.Value) else size for size in self.of(value))
-        if max(shape, default=0) > limits.ELEMENTS:
+        if any(ir.is_fixed(size) and size > limits.ELEMENTS for size in shape):
             raise ir.Error(f"the size of a '{value.type}' has no bound that is known at compile time", location)
         return shape
 
     def _greatest(self, size: ir.Value) -> int:
-        _, high = self._indices.limits(self._indices.of(size))
+        if (known := self._indices.as_size(expression := self._indices.of(size))) is not None:
+            return ir.maximum(known, 0)
+        _, high = self._indices.limits(expression)
         return max(int(min(high, self._ranges.of(size).high)), 0)
 
     def _trace(self, value: ir.Value) -> list[mixed.Size]:
@@ -66,8 +68,6 @@ class Sizes:
                 return self.of(op.operands[0])
             case tensor.ExpandShapeOp():
                 return mixed.merge(op.static_output_shape, op.output_shape)
-            case tensor.CollapseShapeOp() if buffers.keeps_dynamic_sizes(op):
-                return mixed.merge(value.shape, mixed.split(self.of(op.source))[0])
             case tensor.InsertSliceOp() | tensor.InsertOp():
                 return self.of(op.dest)
             case kernel.FusedOp():

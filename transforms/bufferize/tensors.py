@@ -81,13 +81,9 @@ def _pad(converter: Converter, op: tensor.PadOp, builder: ir.Builder) -> None:
 def _regroup(converter: Converter, op: Any, builder: ir.Builder) -> None:
     if op in converter.place.filled_in:
         return
-    source = converter.buffer(builder, op.source)
-    if not buffers.room_around(source):
-        source = converter.contiguous(builder, op.source)
+    source = converter.contiguous(builder, op.source)
     if getattr(source.type, "layout", None):
-        if not (corner := buffers.regroup_corner(builder, source, op, converter.memory.sizes.of(op.result))):
-            raise op.error("cannot be compiled with dynamic sizes")
-        return converter.alias(builder, op, corner)
+        raise op.error("cannot be compiled with dynamic sizes")
     view = _REGROUPINGS[type(op)].create([source, *op.operands[1:]], [buffers.type_for(op.result.type)], op.attributes)
     converter.alias(builder, op, builder.value(view))
 

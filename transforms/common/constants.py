@@ -18,12 +18,14 @@ def equals(value: ir.Value, number: float) -> bool:
 
 
 def materialize(builder: ir.Builder, array: ir.Array, type: ir.Type) -> ir.Value:
-    attribute = ir.DenseElements(type, array) if isinstance(type, ir.ShapedType) else ir.scalar_attribute(array, type)
+    attribute = (
+        ir.DenseElements(type, array) if isinstance(type, ir.ShapedType) else ir.scalar_attribute(array.item(), type)
+    )
     return builder.value(arith.ConstantOp(value=attribute))
 
 
 def _can_be_constant(type: ir.Type) -> bool:
-    shaped = isinstance(type, ir.TensorType | ir.VectorType) and type.is_static
+    shaped = isinstance(type, ir.TensorType | ir.VectorType) and type.is_fixed
     return isinstance(ir.element_type(type) if shaped else type, ir.IntegerType | ir.FloatType | ir.IndexType)
 
 

@@ -3,7 +3,6 @@
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.structure import loop_sources, shape_of
-from qfuse.dialects.tensor.length import function_with_length
 from qfuse.transforms.fusion.body import inverse, is_elementwise
 
 
@@ -32,11 +31,7 @@ def _fold(op: linalg.GenericOp, position: int) -> None:
         return
     source, to_source = found
     axes = [result.dimension for result in to_source.results]
-    if (
-        not axes
-        or None in axes
-        or not ((source.shaped.is_static and copy.shaped.is_static) or function_with_length(op.parent))
-    ):
+    if not axes or None in axes or not (source.shaped.is_static and copy.shaped.is_static):
         return
     # A tensor that is read many times is worth having in the order in which it is read. Constants are packed anyway.
     keeps_rows = axes[-1] == len(copy.shape) - 1

@@ -9,15 +9,14 @@ from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers
-from qfuse.dialects.hlo.ranges import LARGE_SUM
+from qfuse.dialects.hlo.ranges import LARGE_SUM, most_terms
 from qfuse.dialects.hlo.requantization import peak_of
 from qfuse.dialects.hlo.shapes import pick
 from qfuse.dialects.hlo.syntax import sole_combiner
-from qfuse.dialects.hlo.trace import Broadcast, combining, repeated
+from qfuse.dialects.hlo.trace import combining, repeated
 from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.semantics import quantize, spec_of
-from qfuse.dialects.tensor.length import greatest_shape
 from qfuse.transforms.quantize import marks, picking, sums
 
 
@@ -54,7 +53,10 @@ def contract(rewriter: ir.Rewriter, op: ir.Operation, x: ir.Value, y: ir.Value) 
 
 
 def add_bias(rewriter: ir.Rewriter, total: ir.Value, bias: ir.Value) -> ir.Value | None:
-    product, known = total.owner, (bias.owner.operand if isinstance(bias.owner, Broadcast) else bias).constant
+    product, known = (
+        total.owner,
+        (bias.owner.operand if isinstance(bias.owner, mhlo.BroadcastInDimOp) else bias).constant,
+    )
     if not isinstance(product, sums.Product) or not is_sum(total) or known is None or total.type != bias.type:
         return None
     x, y = product.operands
@@ -107,13 +109,15 @@ def reduce(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
     """A maximum of quantized values is that of their integers. A sum is their scale times a sum of integers."""
     if len(op.results) > 1 or not isinstance(cast := op.operands[0].owner, quant.DcastOp):
         return None
-    x, spec, shape = cast.input, spec_of(cast.input), greatest_shape(cast.input)
+    x, spec, shape = cast.input, spec_of(cast.input), cast.input.shape
     if picking.kept_spec(op, op.operands, [spec]):
         operands = casts.stored(Tensor(rewriter, x)).value, Tensor.of(rewriter, spec.limits[0], spec.storage).value
         return casts.dcast(casts.scast(rebuilt(rewriter, op, operands, spec.storage), spec)).value
     terms = math.prod(integers(op, "window_dimensions") or pick(shape, integers(op, "dimensions")))
     adds = isinstance(sole_combiner(op), mhlo.AddOp) and picking.splat(op.operands[1]) == 0
-    if not adds or spec.axis is not None or ir.DYNAMIC in shape or max(terms, 1) * peak_of(spec) > ir.I32.limits[1]:
+    if not adds or spec.axis is not None or ir.DYNAMIC in shape:
+        return None
+    if max(most_terms(terms, peak_of(spec)), 1) * peak_of(spec) > ir.I32.limits[1]:
         return None
     centred = _centred(rewriter, x)
     return _real(rebuilt(rewriter, op, [centred.value, centred.like(0).value], ir.I32), x).value

@@ -6,7 +6,6 @@ from qfuse.tools.tblgen.source import Module
 integer = Module("qfuse.transforms.quantize.integer")
 op, inner, x, y = variables("op inner x y")
 MOVEMENTS = ("reshape", "transpose", "broadcast_in_dim", "reverse", "slice", "pad", "concatenate", "gather")
-DYNAMIC_MOVEMENTS = ("dynamic_reshape", "dynamic_broadcast_in_dim")
 REDUCTIONS = ("reduce_window", "reduce")
 real_x, real_y, narrow = quant.dcast(x), quant.dcast(y), integer.are_narrow(x, y, op.result)
 
@@ -26,7 +25,7 @@ SPEC = Rules(
             Rule(f"round_{name}", match=quant.qcast(mhlo.ops[name]()[inner])[op], to=integer.round_first(op, inner))
             for name in ("clamp", "maximum", "minimum", "concatenate")
         ),
-        *(Rule(name, match=mhlo.ops[name]()[op], to=integer.move(op)) for name in MOVEMENTS + DYNAMIC_MOVEMENTS),
+        *(Rule(name, match=mhlo.ops[name]()[op], to=integer.move(op)) for name in MOVEMENTS),
         *(Rule(name, match=mhlo.ops[name]()[op], to=integer.reduce(op)) for name in REDUCTIONS),
     ],
 )

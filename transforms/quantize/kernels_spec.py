@@ -1,31 +1,17 @@
 """A kernel is a computation with an optional activation, or a single op that moves or pools values."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from qfuse.dialects.hlo.mhlo_ops_spec import SPEC as mhlo
-from qfuse.tools.tblgen.ops import Op
 from qfuse.tools.tblgen.rules import OpPattern, Rule, Rules, Variable, _, variables
 from qfuse.tools.tblgen.source import Call, Module
 
 regions = Module("qfuse.transforms.quantize.regions")
 product, bias, add, low, high, inner, last = variables("product bias add low high inner last")
 all_low, all_high = variables("all_low all_high")
-LOW, HIGH = mhlo.constant()[low], mhlo.constant()[high]
-
-
-class Shapes(NamedTuple):
-    """How constants and broadcasts are written for one kind of shape."""
-
-    name: str
-    low: OpPattern
-    high: OpPattern
-    broadcast: Op
-
-
-repeat = mhlo.dynamic_broadcast_in_dim
-STATIC = Shapes("static", LOW, HIGH, mhlo.broadcast_in_dim)
-DYNAMIC = Shapes("dynamic", repeat(LOW, _)[all_low], repeat(HIGH, _)[all_high], repeat)
+LOW, HIGH, repeat = mhlo.constant()[low], mhlo.constant()[high], mhlo.broadcast_in_dim
+# A constant with free sizes is a broadcast.
+BOUNDS = {"fixed": (LOW, HIGH), "free": (repeat(LOW)[all_low], repeat(HIGH)[all_high])}
 
 
 def bound_ops(node: object) -> tuple[Variable, ...]:
@@ -41,9 +27,9 @@ def kernel(name: str, form: str, pattern: OpPattern, *conditions: Call) -> Rule:
     return Rule(f"{name}_{form}", match=pattern, when=when, to=regions.fuse(f"generic.{name}", ops))
 
 
-def activated(name: str, form: str, x: OpPattern, kinds: Sequence[Shapes] = (STATIC, DYNAMIC)) -> Iterator[Rule]:
+def activated(name: str, form: str, x: OpPattern) -> Iterator[Rule]:
     relu, relu6 = regions.is_splat(low, 0), [regions.is_splat(low, 0), regions.is_splat(high, 6)]
-    for kind, least, most, _broadcast in kinds:
+    for kind, (least, most) in BOUNDS.items():
         floored, clamped = mhlo.maximum(x, least), mhlo.clamp(least, x, most)[last]
         yield kernel(f"{name}_relu6", f"{form}_{kind}", clamped, *relu6)
         yield kernel(f"{name}_relu6", f"{form}_{kind}_in_two", mhlo.minimum(floored[inner], most)[last], *relu6)
@@ -52,25 +38,22 @@ def activated(name: str, form: str, x: OpPattern, kinds: Sequence[Shapes] = (STA
     yield kernel(name, form, x)
 
 
-def contraction(name: str, op: str, kinds: Sequence[Shapes]) -> Iterator[Rule]:
+def contraction(name: str, op: str) -> Iterator[Rule]:
     sums = mhlo.ops[op]()[product]
-    for kind in kinds:
-        biased = mhlo.add(sums, kind.broadcast()[bias])[add]
-        yield from activated(f"biased_{name}", f"{op}_{kind.name}_broadcast", biased, [kind])
-    yield from activated(f"biased_{name}", op, mhlo.add(sums, _)[add], kinds)
-    yield from activated(name, op, sums, kinds)
+    yield from activated(f"biased_{name}", f"{op}_broadcast", mhlo.add(sums, repeat()[bias])[add])
+    yield from activated(f"biased_{name}", op, mhlo.add(sums, _)[add])
+    yield from activated(name, op, sums)
 
 
 SPEC = Rules(
     "The kernels of a CPU.",
     [
-        *contraction("conv", "convolution", [STATIC]),
-        *contraction("dot", "dot", [STATIC]),
-        *contraction("dot", "dot_general", [STATIC, DYNAMIC]),
+        *contraction("conv", "convolution"),
+        *contraction("dot", "dot"),
+        *contraction("dot", "dot_general"),
         *activated("mul_add", "elementwise", mhlo.add(mhlo.multiply()[product], _)[add]),
         *activated("add", "elementwise", mhlo.add()[add]),
-        *(kernel("broadcast", kind.name, kind.broadcast()[last]) for kind in (STATIC, DYNAMIC)),
-        kernel("reshape", "dynamic", mhlo.dynamic_reshape()[last]),
+        kernel("broadcast", "alone", repeat()[last]),
         *(
             kernel(op, "alone", mhlo.ops[op]()[last])
             for op in ("reduce_window", "reshape", "transpose", "reverse", "slice", "pad", "concatenate")

@@ -56,7 +56,7 @@ def expand_fake_quant(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value:
 def expand_qcast(rewriter: ir.Rewriter, op: quant.QcastOp) -> ir.Value:
     """Not `mhlo.uniform_quantize`, which adds the zero point before it rounds."""
     real, spec = Tensor(rewriter, op.input), spec_of(op.result)
-    scale = real.like(spec.scales).along(spec.axis or 0, real)
+    scale = real.spread(spec.scales, spec.axis)
     zero_point = real.like(spec.zero_points, spec.storage).along(spec.axis or 0, real)
     return casts.scast(
         casts.quantize(casts.nan_as_least(real, spec.limits), scale, zero_point, spec.limits), spec

@@ -10,8 +10,8 @@ from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers, window_of
 from qfuse.dialects.hlo.syntax import sole_combiner
-from qfuse.dialects.hlo.trace import Broadcast, Reshape
-from qfuse.dialects.tensor.length import function_with_length, greatest_shape
+from qfuse.dialects.hlo.trace import is_free_broadcast
+from qfuse.ir.sizes import divides
 
 Spec = ir.QuantizedType
 # For each operand of an op that limits values: 0 if it may be a lower bound, and 1 if an upper one.
@@ -24,7 +24,7 @@ SIDES: dict[object, tuple[int | None, ...]] = {
 
 def splat(value: ir.Value) -> float | None:
     """The one number in a constant."""
-    source = value.owner.operand.owner if isinstance(value.owner, mhlo.DynamicBroadcastInDimOp) else value.owner
+    source = value.owner.operand.owner if is_free_broadcast(value.owner) else value.owner
     return source.value.array.flat[0].item() if isinstance(source, mhlo.ConstantOp) and source.value.is_splat else None
 
 
@@ -35,8 +35,6 @@ def data_operands(op: object) -> Sequence[ir.Value]:
             return op.operands
         case mhlo.MaximumOp() | mhlo.MinimumOp() | mhlo.ClampOp():
             return op.operands
-        case mhlo.DynamicReshapeOp() | mhlo.DynamicBroadcastInDimOp() if function_with_length(op.parent):
-            return op.operands[:1]
         case mhlo.ReverseOp() | mhlo.PadOp() | mhlo.GatherOp() | mhlo.ReduceWindowOp() | mhlo.ReduceOp():
             return op.operands[:1] if len(op.results) == 1 else ()
     return ()
@@ -75,22 +73,22 @@ def _never_empty(op: ir.Operation) -> bool:
 
 
 def _moved_axis(op: ir.Operation, spec: Spec, axis: int) -> Spec | None:
-    before, after = greatest_shape(op.operands[0]), greatest_shape(op.results[0])
+    before, after = op.operands[0].shape, op.results[0].shape
     if isinstance(op, mhlo.TransposeOp):
         return replace(spec, axis=integers(op, "permutation").index(axis))
     if isinstance(op, mhlo.ReverseOp):
         return None if axis in integers(op, "dimensions") else spec
-    if isinstance(op, Broadcast):
+    if isinstance(op, mhlo.BroadcastInDimOp):
         moved = integers(op, "broadcast_dimensions")[axis]
         return replace(spec, axis=moved) if after[moved] == before[axis] else None
-    if not isinstance(op, Reshape) or min(*before, *after, 1) < 1:
+    if not isinstance(op, mhlo.ReshapeOp) or {0, ir.DYNAMIC} & {*before, *after}:
         return None
     # The scale changes every `run` elements. It must still depend on just one of the new axes.
     run = math.prod(before[axis + 1 :])
     for moved, size in enumerate(after):
         stride = math.prod(after[moved + 1 :])
-        if run % stride == 0 and size * stride % (run * before[axis]) == 0:
-            indices = np.arange(size) * stride // run % before[axis]
+        if ir.is_fixed(size) and divides(stride, run) and size % (run // stride * before[axis]) == 0:
+            indices = np.arange(size) // (run // stride) % before[axis]
             scales, zero_points = (tuple(np.take(each, indices).tolist()) for each in (spec.scales, spec.zero_points))
             return replace(spec, scales=scales, zero_points=zero_points, axis=moved)
     return None

@@ -10,7 +10,6 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers
 from qfuse.dialects.hlo.ranges import LARGE_SUM, summed_axes
 from qfuse.dialects.hlo.requantization import peak_of
-from qfuse.dialects.hlo.trace import Broadcast
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.semantics import dequantize, quantize, steps
 from qfuse.dialects.quant.specs import set_specs, specs_of
@@ -105,7 +104,7 @@ def _wanted_for_weights(
 def _as_bias(region: quant.RegionOp, product: ir.Operation, spec: Spec) -> Spec | None:
     """The spec of the sums, for the region's third operand, if that is only added to them."""
     users = region.body.block.arguments[2].users
-    if len(users) == 1 and isinstance(user := users[0], Broadcast):
+    if len(users) == 1 and isinstance(user := users[0], mhlo.BroadcastInDimOp):
         axes, users = integers(user, "broadcast_dimensions"), user.result.users
         if spec.axis is not None:
             if spec.axis not in axes or region.inputs[2].shape[axes.index(spec.axis)] != len(spec.scales):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.ranges import Range
-from qfuse.dialects.hlo.trace import Broadcast
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.grid import Grid, is_fake_quant
 from qfuse.dialects.quant.semantics import spec_of
@@ -30,7 +29,7 @@ def is_marked(op: ir.Operation) -> bool:
 
 def can_fuse(ops: Sequence[ir.Operation]) -> bool:
     """Only the last op's results may be needed elsewhere. Constants and broadcasts are cheap, and are copied."""
-    computed = [op for op in ops[:-1] if not isinstance(op, mhlo.ConstantOp | Broadcast)]
+    computed = [op for op in ops[:-1] if not isinstance(op, mhlo.ConstantOp | mhlo.BroadcastInDimOp)]
     values = [value for op in ops for value in (*(data_operands(op) or op.operands), *op.results)]
     return (
         all(len(op.results[0].uses) == 1 for op in computed)

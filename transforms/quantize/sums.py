@@ -9,7 +9,6 @@ from qfuse.dialects.hlo.quantized import channel_of
 from qfuse.dialects.hlo.ranges import LARGE_SUM, sum_peak
 from qfuse.dialects.hlo.requantization import peak_of
 from qfuse.dialects.quant.semantics import centred, quantize
-from qfuse.dialects.tensor.length import greatest_shape
 from qfuse.transforms.quantize.marks import real_constant
 from qfuse.transforms.quantize.picking import Spec
 
@@ -37,7 +36,7 @@ def spec_or_reason(op: ir.Operation, lhs: ir.Type, rhs: ir.Type, weights: ir.Val
         return "its first operand has several scales"
     if (axis := None if rhs.axis is None else channel_of(op, rhs.axis)) is None and rhs.axis is not None:
         return SCALES_IN_SUM
-    if ir.DYNAMIC in greatest_shape(op.operands[1]) or headroom(op, lhs, rhs, weights) < 0:
+    if ir.DYNAMIC in op.operands[1].shape or headroom(op, lhs, rhs, weights) < 0:
         return "its sums could overflow 32 bits"
     dtype = lhs.expressed.dtype
     if not is_normal(scales := float(dtype.type(lhs.scales[0])) * np.array(rhs.scales, dtype).astype(float), lhs):

@@ -1,47 +1,47 @@
 """Tiles chains of kernels on tensors into bands, as attributes ask. Bands compute their overlap again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from qfuse import ir
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.tiling.loops import tile_and_fuse
 from qfuse.transforms.tiling.nest import Nest
 
-# On the last op of a chain: array<i64: loop, size>.
+# On the last op of a chain: array<i64: loop, size, loop, size, ...>.
 BAND = "qfuse.band"
 # Unit attributes: on each earlier op of the chain, and on the last one if its bands may run at once.
 IN_BAND, PARALLEL = "qfuse.in_band", "qfuse.parallel"
 
 
-def mark_band(root: ir.Operation, loop: int, size: int, earlier: Iterable[ir.Operation], parallel: bool) -> None:
-    root.attributes |= {BAND: ir.DenseArray(ir.I64, (loop, size))} | ({PARALLEL: ir.UNIT} if parallel else {})
+def mark_band(root: ir.Operation, sizes: Mapping[int, int], earlier: Iterable[ir.Operation], parallel: bool) -> None:
+    root.attributes |= {BAND: ir.DenseArray(ir.I64, sum(sizes.items(), ()))} | ({PARALLEL: ir.UNIT} if parallel else {})
     for op in earlier:
         op.attributes[IN_BAND] = ir.UNIT
 
 
 def tile_bands(function: ir.Operation) -> None:
     for op in [op for op in function.walk() if BAND in op.attributes]:
-        root, loop, size = _read_band(op)
-        tile_and_fuse(root, {loop: size}, "forall" if PARALLEL in op.attributes else "for", _chain(op))
+        tile_and_fuse(*_read_band(op), "forall" if PARALLEL in op.attributes else "for", _chain(op))
     ir.erase_dead_ops(function)
     for op in function.walk():
         for name in (BAND, IN_BAND, PARALLEL):
             op.attributes.pop(name, None)
 
 
-def _read_band(op: ir.Operation) -> tuple[Nest, int, int]:
+def _read_band(op: ir.Operation) -> tuple[Nest, dict[int, int]]:
     band, root = op.attributes[BAND], Nest.of(op)
-    if not (
-        isinstance(band, ir.DenseArray) and band.element == ir.I64 and len(band.values) == 2 and band.values[1] > 0
-    ):
+    values = band.values if isinstance(band, ir.DenseArray) and band.element == ir.I64 else ()
+    if not values or len(values) % 2 or min(values[1::2]) < 1:
         raise op.error(f"expects '{BAND}' to hold a loop and a positive size")
-    loop, size = band.values
-    if not (root and op.results and root.partitions(loop)):
-        raise op.error(f"cannot be cut into bands along loop {loop}")
-    granule = root.granule(loop) or 1
-    if loop not in root.sources and root.bounds[loop] % (size + -size % granule):
-        raise op.error(f"needs bands of one size along loop {loop}, as no operand would give the size of the last")
-    return root, loop, size
+    sizes = dict(zip(values[::2], values[1::2], strict=True))
+    for loop, size in sizes.items():
+        if not (root and op.results and root.partitions(loop)):
+            raise op.error(f"cannot be cut into bands along loop {loop}")
+        granule = root.granule(loop) or 1
+        if loop not in root.sources and root.bounds[loop] % (size + -size % granule):
+            raise op.error(f"needs bands of one size along loop {loop}, as no operand would give the size of the last")
+    assert root
+    return root, sizes
 
 
 def _is_in_band(op: object) -> bool:

@@ -29,7 +29,7 @@ class Emitter:
 
     def offset(self, expression: Expr) -> mixed.Size:
         expression = self.indices.simplified(expression)
-        return self.value(expression) if expression.terms else expression.constant
+        return self.value(expression) if (known := self.indices.as_size(expression)) is None else known
 
     def size(self, expression: Expr) -> mixed.Size:
         """A size that varies is an `affine.min` with its greatest value, if it has one, for allocation to read."""
@@ -39,6 +39,11 @@ class Emitter:
         atom = self.indices.atom_of(expression)
         candidates = atom.candidates if isinstance(atom, Extreme) and atom.kind == "min" else (expression,)
         return self._extreme(Extreme("min", (Expr.of(int(high)), *(each for each in candidates if each.terms))))
+
+    def settled(self, expression: Expr) -> Expr:
+        """The value of a size, as an atom that is not looked through."""
+        size = self.size(expression)
+        return self.indices.intern(size) if isinstance(size, ir.Value) else expression
 
     def slice(self, box: Box) -> Slice:
         return Slice([self.offset(span.start) for span in box], [self.size(span.size) for span in box], [1] * len(box))
@@ -65,15 +70,15 @@ class Emitter:
         return value if value.type == type else self.builder.value(tensor.CastOp(value, type))
 
     def _emit(self, expression: Expr) -> ir.Value:
-        if not expression.terms:
-            return constant(self.builder, expression.constant, ir.INDEX)
+        if (known := self.indices.as_size(expression)) is not None:
+            return constant(self.builder, known, ir.INDEX)
         atom = self.indices.atom_of(expression)
         if isinstance(atom, Dimension):
             dim = memref.DimOp if isinstance(atom.value.type, ir.MemRefType) else tensor.DimOp
             return self.builder.value(dim(atom.value, self.value(Expr.of(atom.axis))))
         if isinstance(atom, Extreme):
             return self._extreme(atom)
-        return atom or self._apply(affine.ApplyOp, [expression])
+        return atom if isinstance(atom, ir.Value) else self._apply(affine.ApplyOp, [expression])
 
     def _extreme(self, atom: Extreme) -> ir.Value:
         if atom not in self._values:

@@ -145,14 +145,19 @@ class Fusion:
         for axis, (span, part, whole) in enumerate(zip(box, inner, indices.whole(op.result), strict=True)):
             if not indices.covers(span, whole):
                 before = indices.minimum(indices.maximum(sides[axis][0] - span.start, 0), span.size)
-                sides[axis] = before, span.size - part.size - before
+                # With a free size, only a sum of the very values shows later that the tile's size is bounded.
+                parts = [
+                    each if ir.is_fixed(op.result.shape[axis]) else emitter.settled(each)
+                    for each in (part.size, before)
+                ]
+                sides[axis] = before, span.size - parts[0] - parts[1]
         source = self._read(op.source, inner)
         (low, static_low), (high, static_high) = (
             mixed.split(emitter.size(pair[end]) for pair in sides) for end in (0, 1)
         )
-        sizes = [indices.simplified(span.size) for span in box]
+        sizes = [indices.as_size(indices.simplified(span.size)) for span in box]
         shape = padded_shape(source.shape, static_low, static_high)
-        shape = tuple(known if size.terms else size.constant for size, known in zip(sizes, shape, strict=True))
+        shape = tuple(known if size is None else size for size, known in zip(sizes, shape, strict=True))
         body = op.body.clone({})
         for argument, span in zip(body.block.arguments, box, strict=True):
             self._shift(ir.Builder(body.block, body.block.first, op.location), argument, span)

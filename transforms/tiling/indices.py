@@ -1,6 +1,6 @@
 """Offsets and sizes as expressions, with what can be proved about them.
 
-An expression is affine in atoms: SSA values, sizes of dimensions, and least or greatest values of other expressions.
+An expression is affine in atoms: SSA values, sizes of dimensions, free sizes, and least or greatest values of others.
 Its limits are exact if it depends on one counter with a static range, as it is then evaluated for every iteration.
 Otherwise they come from interval arithmetic.
 """
@@ -20,6 +20,7 @@ from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.scf.structure import Range, ranges_of
 from qfuse.dialects.shaped import Slice, kept_dimensions
 from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.ir import sizes
 from qfuse.ir.affine import Compound
 
 Expr = ir.AffineExpr
@@ -38,7 +39,7 @@ class Extreme(NamedTuple):
     candidates: tuple[Expr, ...]
 
 
-Atom = ir.Value | Dimension | Extreme
+Atom = ir.Value | Dimension | Extreme | ir.FreeSize
 
 
 class Span(NamedTuple):
@@ -83,18 +84,21 @@ class Indices:
         self._samples: list[ir.Array | None] = []
 
     def of(self, size: mixed.Size) -> Expr:
+        if isinstance(size, ir.FreeSize):
+            factor, core = size.factored()
+            return self.intern(core) * factor + int(size.constant)
         if not isinstance(size, ir.Value):
             return Expr.of(size)
         if size not in self._values:
             # Narrower integers, which count some loops, may wrap around.
             known = self._look_through(size) if size.type == ir.INDEX or size.constant is not None else None
-            self._values[size] = known or self._intern(size)
+            self._values[size] = known or self.intern(size)
         return self._values[size]
 
     def _look_through(self, value: ir.Value) -> Expr | None:
         op = value.owner
-        if value.constant is not None:
-            return Expr.of(int(value.constant))
+        if value.known is not None:
+            return self.of(ir.integer(value.known.item()))
         if isinstance(op, tensor.DimOp | memref.DimOp) and isinstance(op.source.type, ir.ShapedType):
             axis = op.index.constant
             return self.extent(op.source, int(axis)) if axis is not None and 0 <= axis < op.source.type.rank else None
@@ -117,7 +121,7 @@ class Indices:
             value = source
         op = value.owner
         if value.shape[axis] != ir.DYNAMIC:
-            return Expr.of(value.shape[axis])
+            return self.of(value.shape[axis])
         if isinstance(op, tensor.EmptyOp | tensor.GenerateOp | memref.AllocOp | memref.AllocaOp | memref.ViewOp):
             return self.of(mixed.merge(value.shape, op.sizes)[axis])
         if isinstance(op, tensor.ExtractSliceOp | memref.SubviewOp):
@@ -125,7 +129,7 @@ class Indices:
         if isinstance(op, tensor.PadOp):
             low, high = self.padding(op)[axis]
             return low + self.extent(op.source, axis) + high
-        return self._intern(Dimension(value, axis))
+        return self.intern(Dimension(value, axis))
 
     def assume_same_shape(self, value: ir.Value, other: ir.Value) -> None:
         """For a carried value, whose loop is known to keep the shape of its initial one."""
@@ -141,13 +145,19 @@ class Indices:
 
     def box_of(self, op: ir.Operation) -> Box | None:
         """What a slice op takes, unless it skips elements or drops dimensions."""
-        offsets, sizes, strides = ([self.of(size) for size in part] for part in Slice.of(op))
-        if any(stride != Expr.of(1) for stride in strides) or len(sizes) != len(op.results[0].shape):
+        offsets, counts, strides = ([self.of(size) for size in part] for part in Slice.of(op))
+        if any(stride != Expr.of(1) for stride in strides) or len(counts) != len(op.results[0].shape):
             return None
-        return tuple(map(Span, offsets, sizes))
+        return tuple(map(Span, offsets, counts))
 
     def atom_of(self, expression: Expr) -> Atom | None:
         return None if expression.dimension is None else self.atoms[expression.dimension]
+
+    def as_size(self, expression: Expr) -> int | None:
+        """The number or the free size that it is, if it depends on nothing else."""
+        if all(isinstance(self.atoms[position], ir.FreeSize) for position in expression.dimensions):
+            return ir.integer(expression.evaluate(self.atoms))
+        return None
 
     def leaves(self, *expressions: Expr) -> list[Atom]:
         """The values and dimensions that the expressions depend on."""
@@ -212,9 +222,9 @@ class Indices:
         for candidate in map(Expr.of, candidates):
             if not any(beats(other, candidate) for other in kept):
                 kept = [other for other in kept if not beats(candidate, other)] + [candidate]
-        return self.simplified(kept[0] if len(kept) == 1 else self._intern(Extreme(kind, tuple(kept))))
+        return self.simplified(kept[0] if len(kept) == 1 else self.intern(Extreme(kind, tuple(kept))))
 
-    def _intern(self, atom: Atom) -> Expr:
+    def intern(self, atom: Atom) -> Expr:
         if atom not in self._expressions:
             limits, samples = self._describe(atom)
             position = len(self.atoms)
@@ -230,6 +240,8 @@ class Indices:
     def _describe(self, atom: Atom) -> tuple[tuple[float, float], ir.Array | None]:
         if isinstance(atom, Dimension):
             return (0, math.inf), None
+        if isinstance(atom, ir.FreeSize):
+            return (sizes.limits(atom)[0], math.inf), None
         if isinstance(atom, Extreme):
             pick, pick_each = (min, np.minimum) if atom.kind == "min" else (max, np.maximum)
             low, high = map(pick, zip(*map(self.limits, atom.candidates), strict=True))

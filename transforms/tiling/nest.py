@@ -53,7 +53,7 @@ class Nest:
 
     def extent(self, indices: Indices, loop: int) -> Expr:
         if self.bounds[loop] != ir.DYNAMIC:
-            return Expr.of(self.bounds[loop])
+            return indices.of(self.bounds[loop])
         operand, axis = self.sources[loop]
         return indices.extent(self.op.operands[operand], axis)
 
@@ -61,6 +61,8 @@ class Nest:
         """What the start of a tile must be a multiple of; None if the loop cannot be cut."""
         granule = 1
         for result in (result for map in self.maps for result in map.results if loop in result.dimensions):
+            if not ir.is_fixed(result.constant, *(factor for _, factor in result.terms)):
+                return None
             for term, factor in result.terms:
                 if not isinstance(term, Compound):
                     if term.position == loop and factor < 0:

@@ -26,6 +26,8 @@ class ClassName(NamedTuple):
 
 
 def cpp_header(library: Library, interface: Interface, cpp_class: ClassName) -> str:
+    if interface.unknowns:
+        raise ir.Error("the C++ class has fixed shapes; with `max_sizes`, use the C function")
     name, inputs, outputs = cpp_class.name, interface.inputs, interface.outputs
     # One allocation holds the arena, the results, and then the arguments, which the caller may bring instead.
     sizes = [library.arena_bytes, *(each.count * each.dtype.itemsize for each in (*outputs, *inputs))]

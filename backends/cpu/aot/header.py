@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from qfuse import ir
-from qfuse.backends.cpu.aot.library import UNSUPPORTED_CPU, Library
+from qfuse.backends.cpu.aot.library import BAD_SIZE, UNSUPPORTED_CPU, Library
 from qfuse.backends.cpu.codegen.gather import OUT_OF_BOUNDS
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
+from qfuse.ir.sizes import limits
 
 # C has no portable half-precision type, so those travel as their bits.
 _C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "bool"}
@@ -23,7 +24,8 @@ class Buffer:
     """An input or an output, in row-major order."""
 
     name: str
-    shape: tuple[int, ...]
+    # Numbers or free sizes.
+    sizes: tuple[int, ...]
     dtype: np.dtype[Any]
     scale: float | tuple[float, ...] | None
     zero_point: int | tuple[int, ...] | None
@@ -40,6 +42,11 @@ class Buffer:
         return f"{'' if self.written else 'const '}{self.c_type} *"
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The largest that it can have."""
+        return tuple(limits(size)[1] for size in self.sizes)
+
+    @property
     def count(self) -> int:
         return math.prod(self.shape)
 
@@ -51,6 +58,7 @@ class Interface:
     stateful: bool
     # Whose rounding the code has, where the format leaves a choice.
     reference: str | None
+    unknowns: ir.Unknowns | None = None
 
     @property
     def parameters(self) -> dict[str, Buffer]:
@@ -59,15 +67,27 @@ class Interface:
 
     @property
     def parameter_names(self) -> list[str]:
-        """`in_` or `out_`, which starts no keyword and no standard macro, then the words of the tensor's name."""
-        names: list[str] = []
-        for numbered, buffer in self.parameters.items():
-            words = "_".join(re.findall("[A-Za-z0-9]+", buffer.name))[:_LONGEST_NAME].rstrip("_")
-            name = numbered if words in ("", numbered) else f"{numbered.partition('put')[0]}_{words}"
-            while name in names:
-                name += f"_{numbered}"
-            names.append(name)
-        return names
+        return _identifiers((numbered, buffer.name) for numbered, buffer in self.parameters.items())
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The parameter of each free size, and its greatest value."""
+        greatest = self.unknowns.greatest_values() if self.unknowns else {}
+        names = _identifiers((f"size{index}", name.lower()) for index, name in enumerate(greatest))
+        return dict(zip(names, greatest.values(), strict=True))
+
+
+def _identifiers(named: Iterable[tuple[str, str]]) -> list[str]:
+    """`in_`, `out_` or `size_`, which starts no keyword and no standard macro, then the words of the name."""
+    names: list[str] = []
+    for numbered, text in named:
+        words = "_".join(re.findall("[A-Za-z0-9]+", text))[:_LONGEST_NAME].rstrip("_")
+        name = numbered if words in ("", numbered) else f"{re.sub('put|[0-9]', '', numbered)}_{words}"
+        # C's own `size_t` is taken.
+        while name in (*names, "size_t"):
+            name += f"_{numbered}"
+        names.append(name)
+    return names
 
 
 def c_string(text: str) -> str:
@@ -82,7 +102,8 @@ def c_header(library: Library, interface: Interface) -> str:
     tensors = "\n".join(
         f"/* {each} */\n{_macros(f'{prefix}_{numbered.upper()}', buffer)}" for each, (numbered, buffer) in ports
     )
-    parameters = "".join(f", {buffer.pointer_type}{each}" for each, (_, buffer) in ports)
+    sizes = "".join(f", int64_t {each}" for each in interface.sizes)
+    parameters = sizes + "".join(f", {buffer.pointer_type}{each}" for each, (_, buffer) in ports)
     needs = ", ".join(sorted(machine.target.features))
     checked = f"; {name}_run checks for them" if library.checks_cpu else ""
     cpu = f"\n * It uses the CPU features {needs}{checked}." if needs else ""
@@ -117,13 +138,39 @@ void {name}_init(void *arena);
 
 /* Gives 0 on success. No output may overlap another buffer. Concurrent calls need an arena each. */
 int {name}_run(void *arena{parameters});
-
+{_free_sizes(name, interface)}
 #ifdef __cplusplus
 }}
 #endif
 
 #endif
 """
+
+
+def _free_sizes(name: str, interface: Interface) -> str:
+    if not interface.unknowns:
+        return ""
+    bounds = "".join(f"#define {name.upper()}_MAX_{each.upper()} {most}\n" for each, most in interface.sizes.items())
+    parameters = [*interface.sizes, *(f"*{each}" for each in interface.parameter_names)]
+    conditions = "".join(f" *   {_comment(each)}\n" for each in interface.unknowns.conditions)
+    shapes = zip(interface.parameter_names, interface.parameters.values(), strict=True)
+    tensors = "".join(f" *   {each}: {_comment(list(buffer.sizes))}\n" for each, buffer in shapes)
+    return f"""
+{bounds}
+/* The sizes break one of these conditions. Nothing was run.
+{conditions} */
+#define {name.upper()}_ERROR_BAD_SIZE {BAD_SIZE}
+
+/* Gives 0, and writes the RANK sizes of each tensor whose pointer is not null. A call's tensors are dense
+ * in these shapes, and the macros above have the largest.
+{tensors} */
+int {name}_shapes({", ".join(f"int64_t {each}" for each in parameters)});
+"""
+
+
+def _comment(item: object) -> str:
+    """Nothing in it can end a comment or a line, start a comment, or start a trigraph."""
+    return re.sub(r"[^\w <=>,'()\[\]+-]", "_", str(item).replace(" // ", " div ").replace(" * ", " x "), flags=re.ASCII)
 
 
 def _macros(prefix: str, buffer: Buffer) -> str:

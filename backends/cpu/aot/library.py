@@ -1,8 +1,11 @@
-"""A program in, an object file out that holds its constants and exports `NAME_init` and `NAME_run`, and no more."""
+"""A program in, an object file out that holds its constants and exports `NAME_init` and `NAME_run`.
+
+With free sizes it exports `NAME_shapes` too, and both that and `NAME_run` check the sizes first.
+"""
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
@@ -14,10 +17,11 @@ from qfuse.backends.cpu.aot.assembler import REPORT_FRAME, assemble
 from qfuse.backends.cpu.aot.floats import without_libm
 from qfuse.backends.cpu.aot.machines import BASELINES
 from qfuse.backends.cpu.codegen.function import Function, Value, constant
+from qfuse.backends.cpu.codegen.sizes import ConditionChecker, SizeEmitter
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 
-UNSUPPORTED_CPU = 2
+UNSUPPORTED_CPU, BAD_SIZE = 2, 3
 # Asking the CPU can take microseconds, so a run leaves this word at the end of the scratch, and the next need not ask.
 _CPU_IS_FIT = 0x5AFEC0DE
 # What LLVM's figure for a frame leaves out: the return address, and realignment.
@@ -29,13 +33,14 @@ _DEFINITION = re.compile(r"^(define .*?@([\w.]+)\(.*) \{$(?s:(.*?))^\}$", re.MUL
 
 @dataclass(frozen=True)
 class Code:
-    """A program of one thread. `buffers` counts the pointers that its `run` takes after the arena and the constants."""
+    """A program of one thread. `buffers` has the shapes of those that its `run` takes after the constants."""
 
     text: str
     constants: bytes
-    buffers: int
+    buffers: Sequence[Sequence[int]]
     arena_bytes: int
     initial_arena: bytes
+    unknowns: ir.Unknowns | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ def build_library(name: str, code: Code, machine: Machine) -> Library:
     else:
         model = without_libm(model)
     functions = [_with_attributes(model, attributes), _init(name, code, mark), _run(name, code, mark)]
+    functions += [_shapes(name, code)] if code.unknowns else []
     text = _with_attributes("\n".join([*functions, _cpu_fits(question) if question else ""]), REPORT_FRAME)
     data = _data("constants", code.constants) + _data("initial", code.initial_arena)
     object_code, frames = assemble(data + text.encode(), replace(machine, cpu=baseline[0]) if baseline else machine)
@@ -102,7 +108,12 @@ def _init(name: str, program: Code, mark: int | None) -> str:
 
 def _run(name: str, program: Code, mark: int | None) -> str:
     code = Function()
-    arena, *buffers = (code.parameter("ptr") for _ in range(1 + program.buffers))
+    arena, sizes = code.parameter("ptr"), _checked_sizes(code, program.unknowns).unknowns.values()
+    buffers = [code.parameter("ptr") for _ in program.buffers]
+    if sizes:
+        buffers.append(code.alloca(f"[{len(sizes)} x i64]"))
+        for position, size in enumerate(sizes):
+            code.store(size, code.offset(buffers[-1], 8 * position))
     if mark is not None:
         unknown = code.binary("icmp ne", code.load(code.offset(arena, mark), "i32", reuse=False), _CPU_IS_FIT)
         with code.when(unknown), code.when(code.binary("icmp eq", code.call("@cpu_fits", "i1"), 0)):
@@ -112,6 +123,27 @@ def _run(name: str, program: Code, mark: int | None) -> str:
         code.store(constant(_CPU_IS_FIT, "i32"), code.offset(arena, mark))
     code.statement(f"ret {status}")
     return code.text(f"{name}_run", "i32", "external")
+
+
+def _checked_sizes(code: Function, unknowns: ir.Unknowns | None) -> SizeEmitter:
+    """Takes a parameter for each unknown, and returns from the function if they break a condition."""
+    values = {name: code.parameter("i64") for name in (unknowns.typical if unknowns else ())}
+    if unknowns:
+        with code.when(ConditionChecker(code, values).broken(unknowns.conditions)):
+            code.statement(f"ret i32 {BAD_SIZE}")
+    return SizeEmitter(code, values)
+
+
+def _shapes(name: str, program: Code) -> str:
+    code = Function()
+    sizes = _checked_sizes(code, program.unknowns)
+    for shape in program.buffers:
+        pointer = code.parameter("ptr")
+        with code.when(code.pure(f"icmp ne {pointer}, null", "i1")):
+            for axis, size in enumerate(shape):
+                code.store(sizes(size), code.offset(pointer, 8 * axis))
+    code.statement("ret i32 0")
+    return code.text(f"{name}_shapes", "i32", "external")
 
 
 def _cpu_fits(question: features.Question) -> str:

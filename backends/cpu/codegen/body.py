@@ -14,6 +14,7 @@ from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.memref import ops_gen as memref
+from qfuse.ir.sizes import limits
 from qfuse.transforms.analysis.ranges import Range, Ranges
 from qfuse.transforms.bufferize.buffers import layout_of
 
@@ -31,7 +32,7 @@ class Body:
         self._loops = {operand: operand.map.dimensions for operand in nest.parts.operands}
         for op in nest.parts.op.walk():
             if isinstance(op, kernel.IndexOp) and nest.parts.bounds[op.dim] != ir.DYNAMIC:
-                self.ranges.assume(op.result, Range(0, nest.parts.bounds[op.dim] - 1))
+                self.ranges.assume(op.result, Range(0, limits(nest.parts.bounds[op.dim])[1] - 1))
 
     def move_to(self, point: Point) -> None:
         self._point, self._cursors, self._loaded = point, {}, {}
@@ -45,7 +46,7 @@ class Body:
 
     def _load(self, operand: Operand, lanes: Lanes) -> Value:
         if operand.value.constant is not None and not operand.map.dimensions:
-            number = operand.value.constant[tuple(index.constant for index in operand.map.results)].item()
+            number = operand.value.constant[tuple(int(index.constant) for index in operand.map.results)].item()
             return constant(number, element_name(operand.value.type), len(lanes.steps))
         if not isinstance(operand.value.type, ir.MemRefType):
             return self._code.splat(self._nest.arguments[operand.value], len(lanes.steps))
@@ -149,4 +150,4 @@ class Body:
             return False
         last = op.indices[-1]
         is_counter = isinstance(last.owner, kernel.IndexOp) and last.owner.dim == loop
-        return is_counter and self.ranges.of(last).within((0, op.memref.shape[-1] - 1))
+        return is_counter and self._nest.is_within(self.ranges, last, op.memref.shape[-1])

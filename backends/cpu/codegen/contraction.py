@@ -27,8 +27,8 @@ class _ByConstants:
         address = kernel.nest.address(kernel.activation)
         if any(isinstance(term, Compound) and len(term.lhs.dimensions) > 1 for term, _ in address.terms):
             raise kernel.nest.parts.op.error("does not fit its plan: its inputs do not lie alike for all outputs")
-        offsets = reduction_offsets(address, kernel.nest.parts)
-        self._kernel, self._panels = kernel, Panels(kernel, offsets, [layer[:, None] for layer in kernel.layers()])
+        offsets, layers = reduction_offsets(address, kernel.nest.parts), [layer[:, None] for layer in kernel.layers()]
+        self._kernel, self._panels = kernel, Panels(kernel, offsets, layers, kernel.distances)
 
     def emit_tile(self, tile: Tile) -> None:
         kernel = self._kernel
@@ -46,7 +46,7 @@ class _ByConstants:
         nest = self._kernel.nest
         steps = np.arange(nest.plan.blocks * nest.target.block).clip(max=tile.valid - 1)
         point = placed(nest.origin.pixels[0], nest.channel, tile.point[nest.channel].constant + steps)
-        offsets = nest.access(self._kernel.activation).address.evaluate(point) + 0 * steps
+        offsets = nest.address(self._kernel.activation).evaluate(point) + 0 * steps
         return np.asarray(offsets - offsets[0])
 
 
@@ -89,6 +89,6 @@ class _ByVariables:
                 count = len(lanes.steps)
                 picks = [row * count + lane for lane in range(count) for row in range(len(loaded))]
                 interleaved[key] = code.shuffle(picks, code.concatenate(loaded))
-            activations = kernel.broadcast(inputs.pointer(), inputs.offset(tile.pixels[pixel]))
+            activations = kernel.broadcast(inputs.pointer(inputs.offset(tile.pixels[pixel])))
             sums[pixel, vector] = kernel.accumulate(sums[pixel, vector], activations, interleaved[key])
         return sums

@@ -27,7 +27,7 @@ def emit_depthwise(nest: Nest) -> None:
 class _Depthwise(DotKernel):
     def __init__(self, nest: Nest) -> None:
         super().__init__(nest)
-        self._offsets = reduction_offsets(nest.access(self.activation).address, nest.parts).tolist()
+        self._offsets = reduction_offsets(nest.address(self.activation), nest.parts).tolist()
         self._layers = self.layers()
 
     def prepare(self, tile: Tile) -> Callable[[Tile], None]:

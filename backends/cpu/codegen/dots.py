@@ -1,6 +1,6 @@
 """What the generators that use dot products share: the weights, the initial sums and the instruction."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class DotKernel:
         self.nest, self.code, self.dot, self.products = nest, nest.code, dot, products
         self.activation, self.orders = products.activation.operand, lane_orders(nest.target)
         self.pixel_loops = nest.merge_loops(nest.parallel[:-1], shortest=nest.plan.columns)
-        nest.orders = self.orders
+        nest.orders, self.distances = self.orders, nest.distances(self.activation)
         self.epilogue = Epilogue(nest)
         if products.has_constant_weights:
             nest.packed.add(products.weight.operand)
@@ -74,7 +74,7 @@ class DotKernel:
         elements = [offset + place for offset in offsets for place in range(group)]
         return code.cast("sext", load_runs(code, read, elements, runs_of(elements, len(elements))), element)
 
-    def load_activations(self, pointer: Value, offsets: Sequence[int], shuffles: bool) -> Value:
+    def load_activations(self, locate: Callable[[int], Value], offsets: Sequence[int], shuffles: bool) -> Value:
         """For each lane, the group at its offset. Near ones are loaded together if it `shuffles`, or else blended."""
         code, size, distinct = self.code, self.dot.activation.dtype.itemsize, sorted(set(offsets))
         if len(distinct) > 1 and shuffles:
@@ -83,17 +83,17 @@ class DotKernel:
 
                 def read(offset: int, count: int) -> Value:
                     count = rounded_up(count, self.nest.slack(self.activation.value) // size)
-                    return code.load(code.offset(pointer, offset * size), element_name(self.dot.activation), count)
+                    return code.load(locate(offset), element_name(self.dot.activation), count)
 
                 return load_runs(code, read, elements, runs)
         sources = [distinct.index(offset) for offset in offsets for _ in range(self.dot.group)]
-        return code.blend([self.broadcast(pointer, offset) for offset in distinct], sources)
+        return code.blend([self.broadcast(locate(offset)) for offset in distinct], sources)
 
-    def broadcast(self, pointer: Value, offset: int) -> Value:
-        """The group of activations that lies `offset` elements on, in every lane."""
+    def broadcast(self, pointer: Value) -> Value:
+        """The group of activations that lies there, in every lane."""
         code, element = self.code, element_name(self.dot.activation)
         whole = element if self.dot.group == 1 else f"i{self.dot.activation.width * self.dot.group}"
-        group = code.load(code.offset(pointer, offset * self.dot.activation.dtype.itemsize), whole)
+        group = code.load(pointer, whole)
         return code.reinterpret(code.splat(group, self.nest.target.lanes), element)
 
     def biases(self, tile: Tile, vectors: Mapping[Key, Lanes]) -> dict[Key, Value]:

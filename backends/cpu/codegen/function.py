@@ -2,6 +2,7 @@
 
 Integers that address memory are affine expressions over SSA values. They stay symbolic until they are needed, so
 constant parts end up as displacements. A pure instruction that was already emitted is reused.
+A free size becomes one more parameter, after all the others, unless the function can compute it from the unknowns.
 """
 
 from __future__ import annotations
@@ -84,9 +85,12 @@ class Function:
         self._count = 0
         self._emitted: dict[str, Value] = {}
         self._variables: list[Value] = []
+        self.size_parameters: dict[ir.FreeSize, Value] = {}
+        self.compute_size: Callable[[int], Value] | None = None
 
     def text(self, name: str, result: str = "void", linkage: str = "internal") -> str:
-        header = f"define {linkage} {result} @{name}({', '.join(map(str, self.parameters))}) noinline nounwind {{"
+        parameters = ", ".join(map(str, (*self.parameters, *self.size_parameters.values())))
+        header = f"define {linkage} {result} @{name}({parameters}) noinline nounwind {{"
         return "\n".join([header, *self._lines, "}\n"])
 
     def parameter(self, element: str) -> Value:
@@ -202,10 +206,12 @@ class Function:
         return self.shuffle([0] * lanes, self.vector([scalar])) if lanes else scalar
 
     def offset(self, pointer: Value, byte_offset: Index | int) -> Value:
+        if isinstance(byte_offset, ir.FreeSize):
+            byte_offset = self.size(byte_offset)
         if isinstance(byte_offset, Index):
             if byte_offset.terms:
                 pointer = self.pure(f"getelementptr i8, {pointer}, {self.integer(Index(byte_offset.terms))}", "ptr")
-            byte_offset = byte_offset.constant
+            return self.offset(pointer, byte_offset.constant)
         return self.pure(f"getelementptr i8, {pointer}, i64 {byte_offset}", "ptr") if byte_offset else pointer
 
     def load(self, pointer: Value, element: str, lanes: int = 0, reuse: bool = True) -> Value:
@@ -224,9 +230,22 @@ class Function:
         self._variables.append(value)
         return Index(((Variable("d", len(self._variables) - 1), 1),))
 
+    def size(self, size: int) -> Index:
+        """A number or a free size as an index."""
+        if not isinstance(size, ir.FreeSize):
+            return Index.of(size)
+        factor, core = size.factored()
+        if self.compute_size:
+            value = self.compute_size(core)
+        else:
+            value = self.size_parameters.setdefault(core, Value(f"%s{len(self.size_parameters)}", "i64"))
+        known = Index(((Variable("d", self._variables.index(value)), 1),)) if value in self._variables else None
+        return (known or self.index(value)) * factor + int(size.constant)
+
     def integer(self, index: Index | int) -> Value:
         """An index as an i64. Whatever is divided must not be negative."""
         index = Index.of(index)
+        index = Index(index.terms) + self.size(index.constant) if isinstance(index.constant, ir.FreeSize) else index
         parts = []
         for term, factor in index.terms:
             if isinstance(term, Variable):
@@ -236,7 +255,7 @@ class Function:
                 value = self.binary(
                     {"*": "mul", "mod": "urem"}.get(term.kind, "udiv"), self.integer(lhs), self.integer(term.rhs)
                 )
-            parts.append(value if factor == 1 else self.binary("mul", value, factor))
+            parts.append(value if factor == 1 else self.binary("mul", value, self.integer(factor)))
         total, *rest = parts + [constant(index.constant, "i64")] * (bool(index.constant) or not parts)
         for part in rest:
             total = self.binary("add", total, part)
@@ -277,7 +296,7 @@ class Function:
         carried: Sequence[Value] = (),
     ) -> list[Value]:
         """Runs `body(counter, carried)`, which gives the next carried values, `count` times."""
-        count = Index.of(count)
+        count = count if isinstance(count, Index) else self.size(count)
         if not count.terms and count.constant <= 1:
             return list(body(Index(), list(carried)) or () if count.constant == 1 else carried)
         trips, before = self.integer(count), self._block

@@ -67,12 +67,27 @@ def _offset(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Val
     code, buffer, offset = nest.code, op.memref, constant(0, "i32", len(live))
     if not buffer.shaped.is_static or not buffer.shaped.size:
         raise op.error("cannot be compiled on an empty buffer, or one with dynamic sizes")
-    for index, source, size, stride in zip(indices, op.indices, buffer.shape, layout_of(buffer).strides, strict=True):
-        if not ranges.of(source).within((0, size - 1)):
-            outside = code.binary("icmp uge", index, size)
+    strides, lanes = layout_of(buffer).strides, len(live)
+    # An index that is out of bounds reads the first element, and offsets have 32 bits.
+    for holds in (*(ir.at_most(1, size) for size in buffer.shape), *map(_fits_offsets, buffer.shape, strides)):
+        if not holds:
+            raise op.error("cannot be compiled on a buffer that is always empty, or over 2^31 elements")
+
+    def spread(size: int, element: str) -> Value:
+        if ir.is_fixed(size):
+            return constant(size, element, lanes)
+        return code.splat(code.resize(code.integer(size), element), lanes)
+
+    for index, source, size, stride in zip(indices, op.indices, buffer.shape, strides, strict=True):
+        if not nest.is_within(ranges, source, size):
+            outside = code.binary("icmp uge", index, spread(size, index.element))
             failing = outside if all(live) else code.binary("and", outside, constants(live, "i1"))
-            with code.when(code.intrinsic(f"vector.reduce.or.v{len(live)}i1", Value("", "i1"), failing)):
+            with code.when(code.intrinsic(f"vector.reduce.or.v{lanes}i1", Value("", "i1"), failing)):
                 code.store(constant(OUT_OF_BOUNDS, "i32"), nest.status)
             index = code.select(outside, like(0, index), index)
-        offset = code.binary("add", offset, code.binary("mul", code.resize(index, "i32"), stride))
+        offset = code.binary("add", offset, code.binary("mul", code.resize(index, "i32"), spread(stride, "i32")))
     return offset
+
+
+def _fits_offsets(size: int, stride: int) -> bool:
+    return ir.at_most(size * stride, 2**31)

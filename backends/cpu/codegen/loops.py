@@ -9,6 +9,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Index
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, moved, placed
 from qfuse.dialects.memref import ops_gen as memref
+from qfuse.ir.sizes import limits
 from qfuse.transforms.analysis.ranges import Ranges
 from qfuse.transforms.bufferize.buffers import root_of
 
@@ -39,8 +40,11 @@ class Loops:
             first, count = (self._code.index(self._code.integer(index)) for index in (first, end - first))
         self._code.loop(count, lambda index, _: body(first + index))
 
-    def spans(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
-        """Covers a range with spans of `size`. The last one steps back over its neighbour, so one body serves all."""
+    def spans(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None], least: int = 0) -> None:
+        """Covers a range with spans of `size`. The last one steps back over its neighbour, so one body serves all.
+
+        The extent is known to be at least `least`.
+        """
         code = self._code
         if extent == Index():
             return
@@ -48,9 +52,32 @@ class Loops:
         granule = math.gcd(extent.constant, *(factor for _, factor in extent.terms))
         if granule % size and granule > size and self._may_repeat:
             self._loop(loop, extent.ceildiv(size), lambda index: body(code.minimum(index * size, extent - size), size))
+        elif granule % size and self._may_repeat and self._nest.has_free_sizes and extent.terms:
+            self._cover_any_extent(loop, extent, size, body, least)
         else:
             self._loop(loop, extent // size, lambda index: body(index * size, size))
             self._remainder(loop, extent, size, body)
+
+    def _cover_any_extent(
+        self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None], least: int
+    ) -> None:
+        """What is left after the whole spans takes one more that steps back, or shorter ones if that wastes less."""
+        code = self._code
+        short = -(-size // 3) if self._nest.plan.generator == "contraction" else size
+        done = Index()
+        for span in sorted({size, short, 1}, reverse=True):
+            # Up to this many are left to shorter spans.
+            spared = size - 1 - short if span == size != short else 0
+            wanted = (extent - done + (span - 1 - spared)) // span
+            count = code.index(code.integer(wanted * code.minimum(extent // span, 1) if least < span else wanted))
+
+            def emit(index: Index, start: Index = done, span: int = span) -> None:
+                body(code.minimum(start + index * span, extent - span), span)
+
+            self._loop(loop, count, emit)
+            if least >= span and not spared:
+                return
+            done = code.minimum(done + count * span, extent)
 
     def _remainder(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None]) -> None:
         rest = extent % size
@@ -95,7 +122,8 @@ class Loops:
                 loops[1:], sizes, replace(tile, point=placed(tile.point, loops[0], start), pixels=pixels), body
             )
 
-        self.spans(loops[0], self._nest.bounds[loops[0]], sizes.get(loops[0], 1), span)
+        least, _ = limits(self._nest.sizes[loops[0]])
+        self.spans(loops[0], self._nest.bounds[loops[0]], sizes.get(loops[0], 1), span, least)
 
     def for_each_channel(self, outer: Tile, blocks: int, body: Callable[[Tile], None]) -> None:
         extent, width = self._nest.bounds[self._channel], sum(map(len, self._nest.orders))
@@ -166,7 +194,7 @@ class Loops:
         ranges = Ranges.in_kernel(self._nest.parts)
         loads = (op for op in self._nest.parts.op.walk() if isinstance(op, memref.LoadOp))
         return all(
-            ranges.of(index).within((0, size - 1))
+            self._nest.is_within(ranges, index, size)
             for op in loads
             for index, size in zip(op.indices, op.memref.shape, strict=True)
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
+from qfuse.backends.cpu.planning.addresses import Distances
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 from qfuse.ir.affine import Compound
 
@@ -58,6 +59,8 @@ class Access:
     offset: int
     type: ir.Type
     address: ir.AffineExpr
+    # The address again, for offsets within a tile.
+    distances: Distances
     # For a table in the order of the vectors' lanes: the place of each channel within its block.
     places: Sequence[int] = ()
     # How many bytes after any element may be read too.
@@ -73,7 +76,8 @@ class Cursor:
 
     def __init__(self, code: Function, access: Access, point: Point) -> None:
         self._code, self._access, self._point = code, access, point
-        self._origin = access.address.evaluate([0] * len(point))
+        self._distances = access.distances.address
+        self._origin = self._distances.evaluate([0] * len(point))
         self._start = code.offset(
             access.pointer, Index.of(access.address.evaluate(point)) * access.size + access.offset
         )
@@ -90,14 +94,14 @@ class Cursor:
 
     def pointer(self, offset: int = 0) -> Value:
         """The address `offset` elements on."""
-        return self._code.offset(self._start, offset * self._access.size)
+        return self._code.offset(self._start, self._access.distances.elements(offset) * self._access.size)
 
     def offset(self, delta: Delta) -> int:
-        return int(self._access.address.evaluate(delta) - self._origin)
+        return int(self._distances.evaluate(delta) - self._origin)
 
     def offsets(self, points: Sequence[Any]) -> list[int]:
         """Those of a vector's lanes. For each loop, `points` has a step for all of them, or an array."""
-        offsets = self._access.address.evaluate(points) - self._origin + 0 * sum(points)
+        offsets = self._distances.evaluate(points) - self._origin + 0 * sum(points)
         if len(places := self._access.places):
             offsets += np.take(places, offsets % len(places)) - offsets % len(places)
         return list(offsets.tolist())
@@ -171,6 +175,11 @@ def load_runs(
 
 
 def _starts_a_period(term: Compound, point: Point) -> bool:
-    if term.kind == "*" or term.rhs.terms or not term.lhs.is_linear:
+    if (
+        term.kind == "*"
+        or term.rhs.terms
+        or not ir.is_fixed(term.rhs.constant, term.lhs.constant)
+        or not term.lhs.is_linear
+    ):
         return False
     return (Index.of(term.lhs.evaluate(point)) - term.lhs.constant) % term.rhs == Index()

@@ -10,13 +10,15 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
 from qfuse.backends.cpu.codegen.memory import Access, ConstantPool, Cursor, Delta, Point
-from qfuse.backends.cpu.planning.addresses import address_of, runs_on, stride_along
+from qfuse.backends.cpu.planning.addresses import Distances, address_of, runs_on, stride_along
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.convention import is_arena
 from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.memref import ops_gen as memref
+from qfuse.ir.sizes import limits
+from qfuse.transforms.analysis.ranges import Ranges
 from qfuse.transforms.bufferize.buffers import root_of
 
 T = TypeVar("T")
@@ -36,7 +38,10 @@ class Tile:
 
 
 class Nest:
-    """The function's parameters are its constants, a status word, `arguments`, each dynamic bound, and its share."""
+    """The function's parameters are its constants, a status word, `arguments`, each dynamic bound, and its share.
+
+    `bounds` are the extents of the loops in generated code, and `sizes` the same as the IR states them.
+    """
 
     def __init__(self, op: kernel.FusedOp, target: Target, shares: int) -> None:
         self.target, self.parts, self.plan = target, KernelParts(op), Plan.of(op)
@@ -50,9 +55,10 @@ class Nest:
             if value.constant is None
         }
         self.bounds = [
-            self.code.index(self.code.parameter("i64")) if bound == ir.DYNAMIC else Index.of(bound)
+            self.code.index(self.code.parameter("i64")) if bound == ir.DYNAMIC else self.code.size(bound)
             for bound in op.bounds
         ]
+        self.sizes, self.has_free_sizes = [*op.bounds, 1], ir.has_free_sizes(op.bounds)
         self.shares, self.share = shares, self.code.index(self.code.parameter("i64")) if shares > 1 else Index()
         # A kernel without parallel loops gets one, of a single iteration, after all the others.
         self.bounds.append(Index.of(1))
@@ -69,7 +75,11 @@ class Nest:
         # From the generator: which channels of a block each of its vectors holds.
         self.orders: Sequence[tuple[int, ...]] = ()
         self._accesses: dict[Operand, Access] = {}
-        self._addresses = {operand: address_of(operand) for operand in self.parts.operands}
+        self._locate({operand: address_of(operand) for operand in self.parts.operands})
+
+    def _locate(self, addresses: dict[Operand, ir.AffineExpr]) -> None:
+        self._addresses = addresses
+        self._distances = {operand: Distances.of(address, self.sizes) for operand, address in addresses.items()}
 
     def constant(self, array: ir.Array) -> Value:
         return self.code.offset(self._pool, self.constants.add(array.tobytes()))
@@ -84,23 +94,25 @@ class Nest:
     def channel_table(self, values: ir.Array, type: ir.Type) -> Access:
         """Stores a value for each channel, or one for all, so that every vector of them is one load."""
         if len(values) == 1:
-            return Access(self._pool, self.constants.add(values.astype(type.dtype).tobytes()), type, Index())
+            offset = self.constants.add(values.astype(type.dtype).tobytes())
+            return Access(self._pool, offset, type, Index(), Distances(Index()))
         order = [channel for lanes in self.orders for channel in lanes]
         padded = np.pad(values.astype(type.dtype), (0, -len(values) % len(order)), "edge")
         offset = self.constants.add(padded.reshape(-1, len(order))[:, order].tobytes())
-        return Access(self._pool, offset, type, ir.dims(len(self.bounds))[self.channel], np.argsort(order).tolist())
+        address = ir.dims(len(self.bounds))[self.channel]
+        return Access(self._pool, offset, type, address, Distances(address), np.argsort(order).tolist())
 
     def access(self, operand: Operand) -> Access:
         if operand not in self._accesses:
             array, type, address = operand.value.constant, ir.element_type(operand.value.type), self._addresses[operand]
+            located = type, address, self._distances[operand]
             if array is None:
-                self._accesses[operand] = Access(
-                    self.arguments[operand.value], 0, type, address, slack=self.slack(operand.value)
-                )
+                pointer = self.arguments[operand.value]
+                self._accesses[operand] = Access(pointer, 0, *located, slack=self.slack(operand.value))
             elif address.dimension == self.channel and self.orders:
                 self._accesses[operand] = self.channel_table(array.ravel(), type)
             else:
-                self._accesses[operand] = Access(self._pool, self.constants.add(array.tobytes()), type, address)
+                self._accesses[operand] = Access(self._pool, self.constants.add(array.tobytes()), *located)
         return self._accesses[operand]
 
     def slack(self, buffer: ir.Value) -> int:
@@ -119,11 +131,15 @@ class Nest:
     def has_blocked_operand(self) -> bool:
         return any(map(self.is_blocked, self.parts.operands))
 
+    def distances(self, operand: Operand) -> Distances:
+        return self._distances[operand]
+
     def address(self, operand: Operand) -> ir.AffineExpr:
-        return self._addresses[operand]
+        """For distances within a tile."""
+        return self._distances[operand].address
 
     def stride(self, operand: Operand, loop: int) -> int | None:
-        return stride_along(self._addresses[operand], loop)
+        return stride_along(self.address(operand), loop)
 
     def merge_loops(self, loops: Sequence[int], shortest: int = 0) -> list[int]:
         """Folds each loop into the next where every operand runs on evenly. Gives those left that run more than once.
@@ -132,15 +148,26 @@ class Nest:
         """
         kept: list[int] = []
         for inner in (loop for loop in loops if self.bounds[loop] != Index.of(1)):
-            size = self.bounds[inner]
-            allowed = kept and not size.terms and not self.counted_loops & {kept[-1], inner}
-            allowed = allowed and (size.constant >= shortest or not self.bounds[kept[-1]].terms)
-            if allowed and all(runs_on(each, kept[-1], inner, size.constant) for each in self._addresses.values()):
+            size = self.sizes[inner]
+            allowed = kept and size != ir.DYNAMIC and not self.counted_loops & {kept[-1], inner}
+            allowed = allowed and (self.sizes[kept[-1]] != ir.DYNAMIC or not ir.is_fixed(size) or size >= shortest)
+            if allowed and all(runs_on(each, kept[-1], inner, size) for each in self._addresses.values()):
                 outer = kept.pop()
-                self.bounds[inner], self.bounds[outer] = self.bounds[outer] * size.constant, Index.of(1)
-                self._addresses = {operand: _without(each, outer) for operand, each in self._addresses.items()}
+                if self.sizes[outer] == ir.DYNAMIC:
+                    self.bounds[inner], self.sizes[inner] = self.bounds[outer] * self.bounds[inner], ir.DYNAMIC
+                else:
+                    self.sizes[inner] *= self.sizes[outer]
+                    self.bounds[inner] = self.code.size(self.sizes[inner])
+                self.bounds[outer], self.sizes[outer] = Index.of(1), 1
+                self._locate({operand: _without(each, outer) for operand, each in self._addresses.items()})
             kept.append(inner)
         return kept
+
+    def is_within(self, ranges: Ranges, index: ir.Value, size: int) -> bool:
+        """Whether an index that the kernel computes is certain to lie in an axis of this size."""
+        if isinstance(index.owner, kernel.IndexOp) and self.parts.bounds[index.owner.dim] == size != ir.DYNAMIC:
+            return True
+        return ranges.of(index).within((0, limits(size)[0] - 1))
 
     def last_channels(self, tile: Tile) -> int:
         """If the tile is known to hold the last channel: how many of its channels exist. Otherwise 0."""

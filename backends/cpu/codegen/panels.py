@@ -14,6 +14,7 @@ from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, constant
 from qfuse.backends.cpu.codegen.pieces import Arrangement
+from qfuse.backends.cpu.planning.addresses import Distances
 from qfuse.transforms.analysis.ranges import Range
 
 # For each register of the target: the dot products in the loop's body, and those in a reduction that needs no loop.
@@ -28,7 +29,8 @@ _READ_INTO_SECOND_CACHE = (0, 2, 1)
 class Panels:
     """Each of `layers` is [channel, matrix, input], and `offsets` says where each input lies. The layers are summed."""
 
-    def __init__(self, kernel: DotKernel, offsets: ir.Array, layers: Sequence[ir.Array]) -> None:
+    def __init__(self, kernel: DotKernel, offsets: ir.Array, layers: Sequence[ir.Array], distances: Distances) -> None:
+        self._distances = distances
         self._kernel, group, target = kernel, kernel.dot.group, kernel.nest.target
         narrow = kernel.dot.weight == ir.I16 and (layers[0].size * 2 > _CACHED_WEIGHTS or target.lanes < 4)
         narrow = narrow and Range.of_array(layers[0]).within(ir.I8.limits)
@@ -59,7 +61,8 @@ class Panels:
         self._prefetches = reused and packed.nbytes > _CACHED_WEIGHTS // 2 and target.lanes >= 4
         strides = set(np.diff(self._chunks.starts).tolist()) or {0}
         self._stride = strides.pop() if len(strides) == 1 else None
-        self._table = kernel.nest.constant(np.array(self._chunks.starts, np.int32)) if self._stride is None else None
+        table = np.array([distances.split(start) for start in self._chunks.starts], np.int32)
+        self._table = kernel.nest.constant(table) if self._stride is None else None
 
     def _cut(self, starts: Sequence[int]) -> tuple[steps.Chunks, bool]:
         """The chunks, and whether they slide along a row."""
@@ -92,15 +95,21 @@ class Panels:
         # Pieces beside whole vectors find each pixel's activations broadcast already.
         shuffles = not (kernel.nest.plan.pieces and arranged.has_whole_vectors)
 
+        size = kernel.dot.activation.dtype.itemsize
+
         def chunk(index: Index, carried: list[Value]) -> list[Value]:
             sums = list(carried)
-            start = code.offset(origin, self._chunk_offset(index) * kernel.dot.activation.dtype.itemsize)
+            start = code.offset(origin, self._chunk_offset(index) * size)
+
+            def locate(offset: int) -> Value:
+                return code.offset(start, self._distances.elements(offset) * size)
+
             weights = code.offset(panel, index * chunk_bytes)
             if self._prefetches:
                 self._prefetch(weights, chunk_bytes, -(-tile.valid // (target.block * self._together)))
             for position, reads, own in products:
                 factors = (
-                    kernel.load_activations(start, reads, shuffles),
+                    kernel.load_activations(locate, reads, shuffles),
                     kernel.load_weights(weights, own, self._stored),
                 )
                 sums[position] = kernel.accumulate(sums[position], *factors)
@@ -128,5 +137,10 @@ class Panels:
     def _chunk_offset(self, index: Index) -> Index:
         code = self._kernel.code
         if not self._table:
-            return index * (self._stride or 0) + self._chunks.starts[0]
-        return code.index(code.resize(code.load(code.offset(self._table, index * 4), "i32"), "i64"))
+            return index * self._distances.elements(self._stride or 0) + self._distances.elements(
+                self._chunks.starts[0]
+            )
+        units = self._distances.units
+        row = code.offset(self._table, index * (4 * len(units)))
+        counts = (code.resize(code.load(code.offset(row, 4 * digit), "i32"), "i64") for digit in range(len(units)))
+        return Index.sum([code.index(count) * unit for count, unit in zip(counts, units, strict=True)])

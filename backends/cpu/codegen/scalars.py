@@ -48,6 +48,8 @@ class ScalarEmitter:
         code, name, element = self.code, op.name.partition(".")[2], element_name(op.results[0].type)
         if (number := op.results[0].constant) is not None:
             return constant(number.item(), element, lanes)
+        if (size := op.results[0].known) is not None:
+            return code.splat(code.resize(code.integer(size.item()), element), lanes)
         if name == "subi" and (number := op.operands[1].constant) is not None:
             # LLVM's code generator gathers constants only across additions.
             return code.binary("add", operands[0], -int(number) % 2 ** operands[0].bits)

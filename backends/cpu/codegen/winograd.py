@@ -15,6 +15,7 @@ from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
+from qfuse.backends.cpu.planning.addresses import Distances
 from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Matrix, Scratch, Window
 
 
@@ -63,7 +64,7 @@ class _Winograd:
         inputs = np.arange(self._depth)
         offsets = inputs // block * self._scratch.plane + inputs % block
         weights = self._transform.transformed(kernel.products.weights)
-        self._panels = Panels(kernel, offsets, [weights])
+        self._panels = Panels(kernel, offsets, [weights], Distances(Index()))
         self._loops = Loops(nest)
         self._tiles = [nest.bounds[loop].ceildiv(self._transform.size) for loop in window[:2]]
 

@@ -33,7 +33,7 @@ def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
     nest = Nest(op, library.target, frame.share[1] if frame.share else 1)
     _GENERATORS[nest.plan.generator](nest)
     sizes = [frame.buffers[value].sizes if shape_of(value) else () for value in op.operands]
-    bounds = list(map(Index.of, op.bounds))
+    bounds = list(map(code.size, op.bounds))
     dynamic = [loop for loop, bound in enumerate(op.bounds) if bound == ir.DYNAMIC]
     for loop, (operand, axis) in loop_sources(op.indexing_maps, list(map(shape_of, op.operands))).items():
         bounds[loop] = sizes[operand][axis] if loop in dynamic else bounds[loop]
@@ -49,7 +49,7 @@ def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
         *(code.integer(bounds[loop]) for loop in dynamic),
         *(frame.share[:1] if frame.share else ()),
     ]
-    _call(frame, op, library.add(nest.code, nest.plan.generator), arguments)
+    _call(frame, op, nest.code, nest.plan.generator, arguments)
     frame.spend(math.prod(bounds, start=Index.of(1)))
 
 
@@ -57,9 +57,9 @@ def _check_accesses(
     frame: Frame, op: kernel.FusedOp, bounds: Sequence[Index], sizes: Sequence[Sequence[Index]]
 ) -> None:
     """Checks at run time the axes that the verifier could not."""
-    for map, own in zip(op.indexing_maps, sizes, strict=True):
-        for index, size in zip(map.results, own, strict=True):
-            if size.terms or any(bounds[loop].terms for loop in index.dimensions):
+    for map, own, operand in zip(op.indexing_maps, sizes, op.operands, strict=True):
+        for index, size, stated in zip(map.results, own, shape_of(operand), strict=True):
+            if ir.DYNAMIC in (stated, *(op.bounds[loop] for loop in index.dimensions)):
                 reach = Index.of(index.evaluate([bound - 1 for bound in bounds])) + 1
                 if reach != size:
                     frame.require(frame.at_least_zero(reach), size)
@@ -81,16 +81,19 @@ def _fill_halo(frame: Frame, op: kernel.FillHaloOp) -> None:
     low, high = (
         list(map(frame.index, mixed.merge(*side))) for side in ((op.static_low, op.low), (op.static_high, op.high))
     )
-    for before, after, size in zip(low, high, buffer.sizes, strict=True):
-        frame.require(before, size)
-        frame.require(after, size - before)
+    for axis, (before, after, size) in enumerate(zip(low, high, buffer.sizes, strict=True)):
+        stated = op.static_low[axis], op.static_high[axis], op.buffer.shape[axis]
+        if ir.DYNAMIC in stated or not all(map(ir.at_most, (0, 0, stated[0] + stated[1]), stated)):
+            frame.require(before, size)
+            frame.require(after, size - before)
     filler = HaloFiller(code, frame.library.target, fill, list(map(passed, buffer.sizes)), layout_of(op.buffer).strides)
     filler.emit(pointer, list(map(passed, low)), list(map(passed, high)))
-    _call(frame, op, frame.library.add(code, "halo"), arguments)
+    _call(frame, op, code, "halo", arguments)
 
 
-def _call(frame: Frame, op: ir.Operation, name: str, arguments: Sequence[Value]) -> None:
+def _call(frame: Frame, op: ir.Operation, callee: Function, kind: str, arguments: Sequence[Value]) -> None:
     code, library = frame.code, frame.library
+    name, arguments = library.add(callee, kind), [*arguments, *map(code.integer, callee.size_parameters)]
     start = code.call("@llvm.readcyclecounter", "i64") if library.timed else None
     code.call(name, "void", *arguments)
     if start:

@@ -8,6 +8,7 @@ from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
 from qfuse.backends.cpu.codegen.gather import OUT_OF_BOUNDS
 from qfuse.backends.cpu.codegen.memory import ConstantPool
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
+from qfuse.backends.cpu.codegen.sizes import SizeEmitter
 from qfuse.backends.cpu.host import rounding, watch
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects import mixed
@@ -22,6 +23,8 @@ class Library:
     def __init__(self, target: Target, x86: bool, threads: int, handlers: Handlers, timed: bool) -> None:
         self.target, self.x86, self.threads, self.handlers, self.timed = target, x86, threads, handlers, timed
         self.constants = ConstantPool()
+        # The names of the unknowns, in the order of their array.
+        self.unknowns: Sequence[str] = ()
         self.calls: list[tuple[ir.Operation, str]] = []
         self._names: dict[str, str] = {}
 
@@ -39,8 +42,9 @@ class Buffer(NamedTuple):
 
 
 class Frame:
-    def __init__(self, library: Library, code: Function, status: Value, constants: Value) -> None:
+    def __init__(self, library: Library, code: Function, status: Value, constants: Value, unknowns: Value) -> None:
         self.library, self.code, self.status, self.constants = library, code, status, constants
+        self.unknowns, code.compute_size = unknowns, SizeEmitter.loading(code, unknowns, library.unknowns)
         self.values: dict[ir.Value, Value] = {}
         self.buffers: dict[ir.Value, Buffer] = {}
         # Inside a parallel loop: which thread this is. Inside a `kernel.share`: its index and count.
@@ -73,7 +77,7 @@ class Frame:
         return (
             self.code.index(self.code.resize(self.values[size], "i64"))
             if isinstance(size, ir.Value)
-            else Index.of(size)
+            else self.code.size(size)
         )
 
     def at_least_zero(self, index: Index) -> Index:
@@ -84,7 +88,7 @@ class Frame:
     def place(self, buffer: ir.Value, pointer: Value, sizes: Sequence[Index] | None = None) -> None:
         if sizes is None and not buffer.shaped.is_static:
             raise ir.Error(f"a '{buffer.type}' cannot be compiled: its sizes are not known")
-        self.buffers[buffer] = Buffer(pointer, list(map(Index.of, buffer.shape)) if sizes is None else sizes)
+        self.buffers[buffer] = Buffer(pointer, list(map(self.code.size, buffer.shape)) if sizes is None else sizes)
 
     def require(self, index: Index, bound: Index) -> None:
         """Fails the run unless 0 <= index <= bound."""

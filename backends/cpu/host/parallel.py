@@ -10,7 +10,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
 from qfuse.backends.cpu.host import watch
 from qfuse.backends.cpu.host.control import trip_count
-from qfuse.backends.cpu.host.frame import Buffer, Frame, Handlers
+from qfuse.backends.cpu.host.frame import Frame, Handlers
 from qfuse.dialects import mixed
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.scf import ops_gen as scf
@@ -58,7 +58,7 @@ def _parallel(frame: Frame, op: ParallelLoop) -> None:
     def capture_index(size: Index) -> Index:
         return task.index(capture(frame.code.integer(size)))
 
-    inner = Frame(frame.library, task, capture(frame.status), capture(frame.constants))
+    inner = Frame(frame.library, task, capture(frame.status), capture(frame.constants), capture(frame.unknowns))
     inner.worker = worker
     _capture_operands(frame, inner, op, capture, capture_index)
     inner_loops = [(capture_index(lower), capture_index(step), capture_index(count)) for lower, step, count in loops]
@@ -87,7 +87,7 @@ def _capture_operands(
             inner.values[value] = capture(frame.values[value])
         elif value in frame.buffers:
             pointer, sizes = frame.buffers[value]
-            inner.buffers[value] = Buffer(capture(pointer), list(map(capture_index, sizes)))
+            inner.place(value, capture(pointer), None if value.shaped.is_static else list(map(capture_index, sizes)))
 
 
 def _worker(frame: Frame, op: kernel.WorkerOp) -> None:

@@ -1,19 +1,22 @@
 """A function on one arena in, the LLVM IR and the constants of a whole program out.
 
-    i32 run(ptr arena, ptr constants, ptr input..., ptr output...)
+    i32 run(ptr arena, ptr constants, ptr input..., ptr output..., ptr unknowns)
 
-gives 0, or `OUT_OF_BOUNDS` if an index or a size that arrived at run time was out of range. A *watched* program
-takes one more pointer, last, through which it can be interrupted: see `watch.py`.
+gives 0, or `OUT_OF_BOUNDS` if an index or a size that arrived at run time was out of range. Only a function with free
+sizes has `unknowns`, an i64 for each, whose conditions the caller has checked. A *watched* program takes one more
+pointer, last, through which it can be interrupted: see `watch.py`.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Function, Value, constant
+from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
+from qfuse.backends.cpu.codegen.sizes import SizeEmitter
 from qfuse.backends.cpu.host import calls, control, parallel, rounding, views, watch
 from qfuse.backends.cpu.host.frame import Frame, Library
 from qfuse.backends.cpu.targets import Target
+from qfuse.dialects.func import interface
 from qfuse.dialects.kernel.rounding import rounds_down, rounds_to_nearest
 
 _HANDLERS = {**calls.HANDLERS, **views.HANDLERS, **control.HANDLERS, **parallel.HANDLERS}
@@ -37,10 +40,14 @@ def emit_program(
     library = Library(target, x86, threads, _HANDLERS, timed)
     if threads > 1:
         library.constants.add(parallel.POOL_HEADER)
-    body = _emit_body(function, library, watched)
+    library.unknowns = list(unknowns.typical) if (unknowns := ir.unknowns_of(function)) else []
+    body, buffers = _emit_body(function, library, watched), function.regions[0].block.arguments[:-1]
 
     code = Function()
-    arguments = [code.parameter("ptr") for _ in range(len(function.regions[0].block.arguments) + 1 + watched)]
+    arena, constants, *pointers = (code.parameter("ptr") for _ in range(len(buffers) + 2))
+    sizes = code.parameter("ptr") if library.unknowns else Value("null", "ptr")
+    watching = [code.parameter("ptr")] if watched else []
+    code.compute_size = SizeEmitter.loading(code, sizes, library.unknowns)
     status = code.alloca("i32")
     code.store(constant(0, "i32"), status)
     saved = (
@@ -50,7 +57,14 @@ def emit_program(
     )
     if saved:
         rounding.write_control(code, rounding.TO_NEAREST)
-    code.call(body, "void", status, *arguments)
+
+    def run_sample(index: Index, _: object) -> None:
+        steps = (buffer.shaped.size * buffer.type.dtype.itemsize for buffer in buffers)
+        own = (code.offset(pointer, index * step) for pointer, step in zip(pointers, steps, strict=True))
+        with code.when(code.binary("icmp eq", code.load(status, "i32", reuse=False), 0)):
+            code.call(body, "void", status, arena, constants, sizes, *own, *watching)
+
+    code.loop(interface.samples_of(function), run_sample)
     if saved:
         rounding.write_control(code, saved)
     if timed:
@@ -65,8 +79,8 @@ def emit_program(
 
 def _emit_body(function: ir.Operation, library: Library, watched: bool) -> str:
     code = Function()
-    status, arena, constants = (code.parameter("ptr") for _ in range(3))
-    frame, arguments = Frame(library, code, status, constants), function.regions[0].block.arguments
+    status, arena, constants, unknowns = (code.parameter("ptr") for _ in range(4))
+    frame, arguments = Frame(library, code, status, constants, unknowns), function.regions[0].block.arguments
     for argument in arguments:
         if argument.type != ir.MemRefType(argument.shape, argument.shaped.element):
             raise function.error(f"needs contiguous buffers, but has a '{argument.type}'")

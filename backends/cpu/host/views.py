@@ -8,6 +8,7 @@ from qfuse.backends.cpu.codegen.function import Index, Value
 from qfuse.backends.cpu.codegen.memory import from_stored, stored_name, to_stored
 from qfuse.backends.cpu.host.frame import Frame, Handlers
 from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.convention import is_arena
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice, kept_dimensions
 from qfuse.transforms.bufferize.buffers import layout_of
@@ -26,8 +27,10 @@ def _constant(frame: Frame, op: kernel.ConstantOp) -> None:
 def _view(frame: Frame, op: memref.ViewOp) -> None:
     shift, source = frame.index(op.byte_shift), frame.buffers[op.source]
     frame.place(op.result, frame.code.offset(source.pointer, shift))
-    frame.require(shift, source.sizes[0])
-    frame.require(shift + op.result.shaped.size * op.result.type.dtype.itemsize, source.sizes[0])
+    # Free sizes were given their room in the arena. Checking that again at each call would only take time.
+    if op.source.shaped.is_fixed or not is_arena(op.source):
+        frame.require(shift, source.sizes[0])
+        frame.require(shift + frame.code.size(op.result.shaped.size * op.result.type.dtype.itemsize), source.sizes[0])
 
 
 def _element(frame: Frame, buffer: ir.Value, indices: Sequence[Index]) -> Value:
@@ -39,7 +42,13 @@ def _subview(frame: Frame, op: memref.SubviewOp) -> None:
     if ir.DYNAMIC in layout_of(op.result).strides:
         raise op.error("cannot be compiled with dynamic strides")
     offsets, sizes, steps = (list(map(frame.index, part)) for part in Slice.of(op))
-    for offset, size, step, whole in zip(offsets, sizes, steps, frame.buffers[op.source].sizes, strict=True):
+    stated = zip(op.static_offsets, op.static_sizes, op.static_strides, op.source.shape, strict=True)
+    for offset, size, step, whole, known in zip(
+        offsets, sizes, steps, frame.buffers[op.source].sizes, stated, strict=True
+    ):
+        if ir.DYNAMIC not in known and ir.has_free_sizes(known):
+            # The verifier has made this a condition of the call.
+            continue
         frame.require(size, whole)
         frame.require(offset, whole)
         frame.require(frame.at_least_zero(offset + (size - 1) * step + 1), whole)
@@ -56,7 +65,8 @@ def _cast(frame: Frame, op: memref.CastOp) -> None:
         raise op.error("cannot be compiled unless it keeps the strides static")
     pointer, sizes = frame.buffers[op.source]
     new_sizes = [
-        size if static == ir.DYNAMIC else Index.of(static) for size, static in zip(sizes, op.result.shape, strict=True)
+        size if static == ir.DYNAMIC else frame.code.size(static)
+        for size, static in zip(sizes, op.result.shape, strict=True)
     ]
     for size, new_size in zip(sizes, new_sizes, strict=True):
         frame.require(size - new_size, Index())

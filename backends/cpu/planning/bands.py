@@ -13,8 +13,14 @@ from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.backends.cpu.planning.addresses import stride_along
-from qfuse.backends.cpu.planning.costs import CACHE_BYTES, FORK_CYCLES, cycles, useful_threads, worth_sharing
-from qfuse.backends.cpu.planning.heads import plan_heads
+from qfuse.backends.cpu.planning.costs import (
+    CACHE_BYTES,
+    FORK_CYCLES,
+    cycles,
+    expected_size,
+    useful_threads,
+    worth_sharing,
+)
 from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
@@ -26,6 +32,7 @@ from qfuse.transforms.tiling.nest import Nest
 
 # A kernel's rows. They are another's only if both run along one axis of the tensor between them.
 _ROW_LOOP = 1
+_SAMPLE_LOOP = 0
 _LONGEST_CHAIN = 12
 # How much slower than the fastest division the smallest may be, by the cost model.
 _SLOWDOWN_FOR_MEMORY = 1.25
@@ -60,7 +67,19 @@ class _Layer:
     def is_read_by_rows(self, readers: Sequence["_Layer"]) -> bool:
         """If not, as after a transpose, a reader's band would cut this kernel's channels, or need all its rows."""
         axes = _row_axes(self.op.indexing_maps[-1])
-        return all(read.axes == axes for reader in readers for read in reader.reads if read.value is self.result)
+        reads = [read for reader in readers for read in reader.reads if read.value is self.result]
+        has_windows = any(read.span > 1 for reader in readers for read in reader.reads if read.axes)
+        # With a free number of rows, no bound can be shown on the rows that several readers take together.
+        is_bounded = ir.is_fixed(self.op.bounds[_ROW_LOOP]) or len(reads) < 2 or not has_windows
+        return is_bounded and all(read.axes == axes for read in reads)
+
+    @property
+    def has_free_samples(self) -> bool:
+        """Whether its first loop runs a free number of times, each of which reads a sample of its own."""
+        nest, maps = Nest.of(self.op), self.op.indexing_maps
+        firsts = (map.results[0].dimension for map in maps if _SAMPLE_LOOP in map.dimensions)
+        is_free = isinstance(self.op.bounds[_SAMPLE_LOOP], ir.FreeSize)
+        return is_free and nest is not None and nest.partitions(_SAMPLE_LOOP) and set(firsts) == {_SAMPLE_LOOP}
 
 
 class _Segment(NamedTuple):
@@ -77,7 +96,6 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
     layers = [_layer(op, machine) for op in function.regions[0].block if isinstance(op, kernel.FusedOp) and op.results]
     tensors = (value for layer in layers for value in (layer.result, *(read.value for read in layer.reads)))
     if not all(value.shaped.is_static for value in tensors):
-        plan_heads(function, threads)
         return
     planner = _Planner(layers, threads)
     options = [list(planner.segments_ending_at(end)) for end in range(len(layers))]
@@ -90,8 +108,9 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
         _, chosen = _cheapest(options, budgets[fitting] if budgets else 0)
     for end, segment in chosen.items():
         if segment.band:
-            earlier = [layer.op for layer in layers[segment.start : end]]
-            mark_band(layers[end].op, _ROW_LOOP, segment.band, earlier, parallel=threads > 1)
+            *earlier, last = chain = layers[segment.start : end + 1]
+            sizes = {_SAMPLE_LOOP: 1} if all(layer.has_free_samples for layer in chain) else {}
+            mark_band(last.op, sizes | {_ROW_LOOP: segment.band}, [layer.op for layer in earlier], threads > 1)
 
 
 def _cheapest(options: Sequence[Sequence[_Segment]], budget: float) -> tuple[float, dict[int, _Segment]]:
@@ -119,7 +138,7 @@ def _readers(value: ir.Value) -> list[ir.Operation]:
 def _bytes(value: ir.Value) -> int:
     """With the halo, if it has one."""
     padded = (user.result for user in value.users if isinstance(user, tensor.PadOp))
-    return next(padded, value).shaped.size * value.type.dtype.itemsize
+    return expected_size(next(padded, value)) * value.type.dtype.itemsize
 
 
 def _row_axes(map: ir.AffineMap) -> list[int]:
@@ -139,12 +158,12 @@ def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
             step, span = 0, 2**31
             if cuttable and len(indices) == 1 and indices[0].is_linear:
                 low, high = indices[0].limits(
-                    [1 if loop == _ROW_LOOP else bound for loop, bound in enumerate(op.bounds)]
+                    [1 if loop == _ROW_LOOP else ir.typical(bound) for loop, bound in enumerate(op.bounds)]
                 )
                 step, span = stride_along(indices[0], _ROW_LOOP) or 0, high - low + 1
             cuttable = cuttable and (step > 0 or not indices)
             reads.append(_Read(_unpadded(operand.value), _row_axes(operand.map), step, span))
-    return _Layer(op, cycles(op, target), constant_bytes, op.bounds[_ROW_LOOP] if cuttable else 0, reads)
+    return _Layer(op, cycles(op, target), constant_bytes, ir.typical(op.bounds[_ROW_LOOP]) if cuttable else 0, reads)
 
 
 class _Planner:

@@ -3,7 +3,7 @@
 import math
 
 from qfuse import ir
-from qfuse.backends.cpu.planning.addresses import address_of, stride_along
+from qfuse.backends.cpu.planning.addresses import distances_in, stride_along
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Window
@@ -42,7 +42,10 @@ def classify(products: Products | None, target: Target, small: bool) -> Plan:
     )
     if own_channel and not compounds and math.prod(parts.bounds[channel + 1 :]) <= _MOST_TAPS:
         return Plan("depthwise", dot.name)
-    if not compounds and 1 < (stride_along(address_of(products.activation.operand), channel) or 0) <= _NEAR_INPUTS:
+    if (
+        not compounds
+        and 1 < (stride_along(distances_in(products.activation.operand, parts), channel) or 0) <= _NEAR_INPUTS
+    ):
         return Plan("contraction", dot.name)
     return Plan()
 

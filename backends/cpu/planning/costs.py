@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from qfuse import ir
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
-from qfuse.dialects.func import interface
-from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.dialects.linalg.structure import shape_of
@@ -22,25 +20,22 @@ _BYTES_IN_A_CYCLE = 24
 _WORTH_WAKING = 200_000
 
 
-def expected(sizes: Iterable[int], near: ir.Operation) -> list[int]:
-    """Dynamic sizes count as most of the function's greatest length, or as 1 if it has none."""
-    while not isinstance(near, func.FuncOp) and near.parent_op:
-        near = near.parent_op
-    length = max(interface.lengths_of(near).stop * 3 // 4, 1)
-    return [length if size == ir.DYNAMIC else size for size in sizes]
+def expected(sizes: Iterable[int]) -> list[int]:
+    """Free sizes count as their typical values, and dynamic ones as 1."""
+    return [1 if size == ir.DYNAMIC else ir.typical(size) for size in sizes]
 
 
-def expected_size(value: ir.Value, near: ir.Operation) -> int:
-    return math.prod(expected(shape_of(value), near))
+def expected_size(value: ir.Value) -> int:
+    return math.prod(expected(shape_of(value)))
 
 
 def cycles(op: kernel.FusedOp, target: Target) -> float:
-    plan, bounds = Plan.of(op), [max(bound, 1) for bound in expected(op.bounds, op)]
+    plan, bounds = Plan.of(op), [max(bound, 1) for bound in expected(op.bounds)]
     outputs, terms = math.prod(bounds[: op.parallel_loops]), math.prod(bounds[op.parallel_loops :])
     vectors, epilogue = outputs / target.lanes, len(list(op.epilogue.block)) / 8
     if not plan.dot:
         computing = vectors * (epilogue + (terms * len(list(op.reduction.block)) / 4 if op.inputs else 0))
-        sizes = (expected_size(value, op) * value.type.dtype.itemsize for value in op.operands)
+        sizes = (expected_size(value) * value.type.dtype.itemsize for value in op.operands)
         return max(computing, sum(sizes) / _BYTES_IN_A_CYCLE)
     channels = bounds[op.parallel_loops - 1]
     steps = terms / target.dot(plan.dot).group * (2 if plan.generator == "depthwise" else 1)

@@ -15,4 +15,4 @@ def channel_group(products: Products) -> int:
                 sizes.append(term.rhs.constant if term.kind == "floordiv" else 1)
             elif not isinstance(term, Compound) and term.position == channel:
                 sizes.append(1)
-    return math.gcd(*sizes) if products.parts.bounds[channel] > 1 else 0
+    return math.gcd(*sizes) if products.parts.bounds[channel] != 1 else 0

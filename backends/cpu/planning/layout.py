@@ -173,7 +173,7 @@ def _private_copy(
 
 def _can_block(family: list[ir.Value], target: Target) -> bool:
     """Blocks pay where there are pixels to tile, and are possible where the last axis is always a kernel's channel."""
-    if any(len(value.shape) < 3 or value.shape[-1] < 1 for value in family):
+    if any(len(value.shape) < 3 or not value.shape[-1] or not ir.is_fixed(value.shape[-1]) for value in family):
         return False
     if all(math.prod(value.shape[1:-1]) == 1 for value in family):
         return False
@@ -190,6 +190,9 @@ def _can_block(family: list[ir.Value], target: Target) -> bool:
                 if loop is None or not (loop >= user.parallel_loops if reduced else loop == user.parallel_loops - 1):
                     return False
                 generators.add("depthwise" if generator == "depthwise" else "")
+    if "depthwise" not in generators and all(len(v.shape) == 3 and not ir.is_fixed(*v.shape[:1]) for v in family):
+        # Without blocks, the rows of all the samples are one long run of rows.
+        return False
     # A few channels that only a contraction reads are denser side by side: a window's row is then one run.
     return all(value.shape[-1] % target.block == 0 for value in family) or generators != {""}
 

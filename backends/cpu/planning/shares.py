@@ -26,7 +26,7 @@ def _share(op: kernel.FusedOp, threads: int) -> None:
     # Each thread reads all of what is not divided, so the larger of the weights and the activations is.
     operands = KernelParts(op).inputs
     constants, variables = (
-        sum(expected_size(each.value, op) for each in operands if (each.value.constant is None) == side)
+        sum(expected_size(each.value) for each in operands if (each.value.constant is None) == side)
         for side in (False, True)
     )
     replace(Plan.of(op), shares_channels=constants > variables).attach(op)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from qfuse import ir
-from qfuse.backends.cpu.planning.addresses import address_of, reduction_offsets, runs_on, stride_along
+from qfuse.backends.cpu.planning.addresses import address_of, distances_in, reduction_offsets, runs_on, stride_along
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
@@ -22,6 +22,8 @@ _CACHE_BYTES = 256 * 1024
 # What a dynamic size is taken to be: one of pixels, and one of channels or of depth.
 _SOME_ROWS = 6
 _SOME_LENGTH = 64
+# What a free number of pixels is taken to be. Most tiles divide it, so none wins for the sake of one value.
+_MANY_PIXELS = 240
 _MOST_SLIDING_TAPS = 7
 
 
@@ -61,8 +63,11 @@ def _extent(parts: KernelParts, excluded: Collection[int] = ()) -> tuple[int, in
     if len(loops) == 2 and columns != ir.DYNAMIC:
         merged = all(runs_on(address_of(operand), loops[0], loops[1], columns) for operand in parts.operands)
         if merged:
-            return 1, columns * (_SOME_ROWS if rows == ir.DYNAMIC else rows)
-    return _SOME_ROWS if rows == ir.DYNAMIC else rows, _SOME_ROWS if columns == ir.DYNAMIC else columns
+            rows, columns = 1, columns * (_SOME_ROWS if rows == ir.DYNAMIC else rows)
+    rows, columns = (
+        _SOME_ROWS if size == ir.DYNAMIC else size if ir.is_fixed(size) else _MANY_PIXELS for size in (rows, columns)
+    )
+    return rows, columns
 
 
 def _share_count(parts: KernelParts) -> int:
@@ -71,26 +76,29 @@ def _share_count(parts: KernelParts) -> int:
 
 def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     parts, dot = products.parts, target.dot(plan.dot)
-    channels, *reduced = (
-        _SOME_LENGTH if each == ir.DYNAMIC else each for each in parts.bounds[products.channel_loop :]
-    )
+    channels, *reduced = (each if ir.is_fixed(each) else _SOME_LENGTH for each in parts.bounds[products.channel_loop :])
     depth = math.prod(reduced)
     rows, columns = _extent(parts, products.weight.operand.map.dimensions)
     group, steps = channel_group(products), -(-depth // dot.group)
     loops, address = (
         _pixel_loops(parts, products.weight.operand.map.dimensions),
-        address_of(products.activation.operand),
+        distances_in(products.activation.operand, parts),
     )
+    if loops and isinstance(parts.bounds[loops[-1]], ir.FreeSize):
+        # What is left over at the end of a row takes code of its own, for each shape of tile.
+        rows = 1
     stride = loops and stride_along(address, loops[-1])
     pixel_bytes = stride * dot.activation.dtype.itemsize if stride and products.has_constant_weights else 0
-    sliding = (parts.bounds[loop] for loop in parts.reduced_loops if stride_along(address, loop) == stride)
+    sliding = (
+        reduced[loop - parts.parallel_loops] for loop in parts.reduced_loops if stride_along(address, loop) == stride
+    )
     # Sliding changes the order of the terms, which floats would notice.
     may_slide = pixel_bytes and pixel_bytes % 4 == 0 and isinstance(dot.activation, ir.IntegerType)
     taps = next((count for count in sliding if 1 < count <= _MOST_SLIDING_TAPS), 1) if may_slide else 1
     count = _share_count(parts)
     shares = (1, 1, count) if plan.shares_channels else (count, 1, 1) if rows > 1 else (1, count, 1)
     tile = contraction_tile(Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares), dot, target)
-    activations = max(products.activation.operand.value.shaped.size, 0) * dot.activation.dtype.itemsize
+    activations = max(ir.typical(products.activation.operand.value.shaped.size), 0) * dot.activation.dtype.itemsize
     channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, _CACHE_BYTES)
     return replace(plan, **tile._asdict(), channels_outer=channels_outer)
 
@@ -111,7 +119,7 @@ def _winograd(products: Products, plan: Plan, target: Target) -> Plan:
 
 def _depthwise(products: Products, plan: Plan, target: Target) -> Plan:
     parts, operand = products.parts, products.activation.operand
-    address = address_of(operand)
+    address = distances_in(operand, parts)
     taps = reduction_offsets(address, parts)
     strides = [0, 0, *(stride_along(address, loop) or 0 for loop in _pixel_loops(parts))][-2:]
     rows, columns = depthwise_tile(_extent(parts), tuple(strides), tuple(taps.tolist()), target.dot(plan.dot), target)

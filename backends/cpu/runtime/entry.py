@@ -17,6 +17,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Value, constant
+from qfuse.backends.cpu.codegen.sizes import ConditionChecker, SizeEmitter
 from qfuse.backends.cpu.host import rounding, watch
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.backends.cpu.runtime.memory import address, address_of_python_function
@@ -54,7 +55,8 @@ class Callee:
     """What the builtin calls. Addresses are those of `run`, its constants, and the head of the list of free arenas.
 
     A free arena is listed by the address of a word that links to the next one. It starts `arena_header` bytes on.
-    The word after the head is the list's lock. `new_arena` gives such an address that is not listed.
+    The word after the link is the arena's size, and the word after the head is the list's lock. `new_arena` takes the
+    address of an arena that is too small, or 0, and a size, and gives such an address that is not listed.
     """
 
     run: int
@@ -64,10 +66,11 @@ class Callee:
     state: ir.Array
     inputs: Sequence[Port]
     outputs: Sequence[Port]
-    # Whether the first axis may be longer than 1. The model then runs once for each index.
-    batchwise: bool
-    slow_path: Callable[..., Any]
-    new_arena: Callable[[], int]
+    unknowns: ir.Unknowns | None
+    arena_bytes: int
+    # The address of a word that points to a Python function.
+    slow_path: int
+    new_arena: Callable[[int, int], int]
     fail: Callable[[], None]
     result_type: type[Any]
 
@@ -143,9 +146,9 @@ class _Entry:
 
     def text(self) -> str:
         code, callee = self._code, self._callee
-        arrays, batch = self._checked_inputs()
-        outputs = [self._new_array(port, batch) for port in callee.outputs]
-        status = self._run([*arrays, *outputs], batch)
+        arrays, unknowns = self._checked_inputs()
+        outputs = list(map(self._new_array, callee.outputs))
+        status = self._run([*arrays, *outputs], unknowns)
         with code.when(code.binary("icmp eq", status, watch.INTERRUPTED)):
             self._return(_NULL)
         with code.when(code.binary("icmp ne", status, 0)):
@@ -155,7 +158,7 @@ class _Entry:
         else:
             self._return(self._call(callee.result_type, *outputs))
         code.label("slow")
-        arguments = (address(id(callee.slow_path)), self._arguments, self._count, self._keywords)
+        arguments = (self._field(address(callee.slow_path), 0, "ptr"), self._arguments, self._count, self._keywords)
         code.statement(f"ret {self._python('PyObject_Vectorcall', 'ptr', *arguments)}")
         return code.text("entry", "ptr", "external")
 
@@ -195,11 +198,12 @@ class _Entry:
         with self._code.when(self._code.binary("icmp ne", actual, wanted)):
             self._code.statement("br label %slow")
 
-    def _checked_inputs(self) -> tuple[list[Value], Value]:
+    def _checked_inputs(self) -> tuple[list[Value], list[Value]]:
+        """The arrays, and the value of each unknown."""
         code, callee = self._code, self._callee
         self._expect(self._keywords, _NULL)
         self._expect(self._count, len(callee.inputs))
-        arrays, batch = [], None
+        arrays, sizes = [], []
         for position, port in enumerate(callee.inputs):
             array = self._field(self._arguments, position * _POINTER, "ptr")
             self._expect(self._field(array, _TYPE, "ptr"), address(id(np.ndarray)))
@@ -207,21 +211,19 @@ class _Entry:
             self._expect(self._field(array, _RANK, "i32"), len(port.shape))
             flags = _CONTIGUOUS_AND_ALIGNED | _WRITEABLE * port.written
             self._expect(code.binary("and", self._field(array, _FLAGS, "i32"), flags), flags)
-            for axis, size in enumerate(port.shape):
-                actual = self._field(self._field(array, _SHAPE, "ptr"), 8 * axis, "i64")
-                if callee.batchwise and axis == 0:
-                    batch = batch or actual
-                    self._expect(actual, batch)
-                else:
-                    self._expect(actual, size)
+            shape = self._field(array, _SHAPE, "ptr")
+            sizes += [(size, self._field(shape, 8 * axis, "i64")) for axis, size in enumerate(port.shape)]
             arrays.append(array)
-        return arrays, batch or constant(1, "i64")
+        unknowns: dict[str, Any] = callee.unknowns.values_from(sizes) if callee.unknowns else {}  # type: ignore[arg-type]
+        code.compute_size, checker = SizeEmitter(code, unknowns), ConditionChecker(code, unknowns)
+        if callee.unknowns:
+            self._expect(checker.broken(callee.unknowns.conditions), 0)
+        for size, actual in sizes:
+            self._expect(actual, code.integer(size))
+        return arrays, list(unknowns.values())
 
-    def _new_array(self, port: Port, batch: Value) -> Value:
-        shape = [
-            batch if self._callee.batchwise and axis == 0 else constant(size, "i64")
-            for axis, size in enumerate(port.shape)
-        ]
+    def _new_array(self, port: Port) -> Value:
+        shape = list(map(self._code.integer, port.shape))
         rank, type_number, zero = (constant(number, "i32") for number in (len(shape), port.dtype.num, 0))
         arguments = (
             address(id(np.ndarray)),
@@ -260,8 +262,17 @@ class _Entry:
             with code.when(code.binary("icmp ne", link, _NULL)):
                 code.store(self._field(link, 0, "ptr"), head)
         code.store(link, taken)
-        with code.when(code.binary("icmp eq", link, _NULL)):
-            number = self._return_on_error(self._call(self._callee.new_arena))
+        room, needed = self._on_stack([constant(-1, "i64")]), code.integer(self._callee.arena_bytes)
+        with code.when(code.binary("icmp ne", link, _NULL)):
+            code.store(self._field(link, _POINTER, "i64"), room)
+        with code.when(code.binary("icmp slt", self._field(room, 0, "i64"), needed)):
+            old = self._return_on_error(self._python("PyLong_FromVoidPtr", "ptr", link))
+            self._owned.append(old)
+            size = self._return_on_error(self._python("PyLong_FromLongLong", "ptr", needed))
+            number = self._call(self._callee.new_arena, self._owned.pop(), size)
+            for argument in (old, size):
+                self._python("Py_DecRef", "void", argument)
+            self._return_on_error(number)
             code.store(self._python("PyLong_AsVoidPtr", "ptr", number), taken)
             self._python("Py_DecRef", "void", number)
         return self._field(taken, 0, "ptr")
@@ -271,11 +282,11 @@ class _Entry:
         if size := self._callee.state.nbytes:
             self._code.call("@llvm.memcpy.p0.p0.i64", "void", target, source, constant(size, "i64"), constant(0, "i1"))
 
-    def _run(self, arrays: Sequence[Value], batch: Value) -> Value:
+    def _run(self, arrays: Sequence[Value], unknowns: Sequence[Value]) -> Value:
         code, callee = self._code, self._callee
         link, state = self._take_arena(), address(callee.state.ctypes.data)
         arena, data = code.offset(link, callee.arena_header), [self._field(array, _DATA, "ptr") for array in arrays]
-        sizes = [int(np.prod(port.shape)) * port.dtype.itemsize for port in (*callee.inputs, *callee.outputs)]
+        data += [self._on_stack(unknowns)] if unknowns else []
         self._copy_state(arena, state)
         thread, own = self._python("PyEval_SaveThread", "ptr"), code.alloca(f"[{_WATCH_BYTES} x i8]")
         for offset, value in (
@@ -285,20 +296,8 @@ class _Entry:
             (_LAST_CHECK, constant(0, "i64")),
         ):
             code.store(value, code.offset(own, offset))
-        counter, outcome = self._on_stack([constant(0, "i64")]), self._on_stack([constant(0, "i32")])
-
-        def sample() -> Value:
-            done = self._field(counter, 0, "i64")
-            buffers = (code.offset(pointer, code.index(done) * size) for pointer, size in zip(data, sizes, strict=True))
-            result = code.call(address(callee.run).name, "i32", arena, address(callee.constants), *buffers, own)
-            code.store(result, outcome)
-            code.store(following := code.binary("add", done, 1), counter)
-            return code.binary("and", code.binary("icmp eq", result, 0), code.binary("icmp ne", following, batch))
-
-        with code.when(code.binary("icmp ne", batch, 0)):
-            code.repeat(sample)
+        status = code.call(address(callee.run).name, "i32", arena, address(callee.constants), *data, own)
         self._python("PyEval_RestoreThread", "void", thread)
-        status = self._field(outcome, 0, "i32")
         with code.when(code.binary("icmp eq", status, 0)):
             self._copy_state(state, arena)
         with self._free_arenas() as head:

@@ -13,11 +13,16 @@ from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.backends.cpu.runtime.memory import allocate
 from qfuse.backends.cpu.runtime.pool import thread_pool
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
+from qfuse.ir.limits import ARENA_BYTES
+from qfuse.ir.sizes import limits, substitute
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """Everything that compilation gives. `initial_arena` is the state after a reset, which starts the arena."""
+    """Everything that compilation gives. `initial_arena` is the state after a reset, which starts the arena.
+
+    `arena_bytes` may be a free size.
+    """
 
     object_code: bytes
     constants: bytes
@@ -36,33 +41,50 @@ def load_constants(constants: bytes, threads: int) -> ir.Array:
 
 
 class Executable:
-    """Each concurrent call takes an arena of its own. They are made as needed, and kept."""
+    """Each concurrent call takes an arena of its own. They are made as needed, and kept until one is too small.
 
-    def __init__(self, artifact: Artifact, machine: Machine) -> None:
-        self.artifact, self._machine = artifact, machine
+    `arena_bytes` is what the `largest` call needs, or else the smallest.
+    """
+
+    def __init__(
+        self, artifact: Artifact, machine: Machine, unknowns: ir.Unknowns | None = None, largest: bool = False
+    ) -> None:
+        self.artifact, self._machine, self._unknowns = artifact, machine, unknowns
+        self.arena_bytes = _arena_bytes(artifact.arena_bytes, unknowns, largest)
+        # The last is the current one. A call may still be on its way to an earlier one.
+        self._slow_paths: list[Callable[..., Any]] = []
+        self._slow_path = ctypes.c_void_p()
         self._engine = machine.load(artifact.object_code)
         self.run_address: int = self._engine.get_function_address("run")
         self.constants = load_constants(artifact.constants, artifact.threads)
         self._free_arenas = (ctypes.c_void_p * 2)()
-        self._arenas: list[ir.Array] = []
+        self._arenas: dict[int, ir.Array] = {}
         # A call works on a copy of it at the start of its arena, and copies that back if it succeeds.
         self.state = allocate(len(artifact.initial_arena))
         self.state[:] = np.frombuffer(artifact.initial_arena, np.uint8)
-        self._free_arenas[0] = self._new_arena()
+        self._free_arenas[0] = self._new_arena(0, self.arena_bytes)
 
-    def _new_arena(self) -> int:
-        memory = allocate(ARENA_ALIGNMENT + self.artifact.arena_bytes)
-        self._arenas.append(memory)
+    def _new_arena(self, old: int, size: int) -> int:
+        """It replaces the one at the address `old`, if that is not 0. Growing by half keeps replacements rare."""
+        size = max(size, self.arena_bytes, len(self._arenas.pop(old, b"")) * 3 // 2)
+        memory = allocate(ARENA_ALIGNMENT + size)
+        memory[:16].view(np.int64)[1] = size
+        self._arenas[memory.ctypes.data] = memory
         return int(memory.ctypes.data)
+
+    def hand_over_to(self, slow_path: Callable[..., Any]) -> None:
+        if slow_path not in self._slow_paths:
+            self._slow_paths.append(slow_path)
+            self._slow_path.value = id(slow_path)
 
     def builtin(
         self,
         inputs: Sequence[Port],
         outputs: Sequence[Port],
-        batchwise: bool,
         slow_path: Callable[..., Any],
         result_type: type[Any],
     ) -> Callable[..., Any]:
+        self.hand_over_to(slow_path)
         callee = Callee(
             self.run_address,
             self.constants.ctypes.data,
@@ -71,13 +93,20 @@ class Executable:
             self.state,
             inputs,
             outputs,
-            batchwise,
-            slow_path,
+            self._unknowns,
+            self.artifact.arena_bytes,
+            ctypes.addressof(self._slow_path),
             self._new_arena,
             _fail,
             result_type,
         )
         return make_builtin(callee, self._machine, self)
+
+
+def _arena_bytes(size: int, unknowns: ir.Unknowns | None, largest: bool) -> int:
+    if unknowns is None or largest:
+        return min(limits(size)[1], ARENA_BYTES)
+    return substitute(size, {name: max(limits(unknowns.declare(name))[0], 1) for name in unknowns.typical})
 
 
 def _fail() -> None:

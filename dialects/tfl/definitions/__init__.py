@@ -49,7 +49,7 @@ def apply(
 
     `given` has each operand's content for the engine, and its stored values if it is a constant.
     """
-    given = given or [(None, value.constant) for value in op.operands]
+    given = given or [(None, value.known) for value in op.operands]
     operands = [
         Tensor(value.shape, Format(value.shaped.element), engine, *parts)
         for value, parts in zip(op.operands, given, strict=True)

@@ -6,6 +6,7 @@ from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.linalg.builders import loop_index
 from qfuse.dialects.math import ops_gen as math
+from qfuse.dialects.picked import Picked
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl import tables
 from qfuse.dialects.tfl.definitions.conversions import dequantize
@@ -41,7 +42,7 @@ def _real_scores(op: Detection, scores: Tensor) -> Tensor:
 
 
 def _column(x: Tensor, index: int) -> Tensor:
-    return x.slice({1: range(index, index + 1)}).reshape(x.shape[0])
+    return x.slice({1: Picked(index, 1)}).reshape(x.shape[0])
 
 
 def _edges(op: Detection, codes: Tensor, anchors: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -95,7 +96,7 @@ def detect(op: Detection, _out: Format, codes: Tensor, scores: Tensor, anchors: 
     codes, anchors = codes.reshape(*codes.shape[1:]), _real(op, anchors)
     (top, bottom), (left, right) = (_edges(op, codes, anchors, axis) for axis in (0, 1))
     edges = [top, left, bottom, right]
-    scores = _real_scores(op, scores).reshape(boxes, labels).slice({1: range(labels - op.num_classes, labels)})
+    scores = _real_scores(op, scores).reshape(boxes, labels).slice({1: Picked(labels - op.num_classes, op.num_classes)})
     best = reduce("max", [1], FLOAT, lambda score: score, scores, keep_dims=False)
 
     def survivor(score: Scalar, winner: Scalar, *rest: Scalar) -> Scalar:

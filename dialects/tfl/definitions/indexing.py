@@ -48,23 +48,26 @@ def zeros_like(_op: tfl.ZerosLikeOp, _out: Format, x: Tensor) -> Tensor:
 def range_(_op: tfl.RangeOp, out: Format, *bounds: Tensor) -> Tensor:
     require_alike(out, *(bound.format for bound in bounds))
     known = [bound.constant.item() for bound in bounds if bound.constant is not None and bound.rank == 0]
-    if len(known) < 3 or not all(map(math.isfinite, known)):
+    if len(known) < 3 or (out.is_float and not all(map(math.isfinite, known))):
         raise UnfitError("needs its start, limit and step to be finite constants")
     start, limit, step = known
-    require(step and (limit - start) * step >= 0, "has a step that never reaches its limit")
+    require(
+        step and ((limit - start) * step >= 0 if out.is_float else ir.at_most(0, (limit - start) * step)),
+        "has a step that never reaches its limit",
+    )
     real = out.held.dtype.type
-    count = min(abs(real(limit - start) / real(step)), 2**32) if out.is_float else -((start - limit) // step)
+    count = math.ceil(min(abs(real(limit - start) / real(step)), 2**32)) if out.is_float else -((start - limit) // step)
     return elementwise(
         out,
         lambda first: loop_index(first, 0).to(ir.I64).to(out.held) * step + first,
         bounds[0],
-        shape=[math.ceil(count)],
+        shape=[count],
     )
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int, batch_axes: int) -> Tensor:
     _require_indices(indices.format)
-    fits = 0 <= batch_axes <= min(axis, indices.rank) and x.shape[:batch_axes] == indices.shape[:batch_axes]
+    fits = 0 <= batch_axes <= min(axis, indices.rank) and all(map(ir.agree, x.shape[:batch_axes], indices.shape))
     require(fits, f"cannot share {batch_axes} batch axes between {list(x.shape)} and {list(indices.shape)}")
     shape = (*x.shape[:axis], *indices.shape[batch_axes:], *x.shape[axis + 1 :])
     end = axis + indices.rank - batch_axes
@@ -130,7 +133,7 @@ def dynamic_update_slice(_op: ir.Operation, out: Format, x: Tensor, update: Tens
     _require_indices(starts.format)
     require_alike(out, x.format, update.format)
     fits = (
-        x.rank and update.rank == x.rank and starts.shape == (x.rank,) and all(map(operator.le, update.shape, x.shape))
+        x.rank and update.rank == x.rank and starts.shape == (x.rank,) and all(map(ir.at_most, update.shape, x.shape))
     )
     require(fits, f"cannot put {list(update.shape)} into {list(x.shape)} by indices of shape {list(starts.shape)}")
 

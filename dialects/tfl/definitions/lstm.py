@@ -9,6 +9,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.math import ops_gen as math
+from qfuse.dialects.picked import Picked
 from qfuse.dialects.tfl import fixed_point, tables
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.activations import logistic
@@ -128,7 +129,7 @@ def lstm(op: Lstm, out: Format, x: Tensor, *operands: Tensor) -> list[Tensor]:
             gates = elementwise(
                 INT16, lambda a, b: saturate(a.to(ir.I32) + b.to(ir.I32), 15).to(ir.I16), from_input, gates
             )
-        *first, last = (gates.slice({1: range(gate * units, (gate + 1) * units)}) for gate in range(4))
+        *first, last = (gates.slice({1: Picked(gate * units, units)}) for gate in range(4))
         curves = [output.beside(table, INT16) for table in formulas.tables]
         cell = elementwise(cell.format, formulas.next_cell, cell, *first, reads=curves)
         output = elementwise(output.format, formulas.next_output, cell, last, reads=curves)

@@ -9,6 +9,7 @@ from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.linalg.builders import loop_index
 from qfuse.dialects.math import ops_gen as math_ops
+from qfuse.dialects.picked import Masks, Picked
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.table import ANY, Definitions, require_rank
 from qfuse.dialects.tfl.definitions.weighted import activate
@@ -26,7 +27,7 @@ def reshape(op: tfl.ReshapeOp, _out: Format, x: Tensor, sizes: Tensor | None = N
         # Old converters wrote [0] for a scalar.
         shape = [] if op.new_shape == (0,) else list(op.new_shape or ())
     require(len(shape) <= 64, "has a shape of too many axes")
-    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
+    if shape.count(-1) == 1 and ir.at_most(1, known := -math.prod(shape)):
         shape[shape.index(-1)] = x.size // known
     return x.reshape(*shape)
 
@@ -54,7 +55,7 @@ def transpose(_op: tfl.TransposeOp, _out: Format, x: Tensor, order: Tensor) -> T
 
 @defines(ANY, tfl.ReverseV2Op)
 def reverse(_op: tfl.ReverseV2Op, _out: Format, x: Tensor, axes: Tensor) -> Tensor:
-    return x.slice({axis: range(x.shape[axis])[::-1] for axis in map(x.axis, axes.integers("axes"))})
+    return x.slice({axis: Picked(x.shape[axis] - 1, x.shape[axis], -1) for axis in map(x.axis, axes.integers("axes"))})
 
 
 @defines(ANY, tfl.BroadcastToOp)
@@ -76,7 +77,7 @@ def tile(_op: tfl.TileOp, _out: Format, x: Tensor, multiples: Tensor) -> Tensor:
 
 def _pairs(amounts: Tensor, what: str, count: int, first_axis: int = 0) -> dict[int, tuple[int, int]]:
     values = amounts.integers(what, 2 * count)
-    require(min(values, default=0) >= 0, f"cannot take negative {what}")
+    require(all(ir.at_most(0, value) for value in values), f"cannot take negative {what}")
     return dict(enumerate(zip(values[::2], values[1::2], strict=True), first_axis))
 
 
@@ -95,7 +96,8 @@ def pad(_op: ir.Operation, out: Format, x: Tensor, paddings: Tensor, fill: Tenso
 def mirror_pad(op: tfl.MirrorPadOp, _out: Format, x: Tensor, paddings: Tensor) -> Tensor:
     pairs, repeated = _pairs(paddings, "paddings", x.rank), int(op.mode == "SYMMETRIC")
     require(
-        all(max(pair) < x.shape[axis] + repeated for axis, pair in pairs.items()), "pads by more than it can mirror"
+        all(ir.at_most(ir.maximum(*pair) + 1, x.shape[axis] + repeated) for axis, pair in pairs.items()),
+        "pads by more than it can mirror",
     )
 
     def source(near: Scalar, axis: int) -> Scalar:
@@ -113,48 +115,37 @@ def mirror_pad(op: tfl.MirrorPadOp, _out: Format, x: Tensor, paddings: Tensor) -
 def slice_(_op: tfl.SliceOp, _out: Format, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     box = list(zip(begin.integers("begin", x.rank), size.integers("size", x.rank), x.shape, strict=True))
     require(
-        all(-1 <= count <= whole for _, count, whole in box), f"takes a slice that leaves the shape {list(x.shape)}"
+        all(ir.at_most(-1, count) and ir.at_most(count, whole) for _, count, whole in box),
+        f"takes a slice that leaves the shape {list(x.shape)}",
     )
-    require(all(0 <= start <= whole for start, _, whole in box), f"starts a slice outside the shape {list(x.shape)}")
-    return x.slice(dict(enumerate(range(start, whole if count < 0 else start + count) for start, count, whole in box)))
+    require(
+        all(ir.at_most(0, start) and ir.at_most(start, whole) for start, _, whole in box),
+        f"starts a slice outside the shape {list(x.shape)}",
+    )
+    return x.slice(
+        dict(enumerate(Picked(start, whole - start if count == -1 else count) for start, count, whole in box))
+    )
 
 
 @defines(ANY, tfl.StridedSliceOp)
 def strided_slice(
     op: tfl.StridedSliceOp, _out: Format, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor
 ) -> Tensor:
-    """The masks mean what a NumPy index does."""
     require(begin.size <= 32, "has too many indices")
     parts = begin.integers("begin"), end.integers("end", begin.size), strides.integers("strides", begin.size)
-    flags = [1 << position for position in range(begin.size)]
-    named = sum(not flag & (op.ellipsis_mask | op.new_axis_mask) for flag in flags)
-    require(named <= x.rank and op.ellipsis_mask.bit_count() < 2, f"has indices that do not fit rank {x.rank}")
-    ranges, shape, axis = {}, list[int](), 0
-    for flag, start, stop, step in zip(flags, *parts, strict=True):
-        if flag & op.ellipsis_mask:
-            shape += x.shape[axis : axis + x.rank - named]
-            axis += x.rank - named
-        elif flag & op.new_axis_mask:
-            shape.append(1)
-        else:
-            require(step, "has a stride of 0")
-            first = None if flag & op.begin_mask else start
-            whole = range(x.shape[axis])
-            # With `offset`, the end counts from where the slice really starts, and it alone gives the result's size.
-            last = None if flag & op.end_mask else stop + whole[first::step].start * op.offset
-            if flag & op.shrink_axis_mask:
-                ranges[axis] = whole[x.shape[axis] + start if first and start < 0 else first :][:1]
-            else:
-                ranges[axis] = whole[first:last:step]
-                shape.append(len(ranges[axis]))
-                require(not op.offset or shape[-1] == len(range(0, stop, step)), f"has an offset unfit for axis {axis}")
-            axis += 1
-    return x.slice(ranges).reshape(*shape, *x.shape[axis:])
+    masks = Masks(*(getattr(op, name) for name in Masks._fields))
+    # Unlike TensorFlow, LiteRT heeds the mask of an index that drops its axis.
+    starts = [0 if (op.begin_mask & op.shrink_axis_mask) >> bit & 1 else start for bit, start in enumerate(parts[0])]
+    found = masks.apply(x.shape, list(zip(starts, *parts[1:], strict=True)), op.offset)
+    require(found, f"has indices or strides that do not fit {list(x.shape)}")
+    assert found
+    return x.slice(dict(enumerate(found[0]))).reshape(*found[1])
 
 
 def _split(x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
-    require(sum(sizes) == x.shape[axis] and min(sizes) >= 0, f"cannot split axis {axis} of {list(x.shape)} as asked")
-    return [x.slice({axis: range(*ends)}) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+    fits = ir.agree(sum(sizes), x.shape[axis]) and all(ir.at_most(0, size) for size in sizes)
+    require(fits, f"cannot split axis {axis} of {list(x.shape)} as asked")
+    return [x.slice({axis: Picked.between(*ends)}) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
 @defines(ANY, tfl.SplitOp, subject=1)
@@ -241,4 +232,4 @@ def batch_to_space(_op: tfl.BatchToSpaceNdOp, _out: Format, x: Tensor, block: Te
     spread = x.reshape(down, across, batch, height, width, depth).transpose(2, 3, 0, 4, 1, 5)
     x = spread.reshape(batch, *[height * down, width * across][: x.rank - 2], depth)
     pairs = _pairs(crops, "crops", x.rank - 2, 1)
-    return x.slice({axis: range(before, x.shape[axis] - after) for axis, (before, after) in pairs.items()})
+    return x.slice({axis: Picked.between(before, x.shape[axis] - after) for axis, (before, after) in pairs.items()})

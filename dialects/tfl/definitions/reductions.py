@@ -46,18 +46,24 @@ def fold(op: Any, out: Format, x: Tensor, axes: Tensor) -> Tensor:
 def total(op: tfl.SumOp | tfl.MeanOp, out: Format, x: Tensor, axes: Tensor) -> Tensor:
     require_alike(x.format, out)
     folded = _axes(x, axes)
-    count = max(math.prod(x.shape[axis] for axis in folded), 1) if isinstance(op, tfl.MeanOp) else 1
+    count = ir.maximum(math.prod(x.shape[axis] for axis in folded), 1) if isinstance(op, tfl.MeanOp) else 1
     if not out.is_quantized:
         wide = out if out.is_float else INT64
         sums = reduce("sum", folded, wide, lambda value: value.to(wide.held), x, keep_dims=op.keep_dims)
-        return elementwise(out, lambda total: (total / count if count > 1 else total).to(out.held), sums)
-    significand, exponent = Multiplier.of(x.format.scale / out.scale)
-    extra_bits = np.minimum(count.bit_length() - 1, 31 + exponent)
-    term = x.format.centred
-    if x.format.held == ir.I8 and x.rank == 4 and folded == [1, 2] and x.size and x.shape[2] in _LONG_ROWS:
+        return elementwise(out, lambda total: (total / count if count != 1 else total).to(out.held), sums)
+    term, multiplier = x.format.centred, Multiplier.of(x.format.scale / out.scale)
+    is_image = x.format.held == ir.I8 and x.rank == 4 and folded == [1, 2] and x.size
+    if is_image and ir.is_fixed(x.shape[2]) and x.shape[2] in _LONG_ROWS:
         x, term = x.sum_windows(Window((1, x.shape[2]), (1, 1))), INT32.centred
     sums = reduce("sum", folded, INT32, term, x, keep_dims=op.keep_dims)
-    return sums.rescale(Multiplier((significand << extra_bits) // count, exponent - extra_bits), out)
+    if ir.is_fixed(count):
+        return sums.rescale(multiplier.over(np.array([count])), out)
+    require(ir.at_most(count, 2**31), "sums too many elements")
+    return elementwise(
+        out,
+        lambda total: out.store(multiplier.over(total.like(count, ir.I64)).on_wide(total.to(ir.I64)).to(ir.I32)),
+        sums,
+    )
 
 
 def first_extreme(fold: Fold, x: Tensor, axis: int, keep_dims: bool) -> Tensor:

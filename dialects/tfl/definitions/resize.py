@@ -1,13 +1,11 @@
 """Ops that resample the height and the width of an image."""
 
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.linalg.builders import loop_index
-from qfuse.dialects.math.semantics import round_half_away
+from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.layers import LONGEST_SIDE
 from qfuse.dialects.tfl.definitions.table import REALS, Definitions, require_rank
@@ -25,21 +23,25 @@ _FEW_CHANNELS = 24
 def _resized_shape(x: Tensor, size: Tensor) -> tuple[int, ...]:
     require_rank("input", x, 4)
     pixels = size.integers("size", 2)
-    require(min(pixels) > 0 and max(pixels) <= LONGEST_SIDE, f"needs a size between 1 and 2^24, not {pixels}")
+    require(
+        all(ir.at_most(1, n) and ir.at_most(n, LONGEST_SIDE) for n in pixels),
+        f"needs a size between 1 and 2^24, not {pixels}",
+    )
     return (x.shape[0], *pixels, x.shape[3])
 
 
 def _ratio(op: Resize, old: int, new: int) -> tuple[int, int]:
-    return (old - 1, new - 1) if op.align_corners and new > 1 else (old, new)
+    return (old - 1, new - 1) if op.align_corners and ir.at_most(2, new) else (old, new)
 
 
-def _float_positions(op: Resize, old: int, new: int) -> Any:
-    source, result = np.array(_ratio(op, old, new), np.float32)
-    return (np.arange(new, dtype=np.float32) + 0.5 * op.half_pixel_centers) * (source / result)
+def _float_position(op: Resize, old: int, new: int, position: Scalar) -> Scalar:
+    source, result = (position.like(size).to(ir.F32) for size in _ratio(op, old, new))
+    return (position.to(ir.F32) + 0.5 * op.half_pixel_centers) * (source / result)
 
 
-def _along(axis: int, x: Tensor, values: ir.Array, format: Format) -> Tensor:
-    return x.beside(values.reshape(-1, *[1] * (3 - axis)), format)
+def _along(axis: int, x: Tensor, new: int, format: Format, formula: Callable[[Scalar], Scalar]) -> Tensor:
+    """A formula of the output's position along an axis."""
+    return x.table([new, *[1] * (3 - axis)], format, lambda position, *_: formula(position).to(format.held))
 
 
 def _pixel(image: Scalar, row: Scalar, column: Scalar) -> Scalar:
@@ -48,11 +50,15 @@ def _pixel(image: Scalar, row: Scalar, column: Scalar) -> Scalar:
 
 @defines(REALS, tfl.ResizeNearestNeighborOp)
 def nearest_neighbor(op: tfl.ResizeNearestNeighborOp, _out: Format, x: Tensor, size: Tensor) -> Tensor:
-    shape, rounded = _resized_shape(x, size), round_half_away if op.align_corners else np.floor
-    sources = [
-        _along(axis, x, np.minimum(rounded(_float_positions(op, x.shape[axis], shape[axis])), x.shape[axis] - 1), INT32)
-        for axis in (1, 2)
-    ]
+    shape, rounded = _resized_shape(x, size), math.RoundOp if op.align_corners else math.FloorOp
+
+    def nearest(axis: int) -> Tensor:
+        old, new = x.shape[axis], shape[axis]
+        return _along(
+            axis, x, new, INT32, lambda at: _float_position(op, old, new, at).apply(rounded).to(ir.I64).minimum(old - 1)
+        )
+
+    sources = map(nearest, (1, 2))
     return elementwise(
         x.format, lambda row, column, image: _pixel(image, row, column), *sources, reads=[x], shape=shape
     )
@@ -60,16 +66,25 @@ def nearest_neighbor(op: tfl.ResizeNearestNeighborOp, _out: Format, x: Tensor, s
 
 def _neighbours(op: Resize, x: Tensor, axis: int, new: int, in_floats: bool) -> list[Tensor]:
     """For each output position: the input position before it, the one after it, and the weight of the second."""
-    old = x.shape[axis]
-    if in_floats:
-        unit, position = 1, _float_positions(op, old, new) - 0.5 * op.half_pixel_centers
-    else:
-        source, result = _ratio(op, old, new)
-        unit, step = 1 << _BITS, ((source << _BITS) + result // 2) // result
-        position = np.arange(new) * step + (step // 2 - unit // 2) * op.half_pixel_centers
-    before, after = (position // unit).clip(0, old - 1), (-(-position // unit)).clip(0, old - 1)
-    weight = _along(axis, x, position - before * unit, FLOAT if in_floats else INT32)
-    return [_along(axis, x, before, INT32), _along(axis, x, after, INT32), weight]
+    old, unit, (source, result) = x.shape[axis], 1 << _BITS, _ratio(op, x.shape[axis], new)
+
+    def place(at: Scalar) -> Scalar:
+        if in_floats:
+            return _float_position(op, old, new, at) - 0.5 * op.half_pixel_centers
+        step = (source * unit + result // 2) // result
+        return at * step + (step // 2 - unit // 2) * op.half_pixel_centers
+
+    def before(at: Scalar) -> Scalar:
+        return (place(at).apply(math.FloorOp).to(ir.I64) if in_floats else place(at) >> _BITS).clip(0, old - 1)
+
+    def after(at: Scalar) -> Scalar:
+        return (place(at).apply(math.CeilOp).to(ir.I64) if in_floats else -(-place(at) >> _BITS)).clip(0, old - 1)
+
+    def weight(at: Scalar) -> Scalar:
+        return place(at) - (before(at).to(ir.F32) if in_floats else before(at) << _BITS)
+
+    formats = INT32, INT32, FLOAT if in_floats else INT32
+    return [_along(axis, x, new, *each) for each in zip(formats, (before, after, weight), strict=True)]
 
 
 @defines(REALS, tfl.ResizeBilinearOp)
@@ -78,7 +93,7 @@ def bilinear(op: tfl.ResizeBilinearOp, _out: Format, x: Tensor, size: Tensor) ->
     shape, format = _resized_shape(x, size), x.format
     in_floats = format.is_float or bool(format.offset)
     rows, columns = (_neighbours(op, x, axis, shape[axis], in_floats) for axis in (1, 2))
-    if not in_floats and shape[1] > x.shape[1]:
+    if not in_floats and ir.typical(shape[1]) > ir.typical(x.shape[1]):
         return _enlarge(x, shape, rows, columns)
 
     def formula(
@@ -122,6 +137,6 @@ def _enlarge(x: Tensor, shape: tuple[int, ...], rows: list[Tensor], columns: lis
 
     wide = elementwise(INT32, across, *columns, reads=[x], shape=(*x.shape[:2], *shape[2:]))
     # A few channels would leave vectors half empty, so then a whole row counts as the channels of one pixel.
-    row = (1, shape[2] * shape[3]) if shape[3] < _FEW_CHANNELS else shape[2:]
+    row = (1, shape[2] * shape[3]) if ir.typical(shape[3]) < _FEW_CHANNELS else shape[2:]
     wide = wide.reshape(*x.shape[:2], *row)
     return elementwise(x.format, down, *rows, reads=[wide], shape=(*shape[:2], *row)).reshape(*shape)

@@ -10,9 +10,8 @@ from qfuse.dialects.arith.trace import Scalar, constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import DotDimensions, WindowAxis, window_of
 from qfuse.dialects.hlo.scalars import arithmetic
-from qfuse.dialects.hlo.trace import Reshape, rebuild, repeated_constant
+from qfuse.dialects.hlo.trace import rebuild, repeated_constant
 from qfuse.dialects.linalg.builders import filled, generic
-from qfuse.dialects.tensor.length import sizes_for
 from qfuse.transforms.legalize.hlo.movement import padded
 
 Indices = Sequence[ir.AffineExpr | int]
@@ -62,7 +61,7 @@ def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
         return Factor(value)
     if value.constant is not None:
         return _narrow_constant(builder, value, value.constant)
-    if isinstance(op, mhlo.TransposeOp | Reshape | mhlo.ReverseOp):
+    if isinstance(op, mhlo.TransposeOp | mhlo.ReshapeOp | mhlo.ReverseOp):
         stored, zero_point = narrow(builder, op.operand)
         if stored is not op.operand:
             type = value.shaped.with_element(stored.shaped.element)
@@ -92,7 +91,7 @@ def _sum_of_products(
 
 
 def _zeros(builder: ir.Builder, op: ir.Operation) -> ir.Value:
-    return filled(builder, sizes_for(builder, op.results[0].shape), 0, op.results[0].shaped.element)
+    return filled(builder, op.results[0].shape, 0, op.results[0].shaped.element)
 
 
 def dot_general(builder: ir.Builder, op: mhlo.DotGeneralOp) -> ir.Value:

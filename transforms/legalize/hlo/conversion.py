@@ -1,13 +1,12 @@
 """A function of HLO ops in; linalg, tensor, scf and arith ops on plain numbers, and `tosa.rescale`, out."""
 
 from qfuse import ir
-from qfuse.dialects.func.interface import lengths_of
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import support
 from qfuse.dialects.hlo.attributes import mnemonic
 from qfuse.dialects.hlo.expansions import as_call, as_mhlo, expand_within, expansion_of
 from qfuse.dialects.hlo.quantized import type_of
-from qfuse.dialects.hlo.shapes import is_static, require, takes_any_length
+from qfuse.dialects.hlo.shapes import is_static, require
 from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.legalize.hlo import layout_rules_gen, lowering_rules_gen, sum_rules_gen
 
@@ -24,8 +23,7 @@ def rename(module: ir.Operation) -> None:
 
 def _require_static(function: ir.Operation) -> None:
     for op in filter(support.is_hlo, function.walk()):
-        sized = is_static(op) or (lengths_of(function) and takes_any_length(op))
-        require(op, sized, "tensors whose sizes follow from those of the model's inputs")
+        require(op, is_static(op), "tensors whose sizes follow from those of the model's inputs")
 
 
 def expand(function: ir.Operation) -> None:

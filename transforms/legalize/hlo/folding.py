@@ -5,15 +5,16 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith.trace import constant_tensor
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.shapes import is_elementwise
-from qfuse.dialects.hlo.trace import Tensor, constant, repeated, repeated_constant
+from qfuse.dialects.hlo.trace import repeated, repeated_constant
 from qfuse.transforms.common.constants import is_worth_folding
 
 
 def can_fold(op: ir.Operation) -> bool:
     operands = [constant for value in op.operands if (constant := value.constant) is not None]
-    if len(operands) < len(op.operands):
+    if len(operands) < len(op.operands) or not op.results[0].shaped.is_fixed:
         return False
     # These give views, or write out no more than their operands store.
     if isinstance(op, mhlo.BroadcastInDimOp | mhlo.TransposeOp | mhlo.ReverseOp | mhlo.SliceOp):
@@ -27,7 +28,7 @@ def can_fold(op: ir.Operation) -> bool:
 def fold(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     operands = [np.asarray(value.constant) for value in op.operands]
     (result,) = Evaluator().apply(op, list(map(ir.compact, operands)) if is_elementwise(op) else operands)
-    return constant(builder, np.broadcast_to(result, op.results[0].shape), op.results[0].shaped.element).value
+    return Tensor.of(builder, np.broadcast_to(result, op.results[0].shape), op.results[0].shaped.element).value
 
 
 def are_offsets(first: ir.Operation, second: ir.Operation) -> bool:

@@ -11,7 +11,7 @@ op, inner, x = variables("op inner x")
 MOVES = ("transpose", "broadcast_in_dim", "reshape", "reverse", "slice", "pad", "concatenate")
 FOLDED = [tosa.rescale, *(mhlo.ops[name] for name in (*ELEMENTWISE, *MOVES, "gather"))]
 PERMUTED = (*ELEMENTWISE, "reverse", "slice", "pad", "concatenate", "reduce", "reduce_window")
-PLACEMENTS = (mhlo.transpose, mhlo.broadcast_in_dim, mhlo.dynamic_broadcast_in_dim)
+PLACEMENTS = (mhlo.transpose, mhlo.broadcast_in_dim)
 
 SPEC = Rules(
     "Convolutions take their channels last. Transposes then move toward the outputs, until they meet and cancel.",
@@ -41,7 +41,7 @@ SPEC = Rules(
         *(
             Rule(
                 f"{first.mnemonic}_then_{second.mnemonic}",
-                match=second(first()[inner], *[_] * (second is mhlo.dynamic_broadcast_in_dim))[op],
+                match=second(first()[inner])[op],
                 to=layouts.rebroadcast(inner, op),
             )
             for first, second in itertools.product(PLACEMENTS, repeat=2)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, Dimensions, DotDimensions, dense, integers
 from qfuse.dialects.hlo.shapes import inverse, pick
-from qfuse.dialects.hlo.trace import Broadcast, Tensor, rebuild
+from qfuse.dialects.hlo.trace import rebuild
 from qfuse.dialects.tosa import ops_gen as tosa
 
 # Attributes that name dimensions. Any other list has an entry for each dimension.
@@ -65,7 +66,7 @@ def destinations(op: ir.Operation) -> Dimensions:
 
 def rebroadcast(builder: ir.Builder, first: ir.Operation, second: ir.Operation) -> ir.Value:
     axes = pick(destinations(second), destinations(first))
-    return Tensor(builder, first.operands[0]).broadcast(second.results[0].shape, axes).value
+    return Tensor(builder, first.operands[0]).broadcast_to(second.results[0].shape, axes).value
 
 
 def keeps_channels(transpose: mhlo.TransposeOp, op: tosa.RescaleOp) -> bool:
@@ -80,7 +81,7 @@ def sink_rescale(builder: ir.Builder, transpose: mhlo.TransposeOp, op: tosa.Resc
 
 
 def _has_no_layout(value: ir.Value) -> bool:
-    return not value.shape or value.constant is not None or isinstance(value.owner, Broadcast)
+    return not value.shape or value.constant is not None or isinstance(value.owner, mhlo.BroadcastInDimOp)
 
 
 def _shared_permutation(op: ir.Operation) -> Dimensions | None:

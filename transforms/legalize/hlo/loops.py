@@ -14,7 +14,6 @@ from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.linalg.builders import Indexed, elementwise, generic, loop_index
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
-from qfuse.dialects.tensor.length import sizes_for
 from qfuse.transforms.legalize.hlo.folding import without_repeats
 
 
@@ -23,18 +22,18 @@ def is_empty(op: ir.Operation) -> bool:
 
 
 def nothing(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
-    return [empty(builder, sizes_for(builder, result.shape), result.shaped.element) for result in op.results]
+    return [empty(builder, result.shape, result.shaped.element) for result in op.results]
 
 
 def map_elements(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     operands, type = [without_repeats(builder, value) for value in op.operands], op.results[0].shaped
-    sizes = sizes_for(builder, type.shape)
+    sizes = type.shape
     return elementwise(builder, operands, type.element, lambda *inputs: scalars.compute(op, inputs), sizes)
 
 
 def generate(builder: ir.Builder, type: ir.ShapedType, body: Callable[..., Scalar], *inputs: Indexed) -> ir.Value:
     """`body` takes the inputs' elements and then, to build its ops near, a scalar of no meaning."""
-    output = empty(builder, sizes_for(builder, type.shape), type.element)
+    output = empty(builder, type.shape, type.element)
     return generic(builder, inputs, (output, ir.dims(type.rank)), body, type.rank)
 
 
@@ -43,7 +42,7 @@ def element_of(builder: ir.Builder, source: ir.Value) -> Scalar:
     return Scalar(builder, builder.value(tensor.ExtractOp(source, [])))
 
 
-def iota(builder: ir.Builder, op: mhlo.IotaOp | mhlo.DynamicIotaOp) -> ir.Value:
+def iota(builder: ir.Builder, op: mhlo.IotaOp) -> ir.Value:
     return generate(
         builder,
         op.result.shaped,

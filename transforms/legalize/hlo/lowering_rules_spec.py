@@ -1,7 +1,7 @@
 from qfuse.dialects.arith.ops_spec import SPEC as arith
 from qfuse.dialects.hlo.declarations import ELEMENTWISE
 from qfuse.dialects.hlo.mhlo_ops_spec import SPEC as mhlo
-from qfuse.tools.tblgen.rules import Rule, Rules, _, variables
+from qfuse.tools.tblgen.rules import Rule, Rules, variables
 from qfuse.tools.tblgen.source import Module
 
 loops, movement, control = (
@@ -25,9 +25,6 @@ SPEC = Rules(
         Rule("reshape", match=mhlo.reshape(x)[op], to=tensors.reshape(x, op.result.shape)),
         Rule("transpose", match=mhlo.transpose()[op], to=movement.rearrange(op)),
         Rule("broadcast", match=mhlo.broadcast_in_dim()[op], to=movement.rearrange(op)),
-        Rule("dynamic_iota", match=mhlo.dynamic_iota()[op], to=loops.iota(op)),
-        Rule("dynamic_reshape", match=mhlo.dynamic_reshape(x, _)[op], to=tensors.reshape(x, op.result.shape)),
-        Rule("dynamic_broadcast", match=mhlo.dynamic_broadcast_in_dim()[op], to=movement.rearrange(op)),
         Rule("reverse", match=mhlo.reverse()[op], to=movement.reverse(op)),
         Rule("slice", match=mhlo.slice()[op], to=movement.static_slice(op)),
         Rule("pad", match=mhlo.pad()[op], to=movement.pad(op)),

@@ -8,12 +8,10 @@ from qfuse.dialects.arith.trace import Scalar, constant_tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import scalars
 from qfuse.dialects.hlo.attributes import GatherDimensions, integers, spread
-from qfuse.dialects.hlo.trace import Broadcast
 from qfuse.dialects.linalg.builders import Indexed, loop_index
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import builders as tensors
 from qfuse.dialects.tensor import ops_gen as tensor
-from qfuse.dialects.tensor.length import sizes_for
 from qfuse.transforms.legalize.hlo.layouts import destinations
 from qfuse.transforms.legalize.hlo.loops import element_of, generate
 
@@ -23,12 +21,12 @@ def _copy(builder: ir.Builder, source: Indexed, shape: Sequence[int]) -> ir.Valu
     return generate(builder, type, lambda element, _: element, source)
 
 
-def rearrange(builder: ir.Builder, op: mhlo.TransposeOp | Broadcast) -> ir.Value:
+def rearrange(builder: ir.Builder, op: mhlo.TransposeOp | mhlo.BroadcastInDimOp) -> ir.Value:
     loops, placed = ir.dims(op.result.shaped.rank), list(zip(op.operand.shape, destinations(op), strict=True))
     order = [axis for size, axis in placed if size != 1]
     if isinstance(op, mhlo.TransposeOp) and order == sorted(order):
         return tensors.reshape(builder, op.operand, op.result.shape)
-    indices = [loops[axis] if size == op.result.shape[axis] else 0 for size, axis in placed]
+    indices = [0 if size == 1 != op.result.shape[axis] else loops[axis] for size, axis in placed]
     return _copy(builder, (op.operand, indices), op.result.shape)
 
 
@@ -58,7 +56,7 @@ def _insert(
 ) -> ir.Value:
     if 0 in source.shape:
         return dest
-    box = Slice(starts, sizes_for(builder, source.shape), strides or [1] * len(starts))
+    box = Slice(starts, source.shape, strides or [1] * len(starts))
     return (
         source if source.shape == dest.shape else builder.value(tensor.InsertSliceOp(source, dest, **box.arguments()))
     )
@@ -73,10 +71,10 @@ def padded(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, amount
     shape, starts, counts, places, steps = [], [], [], [], []
     for size, (low, high, step) in zip(source.shape, amounts, strict=True):
         shape.append(low + spread(size, step) + high)
-        starts.append(max(0, -(low // step)))
-        counts.append(max(0, min(size, (shape[-1] - 1 - low) // step + 1) - starts[-1]))
+        starts.append(ir.maximum(0, -(low // step)))
+        counts.append(ir.maximum(0, ir.minimum(size, (shape[-1] - 1 - low) // step + 1) - starts[-1]))
         places.append(low + starts[-1] * step)
-        steps.append(step if counts[-1] > 1 else 1)
+        steps.append(1 if counts[-1] in (0, 1) else step)
     fill = fill if isinstance(fill, ir.Value) else constant_tensor(builder, fill, source.shaped.element)
     if 0 in counts:
         return _copy(builder, (fill, []), shape)
@@ -93,7 +91,7 @@ def pad(builder: ir.Builder, op: mhlo.PadOp) -> ir.Value:
 
 
 def concatenate(builder: ir.Builder, op: mhlo.ConcatenateOp) -> ir.Value:
-    result = tensors.empty(builder, sizes_for(builder, op.result.shape), op.result.shaped.element)
+    result = tensors.empty(builder, op.result.shape, op.result.shaped.element)
     corner = [0] * op.result.shaped.rank
     for input in op.inputs:
         result = _insert(builder, input, result, corner)
@@ -113,7 +111,8 @@ def _corner(
 ) -> list[mixed.Size]:
     triples = zip(op.start_indices, op.operand.shape, box.shape, strict=True)
     return [
-        _fitted(element_of(builder, start), whole - size).value if whole > size else 0 for start, whole, size in triples
+        _fitted(element_of(builder, start), whole - size).value if whole != size else 0
+        for start, whole, size in triples
     ]
 
 

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers, window_of
 from qfuse.dialects.hlo.scalars import compute_region
 from qfuse.dialects.hlo.shapes import pick, require
-from qfuse.dialects.hlo.trace import Tensor
 from qfuse.dialects.linalg.builders import Indexed, elementwise, generic
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.tensor.builders import empty, reshape
-from qfuse.dialects.tensor.length import sizes_for
 from qfuse.transforms.legalize.hlo.contractions import Factor, narrow, pad_for
 from qfuse.transforms.legalize.hlo.loops import element_of
 from qfuse.transforms.legalize.hlo.movement import extract
@@ -26,7 +25,7 @@ def _combine(op: ir.Operation, position: int, *arguments: Scalar) -> Scalar:
 
 
 def _initial(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
-    inits, sizes = op.operands[len(op.results) :], sizes_for(builder, op.results[0].shape)
+    inits, sizes = op.operands[len(op.results) :], op.results[0].shape
     return [elementwise(builder, [init], init.shaped.element, lambda init: init, sizes) for init in inits]
 
 
@@ -76,7 +75,7 @@ def _reduce_together(builder: ir.Builder, op: mhlo.ReduceOp, inputs: Sequence[Te
 def reduce_window(builder: ir.Builder, op: mhlo.ReduceWindowOp) -> ir.Value:
     require(op, len(op.results) == 1, "one input: several are unsupported")
     (source, init), window = op.operands, window_of(op)
-    moving = [axis for axis, each in enumerate(window) if each.size > 1]
+    moving = [axis for axis, each in enumerate(window) if each.size != 1]
     loops = ir.dims(len(window) + len(moving))
     taps = dict(zip(moving, loops[len(window) :], strict=True))
     indices = [loops[axis] * each.stride + taps.get(axis, 0) * each.dilation for axis, each in enumerate(window)]

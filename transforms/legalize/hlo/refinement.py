@@ -2,23 +2,20 @@
 
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
-from qfuse.dialects.func.interface import lengths_of
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import support
 from qfuse.dialects.hlo.attributes import mnemonic
 from qfuse.dialects.hlo.custom_calls import assert_shapes, is_shape_assertion
 from qfuse.dialects.hlo.expansions import dimension_size, refine
 from qfuse.dialects.hlo.shapes import STRUCTURAL, is_static, require
-from qfuse.dialects.hlo.trace import constant
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.ir import limits
 from qfuse.transforms.common.signatures import update_signature
+from qfuse.transforms.shapes.arithmetic import fold_sizes
 
 
 def refine_shapes(function: ir.Operation) -> None:
-    if lengths_of(function):
-        # Its types are final.
-        return
     for op in function.regions[0].block:
         _refine(op)
     update_signature(function)
@@ -35,7 +32,7 @@ def _refine(op: ir.Operation) -> None:
         require(op, 0 <= op.index < len(source.inputs), "the index of an element")
         return op.replace_with([source.inputs[op.index]])
     if is_shape_assertion(op):
-        known = [array for value in op.operands if (array := value.constant) is not None]
+        known = [array for value in op.operands if (array := value.known) is not None]
         if len(known) == len(op.operands):
             assert_shapes(op, *known)
             op.erase()
@@ -66,10 +63,12 @@ def _fold_sizes(op: ir.Operation) -> None:
     if len(op.results) != 1 or not op.operands or not is_static(op):
         return
     type = op.results[0].shaped
-    if not isinstance(type.element, ir.IntegerType | ir.IndexType) or type.size > limits.RANK:
+    if not isinstance(type.element, ir.IntegerType | ir.IndexType) or not type.is_fixed or type.size > limits.RANK:
         return
     known = [array for value in op.operands if (array := value.constant) is not None]
     if isinstance(op, mhlo.GetDimensionSizeOp):
         op.replace_with([dimension_size(ir.Builder.before(op), op)])
     elif len(known) == len(op.operands) and not op.regions:
-        op.replace_with([constant(ir.Builder.before(op), Evaluator().apply(op, known)[0], type.element).value])
+        op.replace_with([Tensor.of(ir.Builder.before(op), Evaluator().apply(op, known)[0], type.element).value])
+    elif sizes := fold_sizes(op):
+        op.replace_with([Tensor.of(ir.Builder.before(op), sizes[0], type.element).value])

@@ -17,7 +17,7 @@ class _Lowering:
         self._held: dict[ir.Value, ir.Value] = {}
 
     def operator(self, op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
-        operands = [(self._hold(rewriter, value), value.constant) for value in map(rewriter.converted, op.operands)]
+        operands = [(self._hold(rewriter, value), value.known) for value in map(rewriter.converted, op.operands)]
         results = definitions.apply(op, Emitter(rewriter), operands)
         return [self._store(rewriter, result.content) if result.format.offset else result.content for result in results]
 

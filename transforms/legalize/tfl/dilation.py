@@ -4,6 +4,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.tfl import ops_gen as tfl
+from qfuse.ir.sizes import limits
 
 Convolution = tfl.Conv2dOp | tfl.DepthwiseConv2dOp
 
@@ -14,8 +15,8 @@ def _lifted(values: ir.Array, op: Convolution, rank: int, fill: int) -> ir.Array
 
 
 def _numbers(value: ir.Value) -> ir.Array:
-    assert value.constant is not None
-    return value.constant
+    assert value.known is not None
+    return value.known
 
 
 def _padding(spread: tfl.SpaceToBatchNdOp, gather: tfl.BatchToSpaceNdOp) -> ir.Array:
@@ -38,7 +39,7 @@ def is_dilation(spread: tfl.SpaceToBatchNdOp, op: Convolution, gather: tfl.Batch
         and all(_shape_in(op, outer.shape) == inner.shape for outer, inner in sides)
         and all(outer.shaped.element == inner.shaped.element for outer, inner in moved)
         and np.array_equal(_numbers(spread.block_shape), _numbers(gather.block_shape))
-        and bool((_padding(spread, gather) >= 0).all())
+        and all(limits(amount)[0] >= 0 for amount in _padding(spread, gather).flat)
     )
 
 
@@ -49,7 +50,7 @@ def _shape_in(op: Convolution, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _reshape(builder: ir.Builder, value: ir.Value, shape: tuple[int, ...]) -> ir.Value:
     if value.shape == shape:
         return value
-    sizes = ir.DenseElements.of(np.array(shape, np.int32), ir.I32)
+    sizes = ir.DenseElements.of(shape, ir.I32)
     given = builder.value(tfl.PseudoConstOp(sizes.type, value=sizes))
     return builder.value(tfl.ReshapeOp(value, given, ir.TensorType(shape, value.shaped.element)))
 

@@ -7,9 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from qfuse import ir
+from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.builders import Indexed, broadcast, elementwise, generic, reduce
+from qfuse.dialects.picked import Picked
 from qfuse.dialects.scf.builders import for_loop
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
@@ -55,14 +58,13 @@ class Emitter:
             return self.constant(type, np.ascontiguousarray(x.content.constant.transpose(order)))
         return self._builder.value(tosa.TransposeOp(x.content, type, perms=tuple(order)))
 
-    def slice(self, type: ir.TensorType, x: Tensor, ranges: Sequence[range]) -> ir.Value:
-        if x.content.constant is not None:
-            return self.constant(type, x.content.constant[np.ix_(*(np.array(part, np.intp) for part in ranges))])
+    def slice(self, type: ir.TensorType, x: Tensor, ranges: Sequence[Picked]) -> ir.Value:
+        if x.content.constant is not None and not ir.has_free_sizes(ranges):
+            return self.constant(type, x.content.constant[np.ix_(*(part.indices for part in ranges))])
         if all(part.step == 1 for part in ranges):
             return builders.apply(self._builder, tosa.SliceOp, x.content, [part.start for part in ranges], type.shape)
-        box = x.slice(
-            {axis: range(min(part[0], part[-1]), max(part[0], part[-1]) + 1) for axis, part in enumerate(ranges)}
-        )
+        rising = (part.forward for part in ranges)
+        box = x.slice({axis: Picked.between(part.start, part.last + 1) for axis, part in enumerate(rising)})
         loops = ir.dims(type.rank)
         starts = [size - 1 if part.step < 0 else 0 for size, part in zip(box.shape, ranges, strict=True)]
         source = (
@@ -73,7 +75,7 @@ class Emitter:
         return generic(self._builder, [source], result, lambda value, _: value, type.rank)
 
     def pad(self, type: ir.TensorType, x: Tensor, amounts: Sequence[Sequence[int]], fill: float) -> ir.Value:
-        if x.content.constant is not None and is_worth_folding([type], [x.content.constant]):
+        if x.content.constant is not None and type.is_fixed and is_worth_folding([type], [x.content.constant]):
             return self.constant(type, np.pad(x.content.constant, np.array(amounts), constant_values=fill))
         flat = [amount for pair in amounts for amount in pair]
         return builders.apply(self._builder, tosa.PadOp, x.content, flat, self._vector(fill, type.element))
@@ -92,7 +94,19 @@ class Emitter:
 
         inputs = [broadcast(operand.content, type.shape) for operand in operands]
         result = empty(self._builder, type.shape, type.element), ir.dims(type.rank)
-        return generic(self._builder, inputs, result, body, type.rank)
+        mapped = generic(self._builder, inputs, result, body, type.rank)
+        return self._tabulated(mapped) or mapped
+
+    def _tabulated(self, mapped: ir.Value) -> ir.Value | None:
+        """What depends on nothing but positions, and on no free size, is worked out now."""
+        op = mapped.owner
+        assert isinstance(op, linalg.GenericOp)
+        if len(op.inputs) != 1 or op.body.block.arguments[0].uses or not mapped.shaped.is_fixed:
+            return None
+        if any(ir.has_free_sizes(value.known) for inner in op.body.block for value in inner.results):
+            return None
+        (array,) = Evaluator().apply(op, [np.zeros(value.shape, value.type.dtype) for value in op.operands])
+        return self.constant(mapped.shaped, array)  # type: ignore[arg-type]
 
     def fold(
         self,
@@ -120,10 +134,10 @@ class Emitter:
                 window.output_size(x.shape), window.stride, window.span, window.before, strict=True
             )
         ]
-        if min(ends) < 1:
+        if any(end < 1 for end in ends):
             padded = x.pad(dict(enumerate(zip(window.before, window.after, strict=True), 1)))
             return self._fit(padded, window._replace(before=(0, 0), after=(0, 0)))
-        x = x.slice({axis: range(min(end, x.shape[axis])) for axis, end in enumerate(ends, 1)})
+        x = x.slice({axis: Picked(0, ir.minimum(end, x.shape[axis])) for axis, end in enumerate(ends, 1)})
         return x.content, window._replace(after=[end - size for end, size in zip(ends, x.shape[1:3], strict=True)])
 
     def pool(self, type: ir.TensorType, fold: Fold, x: Tensor, window: Window) -> ir.Value:
@@ -178,7 +192,7 @@ class Emitter:
         def indexed(x: Tensor, axes: Sequence[int]) -> Indexed:
             sizes = zip(axes, x.shape, strict=True)
             return x.content, [
-                loops[axis] if axis == type.rank or size == type.shape[axis] else 0 for axis, size in sizes
+                loops[axis] if axis == type.rank or size != 1 or type.shape[axis] == 1 else 0 for axis, size in sizes
             ]
 
         return self._sum_products(type, [indexed(*lhs), indexed(*rhs)], [lhs[0], rhs[0]], bias, len(loops))

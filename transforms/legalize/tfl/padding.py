@@ -12,9 +12,9 @@ def is_image_padding(pad: tfl.PadOp) -> bool:
 
 
 def merge(_rewriter: ir.Rewriter, op: tfl.Conv2dOp | tfl.DepthwiseConv2dOp, pad: tfl.PadOp) -> ir.Operation:
-    assert pad.paddings.constant is not None
+    assert pad.paddings.known is not None
     window = window_of(op, op.input.shape, op.filter.shape[1:3])
-    top, bottom, left, right = pad.paddings.constant.flat[2:6]
+    top, bottom, left, right = pad.paddings.known.flat[2:6]
     op.explicit_padding = (
         top + window.before[0],
         bottom + window.after[0],

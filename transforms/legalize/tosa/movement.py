@@ -23,8 +23,8 @@ PATTERNS.on(tosa.ConcatOp, tosa.PadOp, tosa.ReshapeOp, tosa.ReverseOp, tosa.Slic
 
 
 def numbers(shape: ir.Value) -> list[int]:
-    assert shape.constant is not None
-    return list(map(int, shape.constant[: shape_rank(shape)]))
+    assert shape.known is not None
+    return list(map(ir.integer, shape.known[: shape_rank(shape)]))
 
 
 def lookup(near: Scalar, source: ir.Value, *indices: Scalar) -> Scalar:
@@ -46,7 +46,7 @@ def _insert(builder: ir.Builder, part: ir.Value, whole: ir.Value, offsets: list[
 def lower_reshape(op: tosa.ReshapeOp, rewriter: ir.Rewriter) -> ir.Replacement:
     sizes: list[Extent] = numbers(op.shape)
     if -1 in sizes:
-        total, others = math.prod(extents(rewriter, op.input1)), max(-math.prod(sizes), 1)
+        total, others = math.prod(extents(rewriter, op.input1)), -math.prod(sizes) or 1
         sizes[sizes.index(-1)] = total / others if isinstance(total, Scalar) else total // others
     return reshape(rewriter, op.input1, sizes)
 

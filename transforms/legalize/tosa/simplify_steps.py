@@ -38,7 +38,7 @@ def only_widens(op: object) -> bool:
     if multiplier is None or shift is None or input_zp is None or output_zp is None or not is_static(op):
         return False
     widens = op.input.shaped.element in (ir.I8, ir.I16) and op.output.shaped.element == ir.I32
-    return widens and shift.item() >= 0 and multiplier.item() == 2 ** shift.item() and op.input.shaped.size > 0
+    return widens and shift.item() >= 0 and multiplier.item() == 2 ** shift.item() and op.input.shaped.size != 0
 
 
 def widen_after(rewriter: ir.Rewriter, op: tosa.ReduceMaxOp, widening: tosa.RescaleOp) -> ir.Value:

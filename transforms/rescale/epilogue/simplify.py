@@ -194,7 +194,11 @@ class _Epilogue:
         (op,), reduction = init.argument.users, Reduction.of(self._parts.op.reduction.block)
         if isinstance(op, arith.AddiOp) and reduction and isinstance(reduction.combiner, arith.AddiOp):
             bias, added = init.constant_over(self._parts.bounds), self._parameters.get(op.rhs, op.rhs.constant)
-            if bias is not None and added is not None and (bias + added).size <= max(self._parts.bounds):
+            if (
+                bias is not None
+                and added is not None
+                and (bias + added).size <= max(map(ir.typical, self._parts.bounds))
+            ):
                 init.value, init.map = self._table(bias + added, ir.I32)
                 op.replace_with([init.argument])
 

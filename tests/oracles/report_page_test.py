@@ -28,5 +28,5 @@ def test_markup_in_names_does_nothing(tmp_path):
     assert re.search(r"<title>qfuse: [^<]*&lt;i&gt;.tflite</title>", dom)
     tags = re.findall(r"<(\w+)", dom)
     assert not {"script", "img", "i"} & set(tags) and tags.count("h1") == 1
-    assert re.search(r"<svg [^>]*>(<rect.*?</rect>){3,}", dom) and "<summary>-assign-arena</summary>" in dom
+    assert re.search(r"<svg [^>]*>(<rect.*?</rect>){3,}", dom) and "<code>-assign-arena</code></summary>" in dom
     assert "&lt;script&gt;document.title" in dom

@@ -135,6 +135,15 @@ def test_the_page_has_times_the_arena_and_short_ir(capsys):
     assert 'dense<"0x' not in page.text
 
 
+def test_the_page_opens_with_the_arena_and_the_costliest_kernels(capsys):
+    Path("m.tflite").write_bytes(residual_block([f"net/block{index}/Relu;net/block{index}/add" for index in range(4)]))
+    kernels, text = report_of(capsys, "--html=m.html")["kernels"], Path("m.html").read_text(encoding="utf-8")
+    assert text.index("<svg") < text.index('<table id="kernels"') < text.index("<h2>The model")
+    times = [kernels[int(number)]["seconds"] for number in re.findall(r"--by0: (\d+)", text)]
+    assert times == sorted((each["seconds"] for each in kernels), reverse=True)
+    assert re.search(r"<summary>conv_2d: block0/Relu</summary><div>[^<]*net/block0/Relu;net/block0/add", text)
+
+
 def test_long_ir_is_cut(capsys, monkeypatch):
     monkeypatch.setattr(stages, "_MOST_CHARACTERS", 1000)
     report_of(capsys, "--html=m.html")

@@ -84,15 +84,15 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         LinalgFuseElementwiseOps(),
         LinalgFoldCopies(),
         FormKernels(),
-        SimplifyEpilogues(float_scale=target.float_scale),
+        SimplifyEpilogues(float_scale=target.float_scale, integer_scale=target.embedded),
         CpuLayOut(target=target.name, optimize=goal.optimize),
         CpuPlanBands(target=target.name, threads=goal.threads, optimize=goal.optimize),
         TileBands(),
         LowerAffine(),
         BufferizeKernels(),
         CpuShareKernels(target=target.name, threads=goal.threads),
-        CpuPlanTiles(target=target.name),
-        AssignArena(threads=goal.threads, slack=target.vector_bytes),
+        CpuPlanTiles(target=target.name, optimize=goal.optimize),
+        AssignArena(threads=goal.threads, slack=target.slack),
     ]
 
 

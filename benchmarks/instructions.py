@@ -17,7 +17,7 @@ from tests.support import c_program
 PLATFORMS = {
     "NEON with dot product": c_program.aarch64("cortex-a76"),
     "NEON": c_program.aarch64("cortex-a53"),
-    "Cortex-M4": c_program.cortex_m4("hard"),
+    "Cortex-M4": c_program.cortex_m("cortex-m4"),
 }
 # The axis of each op's weights that the output's channels run along.
 _CHANNEL_AXES = {"tfl.conv_2d": 0, "tfl.fully_connected": 0, "tfl.depthwise_conv_2d": -1}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import llvmlite.binding as llvm
 
 from qfuse import ir
+from qfuse.api.export import export
 from qfuse.api.loading import ModelFile
 from qfuse.api.pipeline import Goal
 from qfuse.api.profile import time_kernels
@@ -51,6 +52,9 @@ class Report:
     arena_bytes: int | None = None
     constant_bytes: int | None = None
     code_bytes: int | None = None
+    # Of the object file, if the report is on one.
+    flash_bytes: int | None = None
+    stack_bytes: int | None = None
 
 
 def inspect(
@@ -60,8 +64,12 @@ def inspect(
     goal: Goal,
     stages: Stages | None = None,
     seconds: float | None = None,
+    exported: ImportOptions | None = None,
 ) -> Report:
-    """`stages` is given the IR after each pass. With `seconds`, the kernels are timed for that long."""
+    """`stages` is given the IR after each pass. With `seconds`, the kernels are timed for that long.
+
+    With `exported`, the sizes are those of the object file that these options give for `machine`.
+    """
     report = Report(file.name, machine.target.name)
     try:
         source = SourceModel.load(file, options)
@@ -78,7 +86,11 @@ def inspect(
     report.kernels, report.buffers = [_describe(build, op) for op in build.kernels], buffers_of(build)
     (report.arena_bytes,) = build.function.body.block.arguments[-1].shape
     report.constant_bytes = len(program.constants)
-    object_file = llvm.ObjectFileRef.from_data(machine.object_code(program.text))
+    library = exported and export(file, exported, "model", machine, goal.optimize).library
+    if library:
+        report.arena_bytes, report.stack_bytes = library.arena_bytes, library.stack_bytes
+        report.flash_bytes = library.flash_bytes
+    object_file = llvm.ObjectFileRef.from_data(library.object_code if library else machine.object_code(program.text))
     report.code_bytes = sum(section.size() for section in object_file.sections() if section.is_text())
     if seconds is not None:
         timings = time_kernels(build, seconds)

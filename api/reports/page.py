@@ -102,6 +102,7 @@ def _summary(body: Element, report: Report) -> None:
     for kind, specs in (("Input", report.inputs), ("Output", report.outputs)):
         rows += [(kind, f"{spec} {describe_quantization(spec)}") for spec in specs]
     sizes = {"Arena": report.arena_bytes, "Constants": report.constant_bytes, "Code": report.code_bytes}
+    sizes |= {"Flash": report.flash_bytes, "Stack": report.stack_bytes}
     rows += [(name, f"{size:,} bytes") for name, size in sizes.items() if size is not None]
     _add(body, "h2", "The model")
     table = _add(body, "table")

@@ -30,7 +30,7 @@ SPEC = Passes(
             "cpu-plan-tiles",
             "Choose each kernel's register tile and loop order with a cost model.",
             Module("qfuse.backends.cpu.planning.tiles").plan_tiles,
-            options=TARGET,
+            options=TARGET | OPTIMIZE,
         ),
     ],
 )

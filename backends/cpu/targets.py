@@ -23,10 +23,23 @@ class Dot:
     accumulates: bool = True
     # Whether the intrinsic takes the weights first, since only its last operand can be one lane of a register.
     weights_first: bool = False
+    # If each sum is in a scalar register: LLVM's constraint for each that a tile may have.
+    sum_registers: tuple[str, ...] = ()
+    # Likewise for the pointers to the weights and to the activations.
+    pointer_registers: tuple[str, str] = ("r", "r")
 
     @property
     def name(self) -> str:
-        return f"{self.activation}x{self.weight}"
+        return f"{self.activation}x{self.weight}{f'/{self.group}' * bool(self.scalar_sums)}"
+
+    @property
+    def scalar_sums(self) -> int:
+        return len(self.sum_registers)
+
+    @property
+    def in_halves(self) -> bool:
+        """Whether it takes two of Arm's `smlad`: one for a word's even bytes, widened, and one for its odd ones."""
+        return bool(self.scalar_sums) and self.group == 4
 
 
 @dataclass(frozen=True)
@@ -53,10 +66,20 @@ class Target:
     architecture: str | None = None
     # The pattern of the intrinsics for a product's doubled high half, and for a shift that rounds.
     scales: str | None = None
+    # For a microcontroller: no cache to lay tensors out for, loads that must know their alignment, and slow floats.
+    embedded: bool = False
+    # For Thumb-1: a load reaches 31 bytes past its pointer, or none if it is signed, and no product has 64 bits.
+    minimal: bool = False
+    address_bits: int = 64
 
     @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
+
+    @property
+    def slack(self) -> int:
+        """How many bytes the arena has after its last buffer, so that a load may run over."""
+        return 0 if self.embedded else self.vector_bytes
 
     @property
     def piece(self) -> int:
@@ -67,7 +90,11 @@ class Target:
         return next(dot for dot in self.dots if dot.name == name)
 
     def emulated(self) -> "Target":
-        return replace(self, dots=tuple(replace(dot, intrinsic=None) for dot in self.dots), native=False)
+        dots = (
+            replace(dot, intrinsic=None, sum_registers=("r",) * dot.scalar_sums, pointer_registers=("r", "r"))
+            for dot in self.dots
+        )
+        return replace(self, dots=tuple(dots), native=False)
 
 
 _FLOAT = Dot(ir.F32, ir.F32, 1)
@@ -135,15 +162,58 @@ NEON_DOT = replace(
     features=NEON.features | {"dotprod"},
     dots=(Dot(ir.I8, ir.I8, 4, "aarch64.neon.sdot.v4i32.v16i8", weights_first=True), *NEON.dots),
 )
-# For CPUs without vectors and with little memory. A "vector" is a pair of scalar registers, and bytes stay bytes.
+# For CPUs without vectors and with little memory. Bytes stay bytes.
+_ONE_AT_A_TIME = (*(Dot(each, each, 1, accumulates=False) for each in (ir.I8, ir.I16)), _FLOAT)
 COMPACT = Target(
-    "compact", frozenset(), 2, 6, 2, (*(Dot(each, each, 1, accumulates=False) for each in (ir.I8, ir.I16)), _FLOAT)
+    "compact", frozenset(), 1, 14, 1, (Dot(ir.I8, ir.I8, 1, sum_registers=("r",) * 8), *_ONE_AT_A_TIME), embedded=True
+)
+# Most instructions of the Cortex-M0 and M23 reach only eight registers.
+THUMB1 = replace(
+    COMPACT,
+    name="thumb1",
+    registers=8,
+    dots=(
+        Dot(ir.UI8, ir.I8, 1, sum_registers=("r",) * 4),
+        Dot(ir.UI8, ir.I8, 1, accumulates=False),
+        *_ONE_AT_A_TIME[1:],
+    ),
+    minimal=True,
+)
+RISCV = replace(
+    COMPACT, name="riscv", registers=27, dots=(Dot(ir.I8, ir.I8, 1, sum_registers=("r",) * 16), *_ONE_AT_A_TIME)
+)
+DSP = replace(
+    COMPACT,
+    name="dsp",
+    features=frozenset({"dsp"}),
+    dots=(
+        Dot(
+            ir.I8,
+            ir.I8,
+            4,
+            "arm.smlad",
+            sum_registers=tuple(f"{{r{number}}}" for number in range(4, 12)),
+            pointer_registers=("{r12}", "{lr}"),
+        ),
+        *_ONE_AT_A_TIME,
+    ),
+    architecture="thumb",
+)
+# Helium's `vmladava` adds to a scalar register, and only to one of the eight even ones.
+HELIUM = Target(
+    "helium",
+    frozenset({"mve"}),
+    4,
+    8,
+    4,
+    (Dot(ir.I8, ir.I8, 16, "arm.mve.vmldava.v16i8", sum_registers=("^Te",) * 8), *_ONE_AT_A_TIME),
+    architecture="thumb",
+    embedded=True,
 )
 
 # From the best to the most common.
-TARGETS = {
-    target.name: target for target in (AVX512_VBMI, AVX512_VNNI, AVX_VNNI, AVX2, NEON_DOT, NEON, PORTABLE, COMPACT)
-}
+_LARGE = (AVX512_VBMI, AVX512_VNNI, AVX_VNNI, AVX2, NEON_DOT, NEON, PORTABLE)
+TARGETS = {target.name: target for target in (*_LARGE, HELIUM, DSP, COMPACT, RISCV, THUMB1)}
 
 _CPUS = {
     AVX512_VBMI: "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids "
@@ -156,7 +226,11 @@ _CPUS = {
     "cortex-a720 cortex-x1 cortex-x2 cortex-x3 cortex-x4 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 ampere1 "
     "apple-m1 apple-m2 apple-m3 apple-m4",
     NEON: "cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73",
-    COMPACT: "cortex-m0 cortex-m0plus cortex-m3 cortex-m4 cortex-m7 cortex-m23 cortex-m33 cortex-m55 cortex-m85",
+    HELIUM: "cortex-m52 cortex-m55 cortex-m85",
+    DSP: "cortex-m4 cortex-m7 cortex-m33 cortex-m35p",
+    COMPACT: "cortex-m3",
+    RISCV: "sifive-e31",
+    THUMB1: "cortex-m0 cortex-m0plus cortex-m1 cortex-m23",
 }
 # LLVM's names of the CPUs that each target serves.
 TARGET_OF_CPU = {cpu: target for target, cpus in _CPUS.items() for cpu in cpus.split()}

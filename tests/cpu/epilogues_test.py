@@ -47,7 +47,7 @@ def test_bits_scale_is_modelled_as_in_exact_arithmetic(number, slope, near):
 def test_the_first_multiple_in_a_range_of_remainders_is_found(step, modulus, start, length):
     hits = [count for count in range(modulus) if (count * step - start) % modulus <= length]
     if hits:
-        assert float_fits._first_hit(step, modulus, start % modulus, length) == hits[0]
+        assert float_fits.first_hit(step, modulus, start % modulus, length) == hits[0]
 
 
 @needs_float_scale

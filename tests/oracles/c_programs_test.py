@@ -11,14 +11,19 @@ import pytest
 import qfuse
 from qfuse.tools.cli.main import main
 from tests.support import c_program
-from tests.support.c_program import HOST, aarch64, cortex_m4, x86
+from tests.support.c_program import HOST, RV32IMC, aarch64, cortex_m, x86
+from tests.support.layers import awkward_network
 from tests.support.shared import SHARED
 
 MODELS = SHARED / "models/tflite"
 TINY = ["tiny_kws_int8", "tiny_ad01_int8", "tiny_resnet_int8", "tiny_vww_int8"]
 STATEFUL = ["mww_okay_nabu", "tflm_mnist_lstm_int8"]
+FEW = ["tiny_kws_int8", "mww_okay_nabu"]
 LARGE = ["coral_mobilenet_v2_int8"]
 UNSUPPORTED_CPU = 2
+INTEGER_HELPER = re.compile(
+    r"(__aeabi_)?mem(cpy|set|move|clr)\d?|__aeabi_(u?[il]div(mod)?|lmul|l[al]s[lr])|__\w+[sd]i3"
+)
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it builds x86-64 programs")
 
@@ -45,8 +50,11 @@ def case(name):
         pytest.param(x86("generic", "qemu64"), TINY[:1], id="sse2", marks=on_x86),
         pytest.param(aarch64("cortex-a76"), TINY + STATEFUL + LARGE, id="neon-dot"),
         pytest.param(aarch64("cortex-a53"), TINY + STATEFUL, id="neon"),
-        pytest.param(cortex_m4("hard"), TINY + STATEFUL, id="cortex-m4-hard"),
-        pytest.param(cortex_m4("soft"), TINY + STATEFUL, id="cortex-m4-soft"),
+        pytest.param(cortex_m("cortex-m0plus", "soft"), FEW, id="cortex-m0plus"),
+        pytest.param(cortex_m("cortex-m4"), TINY + STATEFUL, id="cortex-m4-hard"),
+        pytest.param(cortex_m("cortex-m4", "soft"), FEW, id="cortex-m4-soft"),
+        pytest.param(cortex_m("cortex-m55"), TINY + STATEFUL, id="cortex-m55"),
+        pytest.param(RV32IMC, FEW, id="rv32imc"),
     ],
 )
 def test_one_program_with_all_models_gives_the_same_bits(tmp_path, where, names):
@@ -58,8 +66,34 @@ def test_one_program_with_all_models_gives_the_same_bits(tmp_path, where, names)
         symbols = re.findall(r"(?:GLOBAL|WEAK) +\w+ +(\w+) (\S+)", listing)
         assert {symbol for section, symbol in symbols if section != "UND"} == {f"{name}_init", f"{name}_run"}
         undefined = [symbol for section, symbol in symbols if section == "UND"]
-        assert all(re.fullmatch(r"mem(cpy|set|move)|__aeabi_\w+", symbol) for symbol in undefined), undefined
+        assert all(INTEGER_HELPER.fullmatch(symbol) for symbol in undefined), undefined
         assert " WA " not in listing
+
+
+def disassembly(path):
+    return subprocess.check_output(["arm-none-eabi-objdump", "-marmv8.1-m.main", "-dr", path], text=True)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m7", "cortex-m55"])
+@pytest.mark.parametrize("optimize", ["speed", "memory"])
+def test_an_integer_model_uses_no_floating_point(tmp_path, cpu, optimize):
+    network, where = awkward_network(), cortex_m(cpu)
+    (path := tmp_path / "net.tflite").write_bytes(network.model)
+    where = where._replace(flags=(*where.flags, f"--optimize={optimize}"))
+    c_program.assert_same_bits(tmp_path, where, [c_program.Case("net", path, qfuse.interpret(path), network.calls)])
+    listing = disassembly(tmp_path / "net.o")
+    assert ("smlad" if cpu == "cortex-m7" else "vmlava.s8") in listing
+    # Helium moves a lane of any type with `vmov.f32`, which needs no FPU.
+    assert not re.search(r"\tv\w+" if cpu == "cortex-m7" else r"(?<!vmov)\.f(16|32|64)", listing)
+    assert all(map(INTEGER_HELPER.fullmatch, re.findall(r"__\w+", listing)))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_double_precision_is_used_only_if_it_is_named(tmp_path, named):
+    (path := tmp_path / "floats.mlir").write_text(FLOATS.replace("FLOAT", "f64"))
+    flags = [*cortex_m("cortex-m7").flags, *["--target_features=+fp64"] * named]
+    assert main(["compile", str(path), f"--out={tmp_path}", *flags]) == 0
+    assert (".f64" in disassembly(tmp_path / "floats.o")) == named
 
 
 @pytest.mark.parametrize(
@@ -106,8 +140,10 @@ def test_floats_need_no_libm(tmp_path, abi, bits):
     limits = np.finfo(dtype)
     edges = [0, -0.0, 1, -1, 4, np.inf, -np.inf, np.nan, limits.max, limits.smallest_subnormal, limits.tiny / 3]
     a[:121], b[:121] = np.repeat(edges, 11), np.tile(edges, 11)
-    c_program.build(tmp_path, cortex_m4(abi), [c_program.Case("floats", path, qfuse.interpret(path), [[a, b]])])
-    assert c_program.run(tmp_path, cortex_m4(abi)) == 0
+    c_program.build(
+        tmp_path, cortex_m("cortex-m4", abi), [c_program.Case("floats", path, qfuse.interpret(path), [[a, b]])]
+    )
+    assert c_program.run(tmp_path, cortex_m("cortex-m4", abi)) == 0
     with np.errstate(invalid="ignore"):
         quiet_a, quiet_b = (np.where(np.isnan(each), np.nan, each) for each in (a, b))
         expected = [np.sqrt(a), np.maximum(a, b), np.minimum(a, b), np.fmax(quiet_a, quiet_b), np.floor(a)]
@@ -115,5 +151,10 @@ def test_floats_need_no_libm(tmp_path, abi, bits):
 
 
 def test_keyword_spotting_fits_a_small_flash(tmp_path):
-    assert main(["compile", str(MODELS / "tiny_kws_int8.tflite"), f"--out={tmp_path}", *cortex_m4("soft").flags]) == 0
+    assert (
+        main(
+            ["compile", str(MODELS / "tiny_kws_int8.tflite"), f"--out={tmp_path}", *cortex_m("cortex-m4", "soft").flags]
+        )
+        == 0
+    )
     assert (tmp_path / "tiny_kws_int8.o").stat().st_size < 64_000

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from qfuse.backends.cpu.aot import features
-from qfuse.backends.cpu.aot.machines import normalized
+from qfuse.backends.cpu.aot.machines import aot_machine, normalized
 from qfuse.backends.cpu.targets import TARGETS
 from qfuse.tools.cli.main import main
 from tests.support.running import run_everywhere
@@ -88,6 +89,17 @@ def test_any_file_name_gives_a_c_name():
         (["--out=out", "--target_triple=aarch64-linux-gnu", "--target_cpu=haswell"], "cortex-a76"),
         (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_cpu=m4"], "no CPU 'm4'"),
         (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_cpu=host"], "name a CPU"),
+        (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_cpu=cortex-m0"], "'cortex-m0' cannot run"),
+        (["--out=out", "--target_triple=armv7a-none-eabi", "--target_cpu=cortex-m4"], "'cortex-m4' cannot run"),
+        (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_cpu=cortex-a7"], "no CPU 'cortex-a7'"),
+        (["--out=out", "--target_triple=riscv32-none-elf", "--target_cpu=sifive-u74"], "the CPU 'sifive-u74'"),
+        (["--out=out", "--target_triple=thumbv6m-none-eabihf"], "has no FPU"),
+        (["--out=out", "--target_triple=xtensa-none-elf"], "lacks the architecture 'xtensa'"),
+        (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_features=dsp"], "start with + or -"),
+        (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_features=+fast"], "no feature '+fast'"),
+        (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_abi=ilp32"], "soft, softfp or hard"),
+        (["--out=out", "--target_triple=riscv32imc-none-elf", "--target_abi=ilp32d"], "'ilp32d' does not suit"),
+        (["--out=out", "--target_triple=x86_64-linux-gnu", "--target_abi=hard"], "has one ABI"),
         (["--out=2 times.mlir"], "cannot make the folder"),
         (["--out_function_object=x.o", "--out_header=missing/x.h"], "cannot write the file"),
     ],
@@ -111,6 +123,56 @@ def test_a_mistake_gets_one_message_and_writes_nothing(flags, message, capfd):
 )
 def test_each_part_of_a_triple_gets_its_place(triple, expected):
     assert normalized(triple) == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "target"),
+    [
+        (("thumbv7em-none-eabi",), "dsp"),
+        (("arm-none-eabi", "cortex-m0plus"), "thumb1"),
+        (("thumbv8m.main-none-eabi",), "compact"),
+        (("thumbv8m.main-none-eabi", "cortex-m33"), "dsp"),
+        (("thumbv8m.main-none-eabi", "cortex-m33", "-dsp"), "compact"),
+        (("thumbv8m.main-none-eabihf", "cortex-m55"), "helium"),
+        (("thumbv8.1m.main-none-eabihf", "cortex-m55", "-mve"), "dsp"),
+        (("thumbv8.1m.main-none-eabi", "cortex-m55"), "dsp"),
+        (("thumbv8.1m.main-none-eabi", "cortex-m55", "+mve"), "helium"),
+        (("arm-none-eabi", "cortex-m85", None, "softfp"), "helium"),
+        (("riscv32imc-unknown-none-elf",), "riscv"),
+        (("x86_64-linux-gnu", None, "+avx2"), "avx2"),
+        (("x86_64-linux-gnu", "znver4", "-avx512f"), "avx2"),
+        (("aarch64-linux-gnu", None, "+dotprod"), "neondot"),
+        (("aarch64-linux-gnu", "cortex-a76", "-dotprod"), "neon"),
+    ],
+)
+def test_the_kernels_follow_from_the_features(arguments, target):
+    assert aot_machine(*arguments).target.name == target
+
+
+@pytest.mark.parametrize(
+    ("flags", "abi"),
+    [
+        (["--target_triple=riscv64-linux-gnu"], "double"),
+        (["--target_triple=riscv32imc-unknown-none-elf"], "soft"),
+        (["--target_triple=riscv32-none-elf", "--target_features=+m,+f"], "single"),
+        (["--target_triple=riscv32imafc-none-elf", "--target_abi=ilp32"], "soft"),
+    ],
+)
+def test_a_risc_v_object_has_its_abi_and_multiplies_in_hardware(flags, abi):
+    assert main(["compile", str(DIGITS), "--out=.", "--name=net", *flags]) == 0
+    data = Path("net.o").read_bytes()
+    elf_flags = data[36 if data[4] == 1 else 48]
+    assert ("soft", "single", "double")[elf_flags >> 1 & 3] == abi
+    assert b"__mul" not in data
+
+
+def test_inspect_gives_the_sizes_of_the_object_file(capfd):
+    flags = [str(DIGITS), "--target_triple=thumbv7em-none-eabihf", "--target_cpu=cortex-m7", "--optimize=memory"]
+    assert main(["compile", *flags, "--out=.", "--name=net"]) == main(["inspect", *flags, "--json"]) == 0
+    report, header = json.loads(capfd.readouterr().out), Path("net.h").read_text().splitlines()
+    assert f"#define NET_ARENA_BYTES {report['arena_bytes']}" in header
+    assert f"#define NET_STACK_BYTES {report['stack_bytes']}" in header
+    assert report["code_bytes"] + report["constant_bytes"] <= report["flash_bytes"] < Path("net.o").stat().st_size
 
 
 def test_every_x86_feature_can_be_asked_for():

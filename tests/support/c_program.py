@@ -30,24 +30,62 @@ def aarch64(cpu, emulated=None):
     )
 
 
-def cortex_m4(abi):
+# For each CPU: its architecture, and QEMU's board. That of the M0+ has an M3, since QEMU's M0 has only 16 KB.
+_BOARDS = {
+    "cortex-m0plus": ("v6m", "mps2-an385"),
+    "cortex-m4": ("v7em", "mps2-an386"),
+    "cortex-m7": ("v7em", "mps2-an500"),
+    "cortex-m55": ("v8.1m.main", "mps3-an547"),
+}
+
+
+def cortex_m(cpu, abi="hard"):
+    architecture, board = _BOARDS[cpu]
+    # The first memory of the M55's board is too small for a program, and holds only the heap and the stack.
+    elsewhere = ",-Ttext-segment=0x60000000,--defsym=end=0x1000" * (board == "mps3-an547")
     return Platform(
-        (f"--target_triple=thumbv7em-none-eabi{'hf' * (abi == 'hard')}", "--target_cpu=cortex-m4"),
-        ("arm-none-eabi-gcc", "-mcpu=cortex-m4", f"-mfloat-abi={abi}", "--specs=rdimon.specs", "-DBARE_METAL",
-         "-Wl,--section-start=.vectors=0,--no-warn-execstack,--no-warn-rwx-segments,--fatal-warnings"),
-        ("qemu-system-arm", "-M", "mps2-an386", "-display", "none", "-monitor", "none", "-serial", "none",
+        (f"--target_triple=thumb{architecture}-none-eabi{'hf' * (abi == 'hard')}", f"--target_cpu={cpu}"),
+        ("arm-none-eabi-gcc", f"-mcpu={cpu}", f"-mfloat-abi={abi}", "--specs=rdimon.specs", "-DCORTEX_M",
+         f"-Wl,--section-start=.vectors=0,--no-warn-execstack,--no-warn-rwx-segments,--fatal-warnings{elsewhere}"),
+        ("qemu-system-arm", "-M", board, "-display", "none", "-monitor", "none", "-serial", "none",
          "-semihosting", "-kernel"),
     )  # fmt: skip
 
 
+RV32IMC = Platform(
+    ("--target_triple=riscv32imc-unknown-none-elf",),
+    ("riscv64-unknown-elf-gcc", "-march=rv32imc", "-mabi=ilp32", "-ffreestanding", "-nostdlib", "-Wl,--no-relax"),
+    ("qemu-riscv32", "-cpu", "sifive-e31"),
+)  # fmt: skip
 HOST = Platform((), ("cc",))
 
 _PRELUDE = """
+#if __STDC_HOSTED__
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#else
+/* Debian's RISC-V compiler comes without a C library, so these stand in, on Linux's system calls. */
+typedef __SIZE_TYPE__ size_t;
+typedef void FILE;
+long system_call(long, ...);
+__asm__("system_call: mv a7, a0; mv a0, a1; mv a1, a2; mv a2, a3; mv a3, a4; mv a4, a5; ecall; ret\\n"
+        ".globl _start; _start: call main; li a7, 93; ecall");
+#define fopen(name, mode) (FILE *)system_call(56, -100, name, *mode == 'r' ? 0 : 01101, 0600)
+#define fread(to, size, count, file) (system_call(63, file, to, size) == size)
+#define fwrite(from, size, count, file) system_call(64, file, from, size)
+#define rewind(file) system_call(62, file, 0, 0, &(long long){0}, 0)
+#define fclose(file) system_call(57, file)
+void *memset(void *to, int byte, size_t count) {
+  while (count--) ((volatile char *)to)[count] = byte;
+  return to;
+}
+void *memcpy(void *to, const void *from, size_t count) {
+  while (count--) ((volatile char *)to)[count] = ((const char *)from)[count];
+  return to;
+}
+#endif
 
-#ifdef BARE_METAL
+#ifdef CORTEX_M
 void _start(void);
 static void reset(void) {
 #ifdef __ARM_FP
@@ -55,7 +93,7 @@ static void reset(void) {
 #endif
   _start();
 }
-__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {(void (*)(void))0x20400000, reset};
+__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {(void (*)(void))0x20080000, reset};
 #endif
 
 /* Paints the stack below the caller, or gives how deep the paint has been disturbed. */
@@ -119,7 +157,9 @@ def build(folder, platform, cases):
     steps = "".join(f"if (!status) status = drive_{case.name}();\n" for case in cases)
     (folder / "main.c").write_text(f"{_PRELUDE}{drivers}int main(void) {{ int status = 0;\n{steps}return status; }}\n")
     objects = [f"{case.name}.o" for case in cases]
-    subprocess.run([*platform.compiler, "-O1", *STRICT, "main.c", *objects, "-o", "main"], cwd=folder, check=True)
+    subprocess.run(
+        [*platform.compiler, "-O1", *STRICT, "main.c", *objects, "-lgcc", "-o", "main"], cwd=folder, check=True
+    )
 
 
 def run(folder, platform, *emulator_flags):

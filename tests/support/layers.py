@@ -1,10 +1,13 @@
 """Small .tflite models of chosen shapes, with fitted scales, and a look at the kernels that they become."""
 
+import numpy as np
+
 from qfuse.api import pipeline
 from qfuse.api.loading import entry_function
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.running import SPEED, load
+from tests.support.tflite_builder import constant
 from tests.support.tflite_random import Sampler
 
 # The body of a `linalg.generic` that sums products of bytes.
@@ -37,6 +40,17 @@ class Layers(Sampler):
     def residual_block(self, x, expansion):
         wide = self.depthwise(self.conv(x, x.shape[3] * expansion, activation="RELU6"), activation="RELU6")
         return self.add("ADD", [x, self.conv(wide, x.shape[3])], x.shape, fused_activation_function="NONE")
+
+
+def awkward_network():
+    """Few channels, odd sizes, strides, groups, a residual addition, a mean and a dense layer."""
+    layers = Layers(7)
+    x = layers.conv(layers.input((1, 13, 18, 3)), 10, size=3, stride=2, activation="RELU")
+    x = layers.conv(layers.residual_block(x, 5), 34, size=2, groups=2)
+    x = layers.conv(layers.depthwise(x, size=5, stride=2), 21, size=3, activation="RELU")
+    x = layers.add("MEAN", [x, constant([1, 2], np.int32)], (1, 21), keep_dims=False)
+    inputs = [x, *layers.weights(x, (13, 21), 0)]
+    return layers.case([layers.add("FULLY_CONNECTED", inputs, (1, 13), fused_activation_function="NONE")])
 
 
 def lowered_kernels(source, cpu, goal=SPEED):

@@ -9,6 +9,18 @@ _TRIPLE_OF_PLATFORM = {
     Label("@bazel_tools//src/conditions:darwin_arm64"): "arm64-apple-darwin",
 }
 
+_TEXT_FLAGS = [
+    "target_triple",
+    "target_features",
+    "target_abi",
+    "optimize",
+    "reference",
+    "entry",
+    "input_shapes",
+    "max_sizes",
+    "cpp_class",
+]
+
 def _compile_impl(ctx):
     if ctx.attr.target_cpu == "host" or not ctx.attr.target_triple:
         fail("the code must not depend on the machine that builds it: name a target_triple and a target_cpu")
@@ -17,7 +29,7 @@ def _compile_impl(ctx):
     arguments.add(ctx.outputs.object, format = "--out_function_object=%s")
     arguments.add(ctx.attr.symbol_prefix, format = "--name=%s")
     arguments.add_all(ctx.files.config, format_each = "--config=%s")
-    for name in ("target_triple", "target_cpu", "optimize", "reference", "entry", "input_shapes", "max_sizes", "cpp_class"):
+    for name in _TEXT_FLAGS + ["target_cpu"]:
         if getattr(ctx.attr, name):
             arguments.add("--%s=%s" % (name, getattr(ctx.attr, name)))
     ctx.actions.run(
@@ -36,18 +48,11 @@ _compile = rule(
         "model_data": attr.label_list(allow_files = True),
         "config": attr.label(allow_single_file = True),
         "symbol_prefix": attr.string(),
-        "target_triple": attr.string(),
         "target_cpu": attr.string(default = "generic"),
-        "optimize": attr.string(),
-        "reference": attr.string(),
-        "entry": attr.string(),
-        "input_shapes": attr.string(),
-        "max_sizes": attr.string(),
-        "cpp_class": attr.string(),
         "header": attr.output(),
         "object": attr.output(),
         "_qfuse": attr.label(default = "//tools:qfuse", executable = True, cfg = "exec"),
-    },
+    } | {name: attr.string() for name in _TEXT_FLAGS},
 )
 
 def qfuse_library(name, model, symbol_prefix = None, target_triple = None, visibility = None, **kwargs):
@@ -59,8 +64,9 @@ def qfuse_library(name, model, symbol_prefix = None, target_triple = None, visib
       symbol_prefix: Starts the C symbols and macros. By default it is `name`, with `_` for any other sign.
       target_triple: An LLVM triple. By default it is that of Bazel's target platform.
       visibility: That of the cc_library.
-      **kwargs: `target_cpu`, `optimize`, `reference`, `entry`, `input_shapes`, `max_sizes`, `config` and `cpp_class`, as the flags
-        of `qfuse compile`; `model_data`, the files that the model refers to; and attributes common to all rules.
+      **kwargs: `target_cpu`, `target_features`, `target_abi`, `optimize`, `reference`, `entry`, `input_shapes`,
+        `max_sizes`, `config` and `cpp_class`, as the flags of `qfuse compile`; `model_data`, the files that the model
+        refers to; and attributes common to all rules.
     """
     _compile(
         name = name + "_compiled",

@@ -20,14 +20,12 @@ from qfuse.api.loading import ModelFile
 from qfuse.api.regions import fused_regions
 from qfuse.backends.cpu.aot.cpp_class import ClassName, cpp_header
 from qfuse.backends.cpu.aot.header import c_header
-from qfuse.backends.cpu.aot.machines import aot_machine
-from qfuse.tools.cli import compile_flags
+from qfuse.tools.cli import compile_flags, target_flags
 from qfuse.tools.files import write_together
 
 _TEXT_FLAGS = {
     "out": "The folder for NAME.o and NAME.h. It is made if it is missing.",
     "name": "The C identifier that starts the symbols. By default it comes from the class or the model's file name.",
-    "target_triple": "The LLVM triple to compile for, such as aarch64-linux-gnu. With it, the default CPU is generic.",
     "graph": "The model, as tfcompile names it.",
     "cpp_class": "Write a C++ header, with tfcompile's class under this name.",
     "out_header": "The header to write, in place of the one in --out.",
@@ -41,6 +39,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_alias("entry_point", "name", values)
     flags.DEFINE_bool("experimental_quantize", False, "Print the fused quantized regions on standard error.", values)
     flags.DEFINE_bool("gen_name_to_index", False, "Accepted from tfcompile. The lookups are always there.", values)
+    target_flags.define(values)
     compile_flags.define(values, without=("threads", "cache"))
 
 
@@ -49,7 +48,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
         raise ir.Error("name a folder with --out, or both files with --out_header and --out_function_object")
     cpp_class = None if values.cpp_class is None else ClassName.parse(values.cpp_class)
     name = _default_name(path, cpp_class) if values.name is None else values.name
-    machine = aot_machine(values.target_triple, values.target_cpu if values["target_cpu"].present else None)
+    machine = target_flags.machine(values)
     options = compile_flags.options_of(values)
     if values.experimental_quantize:
         print(fused_regions(path, values.config), file=sys.stderr)
@@ -64,6 +63,8 @@ def execute(path: str, values: flags.FlagValues) -> None:
         (values.out_function_object or str(Path(values.out, f"{name}.o")), library.object_code),
         (values.out_header or str(Path(values.out, f"{name}.h")), header.encode()),
     )
+    if machine.triple.startswith("riscv") and not machine.cpu and "+m" not in machine.features.split(","):
+        print("note: the code multiplies in software; a triple that starts as riscv32imc does not", file=sys.stderr)
     for spec, shape in fixed:
         note = f"{spec.name!r} has free sizes, and the code takes only {list(shape)}"
         print(f"note: {note}; --input_shapes chooses others, and --max_sizes keeps them free", file=sys.stderr)

@@ -2,6 +2,8 @@
 
 usage: qfuse inspect MODEL [--json] [--html=FILE] [flags]
 
+With --target_triple, it gives the flash, arena and stack of what `qfuse compile` writes, and times nothing.
+
 example: qfuse inspect kws.tflite --html=kws.html
 """
 
@@ -15,7 +17,7 @@ from qfuse import ir
 from qfuse.api.reports.inspection import Report, inspect
 from qfuse.api.reports.page import describe_quantization, render
 from qfuse.api.reports.stages import Stages
-from qfuse.tools.cli import compile_flags
+from qfuse.tools.cli import compile_flags, target_flags
 from qfuse.tools.cli.job import Job
 from qfuse.tools.cli.terminal import printable, table
 from qfuse.tools.files import write_whole
@@ -27,12 +29,17 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("json", False, "Print the report as JSON.", values)
     help = "Also write a page with each kernel's time, the arena over time and the IR after every pass."
     flags.DEFINE_string("html", None, help, values)
+    target_flags.define(values)
     compile_flags.define(values, without=["cache"])
 
 
 def execute(path: str, values: flags.FlagValues) -> None:
-    job, stages = Job.of(path, values), None if values.html is None else Stages()
-    report = inspect(*job, stages, _TIMING_SECONDS if stages else None)
+    as_object, stages = target_flags.are_given(values), None if values.html is None else Stages()
+    if as_object and values.threads != 1:
+        raise ir.Error("an object file runs on one thread, so the flags of its target exclude --threads")
+    job = Job.of(path, values, target_flags.machine(values) if as_object else None)
+    exported = compile_flags.options_of(values) if as_object else None
+    report = inspect(*job, stages, _TIMING_SECONDS if stages and not as_object else None, exported)
     if stages:
         write_whole(values.html, render(report, stages.all).encode(errors="backslashreplace"))
     # Only dtypes need `default`.
@@ -50,7 +57,8 @@ def _text(report: Report) -> Iterator[str]:
         yield table("<<", rows + [["missing", printable(each)] for each in report.missing])
         return
     sizes = {"arena": report.arena_bytes, "constants": report.constant_bytes, "code": report.code_bytes}
-    rows += [[name, f"{size:,} bytes"] for name, size in sizes.items()]
+    sizes |= {"flash": report.flash_bytes, "stack": report.stack_bytes}
+    rows += [[name, f"{size:,} bytes"] for name, size in sizes.items() if size is not None]
     yield table("<<", [*rows, ["work", f"{sum(each.macs for each in report.kernels):,} multiply-accumulates"]])
 
     rows = [["#", "plan", "shapes", "MACs", "layers"]]

@@ -23,9 +23,10 @@ class Job(NamedTuple):
     goal: Goal
 
     @staticmethod
-    def of(path: str, values: flags.FlagValues) -> "Job":
+    def of(path: str, values: flags.FlagValues, machine: Machine | None = None) -> "Job":
         options = replace(compile_flags.options_of(values), free_sizes=False, max_sizes=None)
-        return Job(ModelFile.read(path), options, jit_machine(values.target_cpu), Goal(values.threads, values.optimize))
+        machine = machine or jit_machine(values.target_cpu)
+        return Job(ModelFile.read(path), options, machine, Goal(values.threads, values.optimize))
 
     def source(self, sample: Sample | None = None) -> SourceModel:
         return SourceModel.load(self.file, self.options, sample)

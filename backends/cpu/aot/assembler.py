@@ -26,7 +26,7 @@ class Assembled(NamedTuple):
 
 def assemble(text: bytes, machine: Machine) -> Assembled:
     finished = subprocess.run(
-        [sys.executable, "-P", "-m", __name__, machine.triple, machine.cpu, machine.features],
+        [sys.executable, "-P", "-m", __name__, machine.triple, machine.cpu, machine.features, machine.abi],
         input=text,
         capture_output=True,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -34,12 +34,17 @@ def assemble(text: bytes, machine: Machine) -> Assembled:
     messages = finished.stderr.decode(errors="replace")
     if f"'{machine.cpu}' is not a recognized processor" in messages:
         raise ir.Error(f"LLVM knows no CPU '{machine.cpu}' for '{machine.triple}'")
+    if unknown := re.search(r"'(.*)' is not a recognized (feature|ABI)", messages):
+        raise ir.Error(f"LLVM knows no {unknown[2]} '{unknown[1]}' for '{machine.triple}'")
+    if ignored := re.search(r"^(.*) \(ignoring target-abi\)", messages, re.MULTILINE):
+        raise ir.Error(f"the ABI '{machine.abi}' does not suit '{machine.triple}': {ignored[1]}")
     if finished.returncode:
         cause = _FRAME.sub("", messages).strip().rpartition("\n")[2] or f"it ended with status {finished.returncode}"
-        raise ir.Error(f"LLVM cannot generate code for '{machine.triple}': {cause}")
+        cpu = f" and the CPU '{machine.cpu}'" * bool(machine.cpu)
+        raise ir.Error(f"LLVM cannot generate code for '{machine.triple}'{cpu}: {cause}")
     return Assembled(finished.stdout, {name: int(size) for size, name in _FRAME.findall(messages)})
 
 
 if __name__ == "__main__":
-    triple, cpu, features = sys.argv[1:]
-    sys.stdout.buffer.write(Machine(triple, cpu, features, COMPACT).object_code(sys.stdin.read()))
+    triple, cpu, features, abi = sys.argv[1:]
+    sys.stdout.buffer.write(Machine(triple, cpu, features, COMPACT, abi).object_code(sys.stdin.read()))

@@ -28,6 +28,7 @@ _CPU_IS_FIT = 0x5AFEC0DE
 _FRAME_MARGIN = 16
 # What the deepest frame may use or call beyond itself: a red zone, memcpy, or a helper for arithmetic.
 _LEAF_BYTES = 256
+_LOADED_SECTION = re.compile(rb"\.(text|s?rodata|rdata|ARM\.exidx|eh_frame)|__(text|const|literal)")
 _DEFINITION = re.compile(r"^(define .*?@([\w.]+)\(.*) \{$(?s:(.*?))^\}$", re.MULTILINE)
 
 
@@ -52,9 +53,15 @@ class Library:
     stack_bytes: int
     checks_cpu: bool
 
+    @property
+    def flash_bytes(self) -> int:
+        """Code and constants, without the helpers that the linker adds."""
+        file = llvm.ObjectFileRef.from_data(self.object_code)
+        return sum(each.size() for each in file.sections() if _LOADED_SECTION.match(each.name() or b""))
+
 
 def build_library(name: str, code: Code, machine: Machine) -> Library:
-    pointer_bits = _pointer_bits(machine)
+    pointer_bits = machine.target.address_bits
     if max(code.arena_bytes, len(code.constants)) >= 2 ** (pointer_bits - 1):
         raise ir.Error(f"the model is too large for the {pointer_bits}-bit addresses of '{machine.triple}'")
     question = features.question(machine)
@@ -64,7 +71,7 @@ def build_library(name: str, code: Code, machine: Machine) -> Library:
     # What runs before the CPU is known to fit must keep to the baseline, so only the model's functions get features.
     model, attributes = code.text.replace("define external ", "define internal "), ""
     if baseline := BASELINES.get(llvm.get_triple_parts(machine.triple).Arch):
-        enabled = ",".join(f"+{feature}" for feature in sorted(machine.target.features))
+        enabled = ",".join(filter(None, [*(f"+{each}" for each in sorted(machine.target.features)), machine.features]))
         attributes = f'"target-features"="{enabled}" "tune-cpu"="{machine.cpu}"'
     else:
         model = without_libm(model)
@@ -75,14 +82,6 @@ def build_library(name: str, code: Code, machine: Machine) -> Library:
     object_code, frames = assemble(data + text.encode(), replace(machine, cpu=baseline[0]) if baseline else machine)
     stack_bytes = _stack_bound(text, frames, _FRAME_MARGIN + machine.target.vector_bytes * bool(baseline))
     return Library(name, machine, object_code, arena_bytes, stack_bytes, bool(question))
-
-
-def _pointer_bits(machine: Machine) -> int:
-    layout = machine.data_layout()
-    bits = int(found[1]) if (found := re.search(r"-p:(\d+)", layout)) else 64
-    if layout.startswith("E") or bits < 32:
-        raise ir.Error(f"'{machine.triple}' is not a little-endian machine of 32 or 64 bits, which qfuse needs")
-    return bits
 
 
 def _with_attributes(text: str, attributes: str) -> str:

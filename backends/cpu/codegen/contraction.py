@@ -9,12 +9,16 @@ from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
+from qfuse.backends.cpu.codegen.scalar_sums import ScalarSums
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
 from qfuse.ir.affine import Compound
 
 
 def emit_contraction(nest: Nest) -> None:
     plan, kernel = nest.plan, DotKernel(nest)
+    if kernel.dot.scalar_sums:
+        ScalarSums(kernel).emit()
+        return
     generator = _ByConstants(kernel) if kernel.products.has_constant_weights else _ByVariables(kernel)
     shape = (plan.rows, plan.columns, plan.blocks)
     # Loops that change the weights go outside, so that a tile's pixels share theirs.

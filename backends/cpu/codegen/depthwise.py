@@ -29,6 +29,7 @@ class _Depthwise(DotKernel):
         super().__init__(nest)
         self._offsets = reduction_offsets(nest.address(self.activation), nest.parts).tolist()
         self._layers = self.layers()
+        self.code.hides_pointers = nest.target.embedded
 
     def prepare(self, tile: Tile) -> Callable[[Tile], None]:
         """Where a block's weights fit in registers, they are loaded once for all its pixels."""
@@ -41,7 +42,12 @@ class _Depthwise(DotKernel):
             self.epilogue.preload(tile)
             for taps in patterns:
                 self._weights(tile, taps)
-        return self._emit_tile
+        return self._emit_apart if self.nest.target.embedded else self._emit_tile
+
+    def _emit_apart(self, tile: Tile) -> None:
+        """With few registers, the next tile had better load again what this one has loaded."""
+        with self.code.scope():
+            self._emit_tile(tile)
 
     def _cover(self, outputs: Sequence[int]) -> dict[tuple[int, ...], list[Use]]:
         return cover(outputs, self._offsets, self.dot.group)
@@ -50,6 +56,14 @@ class _Depthwise(DotKernel):
         """For each layer that has any there, the vectors that multiply a group whose places hold these taps."""
         lanes, stored, layers = self.nest.target.lanes, self.dot.weight.dtype, []
         for weights in self._layers:
+            if self.nest.target.embedded:
+                # One table, so that a load reaches each of a block's taps from one pointer.
+                table = self.nest.constant(self.by_block(weights.astype(stored)[..., None]))
+                block = self.code.offset(table, tile.point[self.nest.channel] * weights.shape[1] * stored.itemsize)
+                (tap,) = (each for each in taps if each is not None)
+                if weights[:, tap].any() or stored.kind == "f":
+                    layers.append([self.load_weights(block, range(tap * lanes, (tap + 1) * lanes), stored)])
+                continue
             group = np.stack(
                 [np.zeros(len(weights)) if tap is None else weights[:, tap] for tap in taps], axis=1
             ).astype(stored)

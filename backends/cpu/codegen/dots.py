@@ -12,8 +12,8 @@ from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.memory import Cursor, load_runs, rounded_up, runs_of
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
 from qfuse.backends.cpu.planning.groups import channel_group
+from qfuse.backends.cpu.planning.scalar_tiles import layers_of
 from qfuse.transforms.analysis.products import Products
-from qfuse.transforms.analysis.ranges import Range
 
 # A tile's vectors, by the positions of their pixel and of their channels.
 Sums = dict[tuple[int, int], Value]
@@ -45,15 +45,7 @@ class DotKernel:
         self._bias = nest.channel_table(bias, ir.element_type(init.value.type))
 
     def layers(self) -> list[ir.Array]:
-        """Weights that the instruction can take, and that sum to the real ones. After the first, most are zero.
-
-        Weights with a zero point overflow 8 bits, but only their few extremes do.
-        """
-        layers, rest = [], self.products.weights
-        while isinstance(self.dot.weight, ir.IntegerType) and not Range.of_array(rest).within(self.dot.weight.limits):
-            layers.append(rest.clip(*self.dot.weight.limits))
-            rest = rest - layers[-1]
-        return [*layers, rest]
+        return layers_of(self.products.weights, self.dot)
 
     def by_block(self, weights: ir.Array) -> ir.Array:
         """[channel, ..., group] as [block, ..., lane, group], with the lanes of a block's vectors in their order."""
@@ -67,7 +59,12 @@ class DotKernel:
         loaded_as = f"i{8 * stored.itemsize}" if stored.kind == "i" else element
 
         def read(offset: int, count: int) -> Value:
-            return code.load(code.offset(pointer, offset * stored.itemsize), loaded_as, count)
+            loaded = code.load(code.offset(pointer, offset * stored.itemsize), loaded_as, count)
+            if self.nest.target.minimal and loaded_as == "i8":
+                # LLVM would merge the widening into a signed load, which needs a register for its offset.
+                word = code.pure(f"extractelement {code.resize(loaded, 'i32', unsigned=True)}, i32 0", "i32")
+                return code.resize(code.vector([code.pinned(word)]), "i8")
+            return loaded
 
         if offsets[-1] - offsets[0] == (len(offsets) - 1) * group:
             return code.cast("sext", read(offsets[0], len(offsets) * group), element)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from qfuse import ir
+from qfuse.backends.cpu.targets import PORTABLE, Target
 from qfuse.ir.affine import Variable
 
 Index = ir.AffineExpr
@@ -77,8 +78,11 @@ def like(number: float, value: Value) -> Value:
 
 
 class Function:
-    def __init__(self, has_512_bits: bool = False) -> None:
-        self._has_512_bits = has_512_bits
+    def __init__(self, target: Target = PORTABLE) -> None:
+        self._has_512_bits = target.native and target.vector_bytes == 64
+        self._is_embedded, self._address = target.embedded, f"i{target.address_bits}"
+        # Otherwise LLVM may give each constant distance from a moving pointer a register of its own.
+        self.hides_pointers = False
         self.parameters: list[Value] = []
         self._lines: list[str] = ["entry:"]
         self._block = "entry"
@@ -178,6 +182,11 @@ class Function:
             return value
         return self.pure(f'call {value.type} asm "", "=v,0"({value})', value.element, value.lanes)
 
+    def pinned(self, value: Value, registers: str = "r") -> Value:
+        """The value, computed by now, and of whose origin LLVM then knows nothing. `registers` is a constraint."""
+        text = f'call {value.type} asm sideeffect "", "={registers},0"({value})'
+        return self.effect(text, value.element, value.lanes)
+
     def blend(self, parts: Sequence[Value], sources: Sequence[int]) -> Value:
         """Each lane comes from the same lane of the part that `sources` names."""
         result = parts[0]
@@ -210,21 +219,27 @@ class Function:
             byte_offset = self.size(byte_offset)
         if isinstance(byte_offset, Index):
             if byte_offset.terms:
-                pointer = self.pure(f"getelementptr i8, {pointer}, {self.integer(Index(byte_offset.terms))}", "ptr")
+                varying = self.integer(Index(byte_offset.terms), self._address)
+                pointer = self.pure(f"getelementptr i8, {pointer}, {varying}", "ptr")
+                if self.hides_pointers:
+                    pointer = self.pure(f'call ptr asm "", "=r,0"({pointer})', "ptr")
             return self.offset(pointer, byte_offset.constant)
         return self.pure(f"getelementptr i8, {pointer}, i64 {byte_offset}", "ptr") if byte_offset else pointer
 
     def load(self, pointer: Value, element: str, lanes: int = 0, reuse: bool = True) -> Value:
         """With `reuse`, the memory must not change while the function runs."""
-        return (self.pure if reuse else self.effect)(
-            f"load {type_text(element, lanes)}, {pointer}, align 1", element, lanes
-        )
+        text = f"load {type_text(element, lanes)}, {pointer}, align {self._alignment(element)}"
+        return (self.pure if reuse else self.effect)(text, element, lanes)
 
     def store(self, value: Value, pointer: Value) -> None:
-        self.statement(f"store {value}, {pointer}, align 1")
+        self.statement(f"store {value}, {pointer}, align {self._alignment(value.element)}")
+
+    def _alignment(self, element: str) -> int:
+        """Some small CPUs would otherwise load and store a byte at a time."""
+        return min(-(-Value("", element).bits // 8), 4) if self._is_embedded else 1
 
     def index(self, value: Value) -> Index:
-        """An i64 as an index."""
+        """An i64, or an integer as wide as an address, as an index."""
         if not value.name.startswith("%"):
             return Index.of(int(value.name))
         self._variables.append(value)
@@ -242,28 +257,27 @@ class Function:
         known = Index(((Variable("d", self._variables.index(value)), 1),)) if value in self._variables else None
         return (known or self.index(value)) * factor + int(size.constant)
 
-    def integer(self, index: Index | int) -> Value:
-        """An index as an i64. Whatever is divided must not be negative."""
+    def integer(self, index: Index | int, element: str = "i64") -> Value:
+        """An index as an integer. Whatever is divided must not be negative."""
         index = Index.of(index)
         index = Index(index.terms) + self.size(index.constant) if isinstance(index.constant, ir.FreeSize) else index
         parts = []
         for term, factor in index.terms:
             if isinstance(term, Variable):
-                value = self._variables[term.position]
+                value = self.resize(self._variables[term.position], element)
             else:
                 lhs = term.lhs + term.rhs - 1 if term.kind == "ceildiv" else term.lhs
-                value = self.binary(
-                    {"*": "mul", "mod": "urem"}.get(term.kind, "udiv"), self.integer(lhs), self.integer(term.rhs)
-                )
-            parts.append(value if factor == 1 else self.binary("mul", value, self.integer(factor)))
-        total, *rest = parts + [constant(index.constant, "i64")] * (bool(index.constant) or not parts)
+                opcode = {"*": "mul", "mod": "urem"}.get(term.kind, "udiv")
+                value = self.binary(opcode, self.integer(lhs, element), self.integer(term.rhs, element))
+            parts.append(value if factor == 1 else self.binary("mul", value, self.integer(factor, element)))
+        total, *rest = parts + [constant(index.constant, element)] * (bool(index.constant) or not parts)
         for part in rest:
             total = self.binary("add", total, part)
         return total
 
     def minimum(self, first: Index, second: Index | int) -> Index:
         """Neither may be negative."""
-        return self.index(self.overloaded("umin", self.integer(first), self.integer(second)))
+        return self.index(self.overloaded("umin", *(self.integer(each, self._address) for each in (first, second))))
 
     def label(self, name: str) -> None:
         self._lines.append(f"{name}:")
@@ -294,12 +308,16 @@ class Function:
         count: Index | int,
         body: Callable[[Index, list[Value]], Sequence[Value] | None],
         carried: Sequence[Value] = (),
+        end: Value | None = None,
     ) -> list[Value]:
-        """Runs `body(counter, carried)`, which gives the next carried values, `count` times."""
+        """Runs `body(counter, carried)`, which gives the next carried values, `count` times.
+
+        If the first of them ends as `end`, and not before, the loop needs no register for a counter.
+        """
         count = count if isinstance(count, Index) else self.size(count)
         if not count.terms and count.constant <= 1:
             return list(body(Index(), list(carried)) or () if count.constant == 1 else carried)
-        trips, before = self.integer(count), self._block
+        trips, before = self.integer(count, self._address), self._block
         head, after = self.fresh("loop"), self.fresh("after")
         guard = (
             f"br {self.binary('icmp sgt', trips, 0)}, label %{head}, label %{after}"
@@ -313,7 +331,8 @@ class Function:
         with self.scope():
             following = list(body(self.index(counter), current) or ())
             advanced = self.binary("add nuw", counter, 1)
-            self.statement(f"br {self.binary('icmp ne', advanced, trips)}, label %{head}, label %{after}")
+            goes_on = self.binary("icmp ne", following[0], end) if end else self.binary("icmp ne", advanced, trips)
+            self.statement(f"br {goes_on}, label %{head}, label %{after}")
         last = self._block
 
         def phi(first: Value, later: Value) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Function, Value
+from qfuse.backends.cpu.codegen.function import Function, Value, like
 from qfuse.backends.cpu.targets import FOUND_BY_LLVM, Dot, Target
 
 T = TypeVar("T")
@@ -27,12 +27,52 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
     if dot.intrinsic:
         total = code.binary("add", total, code.intrinsic(dot.intrinsic, total, activations, weights))
         # LLVM would regroup the additions of a whole tile, and spill it. An empty asm pins each one in place.
-        return code.effect(f'call {total.type} asm sideeffect "", "=x,0"({total})', total.element, total.lanes)
+        return code.pinned(total, "x")
     products = code.binary("mul", code.resize(activations, "i32", dot.activation.unsigned), code.resize(weights, "i32"))
     sums, *others = (code.shuffle(range(place, products.lanes, dot.group), products) for place in range(dot.group))
     for other in others:
         sums = code.binary("add", sums, other)
     return code.binary("add", total, sums)
+
+
+def scalar_dot_product(code: Function, dot: Dot, total: Value, activations: Value, weights: Value) -> Value:
+    """Adds the products of two vectors of bytes to a scalar; or those of two words, each of two 16-bit numbers."""
+    if dot.intrinsic and dot.in_halves:
+        return code.intrinsic(dot.intrinsic, total, activations, weights, total)
+    if dot.intrinsic:
+        # It is not unsigned, does not subtract, and does not exchange neighbours.
+        return code.intrinsic(dot.intrinsic, total, *[like(0, total)] * 3, total, activations, weights)
+    if dot.in_halves:
+        activations, weights = code.reinterpret(activations, "i16"), code.reinterpret(weights, "i16")
+    products = code.binary(
+        "mul", code.resize(activations, "i32", dot.activation == ir.UI8), code.resize(weights, "i32")
+    )
+    return code.binary("add", total, code.intrinsic(f"vector.reduce.add.{products.suffix}", total, products))
+
+
+def wide_product(code: Function, target: Target, first: Value, second: Value) -> Value:
+    """The 64 bits of two signed 32-bit numbers. Without an instruction, four short products beat the helper."""
+    if not target.minimal:
+        return code.binary("mul", code.resize(first, "i64"), code.resize(second, "i64"))
+    (low, high), (other_low, other_high) = (
+        (code.binary("and", each, 0xFFFF), code.binary("ashr", each, 16)) for each in (first, second)
+    )
+    carry = code.binary("lshr", code.binary("mul", low, other_low), 16)
+    middle = code.binary("add", code.binary("mul", high, other_low), carry)
+    other = code.binary("add", code.binary("mul", low, other_high), code.binary("and", middle, 0xFFFF))
+    top = code.binary("add", code.binary("mul", high, other_high), code.binary("ashr", middle, 16))
+    top = code.resize(code.binary("add", top, code.binary("ashr", other, 16)), "i64")
+    bottom = code.resize(code.binary("mul", first, second), "i64", unsigned=True)
+    return code.binary("or", code.binary("shl", top, 32), bottom)
+
+
+def widen_half(code: Function, dot: Dot, word: Value, half: int) -> Value:
+    """Arm's `sxtb16`: a word's even bytes, or its odd ones, as two 16-bit numbers."""
+    word = code.overloaded("fshr", word, word, 8) if half else word
+    if dot.intrinsic:
+        return code.intrinsic("arm.sxtb16", word, word)
+    halves = code.binary("ashr", code.binary("shl", code.reinterpret(word, "i16"), 8), 8)
+    return code.pure(f"bitcast {halves} to i32", "i32")
 
 
 def packed_order(first: Sequence[T], second: Sequence[T], bits: int) -> list[T]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Index
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, moved, placed
+from qfuse.backends.cpu.planning.scalar_tiles import steps_back
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.ir.sizes import limits
 from qfuse.transforms.analysis.ranges import Ranges
@@ -50,7 +51,9 @@ class Loops:
             return
         size = size if extent.terms else min(size, extent.constant)
         granule = math.gcd(extent.constant, *(factor for _, factor in extent.terms))
-        if granule % size and granule > size and self._may_repeat:
+        # Where instructions are all that counts, much repeated work is worth the code for a remainder.
+        is_wasteful = self._nest.target.embedded and self._nest.plan.dot and not steps_back(granule, size)
+        if granule % size and granule > size and self._may_repeat and not is_wasteful:
             self._loop(loop, extent.ceildiv(size), lambda index: body(code.minimum(index * size, extent - size), size))
         elif granule % size and self._may_repeat and self._nest.has_free_sizes and extent.terms:
             self._cover_any_extent(loop, extent, size, body, least)

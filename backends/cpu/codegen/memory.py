@@ -20,7 +20,8 @@ Delta = tuple[int, ...]
 class ConstantPool:
     """Arrays laid end to end, each aligned for vector loads."""
 
-    def __init__(self) -> None:
+    def __init__(self, alignment: int = ARENA_ALIGNMENT) -> None:
+        self._alignment = alignment
         self._offsets: dict[bytes, int] = {}
         self._size = 0
 
@@ -28,11 +29,11 @@ class ConstantPool:
         """The offset of the data. Equal arrays share their place."""
         if data not in self._offsets:
             self._offsets[data] = self._size
-            self._size += len(data) + -len(data) % ARENA_ALIGNMENT
+            self._size += len(data) + -len(data) % self._alignment
         return self._offsets[data]
 
     def contents(self) -> bytes:
-        return b"".join(part for data in self._offsets for part in (data, bytes(-len(data) % ARENA_ALIGNMENT)))
+        return b"".join(part for data in self._offsets for part in (data, bytes(-len(data) % self._alignment)))
 
 
 def stored_name(type: ir.Type) -> str:

@@ -45,8 +45,8 @@ class Nest:
 
     def __init__(self, op: kernel.FusedOp, target: Target, shares: int) -> None:
         self.target, self.parts, self.plan = target, KernelParts(op), Plan.of(op)
-        self.code = Function(has_512_bits=target.native and target.vector_bytes == 64)
-        self.constants = ConstantPool()
+        self.code = Function(target)
+        self.constants = ConstantPool(8) if target.embedded else ConstantPool()
         self._pool, self.status = self.code.parameter("ptr"), self.code.parameter("ptr")
         outside = (value for inner in op.walk() for value in inner.operands if _comes_from_outside(value, op))
         self.arguments = {
@@ -116,9 +116,9 @@ class Nest:
         return self._accesses[operand]
 
     def slack(self, buffer: ir.Value) -> int:
-        """How many bytes may be read after any element. The arena has room for a vector after its last buffer."""
+        """How many bytes may be read after any element."""
         view = root_of(buffer).owner
-        return self.target.vector_bytes if isinstance(view, memref.ViewOp) and is_arena(view.source) else 0
+        return self.target.slack if isinstance(view, memref.ViewOp) and is_arena(view.source) else 0
 
     def cursor(self, operand: Operand, point: Point) -> Cursor:
         return Cursor(self.code, self.access(operand), point)

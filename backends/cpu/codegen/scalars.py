@@ -5,6 +5,7 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Value, constant, element_name, like
+from qfuse.backends.cpu.codegen.instructions import wide_product
 from qfuse.backends.cpu.targets import Target
 from qfuse.transforms.analysis.ranges import Ranges
 
@@ -53,6 +54,8 @@ class ScalarEmitter:
         if name == "subi" and (number := op.operands[1].constant) is not None:
             # LLVM's code generator gathers constants only across additions.
             return code.binary("add", operands[0], -int(number) % 2 ** operands[0].bits)
+        if name == "muli" and element == "i64" and self._target.minimal and all(map(self._fits_32_bits, op.operands)):
+            return wide_product(code, self._target, *(code.resize(each, "i32") for each in operands))
         if name in _BINARY:
             return code.binary(_BINARY[name], *operands)
         if name in _INTRINSICS:
@@ -65,6 +68,9 @@ class ScalarEmitter:
         if method is None or not op.name.startswith(("arith.", "math.", "builtin.", "tosa.", "kernel.")):
             raise op.error("cannot be compiled")
         return method(op, *operands)
+
+    def _fits_32_bits(self, value: ir.Value) -> bool:
+        return self.ranges.of(value).within(ir.I32.limits)
 
     def _unrealized_conversion_cast(self, op: ir.Operation, value: Value) -> Value:
         return self.code.cast("bitcast", value, element_name(op.results[0].type))
@@ -126,7 +132,7 @@ class ScalarEmitter:
     def _quotient(self, opcode: str, top: Value, bottom: Value) -> Value:
         """No vector unit divides integers. In float64 a 32-bit quotient is exact, whichever way that rounds."""
         code = self.code
-        if top.lanes < 4 or top.bits > 32 or not bottom.name.startswith("%"):
+        if top.lanes < 4 or self._target.embedded or top.bits > 32 or not bottom.name.startswith("%"):
             return code.binary(opcode, top, bottom)
         sign = opcode[0]
         real = code.binary("fdiv", *(code.cast(f"{sign}itofp", value, "double") for value in (top, bottom)))
@@ -181,7 +187,7 @@ class ScalarEmitter:
         if pattern:
             high = code.intrinsic(pattern.format("sqrdmulh" if twice else "sqdmulh"), value, value, multiplier)
         else:
-            product = code.binary("mul", code.resize(value, "i64"), code.resize(multiplier, "i64"))
+            product = wide_product(code, self._target, value, multiplier)
             high = code.resize(code.binary("lshr", code.binary("add", product, 2**30 * twice), 31), "i32")
         if twice:
             high = code.binary("add", high, code.binary("ashr", value, 31))

@@ -68,7 +68,7 @@ def _check_accesses(
 def _fill_halo(frame: Frame, op: kernel.FillHaloOp) -> None:
     if not op.buffer.shape:
         return
-    code, buffer = Function(), frame.buffers[op.buffer]
+    code, buffer = Function(frame.library.target), frame.buffers[op.buffer]
     arguments = [buffer.pointer, to_stored(frame.code, frame.values[op.value], op.value.type)]
     pointer, fill = (code.parameter(argument.element) for argument in arguments)
 

@@ -6,6 +6,7 @@ from qfuse import ir
 from qfuse.backends.cpu.planning.addresses import distances_in, stride_along
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.planning.scalar_tiles import is_one_matrix
 from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Window
 from qfuse.backends.cpu.targets import Dot, Target
 from qfuse.ir.affine import Compound
@@ -79,6 +80,8 @@ def _winograd(products: Products, direct: Dot, target: Target) -> Plan | None:
 
 def _fits(products: Products, dot: Dot) -> bool:
     assert products.parts.init
+    if dot.scalar_sums and not is_one_matrix(products):
+        return False
     accumulator, stored = (
         ir.element_type(each.value.type) for each in (products.parts.init, products.activation.operand)
     )

@@ -32,14 +32,16 @@ def expected_size(value: ir.Value) -> int:
 def cycles(op: kernel.FusedOp, target: Target) -> float:
     plan, bounds = Plan.of(op), [max(bound, 1) for bound in expected(op.bounds)]
     outputs, terms = math.prod(bounds[: op.parallel_loops]), math.prod(bounds[op.parallel_loops :])
-    vectors, epilogue = outputs / target.lanes, len(list(op.epilogue.block)) / 8
+    # One rough measure serves all small CPUs, so that they get the same bands, and the same arena.
+    lanes, block = (2, 2) if target.embedded else (target.lanes, target.block)
+    vectors, epilogue = outputs / lanes, len(list(op.epilogue.block)) / 8
     if not plan.dot:
         computing = vectors * (epilogue + (terms * len(list(op.reduction.block)) / 4 if op.inputs else 0))
         sizes = (expected_size(value) * value.type.dtype.itemsize for value in op.operands)
         return max(computing, sum(sizes) / _BYTES_IN_A_CYCLE)
     channels = bounds[op.parallel_loops - 1]
-    steps = terms / target.dot(plan.dot).group * (2 if plan.generator == "depthwise" else 1)
-    return vectors * (channels + -channels % target.block) / channels * (epilogue + steps / 2)
+    steps = terms / (1 if target.embedded else target.dot(plan.dot).group) * (2 if plan.generator == "depthwise" else 1)
+    return vectors * (channels + -channels % block) / channels * (epilogue + steps / 2)
 
 
 def useful_threads(function: ir.Operation, target: Target, threads: int) -> int:

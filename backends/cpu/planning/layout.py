@@ -95,6 +95,11 @@ def _choose_generator(op: kernel.FusedOp, target: Target, small: bool) -> list[_
             _make_innermost(ir.Builder.before(op), factor.operand, loop)
         op = parts.commit()
     constant, exact = len(factors) == 1, len(factors) == 2 or plan.generator == "winograd"
+    source = factors[0].operand.value
+    is_outside = target.embedded and not isinstance(source.owner, tensor.PadOp) and not _family(source)
+    if is_outside and constant and factors[0].is_stored_as(dot.activation):
+        # Nothing reads past an element, so the caller's buffer needs no copy.
+        return [_Wish(op, parts.inputs.index(factors[0].operand), None, exact, constant)]
     return [
         _Wish(op, parts.inputs.index(each.operand), _encoding(each, dot.activation), exact, constant)
         for each in factors
@@ -173,6 +178,8 @@ def _private_copy(
 
 def _can_block(family: list[ir.Value], target: Target) -> bool:
     """Blocks pay where there are pixels to tile, and are possible where the last axis is always a kernel's channel."""
+    if target.embedded:
+        return False
     if any(len(value.shape) < 3 or not value.shape[-1] or not ir.is_fixed(value.shape[-1]) for value in family):
         return False
     if all(math.prod(value.shape[1:-1]) == 1 for value in family):

@@ -20,6 +20,8 @@ class Plan:
     pieces: bool = False
     # If not 0: how many taps of a window's row take each load of activations, one for each of as many outputs.
     slides: int = 0
+    # Whether a tile's inputs are first copied side by side, for all its channels to read.
+    gathers: bool = False
     # Whether the loop over channels lies outside those over pixels.
     channels_outer: bool = True
     # For Winograd's method: the side of a tile of outputs, and how many tiles are transformed at a time.
@@ -40,7 +42,9 @@ class Plan:
         return Plan(**values)
 
     def __str__(self) -> str:
-        tile = f"{self.rows}x{self.columns}x{self.blocks}{'p' * self.pieces}{'s' * bool(self.slides)}"
+        tile = (
+            f"{self.rows}x{self.columns}x{self.blocks}{'p' * self.pieces}{'s' * bool(self.slides)}{'g' * self.gathers}"
+        )
         return f"{self.generator}{self.winograd or ''} {self.dot} {tile}" if self.dot else self.generator
 
     def attach(self, op: kernel.FusedOp) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from qfuse import ir
+from qfuse.backends.cpu.planning import scalar_tiles
 from qfuse.backends.cpu.planning.addresses import address_of, distances_in, reduction_offsets, runs_on, stride_along
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.layout import find_target
@@ -27,7 +28,7 @@ _MANY_PIXELS = 240
 _MOST_SLIDING_TAPS = 7
 
 
-def plan_tiles(function: ir.Operation, target: str) -> None:
+def plan_tiles(function: ir.Operation, target: str, optimize: str) -> None:
     machine = find_target(function, target)
     for op in kernels_in(function):
         plan = Plan.of(op)
@@ -36,16 +37,22 @@ def plan_tiles(function: ir.Operation, target: str) -> None:
             products = Products.of(KernelParts(op))
             if products and products.activation.is_stored_as(machine.dot(plan.dot).activation):
                 choose = {"contraction": _contraction, "winograd": _winograd, "depthwise": _depthwise}[plan.generator]
-                plan = choose(products, plan, machine)
+                if machine.dot(plan.dot).scalar_sums:
+                    plan = scalar_tiles.choose(products, plan, machine, _extent(products.parts), optimize == "memory")
+                else:
+                    plan = choose(products, plan, machine)
             else:
                 plan = Plan(shares_channels=plan.shares_channels)
             plan.attach(op)
         if plan.winograd:
-            _add_scratch(KernelParts(op), plan, machine)
+            _add_scratch(KernelParts(op), Scratch.of(plan, op.bounds[-1], machine).bytes)
+        elif plan.gathers and (products := Products.of(KernelParts(op))):
+            size = scalar_tiles.Depth(products, machine.dot(plan.dot)).gathered_bytes(plan.rows * plan.columns)
+            if size > scalar_tiles.MOST_ON_THE_STACK:
+                _add_scratch(products.parts, size)
 
 
-def _add_scratch(parts: KernelParts, plan: Plan, target: Target) -> None:
-    size = Scratch.of(plan, parts.bounds[-1], target).bytes
+def _add_scratch(parts: KernelParts, size: int) -> None:
     scratch = ir.Builder.before(parts.op).value(memref.AllocOp([], [], ir.MemRefType((size,), ir.I8)))
     parts.add_extra(scratch, ir.AffineMap.of(len(parts.bounds), [0]))
     parts.commit(keep_unused=True)
@@ -119,6 +126,8 @@ def _winograd(products: Products, plan: Plan, target: Target) -> Plan:
 
 def _depthwise(products: Products, plan: Plan, target: Target) -> Plan:
     parts, operand = products.parts, products.activation.operand
+    if target.embedded:
+        return replace(plan, rows=1, columns=scalar_tiles.depthwise_columns(_extent(parts)[1], target))
     address = distances_in(operand, parts)
     taps = reduction_offsets(address, parts)
     strides = [0, 0, *(stride_along(address, loop) or 0 for loop in _pixel_loops(parts))][-2:]

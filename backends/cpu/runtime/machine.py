@@ -9,17 +9,18 @@ import llvmlite.binding as llvm
 
 from qfuse import ir, system
 from qfuse.backends.cpu.codegen.halves import half_conversions
-from qfuse.backends.cpu.targets import COMPACT, NEON, TARGET_OF_CPU, TARGETS, Target
+from qfuse.backends.cpu.targets import NEON, TARGET_OF_CPU, TARGETS, Target
 
 
 @dataclass(frozen=True)
 class Machine:
-    """`cpu` and `features` are in LLVM's terms."""
+    """`cpu`, `features` and `abi` are in LLVM's terms."""
 
     triple: str
     cpu: str
     features: str
     target: Target
+    abi: str = ""
 
     @property
     def is_x86(self) -> bool:
@@ -31,14 +32,16 @@ class Machine:
         try:
             return str(llvm.Target.from_triple(self.triple).create_target_machine(codemodel="default").target_data)
         except RuntimeError:
-            raise ir.Error(f"LLVM cannot generate code for '{self.triple}'") from None
+            raise ir.Error(f"this LLVM lacks the architecture '{self.triple.partition('-')[0]}'") from None
 
     def _llvm(self, optimization: int) -> llvm.TargetMachine:
         _initialize()
         # Without an operating system, no loader fills a table of addresses.
         relocation = "static" if llvm.get_triple_parts(self.triple).OS == "unknown" else "pic"
+        # RISC-V's small model ends at 2 GiB, which is where the memory of most boards starts.
+        model = "medium" if self.triple.startswith("riscv64") else "small"
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, self.features, optimization, relocation, "small"
+            self.cpu, self.features, optimization, relocation, model, abiname=self.abi
         )
 
     @contextlib.contextmanager
@@ -88,7 +91,7 @@ def jit_machine(cpu: str = "host") -> Machine:
         )
     elif not (target := TARGET_OF_CPU[cpu]).features <= present:
         target = target.emulated()
-    elif triple.startswith("x86_64") and target is not COMPACT:
+    elif triple.startswith("x86_64") and not target.embedded:
         return Machine(triple, cpu, ",".join(f"-{name}" for name in features if name not in present), target)
     return Machine(triple, host, ",".join("-+"[enabled] + name for name, enabled in sorted(features.items())), target)
 

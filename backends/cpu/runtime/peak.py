@@ -20,7 +20,8 @@ def peak_macs_per_second(machine: Machine, dot: Dot) -> float:
 
     def step(_: Index, sums: list[Value]) -> list[Value]:
         # Each sum is its own next operand, so that no product can be computed ahead.
-        operands = (code.shuffle(range(weights.lanes), code.reinterpret(total, weights.element)) for total in sums)
+        parts = (code.reinterpret(total, weights.element) for total in sums)
+        operands = (code.shuffle([lane % part.lanes for lane in range(weights.lanes)], part) for part in parts)
         return [
             dot_product(code, dot, total, operand, weights, target.float_scale)
             for total, operand in zip(sums, operands, strict=True)

@@ -38,7 +38,7 @@ def fit_bits_scale(steps: Steps) -> ir.Array | None:
     coarse = np.spacing((np.abs(least) + _MOST_MOVES * slope).astype(np.float32)).astype(np.float64)
     fine = np.maximum(np.spacing(slope.astype(np.float32)), coarse * 2.0**-60)
     columns = (slope / fine, coarse / fine, np.ceil(least % coarse / fine), np.floor((most - least) / fine) - 2)
-    moves = np.array([[_first_hit(*row)] for row in np.hstack(columns).clip(max=2**62).astype(np.int64).tolist()])
+    moves = np.array([[first_hit(*row)] for row in np.hstack(columns).clip(max=2**62).astype(np.int64).tolist()])
     offset = np.ceil((least - moves * slope) / coarse) * coarse
     negative_offset = (offset - 2 * steps.bias * (steps.limits[0] < 0)).astype(np.float32)
     shift = _MIDDLE_BITS + moves - centre
@@ -87,12 +87,12 @@ def _fit_line(steps: Steps, apart: bool = False) -> tuple[ir.Array, ir.Array, ir
     return None
 
 
-def _first_hit(step: int, modulus: int, start: int, length: int) -> int:
+def first_hit(step: int, modulus: int, start: int, length: int) -> int:
     """The least count with (count * step - start) % modulus <= length, by Euclid's algorithm. 0 if there is none."""
     if -start % modulus <= length or not (step := step % modulus):
         return 0
     if -start % step > length:
-        laps = _first_hit(modulus, step, -(start + length) % step, length)
+        laps = first_hit(modulus, step, -(start + length) % step, length)
         start += laps * modulus
     return -(-start // step)
 

@@ -8,7 +8,10 @@ SPEC = Passes(
             "simplify-epilogues",
             "Replace each step that ends in 8 bits with the cheapest arithmetic that always gives the same bits.",
             Module("qfuse.transforms.rescale.epilogue.simplify").simplify_epilogues,
-            options={"float-scale": Option(True, "Allow the float forms, which need a fused multiply-add.")},
+            options={
+                "float-scale": Option(True, "Allow the float forms, which need a fused multiply-add."),
+                "integer-scale": Option(False, "Without the float forms, allow those that use no floats at all."),
+            },
         ),
     ],
 )

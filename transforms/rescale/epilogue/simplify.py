@@ -1,8 +1,12 @@
 """Cuts each epilogue at its 8-bit values, and replaces each piece with the cheapest form that is proven equal.
 
 A piece that reads only one or two 8-bit values becomes a linear sum, or a table. One that scales a wide integer
-becomes `kernel.bits_scale`, or else `kernel.float_scale`. Any other keeps its literal arithmetic.
+becomes `kernel.bits_scale`, or else `kernel.float_scale`, or on a small CPU the high half of an integer product.
+Any other keeps its literal arithmetic.
 """
+
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,27 +18,62 @@ from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
 from qfuse.dialects.kernel.rounding import rounds_to_nearest
 from qfuse.dialects.linalg.structure import Reduction
+from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.analysis.clamps import as_clamp, as_stored
 from qfuse.transforms.analysis.products import accumulator_range
 from qfuse.transforms.analysis.ranges import Range, Ranges
+from qfuse.transforms.rescale.epilogue import integer_forms
 from qfuse.transforms.rescale.epilogue.float_fits import fit_bits_scale, fit_float_scale, fit_short_scale
 from qfuse.transforms.rescale.epilogue.idealized import unclamped
 from qfuse.transforms.rescale.epilogue.linear_sum import fit_linear_sum
 from qfuse.transforms.rescale.epilogue.step_function import Chain, StepFunction
 
+# Makes a value of the epilogue from a column with a row for each of a step function's.
+_Parameter = Callable[[ir.Array, ir.Type], Scalar]
+_Form = Callable[[StepFunction, Scalar, _Parameter], Scalar | None]
 
-def simplify_epilogues(function: ir.Operation, float_scale: bool) -> None:
+
+def simplify_epilogues(function: ir.Operation, float_scale: bool, integer_scale: bool) -> None:
     # Floats computed between kernels could be moved into a stretch of code that rounds down.
     between = (op for op in function.walk() if not isinstance(op.parent_op, kernel.FusedOp))
     float_scale = float_scale and not any(map(rounds_to_nearest, between))
     for op in kernels_in(function):
-        _Epilogue(KernelParts(op)).simplify(float_scale)
+        _Epilogue(KernelParts(op)).simplify(float_scale, integer_scale)
     ir.erase_dead_ops(function)
 
 
 def _is_byte(value: ir.Value) -> bool:
     return value.type == ir.I8 and value.constant is None
+
+
+def _in_floats(function: StepFunction, x: Scalar, parameter: _Parameter) -> Scalar | None:
+    def number(fit: ir.Array, column: int) -> Scalar:
+        return parameter(fit[:, column], ir.F32)
+
+    def offset(fit: ir.Array, zero: Scalar | int) -> Scalar:
+        return number(fit, 2) if (fit[:, 2] == fit[:, 3]).all() else (x < zero).select(number(fit, 3), number(fit, 2))
+
+    if (fit := function.fit(fit_bits_scale)) is not None:
+        x += (shift := parameter(fit[:, 0], ir.I32))
+        scaled = x.apply(kernel.BitsScaleOp, number(fit, 1), offset(fit, shift))
+    elif (fit := function.fit(fit_short_scale)) is not None or (fit := function.fit(fit_float_scale)) is not None:
+        scaled = x.apply(kernel.FloatScaleOp, number(fit, 0), number(fit, 1), offset(fit, 0))
+    else:
+        return None
+    return scaled.clip(*function.limits) + function.zero_point
+
+
+def _in_integers(function: StepFunction, x: Scalar, parameter: _Parameter) -> Scalar | None:
+    """Best with one shift for all channels, which is then part of an instruction."""
+    common = int(integer_forms.shifts_for(function.slope).min())
+    fit = function.fit(functools.partial(integer_forms.fit_high_product, most_shift=common))
+    if fit is None and (fit := function.fit(integer_forms.fit_high_product)) is None:
+        return None
+    fit[:, 2] += function.zero_point << fit[:, 3]
+    move, multiplier, offset, shift = (parameter(column, ir.I32) for column in fit.T)
+    high = ((x + move).to(ir.I64) * multiplier.to(ir.I64) >> 32).to(ir.I32)
+    return (high + offset >> shift).clip(*(limit + function.zero_point for limit in function.limits))
 
 
 class _Epilogue:
@@ -48,13 +87,16 @@ class _Epilogue:
         constants = ((extra.argument, extra.constant_over(parts.bounds)) for extra in parts.extras)
         self._parameters = {argument: array for argument, array in constants if argument and array is not None}
 
-    def simplify(self, float_scale: bool) -> None:
+    def simplify(self, float_scale: bool, integer_scale: bool) -> None:
         # From the end, so that a table takes in all that depends on its one input.
         for op in reversed(list(self._block)):
             if op.parent and len(op.results) == 1 and _is_byte(op.results[0]) and op.is_used:
                 self._replace(op.results[0], self._from_bytes(op.results[0]))
         if float_scale:
             self._use_float_scales()
+        elif integer_scale:
+            self._use_integers()
+        if float_scale or integer_scale:
             ir.erase_dead_ops(self._parts.op)
             self._fold_into_bias()
         self._drop_round_trips()
@@ -122,23 +164,55 @@ class _Epilogue:
 
     def _use_float_scales(self) -> None:
         """A kernel has one rounding mode, so this is done only if no ordinary float arithmetic remains."""
+        fits, replaced = self._fit_chains(_in_floats)
+        if not any(rounds_to_nearest(op) for op in self._parts.op.walk() if op not in replaced):
+            for value, scaled in fits.items():
+                value.replace_uses(scaled.to(value.type).value)
+
+    def _use_integers(self) -> None:
+        for value, scaled in self._fit_chains(_in_integers)[0].items():
+            value.replace_uses(scaled.to(value.type).value)
+        for op in [op for op in self._block if isinstance(op, arith.FptosiOp)]:
+            if op.parent:
+                self._replace(op.result, self._without_float64(op))
+
+    def _without_float64(self, op: arith.FptosiOp) -> Scalar | None:
+        """If the op ends clip(round(integer * scale)), the same in 64-bit integers. That needs no search."""
+        value, others = op.operand, []
+        for kind in (arith.MinimumfOp, arith.MaximumfOp, math.RoundOp, arith.MulfOp, arith.SitofpOp):
+            if not isinstance(step := value.owner, kind) or value.type != ir.F64:
+                return None
+            value, *rest = step.operands
+            others += [self._parameters.get(each, each.constant) for each in rest]
+        high, low, scale = others
+        if high is None or low is None or scale is None or not ((scale >= 0) & (scale < 2**16)).all():
+            return None
+        most, reach = 2**integer_forms.PRODUCT_BITS - 1, max(np.abs(low).max(), np.abs(high).max())
+        is_within = self._ranges.of(value).within((-most, most))
+        if not (reach < 2**31 and (is_within or scale.min() * most > reach)):
+            return None
+        x = Scalar(ir.Builder.before(op), value).to(ir.I64)
+        parameter = functools.partial(self._parameter, x.builder)
+        product = integer_forms.rounded_product(x if is_within else x.clip(-most, most), scale, parameter)
+        return product.clip(parameter(low, ir.I64), parameter(high, ir.I64))
+
+    def _fit_chains(self, form: _Form) -> tuple[dict[ir.Value, Scalar], set[ir.Operation]]:
+        """What can stand for each chain's result, and the ops that would then be unused."""
         fits = {}
         replaced: set[ir.Operation] = set()
         for op in reversed(list(self._block)):
             if op in replaced or len(op.results) != 1 or not _is_byte(op.results[0]):
                 continue
-            if (chain := Chain.ending_in(op.results[0], self._parameters)) and (scaled := self._float_scale(chain)):
+            if (chain := Chain.ending_in(op.results[0], self._parameters)) and (scaled := self._fit(chain, form)):
                 fits[chain.result] = scaled
                 # An op with other users stays, and so does all that it reads.
                 for inner in reversed(chain.ops):
                     if inner is not op and len(inner.results[0].uses) > 1:
                         break
                     replaced.add(inner)
-        if not any(rounds_to_nearest(op) for op in self._parts.op.walk() if op not in replaced):
-            for value, scaled in fits.items():
-                value.replace_uses(scaled.to(value.type).value)
+        return fits, replaced
 
-    def _float_scale(self, chain: Chain) -> Scalar | None:
+    def _fit(self, chain: Chain, form: _Form) -> Scalar | None:
         arrays = {each: self._parameters[each] for op in chain.ops for each in op.operands if each in self._parameters}
         is_accumulator = self._parts.init and chain.source is self._parts.init.argument
         ends = self._sums if self._sums and is_accumulator else tuple(map(np.array, self._ranges.of(chain.source)))
@@ -155,22 +229,7 @@ class _Epilogue:
         if not function:
             return None
         x = Scalar(ir.Builder.after(chain.ops[-1]), chain.source)
-
-        def parameter(column: ir.Array, element: ir.Type = ir.F32) -> Scalar:
-            return self._parameter(x.builder, column[kinds].reshape(shape), element)
-
-        def offset(fit: ir.Array, zero: Scalar | int) -> Scalar:
-            alike = (fit[:, 2] == fit[:, 3]).all()
-            return parameter(fit[:, 2]) if alike else (x < zero).select(parameter(fit[:, 3]), parameter(fit[:, 2]))
-
-        if (fit := function.fit(fit_bits_scale)) is not None:
-            x += (shift := parameter(fit[:, 0], ir.I32))
-            scaled = x.apply(kernel.BitsScaleOp, parameter(fit[:, 1]), offset(fit, shift))
-        elif (fit := function.fit(fit_short_scale)) is not None or (fit := function.fit(fit_float_scale)) is not None:
-            scaled = x.apply(kernel.FloatScaleOp, parameter(fit[:, 0]), parameter(fit[:, 1]), offset(fit, 0))
-        else:
-            return None
-        return scaled.clip(*function.limits) + function.zero_point
+        return form(function, x, lambda column, type: self._parameter(x.builder, column[kinds].reshape(shape), type))
 
     def _parameter(self, builder: ir.Builder, array: ir.Array, element: ir.Type) -> Scalar:
         """`array` has an axis for each loop."""

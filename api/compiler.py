@@ -55,6 +55,7 @@ def compile(
 
 
 @ir.labelling_failures()
+@system.few_collections()
 def generate(module: ir.Operation, machine: Machine, goal: Goal, watched: bool = False) -> tuple[Program, int, bytes]:
     """Lowers the module in place. Gives its program, the size of its arena, and the arena's start after a reset."""
     from qfuse.api import pipeline
@@ -89,7 +90,8 @@ class Compiler:
         self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any], together: bool
     ) -> Instance:
         machine = jit_machine(self.target_cpu)
-        signature, artifact = _find_or_build(self, file, options, machine, together)
+        with system.few_collections():
+            signature, artifact = _find_or_build(self, file, options, machine, together)
         executable = Executable(artifact, machine, signature.unknowns, largest=options.max_sizes is not None)
         return _CompiledInstance(signature, executable, slow_path)
 

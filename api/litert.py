@@ -15,7 +15,6 @@ from qfuse.api.loading import ModelFile, entry_function
 from qfuse.api.model import Model, direct_call
 from qfuse.api.signature import Signature as Ports
 from qfuse.frontends.options import ImportOptions
-from qfuse.frontends.tflite import importer
 from qfuse.frontends.tflite.reader import File, Signature, Tensor
 
 Details = dict[str, Any]
@@ -215,7 +214,7 @@ class Interpreter:
         self._programs: dict[int, _Program] = {}
         with _errors_as(_ValueError):
             self._source = ModelFile.read(source)
-            if not importer.recognizes(self._source.data):
+            if not self._source.is_tflite:
                 raise ir.Error("this is not a .tflite file", ir.Location(self._source.name))
             self._file = File(self._source.data, self._source.name)
             self._main = self._program(0)

@@ -18,7 +18,7 @@ from qfuse.frontends.options import ImportOptions
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 # Formats with the surest signs come first.
-_FRONTENDS = ("tflite", "onnx", "graphdef", "mlir")
+_FRONTENDS = ("onnx", "graphdef", "mlir")
 # How an ONNX tensor says that its contents are in another file: a protobuf field 1 that holds "location". Other models
 # that hit the cache need not wait for a frontend to load.
 _EXTERNAL_DATA = b"\x0a\x08location"
@@ -54,7 +54,14 @@ class ModelFile(NamedTuple):
             module: ir.Operation = _importer(format).import_model(self.data, self.name, options, *external)
         return module
 
+    @property
+    def is_tflite(self) -> bool:
+        """Its frontend takes long to load, and other models should not wait for that."""
+        return self.data[4:8] == b"TFL3"
+
     def format(self) -> str:
+        if self.is_tflite:
+            return "tflite"
         for name in _FRONTENDS:
             if _importer(name).recognizes(self.data):
                 return name

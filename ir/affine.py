@@ -59,7 +59,7 @@ class AffineExpr:
     def of(value: AffineExpr | int) -> AffineExpr:
         return value if isinstance(value, AffineExpr) else AffineExpr((), integer(value))
 
-    @property
+    @cached_property
     def dimension(self) -> int | None:
         """The position of the dimension that this expression is, if it is nothing more."""
         match self:
@@ -67,7 +67,7 @@ class AffineExpr:
                 return position
         return None
 
-    @property
+    @cached_property
     def dimensions(self) -> frozenset[int]:
         found: set[int] = set()
         for term, _ in self.terms:
@@ -118,9 +118,13 @@ class AffineExpr:
         return AffineExpr(tuple(terms), sum(part.constant for part in parts))
 
     def __add__(self, other: AffineExpr | int) -> AffineExpr:
-        return AffineExpr.sum((self, AffineExpr.of(other)))
+        if not isinstance(other, AffineExpr):
+            return AffineExpr(self.terms, self.constant + integer(other)) if other else self
+        return AffineExpr.sum((self, other))
 
     def __mul__(self, other: AffineExpr | int) -> AffineExpr:
+        if type(other) is int and other == 1:
+            return self
         other = AffineExpr.of(other)
         if other.terms:
             return _term(Compound("*", self, other)) if self.terms else other * self
@@ -170,12 +174,17 @@ def _order(term: Variable | Compound) -> tuple[str, int, str]:
     return (term.kind, term.position, "") if isinstance(term, Variable) else ("t", 0, str(term))
 
 
+@functools.cache
+def _dimension(position: int) -> AffineExpr:
+    return _term(Variable("d", position))
+
+
 def _term(term: Variable | Compound) -> AffineExpr:
     return AffineExpr(((term, 1),))
 
 
 def dims(count: int) -> list[AffineExpr]:
-    return [_term(Variable("d", position)) for position in range(count)]
+    return list(map(_dimension, range(count)))
 
 
 def symbols(count: int) -> list[AffineExpr]:
@@ -200,7 +209,7 @@ class AffineMap(Attribute):
     def is_identity(self) -> bool:
         return self == AffineMap.identity(self.dimension_count)
 
-    @property
+    @cached_property
     def dimensions(self) -> frozenset[int]:
         return frozenset().union(*(result.dimensions for result in self.results))
 

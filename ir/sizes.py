@@ -15,7 +15,7 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -53,10 +53,26 @@ class Atom(NamedTuple):
 
 Monomial = tuple[Atom, ...]
 Terms = Mapping[Monomial, Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def remembered(function: F) -> F:
+    """For a function of a size, and perhaps of a second one. A model asks the same of its few sizes again and again."""
+
+    @functools.wraps(function)
+    def recall(size: Any, *other: Any) -> Any:
+        if type(size) is not FreeSize or (other and type(other[0]) not in (int, FreeSize)):
+            return function(size, *other)
+        key = function, size._text, other
+        if (answer := size.unknowns.answers.get(key)) is None:
+            answer = size.unknowns.answers[key] = function(size, *other)
+        return answer
+
+    return cast(F, recall)
 
 
 class FreeSize(_Number):
-    __slots__ = ("_known", "_text", "constant", "terms", "unknowns")
+    __slots__ = ("_text", "constant", "terms", "unknowns")
     # NumPy numbers on the left defer to the reflected operators.
     __array_priority__ = 1
 
@@ -64,7 +80,6 @@ class FreeSize(_Number):
         self.unknowns, self.constant = unknowns, terms.get((), 0)
         self.terms: dict[Monomial, int] = {key: terms[key] for key in sorted(terms, key=_order) if key and terms[key]}
         self._text = _spell(self.terms, self.constant)
-        self._known = -1, (0, 0)
 
     @staticmethod
     def of(unknowns: Unknowns, kind: Any, *operands: Any) -> FreeSize:
@@ -87,6 +102,7 @@ class FreeSize(_Number):
     def name(self) -> str | None:
         return self.atom.operands[0] if self.atom and self.atom.kind == "unknown" else None
 
+    @remembered
     def factored(self) -> tuple[int, FreeSize]:
         """`factor` and the simplest `core` for which this is `factor * core + constant`."""
         factors = list(self.terms.values())
@@ -124,11 +140,13 @@ class FreeSize(_Number):
             return {**other.terms, (): other.constant}
         return {(): int(other)} if isinstance(other, numbers.Integral) else self.refuse()
 
+    @remembered
     def __add__(self, other: Any) -> int:
         if not isinstance(other, FreeSize | numbers.Number):
             return NotImplemented
         return self._with(_sum(self._terms_of(self), self._terms_of(other)))
 
+    @remembered
     def __mul__(self, other: Any) -> int:
         if not isinstance(other, FreeSize | numbers.Number):
             return NotImplemented
@@ -208,6 +226,7 @@ def _is_by_number(atom: Atom) -> bool:
     return atom.kind == "//" and type(atom.operands[1]) is int
 
 
+@remembered
 def _by_number(size: int, divisor: int) -> int:
     if not isinstance(size, FreeSize):
         return size // divisor
@@ -321,14 +340,13 @@ def substitute(size: int, values: Mapping[str, Any], functions: Mapping[str, Any
     return sum((math.prod(map(value, key)) * factor for key, factor in size.terms.items()), size.constant)
 
 
+@remembered
 def limits(size: int) -> tuple[int, int]:
     """The least and the greatest value that it can have, as far as can be told."""
     if not isinstance(size, FreeSize):
         return size, size
-    if size._known[0] != size.unknowns.version:
-        low, high = size.unknowns.required_of(size)
-        size._known = size.unknowns.version, (max(low, _least(size)), min(high, -_least(-size)))
-    return size._known[1]
+    low, high = size.unknowns.required_of(size)
+    return max(low, _least(size)), min(high, -_least(-size))
 
 
 def _limits_of_atom(atom: Atom, unknowns: Unknowns) -> tuple[int, int]:

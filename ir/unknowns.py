@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from qfuse.ir import limits as most
 from qfuse.ir.attributes import quote
 from qfuse.ir.diagnostics import Error
-from qfuse.ir.sizes import Atom, FreeSize, limits, maximum, minimum, names_in, substitute
+from qfuse.ir.sizes import Atom, FreeSize, limits, maximum, minimum, names_in, remembered, substitute
 from qfuse.ir.types import Attribute
 
 _NO_LIMIT = 2**512
@@ -58,15 +58,16 @@ class Unknowns(Attribute):
         self.greatest, self.solved, self._given = greatest, dict(solved), solved
         # For each unknown, in the order in which they were declared: the value that code is tuned for.
         self.typical: dict[str, int] = {}
-        # Counts the changes, so that sizes can keep their limits.
-        self.version = 0
+        # What `remembered` functions gave. It holds only until a condition or a typical value changes.
+        self.answers: dict[object, Any] = {}
         self._ranges: dict[FreeSize, tuple[int, int]] = {}
 
     def declare(self, name: str, typical: int = 1) -> int:
         if name in self._given:
             return self.parse(str(self._given[name]))
         size = FreeSize.of(self, "unknown", name)
-        self.typical[name] = max(self.typical.get(name, 0), typical)
+        if name not in self.typical or typical > self.typical[name]:
+            self.typical[name], self.answers = max(typical, 0), {}
         self._ranges.setdefault(size, (0, min(self.greatest.get(name, most.ELEMENTS), most.ELEMENTS)))
         return size
 
@@ -184,7 +185,7 @@ class Unknowns(Attribute):
         new = old[0] if low is None else max(old[0], low), old[1] if high is None else min(old[1], high)
         if new[0] > new[1]:
             return False
-        self._ranges[core], self.version = new, self.version + 1
+        self._ranges[core], self.answers = new, {}
         if limits(core)[0] == limits(core)[1]:
             self._solve(core - limits(core)[0])
         return True
@@ -197,10 +198,11 @@ class Unknowns(Attribute):
 
         names = [name for name in self.typical if name in names_in(size)]
         for chosen in [[], *([name] for name in names), names]:
-            before, self.version = dict(self._ranges), self.version + bool(chosen)
+            before = dict(self._ranges)
             if all(at_most(1, self.declare(name)) for name in chosen) and is_known():
                 return True
-            self._ranges, self.version = before, self.version + 1
+            if self._ranges != before:
+                self._ranges, self.answers = before, {}
         return False
 
     def _solve(self, zero: int) -> None:
@@ -246,6 +248,7 @@ def simplest(*sizes: int) -> int:
     return min(sizes, key=lambda size: len(str(size)) if isinstance(size, FreeSize) else 0)
 
 
+@remembered
 def typical(size: int) -> int:
     """The value that code is tuned for. A model that needs a large least value mostly gets a good deal more."""
     if not isinstance(size, FreeSize):

@@ -14,10 +14,6 @@ from qfuse.frontends.tflite.operators import check_support
 from qfuse.frontends.tflite.reader import File, Signature, Subgraph
 
 
-def recognizes(data: bytes) -> bool:
-    return data[4:8] == b"TFL3"
-
-
 def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
     parsed = File(data, file)
     entry = _checked_entry(parsed, options)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 
 # Imported so that its fork handler is older than ours, and so runs after it: a compile may need the lock that it takes.
 import logging  # noqa: F401
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 _HUGE_PAGE = 2**21
+_YOUNG_OBJECTS = 200_000
 
 
 def map_memory(size: int) -> tuple[mmap.mmap, int]:
@@ -33,6 +35,20 @@ def map_memory(size: int) -> tuple[mmap.mmap, int]:
     with contextlib.suppress(OSError):
         memory.madvise(advice)
     return memory, _HUGE_PAGE
+
+
+@contextlib.contextmanager
+def few_collections() -> Iterator[None]:
+    """For work that makes many objects which stay. Python would search all of the process's objects again and again."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _YOUNG_OBJECTS:
+        yield
+        return
+    gc.set_threshold(_YOUNG_OBJECTS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(before[0])
 
 
 def c_library() -> ctypes.CDLL:

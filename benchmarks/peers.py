@@ -1,4 +1,4 @@
-"""LiteRT and OpenVINO, each set up as its users would and then reduced to its barest call."""
+"""LiteRT, ONNX Runtime and OpenVINO, each set up as its users would and then reduced to its barest call."""
 
 import functools
 import importlib
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnxruntime
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from qfuse import ir
@@ -63,12 +64,29 @@ def reference(path: Path, inputs: Sequence[ir.Array]) -> list[ir.Array]:
     return litert(path, inputs, 1, OpResolverType.BUILTIN_REF).outputs()
 
 
-def openvino_cpu(path: Path, inputs: Sequence[ir.Array], threads: int) -> Peer:
+def onnx_runtime(data: bytes, inputs: Sequence[ir.Array], threads: int) -> Callable[[], object]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(data, options)
+    feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
+    return functools.partial(session.run, None, feeds)
+
+
+def openvino_onnx(data: bytes, inputs: Sequence[ir.Array], threads: int) -> Callable[[], object] | None:
+    """None if it lacks an operator. Without the hint, it would compute float layers in bfloat16."""
+    try:
+        return openvino_cpu(data, inputs, threads, INFERENCE_PRECISION_HINT="f32").invoke
+    except (RuntimeError, openvino.frontend.OpConversionFailure):
+        return None
+
+
+def openvino_cpu(source: Path | bytes, inputs: Sequence[ir.Array], threads: int, **hints: str) -> Peer:
     core = openvino.Core()
-    model = core.read_model(path)
+    model = core.read_model(source)
     # With a free batch size, OpenVINO would choose its slower kernels for dynamic shapes.
     model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
-    compiled = core.compile_model(model, "CPU", {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads})
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, **hints}
+    compiled = core.compile_model(model, "CPU", settings)
     request = compiled.create_infer_request()
     for index, array in enumerate(inputs):
         request.get_input_tensor(index).data[...] = array

@@ -78,7 +78,9 @@ def main(arguments: list[str]) -> None:
     print_header("Network", "ONNX Runtime", "OpenVINO", "qfuse", "Ratio", "Slowest kernels")
     for place, result in enumerate(results):
         times = (f"{each * 1e6:,.0f}" if each else "refused" for each in result.seconds)
-        print_row(result.title, *times, f"{result.ratio:.2f}", result.slowest_kernels() if place < _EXPLAINED.value else "")
+        print_row(
+            result.title, *times, f"{result.ratio:.2f}", result.slowest_kernels() if place < _EXPLAINED.value else ""
+        )
     mean = statistics.geometric_mean(result.ratio for result in results)
     print(f"\nGeometric mean {mean:.2f}; {sum(result.ratio < 1 for result in results)} of {len(results)} under 1.")
     print(f"{cpu_name()}, --threads={_THREADS.value}. Microseconds at the 20th percentile.")

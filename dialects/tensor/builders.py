@@ -24,14 +24,16 @@ def empty(builder: ir.Builder, sizes: Sequence[mixed.Size], element: ir.Type) ->
 
 
 def pad(
-    builder: ir.Builder, source: ir.Value, low: Sequence[mixed.Size], high: Sequence[mixed.Size], fill: float
+    builder: ir.Builder, source: ir.Value, low: Sequence[mixed.Size], high: Sequence[mixed.Size], fill: float | ir.Value
 ) -> ir.Value:
     if not any((*low, *high)):
         return source
     (dynamic_low, static_low), (dynamic_high, static_high) = mixed.split(low), mixed.split(high)
     type = ir.TensorType(padded_shape(source.shape, static_low, static_high), source.shaped.element)
     body = ir.Block([ir.INDEX] * type.rank)
-    builder.inside(body).add(tensor.YieldOp(constant(builder, fill, type.element)))
+    builder.inside(body).add(
+        tensor.YieldOp(fill if isinstance(fill, ir.Value) else constant(builder, fill, type.element))
+    )
     return builder.value(
         tensor.PadOp(
             source,

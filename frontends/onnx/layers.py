@@ -40,7 +40,7 @@ def _window(x: Tensor, attributes: WindowAttributes, w: Tensor | None = None) ->
     return geometry.window(size, *steps, pairs, x.builder.location)
 
 
-def _padded_window(x: Tensor, attributes: WindowAttributes, w: Tensor | None = None) -> Window:
+def padded_window(x: Tensor, attributes: WindowAttributes, w: Tensor | None = None) -> Window:
     """With the padding that `pads` or `auto_pad` gives."""
     window, auto_pad = _window(x, attributes, w), attributes.get("auto_pad", "NOTSET")
     if auto_pad == "NOTSET":
@@ -57,7 +57,7 @@ def _padded_window(x: Tensor, attributes: WindowAttributes, w: Tensor | None = N
 def convolution(
     x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **attributes: Unpack[WindowAttributes]
 ) -> Tensor:
-    y = products.convolve(x, w, _padded_window(x, attributes, w), ConvDimensions.channels_first(x.rank), group)
+    y = products.convolve(x, w, padded_window(x, attributes, w), ConvDimensions.channels_first(x.rank), group)
     return y + bias.along(1, y) if bias else y
 
 
@@ -131,7 +131,7 @@ def _rounded_up(window: Window, image: Sequence[int]) -> Window:
 
 def pool_windows(x: Tensor, ceil_mode: int, attributes: WindowAttributes) -> tuple[Window, Window]:
     """Without and with the padding that `ceil_mode` adds."""
-    window = _padded_window(x, attributes)
+    window = padded_window(x, attributes)
     return window, _rounded_up(window, x.shape[2:]) if ceil_mode else window
 
 

@@ -15,6 +15,7 @@ from qfuse import ir
 from qfuse.dialects.arrays import activations, movement, products, reductions
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.attributes import ConvDimensions
 from qfuse.dialects.quant import casts
 from qfuse.frontends.handlers import with_parameters
 from qfuse.frontends.onnx import layers
@@ -138,12 +139,12 @@ def _by_row(parameter: Tensor) -> Tensor:
     return parameter.reshape([] if parameter.size == 1 else [-1, 1] if parameter.rank == 1 else parameter.shape)
 
 
-def _column_sums(b: Tensor, zero_point: Tensor | None) -> Tensor:
+def _weight_sums(b: Tensor, zero_point: Tensor | None, axes: Sequence[int]) -> Tensor:
     """No pass folds a reduction as large as a layer's weights, so constant ones are summed here."""
     zero = zero_point.constant if zero_point else np.zeros(())
     if b.constant is None or zero is None:
-        return reductions.total(_centred(b, zero_point), [0], False)
-    sums, zeros = (np.broadcast_to(each, b.shape).sum(0, np.int32) for each in (b.constant, zero))
+        return reductions.total(_centred(b, zero_point), axes, False)
+    sums, zeros = (np.broadcast_to(each, b.shape).sum(tuple(axes), np.int32) for each in (b.constant, zero))
     return b.like(sums - zeros, ir.I32)
 
 
@@ -152,7 +153,7 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: T
     weights = _centred(b, b_zero)
     if a_zero and a_zero.constant is None and a_zero.size == 1 and b.rank == 2:
         # (a - z) b = a b - z (the sums of b's columns), which keeps the product on 8 bits.
-        correction = _column_sums(b, b_zero) * a.like(_by_row(a_zero)).to(ir.I32)
+        correction = _weight_sums(b, b_zero, [0]) * a.like(_by_row(a_zero)).to(ir.I32)
         return products.matmul(_centred(a, None), weights) - correction
     return products.matmul(_centred(a, a_zero and _by_row(a_zero)), weights)
 
@@ -168,8 +169,15 @@ def conv_integer(
     **attributes: Unpack[WindowAttributes],
 ) -> Tensor:
     by_channel = w_zero and w_zero.reshape([-1, *[1] * (w.rank - 1)])
-    x, w = _centred(x, x_zero and x_zero.reshape([])), _centred(w, by_channel)
-    return layers.convolution(x, w, group=group, **attributes)
+    weights = _centred(w, by_channel)
+    if not x_zero or x_zero.constant is not None:
+        return layers.convolution(_centred(x, x_zero and x_zero.reshape([])), weights, group=group, **attributes)
+    # As in MatMulInteger. The padding holds the zero point, so that the correction is the same for every pixel.
+    window, zero = layers.padded_window(x, attributes, w), x.like(x_zero).reshape([])
+    padded = movement.pad(x, [(0, 0), (0, 0), *((axis.low, axis.high) for axis in window)], zero)
+    inner = [axis._replace(low=0, high=0) for axis in window]
+    sums = products.convolve(_centred(padded, None), weights, inner, ConvDimensions.channels_first(x.rank), group)
+    return sums - (_weight_sums(w, by_channel, range(1, w.rank)) * zero.to(ir.I32)).along(1, sums)
 
 
 @OPERATORS.of("QLinearConv")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar, constant
 from qfuse.dialects.linalg import ops_gen as linalg
+from qfuse.dialects.linalg.structure import shape_of
 
 
 def inverse(map: ir.AffineMap) -> ir.AffineMap | None:
@@ -24,6 +25,19 @@ def is_elementwise(op: object) -> bool:
         and len(op.results) == len(op.outputs) == 1
         and inverse(op.indexing_maps[-1]) is not None
     )
+
+
+def turns(op: linalg.GenericOp, operand: ir.Value) -> bool:
+    """Whether an elementwise op reads the operand with another last axis than that of its result.
+
+    A reduction has its channels last. Fused with such an op it would lose them, and with them its dot products.
+    """
+
+    def last_loop(position: int) -> int | None:
+        sized = zip(op.indexing_maps[position].results, shape_of(op.operands[position]), strict=True)
+        return next((index.dimension for index, size in reversed(list(sized)) if size != 1), None)
+
+    return last_loop(op.operands.index(operand)) != last_loop(-1)
 
 
 def is_splat(value: ir.Value) -> bool:

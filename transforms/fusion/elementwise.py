@@ -2,7 +2,7 @@
 
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
-from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise, is_splat
+from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise, is_splat, turns
 
 # Bodies stop growing here. It keeps the work linear in the length of a chain, and the generated code small.
 _MOST_OPS = 256
@@ -40,9 +40,16 @@ def _narrowest(value: ir.Value, depth: int = _LONGEST_EPILOGUE) -> int:
 
 
 def _stored_operands(consumer: linalg.GenericOp) -> set[ir.Value]:
-    """Where several reductions meet, all but one must be stored. Each is, at the narrowest step of its epilogue."""
+    """Where several reductions meet, all but one must be stored, and so must one that is transposed.
+
+    Each is, at the narrowest step of its epilogue.
+    """
     widths = {value: width for value in reversed(consumer.inputs) if (width := _narrowest(value))}
-    kept = max(widths, key=lambda value: (is_accumulator(value), widths[value]), default=None)
+    kept = max(
+        (value for value in widths if not turns(consumer, value)),
+        key=lambda value: (is_accumulator(value), widths[value]),
+        default=None,
+    )
     return {value for value, width in widths.items() if value is not kept and width == value.type.dtype.itemsize}
 
 

@@ -10,7 +10,7 @@ from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.structure import loop_bounds, shape_of
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty, size_of
-from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise
+from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise, turns
 from qfuse.transforms.fusion.copies import copied_from
 
 Indexed = tuple[ir.Value, ir.AffineMap]
@@ -53,7 +53,7 @@ def _find_root(consumer: linalg.GenericOp, to_loops: ir.AffineMap, shape: tuple[
             other for value, other in zip(consumer.operands, consumer.indexing_maps, strict=True) if value is operand
         }
         read_one_way = operand.users == [consumer] and len(maps) == 1 and operand not in consumer.outputs
-        if plain and once and read_one_way and root.parent is consumer.parent:
+        if plain and once and read_one_way and root.parent is consumer.parent and not turns(consumer, operand):
             return operand, map
     return None
 

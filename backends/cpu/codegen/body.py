@@ -8,9 +8,10 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Value, constant, constants, element_name
 from qfuse.backends.cpu.codegen.gather import gather, load_run
 from qfuse.backends.cpu.codegen.lanes import Lanes
-from qfuse.backends.cpu.codegen.memory import Cursor, Point
+from qfuse.backends.cpu.codegen.memory import Cursor, Delta, Point, from_stored
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
+from qfuse.backends.cpu.codegen.transposes import is_turned, transposed
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.memref import ops_gen as memref
@@ -27,6 +28,7 @@ class Body:
         self.scalars = ScalarEmitter(nest.code, nest.target, self.ranges)
         self._varying_along: dict[frozenset[int], set[ir.Value]] = {}
         self._point: Point = ()
+        self._pixels: Sequence[Delta] = ()
         self._cursors: dict[Operand, Cursor] = {}
         self._loaded: dict[object, Value] = {}
         self._loops = {operand: operand.map.dimensions for operand in nest.parts.operands}
@@ -34,15 +36,19 @@ class Body:
             if isinstance(op, kernel.IndexOp) and nest.parts.bounds[op.dim] != ir.DYNAMIC:
                 self.ranges.assume(op.result, Range(0, limits(nest.parts.bounds[op.dim])[1] - 1))
 
-    def move_to(self, point: Point) -> None:
-        self._point, self._cursors, self._loaded = point, {}, {}
+    def move_to(self, point: Point, pixels: Sequence[Delta] = ()) -> None:
+        """`pixels` are those of the tile, if all of them will be asked for."""
+        self._point, self._pixels, self._cursors, self._loaded = point, pixels, {}, {}
 
     def load(self, operand: Operand, lanes: Lanes) -> Value:
         """Most operands depend on few loops, so most of a tile's vectors find theirs loaded."""
-        key = operand, lanes.steps, lanes.valid, *(lanes.delta[loop] for loop in self._loops[operand])
+        key = self._key(operand, lanes)
         if key not in self._loaded:
             self._loaded[key] = self._load(operand, lanes)
         return self._loaded[key]
+
+    def _key(self, operand: Operand, lanes: Lanes) -> object:
+        return operand, lanes.steps, lanes.valid, *(lanes.delta[loop] for loop in self._loops[operand])
 
     def _load(self, operand: Operand, lanes: Lanes) -> Value:
         if operand.value.constant is not None and not operand.map.dimensions:
@@ -54,7 +60,22 @@ class Body:
             return known
         if operand not in self._cursors:
             self._cursors[operand] = self._nest.cursor(operand, self._point)
-        return self._cursors[operand].load(lanes.points(clipped=not self._nest.access(operand).places))
+        cursor = self._cursors[operand]
+        if self._is_turned(operand, lanes):
+            starts = cursor.offsets(lanes._replace(delta=self._pixels[0]).points())
+            vectors = transposed(self._code, [cursor.read(start, len(self._pixels)) for start in starts])
+            for pixel, vector in zip(self._pixels, vectors, strict=True):
+                element = from_stored(self._code, vector, ir.element_type(operand.value.type))
+                self._loaded[self._key(operand, lanes._replace(delta=pixel))] = element
+            return self._loaded[self._key(operand, lanes)]
+        return cursor.load(lanes.points(clipped=not self._nest.access(operand).places))
+
+    def _is_turned(self, operand: Operand, lanes: Lanes) -> bool:
+        counts = len(self._pixels), len(lanes.steps)
+        if min(counts) < 2 or any(count & count - 1 for count in counts) or lanes.delta not in self._pixels:
+            return False
+        loops = [loop for loop, step in enumerate(self._pixels[-1]) if step]
+        return len(loops) == 1 and is_turned(self._nest, operand, *loops)
 
     def _known(self, operand: Operand, lanes: Lanes) -> Value | None:
         """A constant's elements, if the tile's place in it is known. Loading them would take a shuffle."""

@@ -39,7 +39,7 @@ class Epilogue:
 
     def finish(self, tile: Tile, accumulators: Mapping[Key, Value], vectors: Mapping[Key, Lanes]) -> None:
         nest, narrowing, init = self._nest, self._narrowing, self._nest.parts.init
-        self.body.move_to(tile.point)
+        self.body.move_to(tile.point, tile.pixels)
         output = nest.cursor(nest.parts.output, tile.point)
         places = {key: _places(output, lanes) for key, lanes in vectors.items()}
         output.unused = self._padding(tile, output) - {offset for each in places.values() for offset in each}

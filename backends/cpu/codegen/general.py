@@ -15,6 +15,7 @@ from qfuse.backends.cpu.codegen.loop_tiles import choose_tile
 from qfuse.backends.cpu.codegen.loops import SHORT_VECTOR, Loops
 from qfuse.backends.cpu.codegen.memory import Point
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
+from qfuse.backends.cpu.codegen.transposes import turning_loop
 from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.linalg.structure import Reduction
 
@@ -34,7 +35,9 @@ def emit_general(nest: Nest) -> None:
         nest.orders = [(0,)]
         Loops(nest).for_each_tile(pixel_loops, (1, 1, 1), False, lambda _: _RowReduction(nest, reduced).emit_tile)
         return
-    tile = choose_tile(nest, pixel_loops[-1] if pixel_loops else None)
+    if (turning := turning_loop(nest, pixel_loops)) is not None:
+        pixel_loops.sort(key=lambda loop: loop == turning)
+    tile = choose_tile(nest, pixel_loops[-1] if pixel_loops else None, turning is not None)
     lanes = min(tile.width, nest.target.lanes)
     nest.orders = [tuple(range(start, start + lanes)) for start in range(0, tile.width, lanes)]
     generator, shape = _LoopNest(nest, reduced, tile.dense), (1, tile.pixels, tile.blocks)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from qfuse import ir
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.kernel import ops_gen as kernel
@@ -27,8 +28,10 @@ class LoopTile(NamedTuple):
     channels_outer: bool = False
 
 
-def choose_tile(nest: Nest, pixel_loop: int | None) -> LoopTile:
+def choose_tile(nest: Nest, pixel_loop: int | None, turns: bool) -> LoopTile:
     width, extent, lanes = _block_width(nest), nest.bounds[nest.channel], nest.target.lanes
+    if turns and pixel_loop is not None:
+        return LoopTile(width, _pixels_to_turn(nest.sizes[pixel_loop], lanes), 1)
     vectors = min(_VECTORS_IN_A_TILE, _OPS_IN_A_TILE // len(list(nest.parts.op.walk()))) or 1
     may_cross = not nest.counted_loops and nest.stride(nest.parts.output, nest.channel) is not None
     most_lanes = nest.target.vector_bytes if may_cross and _moves_bytes(nest) else lanes
@@ -41,6 +44,14 @@ def choose_tile(nest: Nest, pixel_loop: int | None) -> LoopTile:
         return LoopTile(width, size, 1, dense, channels_outer=True)
     blocks = size if extent.terms else min(size, -(-extent.constant // width) or 1)
     return LoopTile(width, 1 if dense else size // blocks, blocks, dense)
+
+
+def _pixels_to_turn(extent: int, lanes: int) -> int:
+    """The power of two that takes the fewest loads and vectors, given that the last tile steps back."""
+    if not ir.is_fixed(extent) or extent < 2:
+        return lanes
+    sizes = (size for size in (2, 4, 8, 16) if size <= min(lanes, extent))
+    return min(sizes, key=lambda size: -(-extent // size) * (size + 4))
 
 
 def _transposes(nest: Nest, pixel_loop: int) -> bool:

@@ -22,6 +22,7 @@ from qfuse.dialects.tensor import builders
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.analysis.products import Factor, Products
 from qfuse.transforms.bufferize.sizes import pad_amounts
+from qfuse.transforms.bufferize.tensors import pads_with_one_value
 
 _TIES = (tensor.PadOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp, tensor.InsertSliceOp)
 
@@ -136,8 +137,8 @@ def _tied(op: ir.Operation) -> Iterator[ir.Value]:
     )
 
 
-def _pads_with_constant(op: ir.Operation) -> bool:
-    return not isinstance(op, tensor.PadOp) or op.body.block.terminator.operands[0].constant is not None
+def _pads_evenly(op: ir.Operation) -> bool:
+    return not isinstance(op, tensor.PadOp) or pads_with_one_value(op)
 
 
 def _family(start: ir.Value) -> list[ir.Value] | None:
@@ -146,7 +147,7 @@ def _family(start: ir.Value) -> list[ir.Value] | None:
     while pending:
         value = pending.pop()
         for op in (value.owner, *value.users):
-            if isinstance(op, _TIES) and _pads_with_constant(op):
+            if isinstance(op, _TIES) and _pads_evenly(op):
                 pending += [other for other in _tied(op) if other not in members]
                 members |= dict.fromkeys(_tied(op))
             elif isinstance(op, kernel.FusedOp):
@@ -167,7 +168,7 @@ def _private_copy(
         builder = (
             ir.Builder.after(op) if isinstance(op, ir.Operation) else ir.Builder(op, op.first, value.users[0].location)
         )
-        if isinstance(op, tensor.PadOp) and _pads_with_constant(op):
+        if isinstance(op, tensor.PadOp) and _pads_evenly(op):
             copy = builder.value(op.clone({op.source: _private_copy(op.source, encoding, copies)}))
         else:
             sizes = [builders.size_of(builder, value, axis) for axis in range(len(value.shape))]
@@ -268,15 +269,9 @@ def _rewrite_dim(builder: ir.Builder, op: tensor.DimOp, storage: Storage, stored
 
 def _rewrite_tie(builder: ir.Builder, op: ir.Operation, storage: Storage, stored: dict[ir.Value, ir.Value]) -> ir.Value:
     if isinstance(op, tensor.PadOp):
-        fill = op.body.block.terminator.operands[0].constant
-        assert fill is not None
         low, high = ([first, *([0] if storage.block else []), *rest] for first, *rest in pad_amounts(op))
         return builders.pad(
-            builder,
-            stored[op.source],
-            low,
-            high,
-            storage.encoding.of_constant(fill) if storage.encoding else fill.item(),
+            builder, stored[op.source], low, high, storage.fill(builder, *op.body.block.terminator.operands)
         )
     operands = [
         _empty_like(builder, value, storage) if isinstance(value.owner, tensor.EmptyOp) else stored.get(value, value)

@@ -66,6 +66,12 @@ class Storage:
         parts = zip(box, planes, (0, self.block, 1), strict=True)
         return Slice(*([sizes[0], plane, *sizes[1:-1], within] for sizes, plane, within in parts))
 
+    def fill(self, builder: ir.Builder, value: ir.Value) -> ir.Value | float:
+        """A pad's value in the stored form."""
+        if value.constant is not None:
+            return self.encoding.of_constant(value.constant) if self.encoding else value.constant.item()
+        return self.encoding.encode(Scalar(builder, value)).value if self.encoding else value
+
     def read(self, operand: Operand, stored: ir.Value) -> None:
         """Points a kernel's operand at the stored form."""
         operand.value, operand.map = stored, self.map(operand.map)

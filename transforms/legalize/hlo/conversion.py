@@ -9,6 +9,7 @@ from qfuse.dialects.hlo.quantized import type_of
 from qfuse.dialects.hlo.shapes import is_static, require
 from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.legalize.hlo import layout_rules_gen, lowering_rules_gen, sum_rules_gen
+from qfuse.transforms.legalize.hlo.phases import split_transposed_convolutions
 
 
 def rename(module: ir.Operation) -> None:
@@ -56,6 +57,7 @@ def propagate_layouts(function: ir.Operation) -> None:
 
 def lower(function: ir.Operation) -> None:
     _require_expanded(function)
+    split_transposed_convolutions(function)
     # Sums go first, while they can still see how their operands were widened.
     ir.rewrite_greedily(function, sum_rules_gen.PATTERNS)
     ir.convert(function, ir.ConversionTarget(illegal=support.DIALECTS), lowering_rules_gen.PATTERNS)

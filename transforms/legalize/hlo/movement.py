@@ -79,10 +79,11 @@ def padded(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, amount
     if 0 in counts:
         return _copy(builder, (fill, []), shape)
     kept = extract(builder, source, starts, counts)
-    if fill.constant is None or max(steps, default=1) > 1:
+    if max(steps, default=1) > 1:
         return _insert(builder, kept, _copy(builder, (fill, []), shape), places, steps)
     after = [size - place - count for size, place, count in zip(shape, places, counts, strict=True)]
-    return tensors.pad(builder, kept, places, after, fill.constant.item())
+    filling = element_of(builder, fill).value if fill.constant is None else fill.constant.item()
+    return tensors.pad(builder, kept, places, after, filling)
 
 
 def pad(builder: ir.Builder, op: mhlo.PadOp) -> ir.Value:

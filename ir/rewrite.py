@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from qfuse.ir.builder import Builder, OpT
@@ -60,6 +61,14 @@ class Patterns:
 
         return add
 
+    @staticmethod
+    def of(table: Mapping[type[Operation], Callable[[Rewriter, Any], Replacement]]) -> Patterns:
+        """A table of functions like those that rules call: they take the rewriter, and then the op."""
+        patterns = Patterns()
+        for root, function in table.items():
+            patterns.on(root)(functools.partial(_call, function))
+        return patterns
+
     def apply(self, op: Operation, rewriter: Rewriter) -> Sequence[Value] | Operation | None:
         """What the first matching pattern gives. A pattern that does not match must leave the IR alone."""
         for pattern in (*self._by_root.get(type(op), ()), *self._by_root.get(Operation, ())):
@@ -67,6 +76,10 @@ class Patterns:
             if replacement is not None:
                 return [replacement] if isinstance(replacement, Value) else replacement
         return None
+
+
+def _call(function: Callable[[Rewriter, Any], Replacement], op: Operation, rewriter: Rewriter) -> Replacement:
+    return function(rewriter, op)
 
 
 def is_pure(op: Operation) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the value of a `tf.Const`."""
+"""Reads the value of a `tf.Const`, and the constant operands of other ops."""
 
 import re
 
@@ -13,6 +13,16 @@ _PREFIX = "tftensor$"
 
 def result_name(op: ir.Operation) -> str:
     return "cst"
+
+
+def axis_of(op: ir.Operation) -> int:
+    """That of a concatenation, counted from the start."""
+    axis, rank = op.operands[-1].constant, op.results[0].shaped.rank
+    if axis is None or axis.size != 1:
+        raise op.error("needs a constant scalar for its axis")
+    if not -rank <= axis.item() < rank:
+        raise op.error(f"gives a tensor of rank {rank}, which has no axis {axis.item()}")
+    return int(axis.item()) % rank
 
 
 def elements_of(op: ir.Operation) -> ir.DenseElements:

@@ -31,8 +31,10 @@ WINDOW = dict(
 )
 
 
-def plain(name: str, summary: str, operands: dict[str, TypeSet | Slot], **attrs: AttrKind) -> Op:
-    return Op(name, summary, operands=operands, results=dict(output=AnyTensor), attrs=attrs, traits=[Pure])
+def plain(name: str, summary: str, operands: dict[str, TypeSet | Slot]) -> Op:
+    return Op(
+        name, summary, operands=operands, results=dict(output=AnyTensor), traits=[Pure], verify=checks.verify_plain
+    )
 
 
 def uniform(
@@ -87,7 +89,7 @@ SPEC = Dialect(
             verify=checks.verify_cast,
         ),
         plain("Relu", "The maximum with zero.", ONE),
-        plain("Tanh", "The hyperbolic tangent.", ONE),
+        plain("Tanh", "The hyperbolic tangent.", dict(x=Tensor("float"))),
         plain("AddV2", "Add, with broadcasting.", TWO),
         plain("Sub", "Subtract, with broadcasting.", TWO),
         plain("Mul", "Multiply, with broadcasting.", TWO),

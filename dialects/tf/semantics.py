@@ -9,7 +9,6 @@ from qfuse.dialects.tf import ops_gen as tf
 
 SEMANTICS = Semantics()
 SEMANTICS.of(tf.ConstOp)(lambda op: constants.elements_of(op).array)
-SEMANTICS.of(tf.CastOp)(lambda op, x: x.astype(types.storage_type(op.output.type).dtype))
 SEMANTICS.plain(
     {
         tf.IdentityOp: lambda x: x,
@@ -23,6 +22,16 @@ SEMANTICS.plain(
         tf.ConcatV2Op: lambda *operands: np.concatenate(operands[:-1], operands[-1].item()),
     }
 )
+
+
+@SEMANTICS.of(tf.CastOp)
+def cast(op: tf.CastOp, x: ir.Array) -> ir.Array:
+    """TensorFlow leaves open what integer a float out of range becomes. Here it saturates, and NaN becomes 0."""
+    element = ir.element_type(types.storage_type(op.output.type))
+    if x.dtype.kind != "f" or not isinstance(element, ir.IntegerType) or element == ir.I1:
+        return x.astype(element.dtype)
+    low, high = element.limits
+    return np.where(x >= high, high, np.where(x <= low, low, np.nan_to_num(x).astype(element.dtype)))
 
 
 @SEMANTICS.with_frame(*uniform.OPS)

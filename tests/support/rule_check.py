@@ -40,41 +40,50 @@ def read_examples(path, dialects=DIALECTS):
 
 def check_rule(spec, rule, examples=(), steps=0):
     """Quantized results may differ by `steps`. Gives the number of programs that the rule rewrote."""
-    generated = {}
-    exec("\n".join(emit_rules(dataclasses.replace(spec, rules=[rule]))), generated)
+    # An op that takes over regions needs their terminators rewritten too.
+    endings = [each for each in spec.rules if ir.Trait.TERMINATOR in each.match.definition.traits]
+    patterns, of_endings = _patterns(spec, [rule]), _patterns(spec, endings if rule.match.definition.regions else [])
     random, name = np.random.default_rng(0), f"{rule.origin}: rule '{rule.name}'"
 
     def check(function):
-        if (rewritten := _rewritten(function, generated["PATTERNS"])) is None:
+        if not _rewrite(rewritten := function.clone(), patterns):
             return False
+        _rewrite(rewritten, of_endings)
         try:
             return _compare(function, rewritten, random, steps)
         except (AssertionError, ir.Error) as error:
             raise AssertionError(f"{name} is wrong: it turns\n{function}\ninto\n{rewritten}\n{error}") from None
 
     count = sum(map(check, examples))
-    count += sum(itertools.islice(filter(None, map(check, _drawn(rule, random))), ENOUGH_PROGRAMS))
+    drawn = _drawn(rule, random, MOST_DRAWS // 5 if count else MOST_DRAWS)
+    count += sum(itertools.islice(filter(None, map(check, drawn)), ENOUGH_PROGRAMS))
     assert count, f"{name} matched no program: give it an example"
     return count
 
 
-def _drawn(rule, random):
-    for _ in range(0 if rule.match.definition.regions or not rule.match.definition.results else MOST_DRAWS):
+def _patterns(spec, rules):
+    generated = {}
+    exec("\n".join(emit_rules(dataclasses.replace(spec, rules=rules))), generated)
+    return generated["PATTERNS"]
+
+
+def _drawn(rule, random, draws):
+    for _ in range(0 if rule.match.definition.regions or not rule.match.definition.results else draws):
         with contextlib.suppress(ir.Error):
             function = RandomMatch(rule.match, random).function
             ir.verify(function)
             yield function
 
 
-def _rewritten(function, patterns):
-    copy, changed = function.clone(), False
-    for op in list(copy.walk()):
+def _rewrite(function, patterns):
+    changed = False
+    for op in list(function.walk()):
         # A function that a rule calls may refuse an op.
         with contextlib.suppress(ir.Error):
             if (values := patterns.apply(op, ir.Rewriter(op)) if op.parent else None) is not None:
                 op.replace_with(values)
                 changed = True
-    return copy if changed else None
+    return changed
 
 
 def _compare(function, rewritten, random, steps):

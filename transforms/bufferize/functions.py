@@ -8,7 +8,7 @@ from qfuse.transforms.bufferize.buffers import is_tensor
 from qfuse.transforms.bufferize.converter import Converter
 from qfuse.transforms.bufferize.expansions import expand_pads
 from qfuse.transforms.bufferize.heap import Heap
-from qfuse.transforms.legalize.hlo import lowering_rules_gen
+from qfuse.transforms.legalize.hlo import control
 
 _HLO_CONTROL_FLOW = ir.ConversionTarget(illegal=("mhlo.while", "mhlo.if", "mhlo.case"))
 
@@ -27,7 +27,7 @@ def _values(function: func.FuncOp) -> list[ir.Value]:
 
 
 def _convert_body(function: func.FuncOp) -> None:
-    ir.convert(function, _HLO_CONTROL_FLOW, lowering_rules_gen.PATTERNS)
+    ir.convert(function, _HLO_CONTROL_FLOW, control.PATTERNS)
     expand_pads(function)
     conversions = {**tensors.CONVERSIONS, **regions.CONVERSIONS, **lmhlo.CONVERSIONS, func.CallOp: _call}
     converter, block = Converter(function, Heap(), conversions), function.body.block

@@ -13,8 +13,7 @@ def _patterns() -> ir.Patterns:
     root = Path(transforms.__file__).parent
     paths = sorted(path for name in ("canonical.py", "canonical_gen.py") for path in root.rglob(name))
     names = (".".join([transforms.__name__, *path.relative_to(root).with_suffix("").parts]) for path in paths)
-    # A `canonical` module may hold only the functions that the rules beside it call.
-    found = (getattr(importlib.import_module(name), "PATTERNS", ir.Patterns()) for name in names)
+    found = (importlib.import_module(name).PATTERNS for name in names)
     return ir.Patterns(identities_gen.PATTERNS, *found, constants.PATTERNS)
 
 

@@ -11,12 +11,6 @@ PATTERNS = ir.Patterns()
 _MOST_NEW_ELEMENTS = 2**24
 
 
-def equals(value: ir.Value, number: float) -> bool:
-    """Whether a value is a constant with this number in every element."""
-    constant = value.constant
-    return constant is not None and bool((ir.compact(constant) == number).all())
-
-
 def materialize(builder: ir.Builder, array: ir.Array, type: ir.Type) -> ir.Value:
     attribute = (
         ir.DenseElements(type, array) if isinstance(type, ir.ShapedType) else ir.scalar_attribute(array.item(), type)

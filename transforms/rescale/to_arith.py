@@ -7,19 +7,14 @@ from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.semantics import width_of
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.tosa import ops_gen as tosa
+from qfuse.transforms.legalize.tosa import rules_gen
 
 
 def lower_to_arith(function: ir.Operation, include_apply_rescale: bool, use_32_bit: bool) -> None:
-    patterns = ir.Patterns()
-    patterns.on(tosa.ConstOp)(_lower_constant)
+    patterns = ir.Patterns(rules_gen.PATTERNS)
     patterns.on(tosa.ApplyScaleOp)(functools.partial(_lower_apply_scale, use_32_bit=use_32_bit))
     illegal = ["tosa.const", "tosa.apply_scale"] if include_apply_rescale else ["tosa.const"]
     ir.convert(function, ir.ConversionTarget(illegal), patterns)
-
-
-def _lower_constant(op: tosa.ConstOp, rewriter: ir.Rewriter) -> ir.Replacement:
-    quantized = isinstance(op.output.shaped.element, ir.QuantizedType)
-    return None if quantized else rewriter.value(arith.ConstantOp(value=op.values))
 
 
 def _lower_apply_scale(op: tosa.ApplyScaleOp, rewriter: ir.Rewriter, use_32_bit: bool) -> ir.Replacement:

@@ -57,3 +57,11 @@ func.func @a_branch_that_yields_nothing(%x: tensor<i1>) -> tensor<i1> {
   }) {is_stateless = true} : (tensor<i1>) -> tensor<i1>
   return %0 : tensor<i1>
 }
+
+// -----
+
+func.func @shapes_that_do_not_broadcast(%x: tensor<2xf32>, %y: tensor<3xf32>) -> tensor<3xf32> {
+  // expected-error@+1 {{expects operands that broadcast to the shape of its result}}
+  %0 = "tf.AddV2"(%x, %y) : (tensor<2xf32>, tensor<3xf32>) -> tensor<3xf32>
+  return %0 : tensor<3xf32>
+}

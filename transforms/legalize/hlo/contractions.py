@@ -12,6 +12,7 @@ from qfuse.dialects.hlo.attributes import DotDimensions, WindowAxis, window_of
 from qfuse.dialects.hlo.scalars import arithmetic
 from qfuse.dialects.hlo.trace import rebuild, repeated_constant
 from qfuse.dialects.linalg.builders import filled, generic
+from qfuse.transforms.legalize.hlo.layouts import channels_last, is_unusual
 from qfuse.transforms.legalize.hlo.movement import padded
 
 Indices = Sequence[ir.AffineExpr | int]
@@ -113,7 +114,9 @@ def pad_for(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, windo
 
 
 def convolution(builder: ir.Builder, op: mhlo.ConvolutionOp) -> ir.Value:
-    """The channels are last. A depthwise convolution has no loop over its one input channel."""
+    """A depthwise convolution has no loop over its one input channel."""
+    if is_unusual(op):
+        return channels_last(builder, op)
     if 0 in op.lhs.shape + op.rhs.shape:
         return _zeros(builder, op)
     window, rank, (depth, channels) = window_of(op), op.result.shaped.rank, op.rhs.shape[-2:]

@@ -51,3 +51,6 @@ def switch(builder: ir.Builder, op: mhlo.CaseOp) -> Sequence[ir.Value]:
         return builder.add(scf.IfOp(condition.value, _types(op), then_region=chosen, else_region=other)).results
 
     return choose(builder, 0, last + 1)
+
+
+PATTERNS = ir.Patterns.of({mhlo.WhileOp: loop, mhlo.IfOp: branch, mhlo.CaseOp: switch})

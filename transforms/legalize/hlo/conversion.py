@@ -1,15 +1,50 @@
 """A function of HLO ops in; linalg, tensor, scf and arith ops on plain numbers, and `tosa.rescale`, out."""
 
+from collections.abc import Callable
+from typing import Any
+
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import support
 from qfuse.dialects.hlo.attributes import mnemonic
+from qfuse.dialects.hlo.declarations import ELEMENTWISE
 from qfuse.dialects.hlo.expansions import as_call, as_mhlo, expand_within, expansion_of
 from qfuse.dialects.hlo.quantized import type_of
 from qfuse.dialects.hlo.shapes import is_static, require
+from qfuse.dialects.tensor.builders import reshape
 from qfuse.transforms.common.signatures import update_signature
-from qfuse.transforms.legalize.hlo import layout_rules_gen, lowering_rules_gen, sum_rules_gen
+from qfuse.transforms.legalize.hlo import (
+    contractions,
+    control,
+    layout_rules_gen,
+    loops,
+    movement,
+    reductions,
+    rules_gen,
+)
 from qfuse.transforms.legalize.hlo.phases import split_transposed_convolutions
+
+_Table = dict[type[ir.Operation], Callable[[ir.Rewriter, Any], ir.Replacement]]
+_SUMS: _Table = {
+    mhlo.ConvolutionOp: contractions.convolution,
+    mhlo.DotGeneralOp: contractions.dot_general,
+    mhlo.ReduceOp: reductions.reduce,
+    mhlo.ReduceWindowOp: reductions.reduce_window,
+}
+_OTHERS: _Table = {
+    **{mhlo.DIALECT.ops[f"mhlo.{name}"]: loops.map_elements for name in ELEMENTWISE},
+    mhlo.IotaOp: loops.iota,
+    mhlo.ReshapeOp: lambda builder, op: reshape(builder, op.operand, op.result.shape),
+    mhlo.TransposeOp: movement.rearrange,
+    mhlo.BroadcastInDimOp: movement.rearrange,
+    mhlo.ReverseOp: movement.reverse,
+    mhlo.SliceOp: movement.static_slice,
+    mhlo.PadOp: movement.pad,
+    mhlo.ConcatenateOp: movement.concatenate,
+    mhlo.DynamicSliceOp: movement.dynamic_slice,
+    mhlo.DynamicUpdateSliceOp: movement.dynamic_update_slice,
+    mhlo.GatherOp: movement.gather,
+}
 
 
 def rename(module: ir.Operation) -> None:
@@ -58,7 +93,15 @@ def propagate_layouts(function: ir.Operation) -> None:
 def lower(function: ir.Operation) -> None:
     _require_expanded(function)
     split_transposed_convolutions(function)
+    sums, others = (
+        ir.Patterns(ir.Patterns.of(dict.fromkeys(table, loops.if_empty)), ir.Patterns.of(table))
+        for table in (_SUMS, _OTHERS)
+    )
     # Sums go first, while they can still see how their operands were widened.
-    ir.rewrite_greedily(function, sum_rules_gen.PATTERNS)
-    ir.convert(function, ir.ConversionTarget(illegal=support.DIALECTS), lowering_rules_gen.PATTERNS)
+    ir.rewrite_greedily(function, sums)
+    ir.convert(
+        function,
+        ir.ConversionTarget(illegal=support.DIALECTS),
+        ir.Patterns(rules_gen.PATTERNS, others, control.PATTERNS),
+    )
     ir.erase_dead_ops(function)

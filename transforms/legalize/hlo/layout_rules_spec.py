@@ -36,7 +36,7 @@ SPEC = Rules(
             when=layouts.has_weights_first(op),
             to=layouts.weights_last(op),
         ),
-        Rule("identity", match=mhlo.transpose(x)[op], when=layouts.is_identity(op), to=x),
+        Rule("identity", match=mhlo.transpose(x, type=x.type)[op], when=layouts.is_identity(op), to=x),
         Rule("compose", match=mhlo.transpose(mhlo.transpose(_)[inner])[op], to=layouts.compose(inner, op)),
         *(
             Rule(

@@ -17,15 +17,15 @@ from qfuse.dialects.tensor.builders import empty
 from qfuse.transforms.legalize.hlo.folding import without_repeats
 
 
-def is_empty(op: ir.Operation) -> bool:
-    return 0 in op.results[0].shape
-
-
-def nothing(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
+def if_empty(builder: ir.Builder, op: ir.Operation) -> list[ir.Value] | None:
+    if 0 not in op.results[0].shape:
+        return None
     return [empty(builder, result.shape, result.shaped.element) for result in op.results]
 
 
 def map_elements(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+    if isinstance(op, mhlo.BitcastConvertOp) and not is_elementwise(op):
+        return _regroup_bits(builder, op)
     operands, type = [without_repeats(builder, value) for value in op.operands], op.results[0].shaped
     sizes = type.shape
     return elementwise(builder, operands, type.element, lambda *inputs: scalars.compute(op, inputs), sizes)
@@ -50,11 +50,7 @@ def iota(builder: ir.Builder, op: mhlo.IotaOp) -> ir.Value:
     )
 
 
-def changes_width(op: mhlo.BitcastConvertOp) -> bool:
-    return not is_elementwise(op)
-
-
-def regroup_bits(builder: ir.Builder, op: mhlo.BitcastConvertOp) -> ir.Value:
+def _regroup_bits(builder: ir.Builder, op: mhlo.BitcastConvertOp) -> ir.Value:
     type, loops = op.result.shaped, ir.dims(op.result.shaped.rank)
     source, target = (ir.IntegerType(width_of(value.type)) for value in (op.operand, op.result))
 

@@ -5,8 +5,11 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.shapes import is_static
 from qfuse.dialects.tf import ops_gen as tf
 from qfuse.dialects.tf.types import is_qint, storage_type
-from qfuse.dialects.tf.uniform import is_uniform
-from qfuse.transforms.legalize.tf import qints, rules_gen, uniform_rules_gen
+from qfuse.dialects.tf.uniform import OPS, Equivalent, is_uniform
+from qfuse.transforms.legalize.tf import qints, rules_gen
+
+_UNIFORM = ir.Patterns(rules_gen.PATTERNS)
+_UNIFORM.on(*OPS)(lambda op, rewriter: Equivalent(rewriter, op, rewriter.converted).build())
 
 
 def _is_quantized(op: ir.Operation) -> bool:
@@ -16,7 +19,7 @@ def _is_quantized(op: ir.Operation) -> bool:
 
 def lower_uniform_ops(function: ir.Operation) -> None:
     types = ir.TypeConverter(storage_type, qints.cast)
-    ir.convert(function, ir.ConversionTarget(illegal_if=_is_quantized), uniform_rules_gen.PATTERNS, types)
+    ir.convert(function, ir.ConversionTarget(illegal_if=_is_quantized), _UNIFORM, types)
     ir.erase_dead_ops(function)
 
 

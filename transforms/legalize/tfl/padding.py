@@ -1,25 +1,16 @@
 """Merges a `tfl.pad` into the padding of a convolution."""
 
-from qfuse import ir
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.layers import window_of
 
 
 def is_image_padding(pad: tfl.PadOp) -> bool:
-    """Whether it puts zeros around the height and the width alone."""
-    kept = pad.input.shape[::3] == pad.output.shape[::3] and pad.input.shaped.element == pad.output.shaped.element
-    return kept and pad.fill is None
+    """Whether it pads the height and the width alone."""
+    return pad.input.shape[::3] == pad.output.shape[::3] and pad.input.shaped.element == pad.output.shaped.element
 
 
-def merge(_rewriter: ir.Rewriter, op: tfl.Conv2dOp | tfl.DepthwiseConv2dOp, pad: tfl.PadOp) -> ir.Operation:
+def merged(op: tfl.Conv2dOp | tfl.DepthwiseConv2dOp, pad: tfl.PadOp) -> tuple[int, ...]:
     assert pad.paddings.known is not None
     window = window_of(op, op.input.shape, op.filter.shape[1:3])
     top, bottom, left, right = pad.paddings.known.flat[2:6]
-    op.explicit_padding = (
-        top + window.before[0],
-        bottom + window.after[0],
-        left + window.before[1],
-        right + window.after[1],
-    )
-    op.set_operand(0, pad.input)
-    return op
+    return top + window.before[0], bottom + window.after[0], left + window.before[1], right + window.after[1]

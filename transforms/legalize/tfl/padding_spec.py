@@ -4,8 +4,9 @@ from qfuse.tools.tblgen.source import Module
 
 padding = Module("qfuse.transforms.legalize.tfl.padding")
 dilation = Module("qfuse.transforms.legalize.tfl.dilation")
-op, pad, spread, gather = variables("op pad spread gather")
-PAD, FITS, MERGED = tfl.pad()[pad], padding.is_image_padding(pad), padding.merge(op, pad)
+op, x, pad, spread, gather = variables("op x pad spread gather")
+PAD, FITS = tfl.pad(input=x, fill=None)[pad], padding.is_image_padding(pad)
+MERGED = op(input=x, explicit_padding=padding.merged(op, pad))
 SPREAD = tfl.space_to_batch_nd()[spread]
 
 SPEC = Rules(

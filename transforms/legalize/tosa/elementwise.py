@@ -14,7 +14,7 @@ from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tensor.builders import reshape
 from qfuse.dialects.tosa import elements
 from qfuse.dialects.tosa import ops_gen as tosa
-from qfuse.transforms.common import constants
+from qfuse.ir.matching import is_splat
 from qfuse.transforms.legalize.tosa.movement import lookup
 
 PATTERNS = ir.Patterns()
@@ -134,7 +134,7 @@ def lower_table(op: tosa.TableOp, rewriter: ir.Rewriter) -> ir.Replacement:
 @PATTERNS.on(tosa.MulOp)
 def lower_mul(op: tosa.MulOp, rewriter: ir.Rewriter) -> ir.Replacement:
     element, factors = op.output.shaped.element, [op.input1, op.input2]
-    if op.input1.shaped.element != ir.I32 or constants.equals(op.shift, 0):
+    if op.input1.shaped.element != ir.I32 or is_splat(op.shift, 0):
         return elementwise(rewriter, factors, element, lambda lhs, rhs: lhs.to(element) * rhs.to(element))
 
     def multiply(lhs: Scalar, rhs: Scalar, shift: Scalar) -> Scalar:

@@ -1,12 +1,8 @@
-"""The conditions and the replacements of the rules in `simplify_spec`."""
+"""The conditions of the rules in `simplify_spec`."""
 
 from qfuse import ir
-from qfuse.dialects.tosa import builders, elements
+from qfuse.dialects.tosa import elements
 from qfuse.dialects.tosa import ops_gen as tosa
-
-
-def keeps_type(op: ir.Operation) -> bool:
-    return op.operands[0].type == op.results[0].type
 
 
 def is_static(op: ir.Operation) -> bool:
@@ -14,20 +10,10 @@ def is_static(op: ir.Operation) -> bool:
     return all(isinstance(type, ir.TensorType) and type.is_static for type in types)
 
 
-def keeps_static_type(op: ir.Operation) -> bool:
-    return keeps_type(op) and is_static(op)
-
-
 def allows_all(op: tosa.ClampOp) -> bool:
     element = elements.storage(op.input)
     bounds = tuple(elements.attribute_value(bound, element) for bound in (op.min_val, op.max_val))
     return isinstance(element, ir.IntegerType) and bounds == element.limits
-
-
-def round_once(rewriter: ir.Rewriter, op: tosa.RescaleOp) -> ir.Operation:
-    """Single rounding is one of the answers that inexact rounding allows."""
-    op.rounding_mode = "SINGLE_ROUND"
-    return op
 
 
 def only_widens(op: object) -> bool:
@@ -39,8 +25,3 @@ def only_widens(op: object) -> bool:
         return False
     widens = op.input.shaped.element in (ir.I8, ir.I16) and op.output.shaped.element == ir.I32
     return widens and shift.item() >= 0 and multiplier.item() == 2 ** shift.item() and op.input.shaped.size != 0
-
-
-def widen_after(rewriter: ir.Rewriter, op: tosa.ReduceMaxOp, widening: tosa.RescaleOp) -> ir.Value:
-    peaks = builders.apply(rewriter, tosa.ReduceMaxOp, widening.input, axis=op.axis)
-    return rewriter.value(widening.create([peaks, *widening.operands[1:]], [op.output.type], widening.attributes))

@@ -15,7 +15,7 @@ from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.layers import Layers, awkward_network, lowered_kernels, op_names
 from tests.support.running import SPEED, assert_same, load, run_compiled, run_everywhere
-from tests.support.tflite_builder import constant
+from tests.support.tflite_builder import Graph, Tensor, constant
 
 CPUS = ("cortex-m4", "cortex-m55", "cortex-m0plus", "sifive-e31")
 MEMORY = pipeline.Goal(optimize="memory")
@@ -120,6 +120,15 @@ def test_rounding_in_float64_has_an_integer_form(scale, element, result):
     # A 64-bit input may be beyond a float64's whole numbers, which matters if it does not saturate.
     stays = element == "i64" and scale < 1e-9
     assert ("arith.mulf" in op_names(*lowered_kernels(text, "cortex-m4"))) == stays
+
+
+@pytest.mark.parametrize("operator", ["LOGISTIC", "TANH"])
+def test_the_table_of_a_16_bit_curve_is_stored_small_and_whole(operator):
+    graph, shorts = Graph(), np.arange(-(2**15), 2**15, dtype=np.int16)
+    x = graph.input(Tensor(shorts.shape, np.int16, 0.0003, 0))
+    model = graph.serialize([graph.add(operator, [x], Tensor(shorts.shape, np.int16, 2**-15, 0))])
+    assert len(np.unique(run_everywhere(model, [shorts], cpus=CPUS[:2])[0])) > 5000
+    assert len(generate(load(model), jit_machine(CPUS[0]), SPEED)[0].constants) < shorts.nbytes / 3
 
 
 def test_a_requantization_is_one_high_product():

@@ -64,13 +64,24 @@ def test_names_stay_text(name):
     assert run_cpp("std::fwrite(M_INPUT0_NAME, 1, sizeof M_INPUT0_NAME - 1, stdout);") == name.encode()
 
 
-def test_cmake_example():
+def build_with_cmake(example):
     command = Path("qfuse").absolute()
     command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m qfuse.tools.cli.main "$@"\n')
     command.chmod(0o755)
-    subprocess.run(["cmake", "-S", EXAMPLES / "cmake", "-B", "build", f"-DQFUSE={command}"], check=True)
+    subprocess.run(["cmake", "-S", EXAMPLES / example, "-B", "build", f"-DQFUSE={command}"], check=True)
     subprocess.run(["cmake", "--build", "build"], check=True)
+
+
+def test_cmake_example():
+    build_with_cmake("cmake")
     assert subprocess.check_output("build/classify", text=True).startswith("It is a 7")
+
+
+def test_firmware_example():
+    build_with_cmake("firmware")
+    command = ["cmake", "--build", "build", "--target", "run"]
+    output = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, timeout=60)
+    assert [line for line in output.splitlines() if not line.startswith("[")] == ["rising", "falling", "rising", "done"]
 
 
 def test_dask_example_outlives_a_worker(tmp_path):

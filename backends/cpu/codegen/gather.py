@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from qfuse import ir
+from qfuse.backends.cpu.codegen.curves import Curve
 from qfuse.backends.cpu.codegen.function import Value, constant, constants, element_name, like
 from qfuse.backends.cpu.codegen.instructions import look_up
 from qfuse.backends.cpu.codegen.memory import from_stored, stored_name
@@ -23,15 +24,38 @@ def gather(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Valu
     code, element, table, lanes = nest.code, stored_name(op.memref.type), op.memref.constant, len(live)
     if table is not None and _is_within_reach(nest, table, lanes):
         return _look_up(nest, table, _offset(nest, ranges, op, indices, live), element_name(op.memref.type))
-    if table is not None and table.dtype.kind != "f" and table.itemsize < 4 and table.size <= _LARGEST_WIDENED_TABLE:
+    if table is not None and nest.target.embedded and (curve := Curve.of(table)):
+        return _on_curve(nest, curve, _offset(nest, ranges, op, indices, live))
+    is_narrow = table is not None and table.dtype.kind != "f" and table.itemsize < 4 and not nest.target.embedded
+    if table is not None and is_narrow and table.size <= _LARGEST_WIDENED_TABLE:
         table, element = table.astype(np.int32), "i32"
     start = nest.arguments[op.memref] if table is None else nest.constant(table)
-    pointers = code.pure(f"getelementptr {element}, {start}, {_offset(nest, ranges, op, indices, live)}", "ptr", lanes)
+    return from_stored(code, _load_each(nest, start, element, _offset(nest, ranges, op, indices, live)), op.memref.type)
+
+
+def _load_each(nest: Nest, start: Value, element: str, offsets: Value) -> Value:
+    code, lanes = nest.code, offsets.lanes
+    pointers = code.pure(f"getelementptr {element}, {start}, {offsets}", "ptr", lanes)
     unset = Value("poison", element, lanes)
-    loaded = code.intrinsic(
-        f"masked.gather.{unset.suffix}.v{lanes}p0", unset, pointers, constant(1, "i1", lanes), unset
-    )
-    return from_stored(code, loaded, op.memref.type)
+    if nest.target.embedded:
+        pointers = pointers._replace(name=f"align {min(unset.bits // 8, 4)} {pointers.name}")
+    return code.intrinsic(f"masked.gather.{unset.suffix}.v{lanes}p0", unset, pointers, constant(1, "i1", lanes), unset)
+
+
+def _on_curve(nest: Nest, curve: Curve, offsets: Value) -> Value:
+    code = nest.code
+
+    def load(table: ir.Array, offsets: Value) -> Value:
+        return code.resize(_load_each(nest, nest.constant(table), f"i{8 * table.itemsize}", offsets), "i32")
+
+    knot = code.binary("lshr", offsets, curve.span_bits)
+    before, after = load(curve.knots, knot), load(curve.knots, code.binary("add", knot, 1))
+    rise = code.binary("mul", code.binary("sub", after, before), code.binary("and", offsets, 2**curve.span_bits - 1))
+    line = code.binary("add", before, code.binary("ashr", rise, curve.span_bits))
+    bit = code.binary("mul", offsets, curve.bits)
+    excess = code.binary("lshr", load(curve.excesses, code.binary("lshr", bit, 3)), code.binary("and", bit, 7))
+    total = code.binary("add", line, code.binary("and", excess, 2**curve.bits - 1))
+    return code.resize(code.binary("add", total, curve.least), "i16")
 
 
 def _is_within_reach(nest: Nest, table: ir.Array, lanes: int) -> bool:

@@ -37,6 +37,8 @@ _ON_INTEGERS: dict[str, Callable[..., int]] = {
     "subi": operator.sub,
     "muli": operator.mul,
     "divsi": _quotient,
+    "floordivsi": lambda a, b: a // b if b else 0,
+    "ceildivsi": lambda a, b: -(-a // b) if b else 0,
     "remsi": lambda a, b: a - _quotient(a, b) * b,
     "minsi": ir.minimum,
     "maxsi": ir.maximum,

@@ -12,7 +12,8 @@ from qfuse.dialects.linalg.structure import loop_bounds, shape_of
 
 
 def verify_named(op: ir.Operation) -> None:
-    inputs, outputs, mnemonic = len(op.group("inputs")), len(op.group("outputs")), op.name.removeprefix("linalg.")
+    inputs, outputs = len(op.group("inputs")), len(op.group("outputs"))
+    mnemonic = op.kind if isinstance(op, linalg.ElementwiseOp) else op.name.removeprefix("linalg.")
     if isinstance(op, linalg.ReduceOp):
         if not inputs or inputs != outputs:
             raise op.error("expected as many outputs as inputs, and at least one")

@@ -40,8 +40,13 @@ NAMED = {
 }
 
 # Ops of any rank that go element by element, with their numbers of inputs.
-ELEMENTWISE = {"fill": 1, "copy": 1, "add": 2, "sub": 2, "mul": 2, "div": 2, "max": 2, "min": 2}
+_UNARY = ("exp", "log", "abs", "ceil", "floor", "negf", "reciprocal", "round", "sqrt", "rsqrt", "square", "tanh", "erf")
+_SHARED = dict.fromkeys(_UNARY, 1) | dict.fromkeys(("add", "sub", "mul", "div", "div_unsigned", "powf"), 2)
+ELEMENTWISE = _SHARED | {"fill": 1, "copy": 1, "max": 2, "min": 2, "select": 3}
+# The kinds of `linalg.elementwise`, likewise.
+KINDS = _SHARED | {"max_signed": 2, "min_signed": 2, "max_unsigned": 2, "min_unsigned": 2, "select": 3}
 
 
-def input_count(mnemonic: str) -> int:
-    return NAMED[mnemonic].formula.count(",") + 1 if mnemonic in NAMED else ELEMENTWISE.get(mnemonic, 1)
+def input_count(name: str) -> int:
+    """Of the op with this mnemonic, or of this kind."""
+    return NAMED[name].formula.count(",") + 1 if name in NAMED else (ELEMENTWISE | KINDS).get(name, 1)

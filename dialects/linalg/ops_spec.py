@@ -1,4 +1,4 @@
-from qfuse.dialects.linalg.named import ELEMENTWISE, NAMED
+from qfuse.dialects.linalg.named import ELEMENTWISE, KINDS, NAMED
 from qfuse.tools.tblgen.ops import (
     I64,
     AffineMaps,
@@ -10,9 +10,11 @@ from qfuse.tools.tblgen.ops import (
     EnumArray,
     I64Array,
     Index,
+    Maybe,
     Op,
     Optional,
     Pure,
+    SameAs,
     TensorOrMemRef,
     Terminator,
     Variadic,
@@ -58,6 +60,21 @@ def named(mnemonic: str, summary: str) -> Op:
     return structured(mnemonic, summary, "named", INPUTS, OUTPUTS, **named_attrs(mnemonic))
 
 
+def packing(mnemonic: str, summary: str, padding: str = "", **padding_value: Slot) -> Op:
+    return Op(
+        mnemonic,
+        summary,
+        operands=dict(source=AnyTensor, dest=AnyTensor, **padding_value, inner_tiles=Variadic(Index)),
+        results=dict(result=SameAs("dest")),
+        attrs=dict(outer_dims_perm=Optional(I64Array, ()), inner_dims_pos=I64Array, static_inner_tiles=I64Array),
+        traits=[Pure],
+        syntax=f"$source {padding} (`outer_dims_perm` `=` $outer_dims_perm^)? `inner_dims_pos` `=` $inner_dims_pos"
+        " `inner_tiles` `=` mixed($inner_tiles, $static_inner_tiles) `into` $dest attr-dict"
+        " `:` type($source) `->` type($dest)",
+        verify=Module("qfuse.dialects.linalg.packing").verify,
+    )
+
+
 SPEC = Dialect(
     "linalg",
     "Loop nests over tensors or buffers, described by an indexing map for each operand.",
@@ -75,10 +92,23 @@ SPEC = Dialect(
             for mnemonic, op in NAMED.items()
         ),
         *(named(mnemonic, f"Apply `{mnemonic}` element by element.") for mnemonic in ELEMENTWISE),
+        structured(
+            "elementwise",
+            "Apply the function `kind` element by element, to operands that may be transposed or broadcast.",
+            kind=Enum(*KINDS, spelling="#linalg.elementwise_kind<{}>"),
+            indexing_maps=AffineMaps,
+        ),
         structured("map", "Apply the region element by element.", "compact", outputs=TensorOrMemRef),
         structured("reduce", "Fold the region over some dimensions.", "compact", dimensions=I64Array),
         structured("transpose", "Reorder dimensions.", "compact", TensorOrMemRef, TensorOrMemRef, permutation=I64Array),
         structured("broadcast", "Add dimensions.", "compact", TensorOrMemRef, TensorOrMemRef, dimensions=I64Array),
+        packing(
+            "pack",
+            "Cut some dimensions into tiles, which become the last dimensions. The last tiles are padded.",
+            "(`padding_value` `(` $padding_value^ `:` type($padding_value) `)`)?",
+            padding_value=Maybe(AnyType),
+        ),
+        packing("unpack", "Undo a `pack`, and drop its padding."),
         Op(
             "index",
             "The counter of one loop of the enclosing op.",

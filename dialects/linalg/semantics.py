@@ -1,10 +1,13 @@
 """What the linalg ops mean."""
 
+import numpy as np
+
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.checks import verify_accesses
 from qfuse.dialects.linalg.interface import indexing_maps, iterator_types
 from qfuse.dialects.linalg.loop_nest import LoopNest
+from qfuse.dialects.linalg.packing import Packing
 from qfuse.dialects.linalg.structure import loop_bounds
 from qfuse.dialects.semantics import Frame, Semantics
 
@@ -27,6 +30,20 @@ def generic(frame: Frame, op: ir.Operation, *operands: ir.Array) -> list[ir.Arra
         for output, map, result in zip(outputs, maps[count:], results, strict=True):
             nest.write(output, map, result)
     return outputs if op.results else []
+
+
+@SEMANTICS.of(linalg.PackOp)
+def pack(op: linalg.PackOp, source: ir.Array, dest: ir.Array, *rest: ir.Array) -> ir.Array:
+    packing = Packing.of(op, source.shape, dest.shape)
+    padded = np.full(packing.padded, rest[0] if op.padding_value else 0, source.dtype)
+    padded[tuple(map(slice, source.shape))] = source
+    return padded.reshape(packing.split).transpose(packing.order)
+
+
+@SEMANTICS.of(linalg.UnpackOp)
+def unpack(op: linalg.UnpackOp, source: ir.Array, dest: ir.Array, *_: ir.Array) -> ir.Array:
+    packing = Packing.of(op, dest.shape, source.shape)
+    return source.transpose(packing.inverse).reshape(packing.padded)[tuple(map(slice, dest.shape))]
 
 
 @SEMANTICS.with_frame(linalg.IndexOp)

@@ -6,8 +6,10 @@ from qfuse import ir
 from qfuse.dialects.linalg import bodies
 from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.named import input_count
+from qfuse.ir.codecs import CODECS
 
 _GROUPS = {"ins": "inputs", "outs": "outputs"}
+_LEADING = ("kind", "indexing_maps")
 _WITH_BODY = ("linalg.map", "linalg.reduce")
 
 
@@ -42,21 +44,28 @@ def print_generic(printer: ir.Printer, op: linalg.GenericOp) -> None:
 
 
 def parse_named(parser: ir.Parser, state: ir.ParsedOp) -> None:
-    """linalg.matmul indexing_maps = [...] {attributes} ins(...) outs(...) -> type"""
-    if "indexing_maps" in state.definition.attrs and parser.accept("indexing_maps"):
-        parser.expect("=")
-        state.attributes["indexing_maps"] = parser.attribute()
+    """linalg.elementwise kind = #... indexing_maps = [...] {attributes} ins(...) outs(...) -> type"""
+    for name in _LEADING:
+        if name in state.definition.attrs and parser.accept(name):
+            parser.expect("=")
+            state.attributes[name] = parser.attribute()
     state.attributes |= parser.optional_dictionary()
     parse_operands(parser, state)
     state.attributes |= parser.optional_dictionary()
     state.regions.append(_implicit_body(parser, state))
+    if "kind" in state.definition.attrs:
+        # MLIR's generic form has no default for these.
+        types = [type for group in _GROUPS.values() for type in state.types.get(group, ())]
+        rank = len(getattr(types[-1], "shape", ()))
+        state.attributes.setdefault("indexing_maps", ir.ArrayAttr((ir.AffineMap.of(rank, ir.dims(rank)),) * len(types)))
     state.types["tensors"] = parser.types() if parser.accept("->") else []
 
 
 def print_named(printer: ir.Printer, op: ir.Operation) -> None:
-    if "indexing_maps" in op.attributes:
-        printer.word(f"indexing_maps = {printer.attribute(op.attributes['indexing_maps'])}")
-    printer.dictionary(op, omit=["indexing_maps"])
+    leading = [name for name in _LEADING if name in op.attributes and name in op.DEFINITION.attrs]
+    for name in leading:
+        printer.word(f"{name} = {printer.attribute(op.attributes[name])}")
+    printer.dictionary(op, omit=leading)
     print_operands(printer, op)
     _print_results(printer, op)
 
@@ -107,8 +116,12 @@ def _elements(state: ir.ParsedOp) -> list[ir.Type]:
 
 def _implicit_body(parser: ir.Parser, state: ir.ParsedOp) -> ir.Region:
     mnemonic, elements = state.definition.name.removeprefix("linalg."), _elements(state)
+    if kind := state.definition.attrs.get("kind"):
+        mnemonic = CODECS["enum"].decode(state.attributes.get("kind", ir.UNIT), kind)
+        if mnemonic is None:
+            raise parser.error(f"expected 'kind' to be {kind.describe()}")
     if len(elements) != input_count(mnemonic) + 1:
-        raise parser.error(f"'linalg.{mnemonic}' op expected {input_count(mnemonic)} inputs and one output")
+        raise parser.error(f"'{state.definition.name}' op expected {input_count(mnemonic)} inputs and one output")
     unsigned = "cast" in state.definition.attrs and "cast_unsigned" in str(state.attributes.get("cast"))
     return bodies.implicit_body(mnemonic, elements, unsigned, parser.location())
 

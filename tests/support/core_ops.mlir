@@ -157,3 +157,18 @@ func.func private @attributes() attributes {
   t.symbols = [@types, @"a b"::@c], "t.odd name" = "tab\t quote\" \C3\A9 \FF",
   t.tensors = [dense<> : tensor<0xi8>, dense<"0x05"> : tensor<3xi1>, dense<"0x0F08"> : tensor<2xi4>, dense<7> : vector<2xi48>]
 }
+
+// -----
+
+!T = tensor<4x8xf32>
+func.func @elementwise_and_packing(%x: !T, %row: tensor<8xf32>, %packed: tensor<3x2x2x3xf32>, %open: tensor<4x?x?xf32>, %fill: f32, %n: index) {
+  %0 = linalg.elementwise kind=#linalg.elementwise_kind<add>
+      indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i, j)>]
+      ins(%x, %row : !T, tensor<8xf32>) outs(%x : !T) -> !T
+  %1 = linalg.elementwise kind=#linalg.elementwise_kind<exp> ins(%x : !T) outs(%x : !T) -> !T
+  %2 = linalg.pack %x padding_value(%fill : f32) outer_dims_perm = [1, 0] inner_dims_pos = [0, 1] inner_tiles = [2, 3]
+      into %packed {my.note} : !T -> tensor<3x2x2x3xf32>
+  %3 = linalg.unpack %2 outer_dims_perm = [1, 0] inner_dims_pos = [0, 1] inner_tiles = [2, 3] into %x : tensor<3x2x2x3xf32> -> !T
+  %4 = linalg.pack %x inner_dims_pos = [1] inner_tiles = [%n] into %open : !T -> tensor<4x?x?xf32>
+  return
+}

@@ -33,8 +33,9 @@ def _elementwise():
 
 def _named(mnemonic, formula):
     """With every size 1, any formula's shapes agree."""
-    *inputs, output = (f"tensor<{'1x' * len(part.split())}i32>" for part in re.split(",|->", formula))
-    inputs = [type if index < 2 else "i32" for index, type in enumerate(inputs)]
+    element = "f32" if formula == "i -> i" or mnemonic == "powf" else "i32"
+    *inputs, output = (f"tensor<{'1x' * len(part.split())}{element}>" for part in re.split(",|->", formula))
+    inputs = ["tensor<1xi1>", *inputs[1:]] if mnemonic == "select" else [*inputs[:2], *["i32"] * len(inputs[2:])]
     names = [f"%in{index}" for index in range(len(inputs))]
     arguments = "".join(f"{name}: {type}, " for name, type in zip(names, inputs, strict=True))
     op = f"linalg.{mnemonic} ins({', '.join(names)} : {', '.join(inputs)}) outs(%out : {output}) -> {output}"

@@ -42,7 +42,10 @@ def _definition(module: str, name: str, origin: Origin) -> ast.FunctionDef | Non
     """None for a name that the module has, but not by a `def` of its own."""
     if module.partition(".")[0] in sys.stdlib_module_names:
         return None
-    names = _names(_file(module, origin))
+    try:
+        names = _names(_file(module, origin))
+    except SyntaxError as error:
+        raise SpecError(Origin(str(error.filename), error.lineno or 1), error.msg) from None
     if name not in names and "*" not in names:
         raise SpecError(origin, f"module '{module}' has no function '{name}'")
     return names.get(name)

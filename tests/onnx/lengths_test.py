@@ -325,7 +325,11 @@ def test_quantized_kernels_fuse_as_they_do_on_static_shapes(builds):
 
 @pytest.mark.parametrize(("threads", "batch"), [(1, 1), (2, 1), (3, 3)])
 def test_long_attention_runs_in_bands_that_hold_a_part_of_the_scores(threads, batch):
-    data = encoder()
+    def arena_bytes(length):
+        return qfuse.compile(data, max_sizes={"batch": batch, "n": length}, threads=threads).arena_bytes
+
+    data = encoder(positions=5120)
+    assert arena_bytes(5120) < 11 * arena_bytes(512)
     model = qfuse.compile(data, threads=threads, cache=False)
     for length in (130, 257):
         assert_same(model(*(inputs := text(length, batch))), reference(data, *inputs), f"at length {length}")

@@ -25,7 +25,9 @@ SIDES: dict[object, tuple[int | None, ...]] = {
 def splat(value: ir.Value) -> float | None:
     """The one number in a constant."""
     source = value.owner.operand.owner if is_free_broadcast(value.owner) else value.owner
-    return source.value.array.flat[0].item() if isinstance(source, mhlo.ConstantOp) and source.value.is_splat else None
+    if not isinstance(source, mhlo.ConstantOp) or not source.value.is_splat or source.value.has_free_sizes:
+        return None
+    return source.value.array.flat[0].item()  # type: ignore[no-any-return]
 
 
 def data_operands(op: object) -> Sequence[ir.Value]:

@@ -1,9 +1,9 @@
 """Emits the loops that cover a kernel's outputs with tiles, or a thread's share of them."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Index
@@ -25,7 +25,7 @@ class Loops:
         self._nest, self._code, self._channel = nest, nest.code, nest.channel
         self._divided: int | None = None
 
-    @cached_property
+    @functools.cached_property
     def _may_repeat(self) -> bool:
         """Whether computing an output twice is harmless: the kernel does not read what it writes."""
         read = (value for value in self._nest.parts.op.operands[:-1] if isinstance(value.type, ir.MemRefType))
@@ -95,7 +95,9 @@ class Loops:
         """`shape` is a tile's rows, columns and blocks of channels."""
         sizes = dict(zip(reversed(pixel_loops), (shape[1], shape[0]), strict=False))
         self.divide(pixel_loops[0] if pixel_loops else self._channel)
-        if channels_outer:
+        if channels_outer and self._nest.plan.strip and len(pixel_loops) == 1:
+            self._in_strips(pixel_loops[0], shape, emitter)
+        elif channels_outer:
             self.for_each_channel(
                 self._nest.origin, shape[2], lambda tile: self.for_each_pixel(pixel_loops, sizes, tile, emitter(tile))
             )
@@ -106,6 +108,25 @@ class Loops:
                 self._nest.origin,
                 lambda outer: self.for_each_channel(outer, shape[2], lambda tile: emitter(tile)(tile)),
             )
+
+    def _in_strips(self, loop: int, shape: tuple[int, int, int], emitter: TileEmitter) -> None:
+        extent, strip = self._nest.bounds[loop], self._nest.plan.strip
+
+        def cover(index: Index, _: object) -> None:
+            def pixels(tile: Tile) -> None:
+                span = functools.partial(self._span, loop, tile, emitter(tile), offset=index * strip)
+                self.spans(loop, length, shape[1], span)
+
+            length = self._code.minimum(extent - index * strip, strip)
+            self.for_each_channel(self._nest.origin, shape[2], pixels)
+
+        self._code.loop(extent.ceildiv(strip), cover)
+
+    def _span(
+        self, loop: int, tile: Tile, body: Callable[[Tile], None], start: Index, count: int, offset: Index | int = 0
+    ) -> None:
+        pixels = [moved(pixel, loop, step) for pixel in tile.pixels for step in range(count)]
+        body(replace(tile, point=placed(tile.point, loop, start + offset), pixels=pixels))
 
     def divide(self, pixel_loop: int) -> None:
         """Names the loop that threads divide, unless the plan has them divide the channels."""
@@ -119,12 +140,9 @@ class Loops:
             body(tile)
             return
 
-        def span(start: Index, count: int) -> None:
-            pixels = [moved(pixel, loops[0], step) for pixel in tile.pixels for step in range(count)]
-            self.for_each_pixel(
-                loops[1:], sizes, replace(tile, point=placed(tile.point, loops[0], start), pixels=pixels), body
-            )
-
+        span = functools.partial(
+            self._span, loops[0], tile, lambda inner: self.for_each_pixel(loops[1:], sizes, inner, body)
+        )
         least, _ = limits(self._nest.sizes[loops[0]])
         self.spans(loops[0], self._nest.bounds[loops[0]], sizes.get(loops[0], 1), span, least)
 

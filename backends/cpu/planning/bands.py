@@ -3,6 +3,9 @@
 Inside a band, tensors shrink to a few rows. That keeps them in cache, gives each thread work of its own, and lets
 the arena be small. It costs the rows that neighbouring bands both compute. Dynamic programming over the kernels, in
 order, finds the cheapest division within a budget of memory.
+
+Which of a kernel's loops runs over *rows* follows from the kernels that read it. Loops outside the rows that no kernel
+of the chain looks across, such as a batch or the heads of attention, are *samples*: a band has one of each.
 """
 
 import bisect
@@ -25,15 +28,19 @@ from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
-from qfuse.dialects.kernel.parts import KernelParts
+from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.ir.sizes import names_in
+from qfuse.transforms.analysis.products import Products
 from qfuse.transforms.tiling.bands import mark_band
 from qfuse.transforms.tiling.nest import Nest
 
-# A kernel's rows. They are another's only if both run along one axis of the tensor between them.
-_ROW_LOOP = 1
-_SAMPLE_LOOP = 0
+_VIEWS = (tensor.PadOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp)
+_ROWS_OF_PIXELS = 1
 _LONGEST_CHAIN = 12
+# How many kernels may lie between the two products of attention.
+_FARTHEST_SCORES = 32
+_LONG_OVER_TYPICAL = 8
 # How much slower than the fastest division the smallest may be, by the cost model.
 _SLOWDOWN_FOR_MEMORY = 1.25
 # Cycles for each byte that comes from beyond the core's own cache, and for each call of a kernel.
@@ -42,11 +49,11 @@ _CALL = 150
 
 
 class _Read(NamedTuple):
-    """Rows [r, r + n) of the output read `(n - 1) * step + span` rows of `value`, or of its padded form."""
+    """Steps [r, r + n) read `(n - 1) * step + span` places along an axis of `value`, or of its padded form."""
 
     value: ir.Value
-    # Empty if each row of the output reads all of the value.
-    axes: list[int]
+    # None unless the loop moves evenly along just one axis. Each step then counts as reading all of the value.
+    axis: int | None
     step: int
     span: int
 
@@ -56,36 +63,48 @@ class _Layer:
     op: kernel.FusedOp
     cycles: float
     constant_bytes: int
-    # 0 if the kernel cannot be cut along rows.
-    rows: int
-    reads: list[_Read]
+    inputs: list[ir.Value]
+    # If it is a product of two variables, as in attention: the one that stands for the weights.
+    right_factor: ir.Value | None
+    # For each loop that can be cut: how it reads the inputs.
+    cuts: dict[int, list[_Read]]
 
     @property
     def result(self) -> ir.Value:
         return self.op.results[0]
 
-    def is_read_by_rows(self, readers: Sequence["_Layer"]) -> bool:
-        """If not, as after a transpose, a reader's band would cut this kernel's channels, or need all its rows."""
-        axes = _row_axes(self.op.indexing_maps[-1])
-        reads = [read for reader in readers for read in reader.reads if read.value is self.result]
-        has_windows = any(read.span > 1 for reader in readers for read in reader.reads if read.axes)
-        # With a free number of rows, no bound can be shown on the rows that several readers take together.
-        is_bounded = ir.is_fixed(self.op.bounds[_ROW_LOOP]) or len(reads) < 2 or not has_windows
-        return is_bounded and all(read.axes == axes for read in reads)
+    def extent(self, loop: int) -> int:
+        return max(ir.typical(self.op.bounds[loop]), 1)
 
-    @property
-    def has_free_samples(self) -> bool:
-        """Whether its first loop runs a free number of times, each of which reads a sample of its own."""
-        nest, maps = Nest.of(self.op), self.op.indexing_maps
-        firsts = (map.results[0].dimension for map in maps if _SAMPLE_LOOP in map.dimensions)
-        is_free = isinstance(self.op.bounds[_SAMPLE_LOOP], ir.FreeSize)
-        return is_free and nest is not None and nest.partitions(_SAMPLE_LOOP) and set(firsts) == {_SAMPLE_LOOP}
+
+# The loop that has one role, in each kernel of a chain, from the last kernel to the first.
+_Role = dict[_Layer, int]
+
+
+def _extended(role: _Role, layer: _Layer) -> _Role | None:
+    """With the kernel before the chain. None if its readers cut it along no axis, or along several."""
+    reads = [read for reader, loop in role.items() for read in reader.cuts[loop]]
+    axes = [read.axis for read in reads if read.value is layer.result]
+    if len(set(axes)) != 1 or axes[0] is None:
+        return None
+    loop = layer.op.indexing_maps[-1].results[axes[0]].dimension
+    if loop is None or loop not in layer.cuts:
+        return None
+    # With a free number of rows, no bound can be shown on the rows that several readers take together.
+    is_bounded = ir.is_fixed(layer.op.bounds[loop]) or len(axes) < 2 or _is_one_to_one(role)
+    return role | {layer: loop} if is_bounded else None
+
+
+def _is_one_to_one(role: _Role) -> bool:
+    return all(
+        read.axis is None or read.step == read.span == 1 for each, loop in role.items() for read in each.cuts[loop]
+    )
 
 
 class _Segment(NamedTuple):
     start: int
-    # Rows in a band, or 0 for a kernel on its own.
-    band: int
+    # A band's size along some loops of the last kernel. Empty for a kernel on its own.
+    band: dict[int, int]
     cycles: float
     bytes: int
 
@@ -94,10 +113,10 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
     machine = find_target(function, target)
     threads = useful_threads(function, machine, threads)
     layers = [_layer(op, machine) for op in function.regions[0].block if isinstance(op, kernel.FusedOp) and op.results]
-    tensors = (value for layer in layers for value in (layer.result, *(read.value for read in layer.reads)))
+    tensors = (value for layer in layers for value in (layer.result, *layer.inputs))
     if not all(value.shaped.is_static for value in tensors):
         return
-    planner = _Planner(layers, threads)
+    planner = _Planner(layers := _with_attention_together(layers), threads)
     options = [list(planner.segments_ending_at(end)) for end in range(len(layers))]
     total, chosen = _cheapest(options, math.inf)
     if optimize == "memory":
@@ -108,9 +127,19 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
         _, chosen = _cheapest(options, budgets[fitting] if budgets else 0)
     for end, segment in chosen.items():
         if segment.band:
-            *earlier, last = chain = layers[segment.start : end + 1]
-            sizes = {_SAMPLE_LOOP: 1} if all(layer.has_free_samples for layer in chain) else {}
-            mark_band(last.op, sizes | {_ROW_LOOP: segment.band}, [layer.op for layer in earlier], threads > 1)
+            mark_band(layers[end].op, segment.band, [layer.op for layer in layers[segment.start : end]], threads > 1)
+
+
+def _with_attention_together(layers: Sequence[_Layer]) -> list[_Layer]:
+    """What serves only the left factor of a product of two variables comes right before it, as a chain must."""
+    order: list[_Layer] = []
+    for layer in layers:
+        group = [layer]
+        for earlier in order[:-_FARTHEST_SCORES:-1] if layer.right_factor else ():
+            if set(earlier.result.users) <= {each.op for each in group} and earlier.result is not layer.right_factor:
+                group.insert(0, order.pop(order.index(earlier)))
+        order += group
+    return order
 
 
 def _cheapest(options: Sequence[Sequence[_Segment]], budget: float) -> tuple[float, dict[int, _Segment]]:
@@ -141,81 +170,102 @@ def _bytes(value: ir.Value) -> int:
     return expected_size(next(padded, value)) * value.type.dtype.itemsize
 
 
-def _row_axes(map: ir.AffineMap) -> list[int]:
-    return [axis for axis, index in enumerate(map.results) if _ROW_LOOP in index.dimensions]
+def _traffic(value: ir.Value) -> int:
+    """Its bytes. Those of attention's scores grow with the square of a free length, which may be long."""
+    names = [name for size in value.shape for name in names_in(size)]
+    return _bytes(value) * (_LONG_OVER_TYPICAL**2 if len(set(names)) < len(names) else 1)
 
 
 def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
-    parts, nest = KernelParts(op), Nest.of(op)
-    cuttable = op.parallel_loops > _ROW_LOOP + 1 and ir.DYNAMIC not in op.bounds and not Plan.of(op).winograd
-    cuttable = cuttable and nest is not None and nest.partitions(_ROW_LOOP)
-    reads, constant_bytes = [], 0
-    for operand in parts.operands[:-1]:
-        indices = [index for index in operand.map.results if _ROW_LOOP in index.dimensions]
-        if operand.value.constant is not None:
-            constant_bytes += operand.value.constant.nbytes
-        elif isinstance(operand.value.type, ir.TensorType):
-            step, span = 0, 2**31
-            if cuttable and len(indices) == 1 and indices[0].is_linear:
-                low, high = indices[0].limits(
-                    [1 if loop == _ROW_LOOP else ir.typical(bound) for loop, bound in enumerate(op.bounds)]
-                )
-                step, span = stride_along(indices[0], _ROW_LOOP) or 0, high - low + 1
-            cuttable = cuttable and (step > 0 or not indices)
-            reads.append(_Read(_unpadded(operand.value), _row_axes(operand.map), step, span))
-    return _Layer(op, cycles(op, target), constant_bytes, ir.typical(op.bounds[_ROW_LOOP]) if cuttable else 0, reads)
+    operands, nest, plan = KernelParts(op).operands[:-1], Nest.of(op), Plan.of(op)
+    constant_bytes = sum(each.value.constant.nbytes for each in operands if each.value.constant is not None)
+    inputs = [each for each in operands if each.value.constant is None and isinstance(each.value.type, ir.TensorType)]
+    # The last loop holds the lanes, unless each of its steps folds a row of its own.
+    along_rows = all(each.map.results[-1].dimension == len(op.bounds) - 1 for each in inputs if each.map.results)
+    folds_rows = not plan.dot and bool(op.inputs) and along_rows
+    loops = range(op.parallel_loops - (not folds_rows)) if ir.DYNAMIC not in op.bounds and not plan.winograd else ()
+    cuts = {loop: [_read(op, each, loop) for each in inputs] for loop in loops if nest and nest.partitions(loop)}
+    products = Products.of(KernelParts(op)) if plan.dot else None
+    right = products.weight.operand.value if products and not products.has_constant_weights else None
+    return _Layer(op, cycles(op, target), constant_bytes, [_unpadded(each.value) for each in inputs], right, cuts)
+
+
+def _read(op: kernel.FusedOp, operand: Operand, loop: int) -> _Read:
+    indices = {axis: index for axis, index in enumerate(operand.map.results) if loop in index.dimensions}
+    axis, index = indices.popitem() if len(indices) == 1 else (None, ir.AffineExpr())
+    if not index.is_linear or not (step := stride_along(index, loop)):
+        return _Read(_unpadded(operand.value), None, 0, 2**31)
+    low, high = index.limits([1 if each == loop else ir.typical(bound) for each, bound in enumerate(op.bounds)])
+    return _Read(_unpadded(operand.value), axis, step, high - low + 1)
 
 
 class _Planner:
     def __init__(self, layers: Sequence[_Layer], threads: int) -> None:
         self._layers, self._threads = layers, threads
         self._position: dict[ir.Operation, int] = {layer.op: index for index, layer in enumerate(layers)}
-        # The last layer that reads each result. Any other user counts as the next layer, which is close enough.
-        self._last_read = [
-            max((self._position.get(reader, index + 1) for reader in _readers(layer.result)), default=index)
-            for index, layer in enumerate(layers)
-        ]
+        self._last_read = [max([index + 1, *self._reading(layer.result)]) for index, layer in enumerate(layers)]
         self._live: list[list[int]] = [[] for _ in range(len(layers) + 1)]
         for index, last in enumerate(self._last_read):
             for position in range(index + 1, last + 1):
                 self._live[position].append(index)
 
+    def _reading(self, value: ir.Value) -> Iterator[int]:
+        """The layers that read a value, or a reshape, a slice or a pad of it."""
+        for user in value.users:
+            if user in self._position:
+                yield self._position[user]
+            elif isinstance(user, _VIEWS):
+                yield from self._reading(user.result)
+
     def segments_ending_at(self, end: int) -> Iterator[_Segment]:
         last = self._layers[end]
-        touched = _bytes(last.result) + sum(_bytes(read.value) for read in last.reads)
+        touched = sum(map(_traffic, (last.result, *last.inputs)))
         alone = last.cycles + _CALL + (touched * _FAR_BYTE if touched > CACHE_BYTES * self._threads else 0)
         if worth_sharing(last.cycles, self._threads):
             # Half of what a thread reads was written by another.
             alone = (alone + touched * _FAR_BYTE / 2) / self._threads + FORK_CYCLES
-        yield _Segment(end, 0, alone, self._held(end) + _bytes(last.result))
+        yield _Segment(end, {}, alone, self._held(end) + _bytes(last.result))
+        roles = {loop: {last: loop} for loop in last.cuts}
         for start in range(end - 1, max(end - _LONGEST_CHAIN, -1), -1):
-            chain = self._layers[start : end + 1]
-            readers = _readers(chain[0].result)
-            inside = all(start < self._position.get(reader, -1) <= end for reader in readers)
-            if not (last.rows > 1 and chain[0].rows and readers and inside and chain[0].is_read_by_rows(chain)):
+            first, *rest = self._layers[start : end + 1]
+            readers = _readers(first.result)
+            if not (readers and all(start < self._position.get(reader, -1) <= end for reader in readers)):
                 return
-            for band in {-(-last.rows // count) for count in range(2, last.rows + 1)}:
-                yield self._banded(start, chain, band)
+            if any(first.result is layer.right_factor for layer in rest):
+                return
+            roles = {loop: longer for loop, role in roles.items() if (longer := _extended(role, first))}
+            # Rows of pixels are cut, and not their columns. In attention, the heads lie outside the rows of the scores.
+            product = next((layer for layer in (first, *rest) if layer.right_factor), None)
+            loop = max(roles, key=lambda each: roles[each][product], default=None) if product else _ROWS_OF_PIXELS
+            if loop is None or loop not in roles:
+                return
+            outside = (each for each in roles if roles[each][product or last] < roles[loop][product or last])
+            samples = [each for each in outside if _is_one_to_one(roles[each]) and last.op.bounds[each] != 1]
+            for band in {-(-last.extent(loop) // count) for count in range(2 - bool(samples), last.extent(loop) + 1)}:
+                yield self._banded(start, roles[loop], samples, band)
 
     def _held(self, position: int) -> int:
         """The bytes of the earlier results that are still needed when a layer starts."""
         return sum(_bytes(self._layers[index].result) for index in self._live[position])
 
-    def _banded(self, start: int, chain: Sequence[_Layer], band: int) -> _Segment:
-        bands, rows = -(-chain[-1].rows // band), {chain[-1].result: band}
-        for layer in reversed(chain):
-            rows[layer.result] = min(rows[layer.result], layer.rows)
-            for read in layer.reads:
+    def _banded(self, start: int, role: _Role, samples: Sequence[int], band: int) -> _Segment:
+        chain = list(reversed(role))
+        last, extents = chain[-1], {layer: layer.extent(loop) for layer, loop in role.items()}
+        count, rows = math.prod(map(last.extent, samples)), {last.result: band}
+        for layer, loop in role.items():
+            rows[layer.result] = min(rows[layer.result], extents[layer])
+            for read in layer.cuts[loop]:
                 rows[read.value] = max(rows.get(read.value, 0), (rows[layer.result] - 1) * read.step + read.span)
-        sizes = [_bytes(layer.result) * (rows[layer.result] + 1) // layer.rows for layer in chain[:-1]]
+        sizes = [_bytes(layer.result) * (rows[layer.result] + 1) // (extents[layer] * count) for layer in chain[:-1]]
         scratch = max(
             sum(size for index, size in enumerate(sizes[: step + 1]) if self._last_read[start + index] >= start + step)
             for step in range(len(chain))
         )
-        each = sum(layer.cycles * rows[layer.result] / layer.rows + 2 * _CALL for layer in chain)
+        each = sum(layer.cycles * rows[layer.result] / (extents[layer] * count) + 2 * _CALL for layer in chain)
         constants = sum(layer.constant_bytes for layer in chain)
         each += (constants + 2 * sum(sizes)) * _FAR_BYTE if constants + scratch > CACHE_BYTES else constants / 64
-        ends = _bytes(chain[-1].result) + sum(_bytes(read.value) for read in chain[0].reads)
+        ends, bands = sum(map(_traffic, (last.result, *chain[0].inputs))), -(-extents[last] // band) * count
         total = each * -(-bands // self._threads) + (ends * _FAR_BYTE / self._threads if ends > CACHE_BYTES else 0)
-        held = self._held(start) + _bytes(chain[-1].result) + scratch * self._threads
-        return _Segment(start, band, total + FORK_CYCLES * (self._threads > 1), held)
+        held = self._held(start) + _bytes(last.result) + scratch * self._threads
+        cut = dict.fromkeys(samples, 1) | {role[last]: band}
+        return _Segment(start, cut, total + FORK_CYCLES * (self._threads > 1), held)

@@ -24,8 +24,9 @@ class Plan:
     gathers: bool = False
     # Whether the loop over channels lies outside those over pixels.
     channels_outer: bool = True
-    # For Winograd's method: the side of a tile of outputs, and how many tiles are transformed at a time.
+    # For Winograd's method: the side of a tile of outputs.
     winograd: int = 0
+    # If not 0: how many pixels, or tiles of Winograd's, go through all the channels before the next ones start.
     strip: int = 0
     # Whether threads that share the kernel divide its channels, and not its pixels.
     shares_channels: bool = False

@@ -49,7 +49,7 @@ def _share(op: kernel.FusedOp, threads: int) -> None:
         )
     )
     # If tiles were planned first, Winograd's method has its scratch by now, and each thread needs its own.
-    if Plan.of(op).strip and isinstance(scratch := op.extras[-1].owner, ir.Operation):
+    if Plan.of(op).strip and Plan.of(op).winograd and isinstance(scratch := op.extras[-1].owner, ir.Operation):
         shared.insert(scratch.detach())
     shared.insert(op.detach())
     builder.inside(shared).add(scf.YieldOp([]))

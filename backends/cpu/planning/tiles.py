@@ -26,6 +26,7 @@ _SOME_LENGTH = 64
 # What a free number of pixels is taken to be. Most tiles divide it, so none wins for the sake of one value.
 _MANY_PIXELS = 240
 _MOST_SLIDING_TAPS = 7
+_SHORTEST_STRIP = 96
 
 
 def plan_tiles(function: ir.Operation, target: str, optimize: str) -> None:
@@ -107,7 +108,12 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     tile = contraction_tile(Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares), dot, target)
     activations = max(ir.typical(products.activation.operand.value.shaped.size), 0) * dot.activation.dtype.itemsize
     channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, _CACHE_BYTES)
-    return replace(plan, **tile._asdict(), channels_outer=channels_outer)
+    # However many rows come, those of a strip stay in the cache while the weights pass, and so do their outputs.
+    has_free_rows = channels_outer and products.has_constant_weights and ir.has_free_sizes(parts.bounds)
+    has_free_rows = has_free_rows and channels > tile.blocks * target.block
+    row_bytes = depth * dot.activation.dtype.itemsize + channels
+    strip = max(_CACHE_BYTES // row_bytes, _SHORTEST_STRIP) // tile.columns * tile.columns if has_free_rows else 0
+    return replace(plan, **tile._asdict(), channels_outer=channels_outer, strip=strip)
 
 
 def _winograd(products: Products, plan: Plan, target: Target) -> Plan:

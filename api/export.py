@@ -1,5 +1,6 @@
 """Compiles a model to an object file, and describes it for a header."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from qfuse import ir
@@ -27,10 +28,10 @@ def export(
     file: ModelFile,
     options: ImportOptions,
     name: str,
-    machine: Machine,
+    machines: Sequence[Machine],
     optimize: Literal["speed", "memory"] = "speed",
 ) -> Export:
-    """`name` starts the exported symbols."""
+    """`name` starts the exported symbols. Of several machines, the code runs as the first that the CPU can be."""
     if not IDENTIFIER.fullmatch(name):
         raise ir.Error(f"expected a name that is a C identifier, but got {name!r}")
     goal, module = pipeline.Goal(optimize=optimize), file.load(options)
@@ -38,14 +39,17 @@ def export(
     if options.input_shapes and signature.input_shapes != options.input_shapes:
         raise ir.Error("the model cannot take inputs of those shapes", ir.Location(file.name))
     interface = _interface(module, signature, options)
-    program, arena_bytes, initial_arena = generate(module, machine, goal)
-    most_bytes = min(limits(arena_bytes)[1], ARENA_BYTES)
     buffers = [buffer.sizes for buffer in interface.parameters.values()]
-    code = Code(program.text, program.constants, buffers, most_bytes, initial_arena, signature.unknowns)
+    codes = []
+    for machine in machines:
+        # The copies share the unknowns, which so gather the conditions of every machine's code.
+        program, arena_bytes, initial = generate(module if machine is machines[-1] else module.clone(), machine, goal)
+        most_bytes = min(limits(arena_bytes)[1], ARENA_BYTES)
+        codes.append(Code(machine, program.text, program.constants, buffers, most_bytes, initial, signature.unknowns))
     shapes = zip(signature.inputs, signature.input_shapes, strict=True)
     fixed = [(spec, shape) for spec, shape in shapes if spec.any_rank or -1 in spec.shape]
     is_chosen = options.input_shapes or options.max_sizes
-    return Export(build_library(name, code, machine), interface, [] if is_chosen else fixed)
+    return Export(build_library(name, codes), interface, [] if is_chosen else fixed)
 
 
 def _interface(module: ir.Operation, signature: Signature, options: ImportOptions) -> Interface:

@@ -30,7 +30,9 @@ def main() -> None:
         told = subprocess.check_output([sys.executable, "-c", _ASK_TFLM, path], stderr=subprocess.STDOUT, text=True)
         sizes = [path.stat().st_size, *map(int, re.findall(r"Arena allocation (?:total|head) (\d+)", told))]
         for optimize in ("speed", "memory"):
-            library = export(ModelFile.read(path), ImportOptions(reference="tflm"), "model", machine, optimize).library
+            library = export(
+                ModelFile.read(path), ImportOptions(reference="tflm"), "model", [machine], optimize
+            ).library
             sizes += [library.flash_bytes, library.arena_bytes, library.stack_bytes]
         print(f"| {path.stem} | {' | '.join(f'{size:,}' for size in sizes)} |")
 

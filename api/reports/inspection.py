@@ -86,7 +86,7 @@ def inspect(
     report.kernels, report.buffers = [_describe(build, op) for op in build.kernels], buffers_of(build)
     (report.arena_bytes,) = build.function.body.block.arguments[-1].shape
     report.constant_bytes = len(program.constants)
-    library = exported and export(file, exported, "model", machine, goal.optimize).library
+    library = exported and export(file, exported, "model", [machine], goal.optimize).library
     if library:
         report.arena_bytes, report.stack_bytes = library.arena_bytes, library.stack_bytes
         report.flash_bytes = library.flash_bytes

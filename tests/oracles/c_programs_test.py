@@ -70,6 +70,29 @@ def test_one_program_with_all_models_gives_the_same_bits(tmp_path, where, names)
         assert " WA " not in listing
 
 
+@pytest.mark.parametrize(
+    ("where", "cpus"),
+    [
+        pytest.param(x86("any", ""), {"max,-avx512f,-avx-vnni": "2", "max,-xsave": "3", "qemu64": "3"}, marks=on_x86),
+        (aarch64("any"), {"cortex-a76": "0", "cortex-a53": "1"}),
+    ],
+    ids=["x86-64", "aarch64"],
+)
+def test_one_file_runs_the_best_code_that_each_cpu_has(tmp_path, where, cpus):
+    """`cpus` has the number of the program that each must run. QEMU's log names the functions that ran."""
+    cases = list(map(case, FEW))
+    c_program.build(tmp_path, where, cases)
+    for cpu, number in cpus.items():
+        assert (
+            c_program.run(tmp_path, where._replace(runner=(*where.runner[:-1], cpu)), "-d", "in_asm", "-D", "log") == 0
+        )
+        c_program.assert_outputs(tmp_path, cases)
+        assert {*re.findall(r"^IN: run\.(\d)", (tmp_path / "log").read_text(), re.MULTILINE)} == {number}
+    if where.compiler == ("cc",):
+        assert c_program.run(tmp_path, HOST) == 0
+        c_program.assert_outputs(tmp_path, cases)
+
+
 def disassembly(path):
     return subprocess.check_output(["arm-none-eabi-objdump", "-marmv8.1-m.main", "-dr", path], text=True)
 
@@ -103,6 +126,7 @@ def test_double_precision_is_used_only_if_it_is_named(tmp_path, named):
         pytest.param(x86("haswell", "max,-xsave"), marks=on_x86),
         pytest.param(x86("alderlake", "max,-avx-vnni"), marks=on_x86),
         pytest.param(x86("cascadelake", "max,-avx512f"), marks=on_x86),
+        pytest.param(x86("cascadelake,haswell", "Nehalem"), marks=on_x86),
         aarch64("cortex-a76", "cortex-a53"),
     ],
     ids=lambda where: where.runner[-1],

@@ -70,11 +70,12 @@ def test_a_random_network_keeps_within_its_buffers(seed):
     run_free(network.model.SerializeToString(), [[normal(*shape)] for shape in shapes], stages=False)
 
 
-def test_a_c_function_takes_the_sizes(tmp_path):
+@pytest.mark.parametrize("cpu", ["host", "any"])
+def test_a_c_function_takes_the_sizes(tmp_path, cpu):
     g = Graph()
     pooled = g.MaxPool(g.Conv(g.input(["n */", 3, "t"]), normal(5, 3, 3)), kernel_shape=[2], strides=[2])
     (path := tmp_path / "net.onnx").write_bytes(g.bytes(pooled))
-    assert main(["compile", str(path), f"--out={tmp_path}", "--max_sizes=n */=3,t=50"]) == 0
+    assert main(["compile", str(path), f"--out={tmp_path}", "--max_sizes=n */=3,t=50", f"--target_cpu={cpu}"]) == 0
     (tmp_path / "call.c").write_text("""#include "net.h"
     _Static_assert(NET_MAX_SIZE_N == 3 && NET_OUTPUT0_COUNT == 3 * 5 * 24 && NET_ERROR_BAD_SIZE == 3, "the bounds");
     static _Alignas(NET_ARENA_ALIGN) char arena[NET_ARENA_BYTES];

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from qfuse.backends.cpu.aot import features
-from qfuse.backends.cpu.aot.machines import aot_machine, normalized
+from qfuse.backends.cpu.aot.machines import aot_machine, aot_machines, normalized
 from qfuse.backends.cpu.targets import TARGETS
 from qfuse.tools.cli.main import main
 from tests.support.running import run_everywhere
@@ -73,6 +73,23 @@ def test_a_note_says_when_a_free_size_is_fixed(arguments, notes, capfd):
     assert capfd.readouterr().err.splitlines() == [f"{note}, and --max_sizes keeps them free"] * notes
 
 
+@pytest.mark.parametrize(
+    ("arguments", "targets"),
+    [
+        (("x86_64-linux-gnu", "any", None), "avx512vnni avxvnni avx2 portable"),
+        (("x86_64-linux-gnu", "generic, znver2,haswell,znver4", None), "avx512vbmi avx2 portable"),
+        (("x86_64-linux-gnu", "any", "+avx2"), "avx2"),
+        (("aarch64-linux-gnu", "any", None), "neondot neon"),
+        (("arm64-apple-darwin", "any", None), "neondot"),
+        (("arm64-apple-macosx13", "any", None), "neondot"),
+        (("arm64-apple-ios", "any", None), "neon"),
+        (("thumbv7em-none-eabi", "any", None), "dsp"),
+    ],
+)
+def test_several_cpus_give_their_targets_with_the_best_first(arguments, targets):
+    assert [each.target.name for each in aot_machines(*arguments, None)] == targets.split()
+
+
 def test_any_file_name_gives_a_c_name():
     assert main(["compile", "2 times.mlir", "--out=out"]) == 0
     assert sorted(os.listdir("out")) == ["model_2_times.h", "model_2_times.o"]
@@ -100,6 +117,8 @@ def test_any_file_name_gives_a_c_name():
         (["--out=out", "--target_triple=thumbv7em-none-eabi", "--target_abi=ilp32"], "soft, softfp or hard"),
         (["--out=out", "--target_triple=riscv32imc-none-elf", "--target_abi=ilp32d"], "'ilp32d' does not suit"),
         (["--out=out", "--target_triple=x86_64-linux-gnu", "--target_abi=hard"], "has one ABI"),
+        (["--out=out", "--target_triple=arm-none-eabi", "--target_cpu=cortex-m4,cortex-m0"], "name one CPU"),
+        (["--out=out", "--target_triple=arm64-apple-darwin", "--target_cpu=apple-m1,generic"], "name one CPU"),
         (["--out=2 times.mlir"], "cannot make the folder"),
         (["--out_function_object=x.o", "--out_header=missing/x.h"], "cannot write the file"),
     ],

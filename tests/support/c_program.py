@@ -170,6 +170,10 @@ def run(folder, platform, *emulator_flags):
 def assert_same_bits(folder, platform, cases):
     build(folder, platform, cases)
     assert run(folder, platform) == 0
+    assert_outputs(folder, cases)
+
+
+def assert_outputs(folder, cases):
     for name, _, model, calls in cases:
         model.reset()
         results = [model(**{spec.name: x for spec, x in zip(model.inputs, call, strict=True)}) for call in calls]

@@ -22,7 +22,7 @@ _TEXT_FLAGS = [
 ]
 
 def _compile_impl(ctx):
-    if ctx.attr.target_cpu == "host" or not ctx.attr.target_triple:
+    if "host" in ctx.attr.target_cpu or not ctx.attr.target_triple:
         fail("the code must not depend on the machine that builds it: name a target_triple and a target_cpu")
     arguments = ctx.actions.args().add("compile").add(ctx.file.model)
     arguments.add(ctx.outputs.header, format = "--out_header=%s")
@@ -48,7 +48,7 @@ _compile = rule(
         "model_data": attr.label_list(allow_files = True),
         "config": attr.label(allow_single_file = True),
         "symbol_prefix": attr.string(),
-        "target_cpu": attr.string(default = "generic"),
+        "target_cpu": attr.string(default = "any"),
         "header": attr.output(),
         "object": attr.output(),
         "_qfuse": attr.label(default = "//tools:qfuse", executable = True, cfg = "exec"),

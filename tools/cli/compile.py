@@ -48,11 +48,11 @@ def execute(path: str, values: flags.FlagValues) -> None:
         raise ir.Error("name a folder with --out, or both files with --out_header and --out_function_object")
     cpp_class = None if values.cpp_class is None else ClassName.parse(values.cpp_class)
     name = _default_name(path, cpp_class) if values.name is None else values.name
-    machine = target_flags.machine(values)
+    machines = target_flags.machines(values)
     options = compile_flags.options_of(values)
     if values.experimental_quantize:
         print(fused_regions(path, values.config), file=sys.stderr)
-    library, interface, fixed = export(ModelFile.read(path), options, name, machine, values.optimize)
+    library, interface, fixed = export(ModelFile.read(path), options, name, machines, values.optimize)
     header = cpp_header(library, interface, cpp_class) if cpp_class else c_header(library, interface)
     if values.out:
         try:
@@ -63,6 +63,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
         (values.out_function_object or str(Path(values.out, f"{name}.o")), library.object_code),
         (values.out_header or str(Path(values.out, f"{name}.h")), header.encode()),
     )
+    machine = machines[0]
     if machine.triple.startswith("riscv") and not machine.cpu and "+m" not in machine.features.split(","):
         print("note: the code multiplies in software; a triple that starts as riscv32imc does not", file=sys.stderr)
     for spec, shape in fixed:

@@ -37,7 +37,10 @@ def execute(path: str, values: flags.FlagValues) -> None:
     as_object, stages = target_flags.are_given(values), None if values.html is None else Stages()
     if as_object and values.threads != 1:
         raise ir.Error("an object file runs on one thread, so the flags of its target exclude --threads")
-    job = Job.of(path, values, target_flags.machine(values) if as_object else None)
+    machines = target_flags.machines(values) if as_object else []
+    if len(machines) > 1:
+        raise ir.Error("a report is of the code for one CPU, so name one with --target_cpu")
+    job = Job.of(path, values, *machines)
     exported = compile_flags.options_of(values) if as_object else None
     report = inspect(*job, stages, _TIMING_SECONDS if stages and not as_object else None, exported)
     if stages:

@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from qfuse.backends.cpu.aot.machines import aot_machine
+from qfuse.backends.cpu.aot.machines import aot_machines
 from qfuse.backends.cpu.runtime.machine import Machine
 
 _FLAGS = {
@@ -21,6 +21,6 @@ def are_given(values: flags.FlagValues) -> bool:
     return any(values[name].value for name in _FLAGS)
 
 
-def machine(values: flags.FlagValues) -> Machine:
+def machines(values: flags.FlagValues) -> list[Machine]:
     cpu = values.target_cpu if values["target_cpu"].present else None
-    return aot_machine(values.target_triple, cpu, values.target_features, values.target_abi)
+    return aot_machines(values.target_triple, cpu, values.target_features, values.target_abi)

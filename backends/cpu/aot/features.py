@@ -37,7 +37,9 @@ def question(machine: Machine) -> Question | None:
     features = machine.target.features
     if machine.is_x86 and features:
         if not llvm.get_process_triple().startswith("x86_64"):
-            raise ir.Error(f"code for '{machine.cpu}' can be generated only on an x86-64 machine")
+            raise ir.Error(
+                f"code for '{machine.cpu}' can be generated only on an x86-64 machine; 'generic' can anywhere"
+            )
         return functools.partial(_ask_x86, features | {"osxsave", "avx"})
     if "dotprod" in features and llvm.get_triple_parts(machine.triple).OS in ("linux", "unknown"):
         return _ask_arm

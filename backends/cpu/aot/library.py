@@ -1,8 +1,10 @@
 """A program in, an object file out that holds its constants and exports `NAME_init` and `NAME_run`.
 
-With free sizes it exports `NAME_shapes` too, and both that and `NAME_run` check the sizes first.
+With free sizes it exports `NAME_shapes` too, and both that and `NAME_run` check the sizes first. The file may hold a
+program for each of several CPUs, and then runs the first whose instructions this CPU has.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -22,7 +24,8 @@ from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 
 UNSUPPORTED_CPU, BAD_SIZE = 2, 3
-# Asking the CPU can take microseconds, so a run leaves this word at the end of the scratch, and the next need not ask.
+# Asking the CPU can take microseconds, so a run leaves this word, plus the number of the program that fits, at the end
+# of the scratch. The next run need not ask.
 _CPU_IS_FIT = 0x5AFEC0DE
 # What LLVM's figure for a frame leaves out: the return address, and realignment.
 _FRAME_MARGIN = 16
@@ -36,6 +39,7 @@ _DEFINITION = re.compile(r"^(define .*?@([\w.]+)\(.*) \{$(?s:(.*?))^\}$", re.MUL
 class Code:
     """A program of one thread. `buffers` has the shapes of those that its `run` takes after the constants."""
 
+    machine: Machine
     text: str
     constants: bytes
     buffers: Sequence[Sequence[int]]
@@ -47,7 +51,7 @@ class Code:
 @dataclass(frozen=True)
 class Library:
     name: str
-    machine: Machine
+    machines: Sequence[Machine]
     object_code: bytes
     arena_bytes: int
     stack_bytes: int
@@ -60,28 +64,45 @@ class Library:
         return sum(each.size() for each in file.sections() if _LOADED_SECTION.match(each.name() or b""))
 
 
-def build_library(name: str, code: Code, machine: Machine) -> Library:
-    pointer_bits = machine.target.address_bits
-    if max(code.arena_bytes, len(code.constants)) >= 2 ** (pointer_bits - 1):
+def build_library(name: str, programs: Sequence[Code]) -> Library:
+    """The programs are of one model and one triple, and the one that needs most of a CPU comes first."""
+    first, machine = programs[0], programs[0].machine
+    baseline = BASELINES.get(llvm.get_triple_parts(machine.triple).Arch)
+    questions = [features.question(each.machine) for each in programs]
+    if not all(questions[:-1]):
+        raise ir.Error(f"code for '{machine.triple}' cannot ask the CPU what it has, so name one CPU")
+    arena_bytes = max(*(each.arena_bytes for each in programs), len(first.initial_arena) + 4 if questions[0] else 1)
+    mark = arena_bytes - 4 if questions[0] else None
+    # Programs whose weights are packed alike share them.
+    constants = list(dict.fromkeys(each.constants for each in programs))
+    if max(arena_bytes, sum(map(len, constants))) >= 2 ** ((pointer_bits := machine.target.address_bits) - 1):
         raise ir.Error(f"the model is too large for the {pointer_bits}-bit addresses of '{machine.triple}'")
-    question = features.question(machine)
-    arena_bytes = max(code.arena_bytes, len(code.initial_arena) + 4 if question else 1)
-    mark = arena_bytes - 4 if question else None
 
-    # What runs before the CPU is known to fit must keep to the baseline, so only the model's functions get features.
-    model, attributes = code.text.replace("define external ", "define internal "), ""
-    if baseline := BASELINES.get(llvm.get_triple_parts(machine.triple).Arch):
-        enabled = ",".join(filter(None, [*(f"+{each}" for each in sorted(machine.target.features)), machine.features]))
-        attributes = f'"target-features"="{enabled}" "tune-cpu"="{machine.cpu}"'
-    else:
-        model = without_libm(model)
-    functions = [_with_attributes(model, attributes), _init(name, code, mark), _run(name, code, mark)]
-    functions += [_shapes(name, code)] if code.unknowns else []
-    text = _with_attributes("\n".join([*functions, _cpu_fits(question) if question else ""]), REPORT_FRAME)
-    data = _data("constants", code.constants) + _data("initial", code.initial_arena)
-    object_code, frames = assemble(data + text.encode(), replace(machine, cpu=baseline[0]) if baseline else machine)
+    functions = [_model(each, number, bool(baseline)) for number, each in enumerate(programs)]
+    functions += [_cpu_fits(question, number) for number, question in enumerate(questions) if question]
+    choices = [(bool(ask), constants.index(each.constants)) for each, ask in zip(programs, questions, strict=True)]
+    functions += [_init(name, first, mark), _run(name, first, mark, choices)]
+    functions += [_shapes(name, first)] if first.unknowns else []
+    text = _with_attributes("\n".join(functions), REPORT_FRAME)
+    data = (_data(f"constants{number}", each) for number, each in enumerate(constants))
+    source = b"".join([*data, _data("initial", first.initial_arena), text.encode()])
+    object_code, frames = assemble(source, replace(machine, cpu=baseline[0]) if baseline else machine)
     stack_bytes = _stack_bound(text, frames, _FRAME_MARGIN + machine.target.vector_bytes * bool(baseline))
-    return Library(name, machine, object_code, arena_bytes, stack_bytes, bool(question))
+    return Library(
+        name, [each.machine for each in programs], object_code, arena_bytes, stack_bytes, bool(questions[-1])
+    )
+
+
+def _model(program: Code, number: int, has_baseline: bool) -> str:
+    """Its functions, each with the program's number after its name."""
+    text, machine = program.text.replace("define external ", "define internal "), program.machine
+    own = {name for _, name, _ in _DEFINITION.findall(text)}
+    text = re.sub(r"@([\w.]+)", lambda found: f"{found[0]}.{number}" if found[1] in own else found[0], text)
+    if not has_baseline:
+        return without_libm(text)
+    # What runs before the CPU is known to fit must keep to the baseline, so only the model's functions get features.
+    enabled = ",".join(filter(None, [*(f"+{each}" for each in sorted(machine.target.features)), machine.features]))
+    return _with_attributes(text, f'"target-features"="{enabled}" "tune-cpu"="{machine.cpu}"')
 
 
 def _with_attributes(text: str, attributes: str) -> str:
@@ -105,7 +126,8 @@ def _init(name: str, program: Code, mark: int | None) -> str:
     return code.text(f"{name}_init", "void", "external")
 
 
-def _run(name: str, program: Code, mark: int | None) -> str:
+def _run(name: str, program: Code, mark: int | None, choices: Sequence[tuple[bool, int]]) -> str:
+    """`choices` says for each program whether the CPU must be asked, and which constants it has."""
     code = Function()
     arena, sizes = code.parameter("ptr"), _checked_sizes(code, program.unknowns).unknowns.values()
     buffers = [code.parameter("ptr") for _ in program.buffers]
@@ -113,14 +135,23 @@ def _run(name: str, program: Code, mark: int | None) -> str:
         buffers.append(code.alloca(f"[{len(sizes)} x i64]"))
         for position, size in enumerate(sizes):
             code.store(size, code.offset(buffers[-1], 8 * position))
+
+    def run(number: int) -> None:
+        status = code.call(f"@run.{number}", "i32", arena, Value(f"@constants{choices[number][1]}", "ptr"), *buffers)
+        if mark is not None:
+            code.store(constant(_CPU_IS_FIT + number, "i32"), code.offset(arena, mark))
+        code.statement(f"ret {status}")
+
     if mark is not None:
-        unknown = code.binary("icmp ne", code.load(code.offset(arena, mark), "i32", reuse=False), _CPU_IS_FIT)
-        with code.when(unknown), code.when(code.binary("icmp eq", code.call("@cpu_fits", "i1"), 0)):
-            code.statement(f"ret i32 {UNSUPPORTED_CPU}")
-    status = code.call("@run", "i32", arena, Value("@constants", "ptr"), *buffers)
-    if mark is not None:
-        code.store(constant(_CPU_IS_FIT, "i32"), code.offset(arena, mark))
-    code.statement(f"ret {status}")
+        word = code.load(code.offset(arena, mark), "i32", reuse=False)
+        for number in range(len(choices)):
+            with code.when(code.binary("icmp eq", word, _CPU_IS_FIT + number)):
+                run(number)
+    for number, (must_ask, _) in enumerate(choices):
+        with code.when(code.call(f"@cpu_fits.{number}", "i1")) if must_ask else contextlib.nullcontext():
+            run(number)
+    if choices[-1][0]:
+        code.statement(f"ret i32 {UNSUPPORTED_CPU}")
     return code.text(f"{name}_run", "i32", "external")
 
 
@@ -145,11 +176,11 @@ def _shapes(name: str, program: Code) -> str:
     return code.text(f"{name}_shapes", "i32", "external")
 
 
-def _cpu_fits(question: features.Question) -> str:
+def _cpu_fits(question: features.Question, number: int) -> str:
     code = Function()
     question(code)
     code.statement("ret i1 true")
-    return code.text("cpu_fits", "i1")
+    return code.text(f"cpu_fits.{number}", "i1")
 
 
 def _stack_bound(text: str, frames: Mapping[str, int], margin: int) -> int:

@@ -20,6 +20,20 @@ _TARGET_OF_FEATURE = {
     "avx512vnni": targets.AVX512_VNNI,
     "dotprod": targets.NEON_DOT,
 }
+# What the CPU "any" stands for, by architecture and system. Elsewhere it is "generic".
+_X86_FAMILIES = "cascadelake,alderlake,haswell,generic"
+_ARM_FAMILIES = {"linux": "cortex-a76,generic", "darwin": "apple-m1", "macosx": "apple-m1"}
+
+
+def aot_machines(triple: str | None, cpus: str | None, features: str | None, abi: str | None) -> list[Machine]:
+    """For each target among a list of CPUs, a machine. The best comes first."""
+    if cpus == "any":
+        parts = llvm.get_triple_parts(aot_machine(triple, "generic", features, abi).triple)
+        families = {"x86_64": _X86_FAMILIES, "aarch64": _ARM_FAMILIES.get(parts.OS)}.get(parts.Arch)
+        cpus = families if families and not features else "generic"
+    machines = [aot_machine(triple, cpu, features, abi) for cpu in re.findall(r"[^,\s]+", cpus or "") or [""]]
+    by_target = {machine.target.name: machine for machine in reversed(machines)}
+    return [by_target[name] for name in TARGETS if name in by_target]
 
 
 def aot_machine(

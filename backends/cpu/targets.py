@@ -64,8 +64,10 @@ class Target:
     native: bool = True
     # How the triples of its CPUs start. None if it suits any.
     architecture: str | None = None
-    # The pattern of the intrinsics for a product's doubled high half, and for a shift that rounds.
-    scales: str | None = None
+    # The intrinsics for a product's doubled high half: rounded down, and to the nearest.
+    high_halves: tuple[str, str] | None = None
+    # The intrinsic for a shift that rounds.
+    rounding_shift: str | None = None
     # For a microcontroller: no cache to lay tensors out for, loads that must know their alignment, and slow floats.
     embedded: bool = False
     # For Thumb-1: a load reaches 31 bytes past its pointer, or none if it is signed, and no product has 64 bits.
@@ -154,7 +156,8 @@ NEON = Target(
     (Dot(ir.I16, ir.I16, 1), Dot(ir.I8, ir.I16, 1), Dot(ir.F32, ir.F32, 1, "fma.v4f32")),
     FOUND_BY_LLVM,
     architecture="aarch64",
-    scales="aarch64.neon.{}.v4i32",
+    high_halves=("aarch64.neon.sqdmulh.v4i32", "aarch64.neon.sqrdmulh.v4i32"),
+    rounding_shift="aarch64.neon.srshl.v4i32",
 )
 NEON_DOT = replace(
     NEON,
@@ -208,6 +211,7 @@ HELIUM = Target(
     4,
     (Dot(ir.I8, ir.I8, 16, "arm.mve.vmldava.v16i8", sum_registers=("^Te",) * 8), *_ONE_AT_A_TIME),
     architecture="thumb",
+    high_halves=("arm.mve.vqdmulh.v4i32", "arm.mve.vqrdmulh.v4i32"),
     embedded=True,
 )
 

@@ -57,6 +57,16 @@ def test_awkward_layers(cpu, goal):
     assert_exact(awkward_network(), cpu, goal)
 
 
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(("groups", "depth", "width"), [(9, 4, 4), (2, 17, 20), (5, 3, 3)])
+def test_a_grouped_convolution(cpu, groups, depth, width):
+    layers = Layers(groups)
+    case = layers.case([layers.conv(layers.input((1, 4, 7, groups * depth)), groups * width, size=3, groups=groups)])
+    (plan,) = plans(case.model, cpu)
+    assert ("/" in plan.dot) == (cpu != "cortex-m55" or width % 4 == 0)
+    assert_exact(case, cpu)
+
+
 def dense(weights, scale=0.01):
     layers = Layers(1)
     x = layers.input((5, weights.shape[1]))

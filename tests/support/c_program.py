@@ -91,6 +91,9 @@ static void reset(void) {
 #ifdef __ARM_FP
   *(volatile unsigned *)0xE000ED88 |= 0xFu << 20; /* Switches the FPU on. */
 #endif
+#ifndef __ARM_FEATURE_UNALIGNED
+  *(volatile unsigned *)0xE000ED14 |= 8; /* Makes the board's M3 fault on unaligned access, as an M0 does. */
+#endif
   _start();
 }
 __attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {(void (*)(void))0x20080000, reset};

@@ -47,6 +47,8 @@ def aot_machine(
     architecture = llvm.get_triple_parts(triple).Arch
     if cpu == "host" and architecture != llvm.get_triple_parts(host).Arch:
         raise ir.Error(f"this machine's CPU is not one of '{triple}'; name a CPU")
+    if cpu == "host" and architecture not in BASELINES:
+        cpu = llvm.get_host_cpu_name()
     if architecture in ("arm", "thumb"):
         machine = arm_machine(triple, cpu, named, abi)
     elif architecture.startswith("riscv"):

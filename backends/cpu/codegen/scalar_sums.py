@@ -16,7 +16,7 @@ from qfuse.backends.cpu.codegen.dots import DotKernel, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, constant
 from qfuse.backends.cpu.codegen.instructions import scalar_dot_product, widen_half
 from qfuse.backends.cpu.codegen.loops import Loops
-from qfuse.backends.cpu.codegen.nest import Tile
+from qfuse.backends.cpu.codegen.nest import Tile, placed
 from qfuse.backends.cpu.codegen.steps import Chunks
 from qfuse.backends.cpu.planning.scalar_tiles import MOST_ON_THE_STACK, Depth, gathered_size
 
@@ -38,6 +38,8 @@ class ScalarSums:
         self._width = plan.blocks * kernel.nest.target.block
         if self._width % len(self._halves) or plan.rows * plan.columns * self._width > kernel.dot.scalar_sums:
             raise kernel.nest.parts.op.error("does not fit its plan: its tile does not suit the registers")
+        # The channels that read the same activations.
+        self._channels = kernel.nest.group or len(steps.weights)
         self._weights = kernel.nest.constant(self._packed())
         self._gathered: Value | None = None
         if plan.gathers:
@@ -47,10 +49,11 @@ class ScalarSums:
             )
 
     def _packed(self) -> ir.Array:
-        """[tile, step, channel, group]. In halves, a word has two weights of two channels, which widening parts."""
+        """[tile, step, channel, depth]. In halves, a word has two weights of two channels, which widening parts."""
         weights, width = self._steps.weights, self._width
-        tiles = np.pad(weights, [(0, -len(weights) % width), (0, 0), (0, 0)])
-        tiles = tiles.reshape(len(tiles) // width, width, *weights.shape[1:]).swapaxes(1, 2)
+        groups = weights.reshape(len(weights) // self._channels, self._channels, *weights.shape[1:])
+        tiles = np.pad(groups, [(0, 0), (0, -self._channels % width), (0, 0), (0, 0)])
+        tiles = tiles.reshape(len(groups) * -(-self._channels // width), width, *weights.shape[1:]).swapaxes(1, 2)
         if not self._dot.in_halves:
             return tiles
         return tiles.reshape(*tiles.shape[:2], width // 2, 2, 2, 2).transpose(0, 1, 5, 2, 4, 3)
@@ -59,16 +62,41 @@ class ScalarSums:
         nest, loops, pixel_loops = self._nest, Loops(self._nest), self._kernel.pixel_loops
 
         def emit_pixels(outer: Tile) -> None:
-            cursor = nest.cursor(self._kernel.activation, outer.point)
-            origin = cursor.pointer()
-            pixels = [self._kernel.distances.elements(cursor.offset(delta)) for delta in outer.pixels]
-            if self._gathered:
-                self._gather(self._gathered, origin, pixels)
-            loops.for_each_channel(outer, nest.plan.blocks, lambda tile: self._emit_tile(tile, origin, pixels))
+            if nest.group:
+                groups = nest.bounds[nest.channel] // nest.group
+                loops.spans(nest.channel, groups, 1, lambda group, _: self._emit_group(outer, group))
+                return
+            inputs = self._inputs(outer)
+            loops.for_each_channel(
+                outer,
+                nest.plan.blocks,
+                lambda tile: self._emit_tile(tile, tile.point[nest.channel] // self._width, *inputs),
+            )
 
         sizes = dict(zip(reversed(pixel_loops), (nest.plan.columns, nest.plan.rows), strict=False))
         loops.divide(pixel_loops[0] if pixel_loops else nest.channel)
         loops.for_each_pixel(pixel_loops, sizes, nest.origin, emit_pixels)
+
+    def _emit_group(self, outer: Tile, group: Index) -> None:
+        nest, (whole, rest) = self._nest, divmod(self._channels, self._width)
+
+        def tile(index: Index, count: int) -> Tile:
+            point = placed(outer.point, nest.channel, group * self._channels + index * self._width)
+            vectors = [tuple(range(first, first + nest.lanes)) for first in range(0, count, nest.lanes)]
+            return Tile(point, outer.pixels, vectors, count)
+
+        inputs, first = self._inputs(tile(Index(), 0)), group * (whole + bool(rest))
+        self._code.loop(whole, lambda index, _: self._emit_tile(tile(index, self._width), first + index, *inputs))
+        if rest:
+            self._emit_tile(tile(Index.of(whole), rest), first + whole, *inputs)
+
+    def _inputs(self, tile: Tile) -> tuple[Value, list[int]]:
+        """Where the first pixel's activations start, and how far from there each one's do. Gathers them, if planned."""
+        cursor = self._nest.cursor(self._kernel.activation, tile.point)
+        pixels = [self._kernel.distances.elements(cursor.offset(delta)) for delta in tile.pixels]
+        if self._gathered:
+            self._gather(self._gathered, cursor.pointer(), pixels)
+        return cursor.pointer(), pixels
 
     def _gather(self, copy: Value, origin: Value, pixels: Sequence[int]) -> None:
         """As [step, half, pixel, element]."""
@@ -122,7 +150,7 @@ class ScalarSums:
     def _half(self, word: Value, half: int) -> Value:
         return widen_half(self._code, self._dot, word, half) if self._dot.in_halves else word
 
-    def _emit_tile(self, tile: Tile, origin: Value, pixels: Sequence[int]) -> None:
+    def _emit_tile(self, tile: Tile, number: Index, origin: Value, pixels: Sequence[int]) -> None:
         kernel, code, lanes = self._kernel, self._code, self._nest.lanes
         vectors = kernel.epilogue.lanes(tile)
         keys = list(itertools.product(range(len(pixels)), range(tile.valid)))
@@ -131,7 +159,7 @@ class ScalarSums:
         if lanes == 1:
             initial = kernel.initial_sums(tile, vectors)
             sums = {key: code.pure(f"extractelement {initial[key]}, i32 0", "i32") for key in keys}
-        sums = self._multiply(tile, origin, pixels, sums)
+        sums = self._multiply(number, origin, pixels, sums)
         totals = {
             (pixel, vector): code.vector([sums[pixel, channel] for channel in own.existing])
             for (pixel, vector), own in vectors.items()
@@ -142,10 +170,10 @@ class ScalarSums:
             }
         kernel.epilogue.finish(tile, totals, vectors)
 
-    def _multiply(self, tile: Tile, origin: Value, pixels: Sequence[int], initial: _Sums) -> _Sums:
+    def _multiply(self, number: Index, origin: Value, pixels: Sequence[int], initial: _Sums) -> _Sums:
         code, group, keys = self._code, self._dot.group, list(initial)
         step_bytes = self._width * group
-        weights = code.offset(self._weights, tile.point[self._nest.channel] // self._width * (self._count * step_bytes))
+        weights = code.offset(self._weights, number * (self._count * step_bytes))
         starts = self._steps.starts
         if self._gathered:
             origin, stride = self._gathered, group * gathered_size(self._dot) * len(pixels)

@@ -183,16 +183,17 @@ class ScalarEmitter:
 
     def _scale_down(self, value: Value, multiplier: Value, shift: Value, twice: bool) -> Value:
         """A shift of 32 or more needs only the product's bits from 31 up, so the rounding shift is one of 32 bits."""
-        code, pattern = self.code, self._target.native and value.lanes == self._target.lanes and self._target.scales
-        if pattern:
-            high = code.intrinsic(pattern.format("sqrdmulh" if twice else "sqdmulh"), value, value, multiplier)
+        code, target = self.code, self._target
+        is_native = target.native and value.lanes == target.lanes
+        if is_native and target.high_halves:
+            high = code.intrinsic(target.high_halves[twice], value, value, multiplier)
         else:
             product = wide_product(code, self._target, value, multiplier)
             high = code.resize(code.binary("lshr", code.binary("add", product, 2**30 * twice), 31), "i32")
         if twice:
             high = code.binary("add", high, code.binary("ashr", value, 31))
-        if pattern:
-            return code.intrinsic(pattern.format("srshl"), value, high, code.binary("sub", like(31, shift), shift))
+        if is_native and target.rounding_shift:
+            return code.intrinsic(target.rounding_shift, value, high, code.binary("sub", like(31, shift), shift))
         halves = code.binary("ashr", high, code.binary("sub", shift, 32))
         return code.binary("ashr", code.binary("add", halves, 1), 1)
 

@@ -6,7 +6,7 @@ from qfuse import ir
 from qfuse.backends.cpu.planning.addresses import distances_in, stride_along
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.plan import Plan
-from qfuse.backends.cpu.planning.scalar_tiles import is_one_matrix
+from qfuse.backends.cpu.planning.scalar_tiles import suits_scalar_sums
 from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Window
 from qfuse.backends.cpu.targets import Dot, Target
 from qfuse.ir.affine import Compound
@@ -25,7 +25,7 @@ _SLOTS_FOR_A_WEIGHT_BYTE = 1 / 32
 def classify(products: Products | None, target: Target, small: bool) -> Plan:
     """A `small` plan stores activations as narrow as they can be, and needs no scratch."""
     dots = sorted(target.dots, key=lambda dot: dot.activation.width) if small else target.dots
-    dot = products and next((dot for dot in dots if _fits(products, dot)), None)
+    dot = products and next((dot for dot in dots if _fits(products, dot, target)), None)
     if not products or not dot:
         return Plan()
     if not products.has_constant_weights:
@@ -78,9 +78,9 @@ def _winograd(products: Products, direct: Dot, target: Target) -> Plan | None:
     return Plan("winograd", dot.name, winograd=size) if size else None
 
 
-def _fits(products: Products, dot: Dot) -> bool:
+def _fits(products: Products, dot: Dot, target: Target) -> bool:
     assert products.parts.init
-    if dot.scalar_sums and not is_one_matrix(products):
+    if dot.scalar_sums and not suits_scalar_sums(products, target):
         return False
     accumulator, stored = (
         ir.element_type(each.value.type) for each in (products.parts.init, products.activation.operand)

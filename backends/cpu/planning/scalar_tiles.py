@@ -12,6 +12,7 @@ from qfuse.backends.cpu.planning.addresses import distances_in, reduction_offset
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Dot, Target
+from qfuse.ir.affine import Compound
 from qfuse.transforms.analysis.products import Products
 from qfuse.transforms.analysis.ranges import Range
 
@@ -24,15 +25,17 @@ _TILE_BYTES = 500
 _INSTRUCTIONS_FOR_A_BYTE = 16
 
 
-def is_one_matrix(products: Products) -> bool:
-    """Whether all channels multiply constant weights by the same activations, at offsets that are known."""
-    operand = products.activation.operand
-    is_plain = all(index.is_linear for index in operand.map.results) and all(
-        ir.is_fixed(*operand.value.shape[axis + 1 :])
-        for axis, index in enumerate(operand.map.results)
-        if index.dimensions & set(products.parts.reduced_loops)
-    )
-    return products.has_constant_weights and not channel_group(products) and is_plain
+def suits_scalar_sums(products: Products, target: Target) -> bool:
+    """Whether all channels of a group multiply constant weights by the same activations, at offsets that are known."""
+    operand, group, channel = products.activation.operand, channel_group(products), products.channel_loop
+    for axis, index in enumerate(operand.map.results):
+        is_reduced = index.dimensions & set(products.parts.reduced_loops)
+        if is_reduced and not ir.is_fixed(*operand.value.shape[axis + 1 :]):
+            return False
+        if any(isinstance(term, Compound) and term.lhs.dimension != channel for term, _ in index.terms):
+            return False
+    are_whole = group > 1 and group % target.block == 0 and products.parts.bounds[channel] % group == 0
+    return products.has_constant_weights and (not group or are_whole)
 
 
 def layers_of(weights: ir.Array, dot: Dot) -> list[ir.Array]:
@@ -109,6 +112,8 @@ def choose(products: Products, plan: Plan, target: Target, extent: tuple[int, in
     dot = target.dot(plan.dot)
     depth = Depth(products, dot)
     forms = {True: depth.gathered, False: (in_place := depth.in_place())}
+    channels = channel_group(products) or len(products.weights)
+    groups = len(products.weights) // channels
     # Then each step looks its place up.
     is_scattered = in_place is not None and len(set(np.diff(in_place.starts).tolist())) > 4
 
@@ -118,17 +123,17 @@ def choose(products: Products, plan: Plan, target: Target, extent: tuple[int, in
             return math.inf
         if small and tile.gathers and in_place and depth.gathered_bytes(most) > MOST_ON_THE_STACK:
             return math.inf
-        channels, count, _ = steps.weights.shape
-        total = (channels + -channels % width) * count * dot.group * _INSTRUCTIONS_FOR_A_BYTE
+        count = steps.weights.shape[1]
+        total = groups * (channels + -channels % width) * count * dot.group * _INSTRUCTIONS_FOR_A_BYTE
         for (rows, down), (columns, across) in itertools.product(*map(_spans, extent, (tile.rows, tile.columns))):
-            pixels = rows * columns
+            pixels, places = rows * columns, down * across * groups
             if tile.gathers:
-                total += down * across * _gathering(steps, dot, pixels)
+                total += places * _gathering(steps, dot, pixels)
             for own, repeats in _spans(channels, width, may_step_back=False):
                 work = count * _step(dot, pixels, own, tile.gathers) + pixels * own * _EPILOGUE + _TILE
                 work += count * _TURN * (is_scattered and not tile.gathers)
                 work += count * (own + 2 * (pixels - 1) * (not tile.gathers)) * target.minimal
-                total += down * across * repeats * work + _TILE_BYTES * _INSTRUCTIONS_FOR_A_BYTE
+                total += places * repeats * work + _TILE_BYTES * _INSTRUCTIONS_FOR_A_BYTE
         return float(total)
 
     sides = range(1, dot.scalar_sums + 1)

@@ -16,6 +16,7 @@ from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.layers import Layers, awkward_network, lowered_kernels, op_names
 from tests.support.running import SPEED, assert_same, load, run_compiled, run_everywhere
 from tests.support.tflite_builder import Graph, Tensor, constant
+from tests.support.tflite_recipes import one_op
 
 CPUS = ("cortex-m4", "cortex-m55", "cortex-m0plus", "sifive-e31")
 MEMORY = pipeline.Goal(optimize="memory")
@@ -94,6 +95,11 @@ def test_a_deep_layer_is_gathered_in_the_arena_only_for_speed():
     case = layers.case([layers.conv(layers.input((1, 8, 8, 32)), 32, size=3)])
     assert [plans(case.model, "cortex-m4", goal)[-1].gathers for goal in (SPEED, MEMORY)] == [True, False]
     assert_exact(case, "cortex-m4", pipeline.Goal(threads=2))
+
+
+def test_padding_with_elements_wider_than_a_register():
+    model, calls = one_op("PAD", "int64", 0)
+    run_everywhere(model, calls[0], cpus=CPUS[:1])
 
 
 def scaled(element, result, scale):

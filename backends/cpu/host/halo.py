@@ -17,7 +17,7 @@ class HaloFiller:
     ) -> None:
         self._code, self._fill, self._sizes, self._strides = code, fill, sizes, strides
         self._bytes = fill.bits // 8
-        self._lanes = target.vector_bytes // self._bytes
+        self._lanes = max(target.vector_bytes // self._bytes, 1)
 
     def emit(self, pointer: Value, low: Sequence[Index], high: Sequence[Index], axis: int = 0) -> None:
         size = self._sizes[axis]

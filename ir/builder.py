@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from qfuse.ir.core import Block, Operation, Value
@@ -28,6 +29,15 @@ class Builder:
     def inside(self, block: Block) -> Builder:
         """A builder at the end of another block."""
         return Builder(block, None, self.location)
+
+    @contextlib.contextmanager
+    def within(self, block: Block) -> Iterator[None]:
+        """For a while, this very builder inserts at the end of another block."""
+        outer, self.block, self.anchor = (self.block, self.anchor), block, None
+        try:
+            yield
+        finally:
+            self.block, self.anchor = outer
 
     def add(self, op: OpT) -> OpT:
         if op.location is UNKNOWN:

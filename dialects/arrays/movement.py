@@ -7,13 +7,11 @@ from typing import Literal
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays.tensor import Operand, Tensor
+from qfuse.dialects.arrays.tensor import Operand, Tensor, TensorT
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import GatherDimensions, dense
-from qfuse.dialects.linalg.builders import generic, loop_index
-from qfuse.dialects.picked import Picked
-from qfuse.dialects.tensor import ops_gen as tensor
-from qfuse.dialects.tensor.builders import empty
+from qfuse.dialects.linalg.builders import at, generate, loop_index
+from qfuse.dialects.picked import Masks, Picked
 
 Pads = Sequence[tuple[int, int]]
 PadMode = Literal["reflect", "symmetric", "edge", "wrap"]
@@ -24,7 +22,7 @@ def replaced(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def squeeze(x: Tensor, axes: Sequence[int] | None) -> Tensor:
+def squeeze(x: TensorT, axes: Sequence[int] | None) -> TensorT:
     """Drops these axes, or else all those of size 1."""
     if axes is None:
         axes = [
@@ -34,7 +32,7 @@ def squeeze(x: Tensor, axes: Sequence[int] | None) -> Tensor:
     return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
-def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
+def unsqueeze(x: TensorT, axes: Sequence[int]) -> TensorT:
     rank = x.rank + len(axes)
     added = {axis % rank for axis in axes if -rank <= axis < rank}
     if len(added) < len(axes):
@@ -43,7 +41,7 @@ def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x.reshape([1 if axis in added else next(sizes) for axis in range(rank)])
 
 
-def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+def concatenate(parts: Sequence[TensorT], axis: int) -> TensorT:
     first, axis = parts[0], parts[0].axis(axis)
     others = [replaced(part.shape, axis) for part in parts]
     if any(part.rank != first.rank for part in parts) or not all(
@@ -52,55 +50,80 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         raise first.error(f"cannot join the shapes {[list(part.shape) for part in parts]} along axis {axis}")
     values = [first.like(part).value for part in parts if part.shape[axis]]
     if len(values) < 2:
-        return Tensor(first.builder, values[0]) if values else first
+        return first.holding(values[0]) if values else first
     type = first.typed(replaced(first.shape, axis, sum(part.shape[axis] for part in parts)))
-    return first.emit(mhlo.ConcatenateOp(values, type, dimension=axis))
+    return first.concatenate_op(type, values, axis)
 
 
-def reverse(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return x.emit(mhlo.ReverseOp(x.value, x.value.type, dimensions=dense(axes))) if axes else x
+def stack(parts: Sequence[TensorT], axis: int) -> TensorT:
+    return concatenate([unsqueeze(part, [axis]) for part in parts], axis)
 
 
-def cut(x: Tensor, slices: Sequence[slice]) -> Tensor:
+def reverse(x: TensorT, axes: Sequence[int]) -> TensorT:
+    return x.reverse_op(x.typed(x.shape), axes) if axes else x
+
+
+def cut(x: TensorT, slices: Sequence[slice]) -> TensorT:
     """`x[slices]`, with a slice for each axis."""
     if any(each.step == 0 for each in slices):
         raise x.error("a step cannot be 0")
     return pick(x, [Picked.of(size, each) for size, each in zip(x.shape, slices, strict=True)])
 
 
-def pick(x: Tensor, picked: Sequence[Picked]) -> Tensor:
+def pick(x: TensorT, picked: Sequence[Picked]) -> TensorT:
     forward = [each.forward for each in picked]
     if (shape := tuple(each.length for each in forward)) != x.shape:
-        x = x.emit(
-            mhlo.SliceOp(
-                x.value,
-                x.typed(shape),
-                start_indices=dense([each.start for each in forward]),
-                limit_indices=dense([each.last + 1 for each in forward]),
-                strides=dense([each.step for each in forward]),
-            )
-        )
-    return reverse(x, [axis for axis, each in enumerate(picked) if each.step < 0])
+        x = x.slice_op(x.typed(shape), forward)
+    return reverse(x, [axis for axis, each in enumerate(picked) if each.step < 0 and each.length not in (0, 1)])
 
 
-def pick_along(x: Tensor, axis: int, picked: Picked) -> Tensor:
+def box(x: TensorT, starts: Sequence[int], lengths: Sequence[int]) -> TensorT:
+    """A length of -1 reaches the end."""
+    x.counted(starts, x.rank, "starts")
+    picked = []
+    for start, length, whole in zip(starts, x.counted(lengths, x.rank, "sizes"), x.shape, strict=True):
+        end = whole if length == -1 else start + length
+        picked.append(Picked(start, end - start))
+        if not all(map(ir.at_most, (0, start, end), (start, end, whole))):
+            raise x.error(f"cannot take the elements from {start} to {end} of {whole}")
+    return pick(x, picked)
+
+
+def index(x: TensorT, masks: Masks, bounds: Sequence[tuple[int, int, int]], offset: bool = False) -> TensorT:
+    """TensorFlow's strided slice."""
+    if not (found := masks.apply(x.shape, bounds, offset)):
+        raise x.error(f"its bounds do not fit {list(x.shape)}")
+    return pick(x, found[0]).reshape(found[1])
+
+
+def pick_along(x: TensorT, axis: int, picked: Picked) -> TensorT:
     return pick(x, [picked if each == axis else Picked(0, size) for each, size in enumerate(x.shape)])
 
 
-def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
+def split(x: TensorT, sizes: Sequence[int], axis: int) -> list[TensorT]:
     axis = x.axis(axis)
     if not (sizes and all(ir.at_most(0, size) for size in sizes) and ir.agree(sum(sizes), x.shape[axis])):
         raise x.error(f"cannot split {x.shape[axis]} elements into parts of {list(sizes)}")
     return [pick_along(x, axis, Picked(*each)) for each in zip(itertools.accumulate([0, *sizes]), sizes, strict=False)]
 
 
-def split_evenly(x: Tensor, count: int, axis: int) -> list[Tensor]:
+def split_with_rest(x: TensorT, sizes: Sequence[int], axis: int) -> list[TensorT]:
+    """A size of -1 stands for what the others leave."""
+    rest = x.shape[x.axis(axis)] - sum(sizes) - 1
+    return split(x, [rest if size == -1 else size for size in sizes], axis)
+
+
+def split_evenly(x: TensorT, count: int, axis: int) -> list[TensorT]:
     if not 0 < count <= _MOST_PARTS:
         raise x.error(f"cannot split a tensor into {count} parts")
     return split(x, [x.shape[x.axis(axis)] // count] * count, axis)
 
 
-def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
+def unstack(x: TensorT, count: int, axis: int) -> list[TensorT]:
+    return [squeeze(part, [axis]) for part in split_evenly(x, count, axis)]
+
+
+def tile(x: TensorT, repeats: Sequence[int]) -> TensorT:
     for axis, count in enumerate(x.counted(repeats, x.rank, "repeats")):
         if count != 1:
             outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
@@ -109,16 +132,10 @@ def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
     return x
 
 
-def pad(x: Tensor, pads: Pads, fill: Operand) -> Tensor:
+def pad(x: TensorT, pads: Pads, fill: Operand) -> TensorT:
     x.counted(pads, x.rank, "pairs of paddings")
     type = x.typed([before + size + after for size, (before, after) in zip(x.shape, pads, strict=True)])
-    if not any(map(any, pads)):
-        return x
-    low, high = (dense(side) for side in zip(*pads, strict=True))
-    filling, none = x.like(fill).reshape([]).value, dense([0] * x.rank)
-    return x.emit(
-        mhlo.PadOp(x.value, filling, type, edge_padding_low=low, edge_padding_high=high, interior_padding=none)
-    )
+    return x.pad_op(type, pads, fill) if any(map(any, pads)) else x
 
 
 def pad_from_inside(x: Tensor, pads: Pads, mode: PadMode) -> Tensor:
@@ -172,7 +189,7 @@ def take(x: Tensor, indices: Tensor, axis: int, from_end: bool = True) -> Tensor
             return pick_along(x, axis, Picked(ends[0] + size * (ends[0] < 0), 1)).reshape(shape)
         from_end = any(end < 0 for end in ends)
     indices = indices.compare("LT", 0).select(indices + size, indices) if from_end else indices
-    return _look_up(x, indices, axis, x.typed(shape)) if known is None else gather(x, indices, axis)
+    return look_up(x, indices, axis) if known is None else gather(x, indices, axis)
 
 
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -184,21 +201,21 @@ def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return x.emit(mhlo.GatherOp(x.value, indices.value, type, dimension_numbers=numbers, slice_sizes=sizes))
 
 
-def _look_up(x: Tensor, indices: Tensor, axis: int, type: ir.TensorType) -> Tensor:
-    """`mhlo.gather` would move a bad index into range. `tensor.extract` reports it."""
+def look_up(x: TensorT, indices: Tensor, axis: int, batch_axes: int = 0) -> TensorT:
+    """`numpy.take`, for each index of the first axes, which both have. Unlike `gather`, it reports a bad index."""
     if isinstance(x.element, ir.IntegerType) and x.element.unsigned:
-        signless = ir.IntegerType(x.element.width)
-        return _look_up(x.to(signless), indices, axis, type.with_element(signless)).to(x.element)
+        return look_up(x.to(ir.IntegerType(x.element.width)), indices, axis, batch_axes).to(x.element)
+    if not (0 <= batch_axes <= min(axis, indices.rank) and all(map(ir.agree, x.shape[:batch_axes], indices.shape))):
+        raise x.error(f"cannot share {batch_axes} batch axes between {list(x.shape)} and {list(indices.shape)}")
+    shape, end = replaced(x.shape, axis, *indices.shape[batch_axes:]), axis + indices.rank - batch_axes
+    loops = ir.dims(len(shape))
 
-    def element(index: Scalar, _: Scalar) -> Scalar:
-        before = [loop_index(index, loop) for loop in range(axis)]
-        after = [loop_index(index, loop) for loop in range(axis + indices.rank, type.rank)]
-        return index.emit(tensor.ExtractOp(x.value, [each.value for each in (*before, index.to(ir.INDEX), *after)]))
+    def element(index: Scalar, near: Scalar) -> Scalar:
+        before, after = ([loop_index(near, loop) for loop in part] for part in (range(axis), range(end, len(shape))))
+        return at(near.like(x.value), *before, index, *after)
 
-    loops = ir.dims(type.rank)
-    output = empty(x.builder, type.shape, x.element), loops
-    inputs = [(indices.value, loops[axis : axis + indices.rank])]
-    return Tensor(x.builder, generic(x.builder, inputs, output, element, type.rank))
+    given = indices.value, loops[:batch_axes] + loops[axis:end]
+    return x.derive(shape, x.element, lambda _: generate(x.builder, shape, x.element, element, given))
 
 
 def interpolate(x: Tensor, positions: Tensor, axis: int) -> Tensor:

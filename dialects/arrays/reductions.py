@@ -6,17 +6,12 @@ import operator
 from collections.abc import Sequence
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays import movement
-from qfuse.dialects.arrays.geometry import Window, output_sizes
+from qfuse.dialects.arrays import loops, movement
+from qfuse.dialects.arrays.geometry import Window, WindowAxis, output_sizes
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import WindowAxis, dense
+from qfuse.dialects.hlo.attributes import dense
 from qfuse.dialects.hlo.trace import BinaryOp, combining
-from qfuse.dialects.scf.builders import for_loop
-from qfuse.dialects.shaped import Slice
-from qfuse.dialects.tensor import ops_gen as tensor
-from qfuse.dialects.tensor.builders import empty
 
 
 def _extremes(element: ir.Type) -> tuple[float, float]:
@@ -58,22 +53,14 @@ def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
 
 def running_total(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     """`numpy.cumsum`, as a loop over the axis. An `exclusive` total leaves out the element in its own place."""
-    axis, sizes = x.axis(axis), x.shape
-    zeros = x.like(0).broadcast_to(movement.replaced(x.shape, axis, 1)).value
+    axis = x.axis(axis)
 
-    def step(builder: ir.Builder, counter: ir.Value, before: ir.Value, totals: ir.Value) -> list[ir.Value]:
-        place = (-1 - Scalar(builder, counter) + sizes[axis]).value if reverse else counter
-        box = Slice(
-            [place if each == axis else 0 for each in range(x.rank)],
-            [1 if each == axis else size for each, size in enumerate(sizes)],
-            [1] * x.rank,
-        ).arguments()
-        term = builder.value(tensor.ExtractSliceOp(x.value, result_type=zeros.type, **box))
-        after = builder.value(mhlo.AddOp(before, term, zeros.type))
-        return [after, builder.value(tensor.InsertSliceOp(before if exclusive else after, totals, **box))]
+    def step(term: Tensor, before: Tensor) -> tuple[Tensor, list[Tensor]]:
+        after = before + term
+        return before if exclusive else after, [after]
 
-    inits = [zeros, empty(x.builder, sizes, x.element)]
-    return Tensor(x.builder, for_loop(x.builder, 0, sizes[axis], 1, inits, step)[1]) if 0 not in x.shape else x
+    zeros = x.like(0).broadcast_to(movement.replaced(x.shape, axis, 1))
+    return loops.scan(x, step, [zeros], axis, reverse)[0] if 0 not in x.shape else x
 
 
 def position_of(x: Tensor, extreme: Tensor, axis: int, keep: bool, last: bool = False) -> Tensor:
@@ -117,10 +104,8 @@ def average_pool(x: Tensor, window: Window, first_axis: int, counted: Window | N
         if (axis.low, axis.high) == (margins.low, margins.high):
             counts.append(x.like(axis.size, ir.I64))
             continue
-        starts = movement.iota(x, [sums.shape[index]], 0, ir.I64) * axis.stride - axis.low
-        # The first and the last of each window's cells that count.
-        first = ((-starts - margins.low).maximum(0) + (axis.dilation - 1)) / axis.dilation
-        last = ((-starts + (x.shape[index] + margins.high - 1)) / axis.dilation).minimum(axis.size - 1)
-        counts.append((last - first + 1).reshape([-1, *[1] * (axes[-1] - index)]))
+        positions = movement.iota(x, [sums.shape[index]], 0, ir.I64)
+        cells = axis.cells(positions, -margins.low, x.shape[index] + margins.high)
+        counts.append(cells.reshape([-1, *[1] * (axes[-1] - index)]))
     table = functools.reduce(operator.mul, counts).to(x.element)
     return sums / table.broadcast_to(sums.shape, axes[len(axes) - table.rank :])

@@ -3,6 +3,7 @@
     ((x - mean) * factor).clip(0, 6).reshape([1, -1])
 
 Operands broadcast. Python numbers and NumPy arrays take the element type of the other operand. Sizes may be free.
+The ops are mhlo's. Elements move through the few methods that end in `_op`, which a subclass spells in another dialect.
 """
 
 from __future__ import annotations
@@ -10,13 +11,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import dense
+from qfuse.dialects.picked import Picked
 from qfuse.dialects.shaped import broadcast_shapes
 from qfuse.ir import limits
 from qfuse.ir.sizes import names_in
@@ -50,6 +52,10 @@ def _unknowns_behind(value: ir.Value) -> frozenset[str]:
 
 def _binary(op: Callable[..., ir.Operation]) -> Callable[[Tensor, Operand], Tensor]:
     return lambda self, other: self.apply(op, other)
+
+
+class Sketch(ir.Builder):
+    """For a trace that only checks operands and finds shapes. Its loop nests and layers are left out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +140,16 @@ class Tensor:
         check_shape(shape, self.builder.location)
         return ir.TensorType(tuple(shape), element or self.element)
 
-    def emit(self, op: ir.Operation) -> Tensor:
-        return Tensor(self.builder, self.builder.value(op))
+    def holding(self, value: ir.Value) -> Self:
+        return type(self)(self.builder, value)
+
+    def emit(self, op: ir.Operation) -> Self:
+        return self.holding(self.builder.value(op))
+
+    def derive(self, shape: Sequence[int], element: ir.Type, build: Callable[[ir.TensorType], ir.Value]) -> Self:
+        """The tensor that `build` makes, given its type."""
+        type = self.typed(shape, element)
+        return self.holding(self.builder.block.add_argument(type) if isinstance(self.builder, Sketch) else build(type))
 
     def like(self, other: Operand, element: ir.Type | None = None) -> Tensor:
         """`other` as a tensor of `element`, or else of this one's element type."""
@@ -184,13 +198,13 @@ class Tensor:
         condition, first, second = self._aligned([if_true, if_true.like(if_false)])
         return self.emit(mhlo.SelectOp(condition, first, second, first.type))
 
-    def _cast(self, op: Callable[[ir.Value, ir.Type], ir.Operation], element: ir.Type) -> Tensor:
+    def _cast(self, op: Callable[[ir.Value, ir.Type], ir.Operation], element: ir.Type) -> Self:
         return self if element == self.element else self.emit(op(self.value, self.value.shaped.with_element(element)))
 
-    def to(self, element: ir.Type) -> Tensor:
+    def to(self, element: ir.Type) -> Self:
         return self._cast(mhlo.ConvertOp, element)
 
-    def bitcast(self, element: ir.Type) -> Tensor:
+    def bitcast(self, element: ir.Type) -> Self:
         """To a type of the same width, such as from a quantized one to its storage."""
         return self._cast(mhlo.BitcastConvertOp, element)
 
@@ -198,23 +212,22 @@ class Tensor:
     def stored(self) -> Tensor:
         return self.bitcast(ir.storage_type(self.element))
 
-    def reshape(self, shape: Sequence[int]) -> Tensor:
+    def reshape(self, shape: Sequence[int]) -> Self:
         """One size may be -1."""
         rest = math.prod(size for size in shape if size != -1)
         sizes = tuple(self.size // rest if size == -1 and rest else size for size in shape)
         if list(shape).count(-1) > 1 or not ir.agree(math.prod(sizes), self.size):
             raise self.error(f"cannot reshape {list(self.shape)} to {list(shape)}")
-        return self if sizes == self.shape else self.emit(mhlo.ReshapeOp(self.value, self.typed(sizes)))
+        return self if sizes == self.shape else self.reshape_op(self.typed(sizes))
 
-    def transpose(self, order: Sequence[int]) -> Tensor:
+    def transpose(self, order: Sequence[int]) -> Self:
         if sorted(order) != list(range(self.rank)):
             raise self.error(f"{list(order)} is not an order of {self.rank} axes")
         if list(order) == sorted(order):
             return self
-        type = self.typed([self.shape[axis] for axis in order], self._moved(order.index))
-        return self.emit(mhlo.TransposeOp(self.value, type, permutation=dense(order)))
+        return self.transpose_op(self.typed([self.shape[axis] for axis in order], self._moved(order.index)), order)
 
-    def broadcast_to(self, shape: Sequence[int], axes: Sequence[int] | None = None) -> Tensor:
+    def broadcast_to(self, shape: Sequence[int], axes: Sequence[int] | None = None) -> Self:
         """`axes` says where this tensor's axes go. By default they are the last ones."""
         axes = range(len(shape) - self.rank, len(shape)) if axes is None else axes
         if (self.shape, list(axes)) == (tuple(shape), list(range(self.rank))):
@@ -222,11 +235,7 @@ class Tensor:
         fits = (size == 1 or ir.agree(size, shape[axis]) for size, axis in zip(self.shape, axes, strict=True))
         if not self.rank == len(axes) <= len(shape) or not all(fits):
             raise self.error(f"cannot broadcast {list(self.shape)} to {list(shape)}")
-        stored = self.stored
-        if (type := stored.typed(shape)).is_fixed and stored.constant is not None and self.size == 1:
-            return self.like(np.broadcast_to(stored.constant.reshape(()), type.shape))
-        spread = self.emit(mhlo.BroadcastInDimOp(stored.value, type, broadcast_dimensions=dense(axes)))
-        return spread.bitcast(self._moved(axes.__getitem__))
+        return self.broadcast_op(self.typed(shape), axes)
 
     def _moved(self, new_axis: Callable[[int], int]) -> ir.Type:
         """The element type, with the axis of its scales followed to its new place."""
@@ -248,5 +257,39 @@ class Tensor:
         array = np.asarray(numbers, self.element.dtype).ravel()
         return self.like(array[0] if (array == array[0]).all() else array).along(axis or 0, self)
 
+    # Each of these takes the type of its result, and operands that have been checked.
+
+    def reshape_op(self, type: ir.TensorType) -> Self:
+        return self.emit(mhlo.ReshapeOp(self.value, type))
+
+    def transpose_op(self, type: ir.TensorType, order: Sequence[int]) -> Self:
+        return self.emit(mhlo.TransposeOp(self.value, type, permutation=dense(order)))
+
+    def broadcast_op(self, type: ir.TensorType, axes: Sequence[int]) -> Self:
+        stored = self.stored
+        if type.is_fixed and stored.constant is not None and self.size == 1:
+            return self.holding(self.like(np.broadcast_to(stored.constant.reshape(()), type.shape)).value)
+        type = type.with_element(stored.element)
+        spread = self.emit(mhlo.BroadcastInDimOp(stored.value, type, broadcast_dimensions=dense(axes)))
+        return spread.bitcast(self._moved(axes.__getitem__))
+
+    def reverse_op(self, type: ir.TensorType, axes: Sequence[int]) -> Self:
+        return self.emit(mhlo.ReverseOp(self.value, type, dimensions=dense(axes)))
+
+    def slice_op(self, type: ir.TensorType, rising: Sequence[Picked]) -> Self:
+        starts, ends, steps = map(dense, zip(*((part.start, part.last + 1, part.step) for part in rising), strict=True))
+        return self.emit(mhlo.SliceOp(self.value, type, start_indices=starts, limit_indices=ends, strides=steps))
+
+    def pad_op(self, type: ir.TensorType, pads: Sequence[tuple[int, int]], fill: Operand) -> Self:
+        low, high = map(dense, zip(*pads, strict=True))
+        filling, none = self.like(fill).reshape([]).value, dense([0] * self.rank)
+        return self.emit(
+            mhlo.PadOp(self.value, filling, type, edge_padding_low=low, edge_padding_high=high, interior_padding=none)
+        )
+
+    def concatenate_op(self, type: ir.TensorType, parts: Sequence[ir.Value], axis: int) -> Self:
+        return self.emit(mhlo.ConcatenateOp(parts, type, dimension=axis))
+
 
 Operand = Tensor | float | ir.Array | Sequence[float]
+TensorT = TypeVar("TensorT", bound=Tensor)

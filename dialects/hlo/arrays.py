@@ -5,20 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from qfuse import ir
+from qfuse.dialects import windows
 from qfuse.dialects.arith.semantics import unsigned, width_of
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import (
-    ConvDimensions,
-    DotDimensions,
-    GatherDimensions,
-    WindowAxis,
-    integers,
-    spread,
-    window_of,
-)
+from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, GatherDimensions, integers, window_of
 from qfuse.dialects.hlo.shapes import inverse, pick
 
 
@@ -47,19 +39,9 @@ def slice_box(op: mhlo.SliceOp, operand: ir.Array) -> Any:
     return operand[tuple(map(slice, *(integers(op, name) for name in op.DEFINITION.attrs)))]
 
 
-def _pad(operand: ir.Array, fill: Any, amounts: Sequence[Sequence[int]]) -> ir.Array:
-    """`amounts` has the low, high and interior padding of each dimension."""
-    pairs = list(zip(operand.shape, amounts, strict=True))
-    shape = [max(0, low + spread(size, interior + 1) + high) for size, (low, high, interior) in pairs]
-    places = [low + np.arange(size) * (interior + 1) for size, (low, _, interior) in pairs]
-    inside = [(place >= 0) & (place < size) for place, size in zip(places, shape, strict=True)]
-    result = np.full(shape, fill, operand.dtype)
-    result[np.ix_(*(place[kept] for place, kept in zip(places, inside, strict=True)))] = operand[np.ix_(*inside)]
-    return result
-
-
 def pad(op: mhlo.PadOp, operand: ir.Array, fill: ir.Array) -> Any:
-    return _pad(operand, fill, list(zip(*(integers(op, name) for name in op.DEFINITION.attrs), strict=True)))
+    amounts = zip(*(integers(op, name) for name in op.DEFINITION.attrs), strict=True)
+    return windows.pad(operand, fill, [(low, high, gap + 1) for low, high, gap in amounts])
 
 
 def _fitted_box(shape: Sequence[int], sizes: Sequence[int], starts: Sequence[ir.Array]) -> tuple[slice, ...]:
@@ -95,42 +77,21 @@ def gather(op: mhlo.GatherOp, operand: ir.Array, starts: ir.Array) -> Any:
     return np.broadcast_to(operand[tuple(place)], shape)
 
 
-def _matmul(lhs: ir.Array, rhs: ir.Array) -> Any:
-    """float64 goes through BLAS, and is exact on integers while every sum stays below 2^53."""
-    if lhs.dtype.kind == "f":
-        return lhs.astype(np.float64) @ rhs.astype(np.float64)
-    peaks = (max(-int(side.min(initial=0)), int(side.max(initial=0))) for side in (lhs, rhs))
-    wide = np.float64 if lhs.shape[-1] * math.prod(peaks) < 2**53 else np.int64
-    return (lhs.astype(wide) @ rhs.astype(wide)).astype(np.int64)
-
-
 def dot_general(op: mhlo.DotGeneralOp, *operands: ir.Array) -> Any:
     stacks = []
     for side, operand in enumerate(operands):
         groups = DotDimensions.of(op).split(side, operand.ndim)
         sizes = [math.prod(pick(operand.shape, axes)) for axes in groups]
         stacks.append(operand.transpose(sum(groups, ())).reshape(sizes))
-    return _matmul(stacks[0], stacks[1].swapaxes(1, 2)).reshape(op.result.shape)
-
-
-def windows(operand: ir.Array, fill: Any, window: Sequence[WindowAxis]) -> ir.Array:
-    """Every window: the dimensions of the output, and then those of the window."""
-    padded = _pad(operand, fill, [(axis.low, axis.high, axis.base_dilation - 1) for axis in window])
-    counts = [axis.output_size(size) for axis, size in zip(window, operand.shape, strict=True)]
-    steps = [axis.stride for axis in window] + [axis.dilation for axis in window]
-    shape = counts + [axis.size for axis in window]
-    strides = [stride * step * (size > 1) for stride, step, size in zip(padded.strides * 2, steps, shape, strict=True)]
-    return as_strided(padded, shape, strides, writeable=False)
+    return windows.matrix_product(stacks[0], stacks[1].swapaxes(1, 2)).reshape(op.result.shape)
 
 
 def convolution(op: mhlo.ConvolutionOp, image: ir.Array, kernel: ir.Array) -> Any:
     numbers, groups = ConvDimensions.of(op), op.feature_group_count * op.batch_group_count
     image, kernel = image.transpose(numbers.input), kernel.transpose(numbers.kernel)
     kernel = np.flip(kernel, tuple(np.flatnonzero(integers(op, "window_reversal"))))
-    window, shape = [WindowAxis(1), *window_of(op), WindowAxis(kernel.shape[-2])], pick(op.result.shape, numbers.output)
-    parts = np.split(image, groups, 0 if op.batch_group_count > 1 else -1)
-    terms, sums = math.prod(kernel.shape[:-1]), []
-    for part, weights in zip(parts, np.split(kernel, groups, -1), strict=True):
-        rows = windows(part, 0, window).reshape(math.prod(shape[:-1]), terms) if terms else np.zeros((0, 0))
-        sums.append(_matmul(rows, weights.reshape(terms, weights.shape[-1])))
-    return (np.concatenate(sums, 1).reshape(shape) if terms else np.zeros(shape)).transpose(inverse(numbers.output))
+    if 0 in kernel.shape + op.result.shape:
+        return np.zeros(op.result.shape)
+    # A group of the batch is as a group of channels.
+    image = np.concatenate(np.split(image, op.batch_group_count), -1)
+    return windows.convolve(image, kernel, window_of(op), groups).transpose(inverse(numbers.output))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from qfuse import ir
+from qfuse.dialects.arrays.geometry import WindowAxis
 
 Dimensions = tuple[int, ...]
 _FIELD = re.compile(r"(\w+)=(?:\[((?:[0-9]{1,9},?)*)\]|([0-9]{1,9})),?")
@@ -158,32 +159,6 @@ class ConvDimensions(NamedTuple):
 def _labels(rank: int) -> list[list[str]]:
     spatial = list(map(str, range(rank - 2)))
     return [["b", *spatial, "f"], [*spatial, "i", "o"], ["b", *spatial, "f"]]
-
-
-class WindowAxis(NamedTuple):
-    """How a window moves along one dimension. `base_dilation` spreads the input out before it is padded."""
-
-    size: int
-    stride: int = 1
-    low: int = 0
-    high: int = 0
-    base_dilation: int = 1
-    dilation: int = 1
-
-    @property
-    def span(self) -> int:
-        return spread(self.size, self.dilation)
-
-    def output_size(self, size: int) -> int:
-        if ir.DYNAMIC in (size, self.size):
-            return ir.DYNAMIC
-        padded = self.low + spread(size, self.base_dilation) + self.high
-        return (padded - self.span) // self.stride + 1 if padded and ir.at_most(self.span, padded) else 0
-
-
-def spread(size: int, step: int) -> int:
-    """The extent of `size` elements that lie `step` apart."""
-    return (size - 1) * step + 1 if step == 1 or ir.at_most(1, size) else 0
 
 
 def window_of(op: ir.Operation) -> list[WindowAxis]:

@@ -20,6 +20,7 @@ from qfuse.dialects.hlo.expansions import as_call, expand_within, expansion_of, 
 from qfuse.dialects.hlo.shapes import STRUCTURAL, is_elementwise, is_static
 from qfuse.dialects.hlo.syntax import sole_combiner
 from qfuse.dialects.semantics import Frame, Semantics
+from qfuse.dialects.windows import windows
 
 _UFUNCS: dict[type[ir.Operation], Any] = {
     mhlo.AddOp: np.add,
@@ -92,7 +93,7 @@ def _reduce(frame: Frame, op: ir.Operation, *operands: ir.Array) -> list[Any]:
 
 def _reduce_window(frame: Frame, op: ir.Operation, *operands: ir.Array) -> list[Any]:
     inputs, inits = operands[: len(op.results)], operands[len(op.results) :]
-    return _fold(frame, op, [arrays.windows(*pair, window_of(op)) for pair in zip(inputs, inits, strict=True)], inits)
+    return _fold(frame, op, [windows(*pair, window_of(op)) for pair in zip(inputs, inits, strict=True)], inits)
 
 
 def _while(frame: Frame, op: mhlo.WhileOp, *inits: ir.Array) -> list[ir.Array]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from qfuse import ir
+from qfuse.dialects.arrays.geometry import spread
 from qfuse.dialects.hlo.attributes import (
     DYNAMIC_FORMS,
     ConvDimensions,
@@ -13,7 +14,6 @@ from qfuse.dialects.hlo.attributes import (
     integer,
     integers,
     mnemonic,
-    spread,
     window_of,
 )
 

@@ -5,9 +5,10 @@ from typing import Literal
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import Scalar, constant_tensor
+from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
 from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.structure import shape_of
+from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty, size_of
 
 Body = Callable[..., Scalar]
@@ -70,6 +71,22 @@ def elementwise(
     )
 
 
+def generate(
+    builder: ir.Builder, sizes: Sequence[mixed.Size], element: ir.Type, body: Body, *inputs: Indexed
+) -> ir.Value:
+    """`body` takes the inputs' elements and then, to build its ops near, a scalar of no meaning."""
+    return generic(builder, inputs, (empty(builder, sizes, element), ir.dims(len(sizes))), body, len(sizes))
+
+
+def table(builder: ir.Builder, shape: Sequence[int], element: ir.Type, formula: Body) -> ir.Value:
+    """A tensor that depends on nothing but positions. `formula` takes a 64-bit one for each axis."""
+
+    def entry(near: Scalar) -> Scalar:
+        return formula(*(loop_index(near, axis).to(ir.I64) for axis in range(len(shape)))).to(element)
+
+    return generate(builder, shape, element, entry)
+
+
 def filled(builder: ir.Builder, sizes: Sequence[mixed.Size], value: float, element: ir.Type) -> ir.Value:
     return elementwise(builder, [constant_tensor(builder, value, element)], element, lambda value: value, sizes)
 
@@ -97,3 +114,9 @@ def reduce(
 def loop_index(near: Scalar, loop: int) -> Scalar:
     """The counter of a loop, for the body that `near` belongs to."""
     return near.emit(linalg.IndexOp(dim=loop))
+
+
+def at(source: Scalar, *indices: Scalar | int) -> Scalar:
+    """An element of a whole tensor that a body reads. An index outside it is an error at run time."""
+    values = [i.to(ir.INDEX).value if isinstance(i, Scalar) else constant(source.builder, i, ir.INDEX) for i in indices]
+    return source.emit(tensor.ExtractOp(source.value, values))

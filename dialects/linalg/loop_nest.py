@@ -91,7 +91,7 @@ class LoopNest:
             return self.map(body, [*inputs, *inits])
         # One value cannot be computed apart from the rest where regions use the block's values, or ops have effects.
         separable = all(op.has(ir.Trait.PURE) and not op.regions for op in body if op is not body.last)
-        reduction = Reduction.of(body) if separable else None
+        reduction = Reduction.of(body) if separable and not any(map(ir.has_free_sizes, inputs)) else None
         if reduction is None or (
             inits[0].dtype == bool and not isinstance(reduction.combiner, arith.AndiOp | arith.OriOp)
         ):
@@ -102,7 +102,8 @@ class LoopNest:
             total = self._sum_of_products(*(self._spread(self._frame.evaluate(factor, given)) for factor in factors))
         else:
             terms = self._spread(self._frame.evaluate(reduction.term, given))
-            total = COMBINERS[type(reduction.combiner)].reduce(terms, self._reduced, keepdims=True)
+            wide = np.float64 if isinstance(reduction.combiner, arith.AddfOp | arith.MulfOp) else None
+            total = COMBINERS[type(reduction.combiner)].reduce(terms, self._reduced, dtype=wide, keepdims=True)
         self._frame.loop_indices = self._outer_counters
         given = {body.arguments[-1]: inits[0], reduction.term: total.astype(inits[0].dtype)}
         return [self._frame.evaluate(reduction.combiner.results[0], given)]

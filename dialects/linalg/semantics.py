@@ -27,6 +27,7 @@ def generic(frame: Frame, op: ir.Operation, *operands: ir.Array) -> list[ir.Arra
         results = nest.reduce(op.regions[0].block, elements[:count], elements[count:])
         # A result may be a view of a buffer that an earlier one is about to overwrite.
         results = [result.copy() for result in results] if len(results) > 1 else results
+        outputs = [a.astype(object) if ir.has_free_sizes(b) else a for a, b in zip(outputs, results, strict=True)]
         for output, map, result in zip(outputs, maps[count:], results, strict=True):
             nest.write(output, map, result)
     return outputs if op.results else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from qfuse import ir
+from qfuse.dialects.arrays.tensor import Sketch
 from qfuse.dialects.tfl import ops_gen as tfl
 
 
@@ -16,7 +17,7 @@ def infer_shapes(op: ir.Operation) -> list[tuple[int, ...]]:
     # The definitions need the generated classes, whose module imports this one.
     from qfuse.dialects.tfl import definitions
 
-    return [result.shape for result in definitions.apply(op)]
+    return [result.shape for result in definitions.apply_apart(op, Sketch(ir.Block(), location=op.location))]
 
 
 def verify_operator(op: ir.Operation) -> None:

@@ -14,6 +14,7 @@ from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.math import ops_gen as math_ops
 from qfuse.dialects.math.semantics import round_half_away
 from qfuse.dialects.tosa import ops_gen as tosa
+from qfuse.dialects.tosa.semantics import scale
 
 
 class Multiplier(NamedTuple):
@@ -47,23 +48,23 @@ class Multiplier(NamedTuple):
         scaled = significand << extra_bits
         return Multiplier(scaled / count if isinstance(count, Scalar) else scaled // count, exponent - extra_bits)
 
-    def on_wide(self, value: Any) -> Any:
-        """Scales as most integer kernels do: one rounding for the significand, another for the exponent."""
-        widened = (value << self.left_shift) << 32 >> 32
-        return shift_right(multiply(widened, self.significand), self.right_shift)
-
     def on_array(self, value: ir.Array) -> Any:
-        return self.on_wide(value.astype(np.int64)).reshape(value.shape)
+        """Scales as most integer kernels do: one rounding for the significand, another for the exponent.
+
+        That is TOSA's double rounding, once a positive exponent has been applied as a shift.
+        """
+        shifted = (value.astype(np.int64) << self.left_shift).astype(np.int32)
+        return scale(shifted, self.significand, 31 + self.right_shift, double_round=True).reshape(value.shape)
 
     def __call__(self, value: Scalar) -> Scalar:
         """`on_array` for a 32-bit scalar."""
-        if self.left_shift.item():
-            value = value << self.left_shift.item()
-        significand, shift = value.like(abs(self.significand.item())), value.like(31 + self.right_shift.item(), ir.I8)
-        value = value.emit(
-            tosa.ApplyScaleOp(value.value, significand.value, shift.value, ir.I32, rounding_mode="DOUBLE_ROUND")
-        )
-        return -value if self.significand.item() < 0 else value
+        parts = self.left_shift, self.significand, 31 + self.right_shift
+        left, significand, shift = (part.to(ir.I32) if isinstance(part, Scalar) else part.item() for part in parts)
+        if not isinstance(significand, Scalar) and significand < 0:
+            return -self._replace(significand=-self.significand)(value)
+        value = value << left if left else value
+        operands = value.value, value.like(significand).value, value.like(shift, ir.I8).to(ir.I8).value
+        return value.emit(tosa.ApplyScaleOp(*operands, ir.I32, rounding_mode="DOUBLE_ROUND"))
 
 
 def fixed(real: float, fractional_bits: int = 31) -> int:

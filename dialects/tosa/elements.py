@@ -29,7 +29,7 @@ def read_as(array: ir.Array, element: ir.Type) -> ir.Array:
     if not isinstance(element, ir.IntegerType) or element.width == 64:
         return array.astype(element.dtype)
     low, _ = element.limits
-    return np.asarray((array.astype(np.int64) - low) % 2**element.width + low)
+    return np.asarray(((array.astype(np.int64) - low) & (2**element.width - 1)) + low)
 
 
 def zero_point(value: ir.Value, element: ir.Type) -> Any:

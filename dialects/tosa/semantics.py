@@ -8,13 +8,14 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith.extremes import Extreme, maximum, minimum
 from qfuse.dialects.arith.semantics import constant, divide_toward_zero, divide_up, unsigned
+from qfuse.dialects.arrays.geometry import over_all_axes
 from qfuse.dialects.math.semantics import error_function, in_float64, leading_zeros
 from qfuse.dialects.semantics import Semantics
 from qfuse.dialects.tosa import elements
 from qfuse.dialects.tosa import ops_gen as tosa
-from qfuse.dialects.tosa.geometry import Samples, reciprocal_scale, window_of
+from qfuse.dialects.tosa.geometry import window_of
 from qfuse.dialects.tosa.shapes import shape_rank
-from qfuse.dialects.windows import convolve, matrix_product
+from qfuse.dialects.windows import convolve, matrix_product, windows
 
 SEMANTICS = Semantics()
 SEMANTICS.of(tosa.ConstOp)(constant)
@@ -86,7 +87,7 @@ def _saturated(array: ir.Array, zero_point: ir.Array, element: ir.IntegerType) -
     return np.clip(array + elements.read_as(zero_point, element)[0], *element.limits)
 
 
-def _scale(value: ir.Array, multiplier: ir.Array, shift: ir.Array, double_round: bool = False) -> Any:
+def scale(value: ir.Array, multiplier: ir.Array, shift: ir.Array, double_round: bool = False) -> Any:
     """A shift outside 0..63, which the specification does not allow, gives zero."""
     shift = shift.astype(np.uint8).astype(np.int64)
     scaled = value * multiplier.astype(np.int64) + np.where(shift > 0, 1 << (shift - 1), 0)
@@ -97,7 +98,7 @@ def _scale(value: ir.Array, multiplier: ir.Array, shift: ir.Array, double_round:
 
 @SEMANTICS.of(tosa.ApplyScaleOp)
 def apply_scale(op: tosa.ApplyScaleOp | tosa.RescaleOp, value: ir.Array, multiplier: ir.Array, shift: ir.Array) -> Any:
-    return _scale(value, multiplier, shift, op.rounding_mode == "DOUBLE_ROUND")
+    return scale(value, multiplier, shift, op.rounding_mode == "DOUBLE_ROUND")
 
 
 @SEMANTICS.of(tosa.RescaleOp)
@@ -134,7 +135,7 @@ def table(op: tosa.TableOp, input: ir.Array, table: ir.Array) -> Any:
 @SEMANTICS.of(tosa.MulOp)
 def multiply(op: tosa.MulOp, lhs: ir.Array, rhs: ir.Array, shift: ir.Array) -> Any:
     if elements.storage(op.input1) == ir.I32:
-        return _scale(lhs, rhs, shift[0])
+        return scale(lhs, rhs, shift[0])
     return np.multiply(lhs, rhs, dtype=op.output.type.dtype)
 
 
@@ -174,10 +175,10 @@ def count_leading_zeros(op: tosa.ClzOp, input: ir.Array) -> Any:
 @SEMANTICS.of(tosa.Conv2dOp, tosa.Conv3dOp, tosa.DepthwiseConv2dOp)
 def convolution(op: Any, input: ir.Array, weight: ir.Array, bias: ir.Array, *zero_points: ir.Array) -> Any:
     input, weight = map(_centred, (input, weight), zero_points, op.operands)
-    window, groups = window_of(op), 1
-    if isinstance(op, tosa.DepthwiseConv2dOp):
-        weight, groups = weight.reshape(*weight.shape[:2], -1, 1).transpose(2, 0, 1, 3), input.shape[3]
-    return convolve(window._replace(size=weight.shape[1:-1]), input, weight, groups) + bias
+    depthwise = isinstance(op, tosa.DepthwiseConv2dOp)
+    kernel = weight.reshape(*weight.shape[:2], 1, -1) if depthwise else np.moveaxis(weight, 0, -1)
+    window = [axis._replace(size=size) for axis, size in zip(window_of(op), kernel.shape, strict=False)]
+    return convolve(input, kernel, window, input.shape[3] if depthwise else 1) + bias
 
 
 @SEMANTICS.of(tosa.TransposeConv2dOp)
@@ -203,27 +204,33 @@ def matmul(op: tosa.MatmulOp, a: ir.Array, b: ir.Array, a_zp: ir.Array, b_zp: ir
 @SEMANTICS.of(tosa.MaxPool2dOp)
 def max_pool(op: tosa.MaxPool2dOp, input: ir.Array) -> Any:
     lowest = elements.extremum_start(elements.storage(op.input), True, op.nan_mode)
-    return _extremum(op).reduce(window_of(op).view(input, lowest), (4, 5))
+    return _extremum(op).reduce(windows(input, lowest, over_all_axes(window_of(op))), (4, 5, 6, 7))
 
 
 @SEMANTICS.of(tosa.AvgPool2dOp)
 def average_pool(op: tosa.AvgPool2dOp, input: ir.Array, input_zp: ir.Array, output_zp: ir.Array) -> Any:
-    window = window_of(op)
-    sums, counts = window.view(_centred(input, input_zp, op.input), 0).sum((4, 5)), window.cell_counts(input.shape)
+    terms = _centred(input, input_zp, op.input), np.ones((1, *input.shape[1:3], 1), np.int64)
+    sums, counts = (windows(each, 0, over_all_axes(window_of(op))).sum((4, 5, 6, 7)) for each in terms)
     if elements.is_float(op.input):
         return sums / counts
-    return _saturated(_scale(sums, *reciprocal_scale(counts)), output_zp, elements.integer_type(op.output))
+    bits = np.frexp(counts - 1)[1].astype(np.int64)
+    means = scale(sums, ((2**30 + 1) << bits) // counts, 30 + bits)
+    return _saturated(means, output_zp, elements.integer_type(op.output))
 
 
 @SEMANTICS.of(tosa.ResizeOp)
-def resize(op: tosa.ResizeOp, input: ir.Array, *grid: ir.Array) -> Any:
-    for axis in (1, 2):
-        samples = Samples.along(axis - 1, input.shape[axis], *(shape.tolist() for shape in grid))
+def resize(op: tosa.ResizeOp, input: ir.Array, scales: ir.Array, offsets: ir.Array, borders: ir.Array) -> Any:
+    for axis, (unit, step), offset, border in zip((1, 2), scales.reshape(2, 2), offsets, borders, strict=True):
+        cells, rest = np.divmod(np.arange(offset, (input.shape[axis] - 1) * unit + border + 1, step), unit)
+        first, second = (input.take(each, axis, mode="clip") for each in (cells, cells + 1))
+        rest = rest.reshape(-1, *[1] * (3 - axis))
         if op.mode == "NEAREST_NEIGHBOR":
-            input = input.take(samples.nearest, axis)
+            input = np.where(2 * rest >= unit, second, first)
+        elif elements.is_float(op.input):
+            fraction = (rest / unit).astype(np.float32)
+            input = first * (1 - fraction) + second * fraction
         else:
-            first, second = (w.reshape(-1, *[1] * (3 - axis)) for w in samples.weights(elements.is_float(op.input)))
-            input = input.take(samples.first, axis) * first + input.take(samples.second, axis) * second
+            input = first * (unit - rest) + second * rest
     return input
 
 

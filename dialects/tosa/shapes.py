@@ -94,13 +94,12 @@ def _pixels(op: Any) -> Shape:
         if name in op.DEFINITION.attrs:
             _numbers(op, name, rank, 1)
     window = window_of(op)
-    if DYNAMIC in window.size:
+    if any(axis.size == DYNAMIC for axis in window):
         return (DYNAMIC,) * rank
-    for axis, size in enumerate(op.input.shape[1:-1]):
-        room = size + window.before[axis] + window.after[axis] - window.span[axis]
-        if size != DYNAMIC and not (_ends_evenly(room, window.stride[axis]) and window.size[axis]):
-            raise op.error(f"needs its last window to end at the edge of the padded input in dimension {axis + 1}")
-    return window.output_size(op.input.shape)
+    for index, (axis, size) in enumerate(zip(window, op.input.shape[1:-1], strict=True), 1):
+        if size != DYNAMIC and not (_ends_evenly(size + axis.low + axis.high - axis.span, axis.stride) and axis.size):
+            raise op.error(f"needs its last window to end at the edge of the padded input in dimension {index}")
+    return tuple(axis.output_size(size) for axis, size in zip(window, op.input.shape[1:-1], strict=True))
 
 
 def _ends_evenly(room: int, step: int) -> bool:

@@ -8,7 +8,8 @@ import pytest
 from qfuse import ir
 from qfuse.api import pipeline
 from qfuse.backends.cpu.runtime.machine import jit_machine
-from qfuse.dialects.hlo.attributes import ConvDimensions, WindowAxis
+from qfuse.dialects.arrays.geometry import WindowAxis
+from qfuse.dialects.hlo.attributes import ConvDimensions
 from tests.support.hlo_programs import Program, channels_first_network, lists
 from tests.support.hlo_reference import by_definition, dequantize, quantize
 from tests.support.running import CPUS, load, run_everywhere

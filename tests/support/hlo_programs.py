@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, GatherDimensions, WindowAxis
+from qfuse.dialects.arrays.geometry import WindowAxis
+from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, GatherDimensions
 from qfuse.dialects.hlo.shapes import inverse, pick, without
 
 UI16, UI32 = ir.IntegerType(16, "ui"), ir.IntegerType(32, "ui")

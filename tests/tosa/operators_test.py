@@ -9,7 +9,7 @@ from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.dialects.tosa.profiles import SUPPORT
 from qfuse.transforms.legalize.tosa.passes_gen import TosaAttachTarget, TosaToLinalg, TosaValidate
 from qfuse.transforms.legalize.tosa.stage import PASSES
-from tests.support.running import CPUS, assert_same, run_everywhere
+from tests.support.running import CPUS, assert_same, run_everywhere, run_free
 from tests.support.tosa_cases import CASES, F32, I1, I8, I32, Program, concat, program_of
 from tests.support.tosa_programs import evaluate, parse
 
@@ -108,3 +108,15 @@ def test_a_dynamic_batch_survives_lowering():
     ir.PassManager([TosaToLinalg()]).run(module)
     assert_same(evaluate(str(module), p.inputs), expected, "lowered")
     assert_same(qfuse.compile(str(module).encode(), input_shapes=[(3, 4, 4, 2)])(*p.inputs), expected, "specialized")
+
+
+@pytest.mark.parametrize(("element", "wide"), [(I8, I32), (F32, F32)])
+def test_one_program_pools_and_resizes_images_of_any_size(element, wide):
+    p = Program()
+    x, zero = p.input((1, 4, 4, 3), element), p.constant([5 * (element == I8)], element)
+    x.type = ir.TensorType((*[ir.DYNAMIC] * 3, 3), element)
+    p.add(tosa.AvgPool2dOp, x, zero, zero, kernel=(3, 4), stride=(1, 1), pad=(1, 1, 3, 1), acc_type=wide)
+    p.add(tosa.ResizeOp, x, [4, 2, 6, 2], [-1, -2], [1, 2], mode="NEAREST_NEIGHBOR")
+    p.add(tosa.ResizeOp, x, [4, 2, 6, 2], [-1, -2], [1, 2], mode="BILINEAR", element=wide)
+    rng, shapes = np.random.default_rng(0), [(2, 4, 5, 3), (1, 1, 1, 3), (1, 9, 37, 3)]
+    run_free(p.text(), [[rng.integers(-128, 128, shape).astype(element.dtype)] for shape in shapes])

@@ -2,9 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator, can_evaluate
 from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.tensor import ops_gen as tensor
 
 PATTERNS = ir.Patterns()
 # A few bytes of text can name a huge splat. A fold makes at most this many elements more than its operands store.
@@ -48,6 +51,19 @@ def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
         # The op fails if it runs, but it may never run.
         return None
     return [materialize(rewriter, array, result.type) for array, result in zip(arrays, op.results, strict=True)]
+
+
+def tabulate(rewriter: ir.Rewriter) -> None:
+    """Works out now each loop nest that a pattern has made from positions alone, with no free size."""
+    for op in rewriter.created:
+        if op.name != "linalg.generic" or len(op.operands) > 1 or not op.results[0].shaped.is_fixed:
+            continue
+        body, result, unfilled = op.regions[0].block, op.results[0].shaped, op.operands[0].owner
+        has_sizes = ir.has_free_sizes([value.known for inner in body for value in inner.results])
+        if isinstance(unfilled, tensor.EmptyOp) and not (has_sizes or tensor.ExtractOp in map(type, body)):
+            (array,) = Evaluator().apply(op, [np.zeros(result.shape, result.dtype)])
+            op.replace_with([materialize(ir.Builder.before(op), array, result)])
+            unfilled.erase()
 
 
 def hoist(scope: ir.Operation) -> None:

@@ -1,4 +1,4 @@
-"""Spells `tosa.apply_scale` out in arith ops, for consumers of the IR that do not know it."""
+"""Spells `tosa.apply_scale` out in arith ops, for the back end and for tools that do not know it."""
 
 import functools
 
@@ -23,11 +23,12 @@ def _lower_apply_scale(op: tosa.ApplyScaleOp, rewriter: ir.Rewriter, use_32_bit:
         return None
     value, multiplier, shift = (Scalar(rewriter, operand) for operand in op.operands)
     narrow = use_32_bit and all(width_of(each.type) <= 32 for each in (op.value, op.multiplier, op.output))
-    scale = _scale_in_halves if narrow else _scale
-    return scale(value, multiplier, shift.to(ir.I32, unsigned=True), op.rounding_mode == "DOUBLE_ROUND").to(type).value
+    lower = _scale_in_halves if narrow else scale
+    return lower(value, multiplier, shift.to(ir.I32, unsigned=True), op.rounding_mode == "DOUBLE_ROUND").to(type).value
 
 
-def _scale(value: Scalar, multiplier: Scalar, shift: Scalar, double_round: bool) -> Scalar:
+def scale(value: Scalar, multiplier: Scalar, shift: Scalar, double_round: bool) -> Scalar:
+    """The product over 2^shift, rounded as TOSA does, in 64 bits."""
     one, amount = value.like(1, ir.I64), shift.to(ir.I64, unsigned=True)
     total = value.to(ir.I64) * multiplier.to(ir.I64) + (one << amount).apply(arith.ShruiOp, one)
     if double_round:

@@ -7,7 +7,9 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Value, constant, element_name, like
 from qfuse.backends.cpu.codegen.instructions import wide_product
 from qfuse.backends.cpu.targets import Target
+from qfuse.dialects.arith.trace import Scalar
 from qfuse.transforms.analysis.ranges import Ranges
+from qfuse.transforms.rescale.to_arith import scale
 
 _BINARY = dict(
     addi="add",
@@ -164,22 +166,19 @@ class ScalarEmitter:
         return self._to_integer("trunc", self.code.binary("fadd", value, nudge))
 
     def _apply_scale(self, op: Any, value: Value, multiplier: Value, shift: Value) -> Value:
+        """As `-tosa-to-arith` spells it, unless 32 bits will do."""
         code = self.code
         small = self.ranges.of(op.operands[1]).low >= 0 and self.ranges.of(op.operands[2]).within((32, 62))
         if small and value.bits == multiplier.bits == 32:
             scaled = self._scale_down(value, multiplier, code.resize(shift, "i32"), op.rounding_mode == "DOUBLE_ROUND")
             return code.resize(scaled, element_name(op.results[0].type))
-        wide, bits = code.resize(value, "i64"), code.binary("and", code.resize(shift, "i64", unsigned=True), 63)
-        rounding = code.binary("lshr", code.binary("shl", like(1, wide), bits), 1)
-        if op.rounding_mode == "DOUBLE_ROUND":
-            nudge = code.select(code.binary("icmp ugt", bits, 31), like(2**30, wide), like(0, wide))
-            rounding = code.select(
-                code.binary("icmp slt", value, 0),
-                code.binary("sub", rounding, nudge),
-                code.binary("add", rounding, nudge),
-            )
-        product = code.binary("add", code.binary("mul", wide, code.resize(multiplier, "i64")), rounding)
-        return code.resize(code.binary("ashr", product, bits), element_name(op.results[0].type))
+        builder = ir.Builder(block := ir.Block(each.type for each in op.operands))
+        x, factor, amount = (Scalar(builder, argument) for argument in block.arguments)
+        result = scale(x, factor, amount & 63, op.rounding_mode == "DOUBLE_ROUND").to(op.output.type)
+        emitted = dict(zip(block.arguments, (value, multiplier, shift), strict=True))
+        for step in block:
+            emitted[step.results[0]] = self.emit(step, [emitted[each] for each in step.operands], value.lanes)
+        return emitted[result.value]
 
     def _scale_down(self, value: Value, multiplier: Value, shift: Value, twice: bool) -> Value:
         """A shift of 32 or more needs only the product's bits from 31 up, so the rounding shift is one of 32 bits."""

@@ -1,7 +1,6 @@
-"""What each tfl op does, as a function on `Tensor`s. It gives the op's shapes, its meaning and its lowering."""
+"""What each tfl op does, as a function on `Held`s. It gives the op's shapes, its meaning and its lowering."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,8 +20,7 @@ from qfuse.dialects.tfl.definitions import (
 )
 from qfuse.dialects.tfl.definitions.table import Definition
 from qfuse.dialects.tfl.formats import Format, UnfitError, require
-from qfuse.dialects.tfl.tensors import Engine, Tensor
-from qfuse.ir import limits
+from qfuse.dialects.tfl.tensors import Held
 
 _FAMILIES = (
     layers,
@@ -42,17 +40,21 @@ DEFINITIONS: dict[type[ir.Operation], Definition] = {
 }
 
 
-def apply(
-    op: ir.Operation, engine: Engine | None = None, given: Sequence[tuple[Any, ir.Array | None]] = ()
-) -> list[Tensor]:
+def apply_apart(op: ir.Operation, builder: ir.Builder) -> list[Held]:
+    """On new arguments of the builder's block, which stand for the operands as they are held."""
+    types = [ir.TensorType(value.shape, Format(value.shaped.element).held) for value in op.operands]
+    arguments = map(builder.block.add_argument, types)
+    return apply(op, builder, [(new, old.known) for new, old in zip(arguments, op.operands, strict=True)])
+
+
+def apply(op: ir.Operation, builder: ir.Builder, given: Sequence[tuple[ir.Value, ir.Array | None]]) -> list[Held]:
     """The op's results. Only the elements of its result types are consulted, never their shapes.
 
-    `given` has each operand's content for the engine, and its stored values if it is a constant.
+    `given` has each operand as it is held, and its stored values if it is a constant.
     """
-    given = given or [(None, value.known) for value in op.operands]
     operands = [
-        Tensor(value.shape, Format(value.shaped.element), engine, *parts)
-        for value, parts in zip(op.operands, given, strict=True)
+        Held(builder, held, Format(value.shaped.element), literal)
+        for value, (held, literal) in zip(op.operands, given, strict=True)
     ]
     formats = [Format(ir.element_type(value.type)) for value in op.results]
     definition = DEFINITIONS[type(op)]
@@ -62,11 +64,14 @@ def apply(
         require(not any(ir.DYNAMIC in operand.shape for operand in operands), "needs operands of static shape")
         with np.errstate(all="ignore"):
             made = definition.function(op, formats[0], *operands)
-        results = [made] if isinstance(made, Tensor) else made
+        results = [made] if isinstance(made, Held) else made
         require(len(results) == len(formats), f"gives {len(results)} results, not {len(formats)}")
         for result, format in zip(results, formats, strict=True):
             require(result.format.stored == format.stored, f"gives {result.format.kind} here, not {format.kind}")
-            require(result.rank <= limits.RANK, f"would give rank {result.rank}, over the limit of {limits.RANK}")
     except UnfitError as error:
         raise op.error(str(error)) from None
+    except ir.NeedsFixedSize:
+        raise
+    except ir.Error as error:
+        raise op.error(f"has unfit operands: {error.message}") from None
     return results

@@ -9,6 +9,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays.loops import Formula
 from qfuse.dialects.math import ops_gen as math_ops
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl import tables
@@ -24,7 +25,7 @@ from qfuse.dialects.tfl.definitions.table import (
 from qfuse.dialects.tfl.fixed_point import Multiplier
 from qfuse.dialects.tfl.formats import Format, require
 from qfuse.dialects.tfl.tables import libm
-from qfuse.dialects.tfl.tensors import Formula, Tensor, elementwise
+from qfuse.dialects.tfl.tensors import Held, elementwise
 
 defines = Definitions()
 # It takes the formats of the input and the output.
@@ -36,7 +37,7 @@ def _entries(table: Table, source: Format, out: Format) -> ir.Array:
     return table(source, out).astype(out.held.dtype)
 
 
-def _unary(out: Format, x: Tensor, formula: Formula, table: Table | None = None) -> Tensor:
+def _unary(out: Format, x: Held, formula: Formula, table: Table | None = None) -> Held:
     require_alike(x.format, out)
     return x.lookup(_entries(table, x.format, out), out) if table and out.is_quantized else elementwise(out, formula, x)
 
@@ -129,7 +130,7 @@ _GELUS: dict[bool, tuple[Formula, Table]] = {
 
 
 @defines(REALS, tfl.GeluOp)
-def gelu(op: tfl.GeluOp, out: Format, x: Tensor) -> Tensor:
+def gelu(op: tfl.GeluOp, out: Format, x: Held) -> Held:
     return _unary(out, x, *_GELUS[op.approximate])
 
 
@@ -138,7 +139,7 @@ _HARD_SWISHES = [functools.partial(tables.hard_swish, real) for real in (np.floa
 
 
 @defines(("float32", "int8", "uint8"), tfl.HardSwishOp)
-def hard_swish(op: tfl.HardSwishOp, out: Format, x: Tensor) -> Tensor:
+def hard_swish(op: tfl.HardSwishOp, out: Format, x: Held) -> Held:
     return _unary(out, x, lambda value: value * (value + 3).clip(0, 6) / 6, _HARD_SWISHES[op.micro])
 
 
@@ -160,7 +161,7 @@ def logistic(value: Scalar) -> Scalar:
 
 
 @defines(REALS, tfl.LogisticOp, tfl.TanhOp)
-def s_curve(op: tfl.LogisticOp | tfl.TanhOp, out: Format, x: Tensor) -> Tensor:
+def s_curve(op: tfl.LogisticOp | tfl.TanhOp, out: Format, x: Held) -> Held:
     is_tanh = isinstance(op, tfl.TanhOp)
     return _unary(out, x, _of(math_ops.TanhOp) if is_tanh else logistic, _s_curve_table(is_tanh, op.micro))
 
@@ -171,7 +172,7 @@ def _to_output(source: Format, out: Format, factor: float = 1) -> Multiplier:
 
 @defines(REALS, tfl.ReluOp, tfl.Relu6Op)
 @defines(("float32", "int8", "uint8"), tfl.ReluN1To1Op, tfl.Relu0To1Op)
-def relu(op: ir.Operation, out: Format, x: Tensor) -> Tensor:
+def relu(op: ir.Operation, out: Format, x: Held) -> Held:
     activation = op.name.removeprefix("tfl.").upper()
     if out == x.format:
         return _unary(out, x, lambda value: out.activate(value, activation))
@@ -179,7 +180,7 @@ def relu(op: ir.Operation, out: Format, x: Tensor) -> Tensor:
 
 
 @defines(REALS, tfl.LeakyReluOp)
-def leaky_relu(op: tfl.LeakyReluOp, out: Format, x: Tensor) -> Tensor:
+def leaky_relu(op: tfl.LeakyReluOp, out: Format, x: Held) -> Held:
     def formula(value: Scalar) -> Scalar:
         if value.is_float:
             return (value > 0).select(value, value * op.alpha)
@@ -191,7 +192,7 @@ def leaky_relu(op: tfl.LeakyReluOp, out: Format, x: Tensor) -> Tensor:
 
 
 @defines((*SIGNED_REALS, "int32"), tfl.AbsOp)
-def absolute(_op: tfl.AbsOp, out: Format, x: Tensor) -> Tensor:
+def absolute(_op: tfl.AbsOp, out: Format, x: Held) -> Held:
     if not out.is_quantized:
         return _unary(out, x, _of(math_ops.AbsfOp if out.is_float else math_ops.AbsiOp))
     return _unary(out, x, lambda v: out.store(_to_output(x.format, out)(x.format.centred(v).apply(math_ops.AbsiOp))))

@@ -7,13 +7,15 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays.loops import Formula
+from qfuse.dialects.linalg.builders import at
 from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.table import ANY, FLOATS, NUMBERS, REALS, Definitions, require_alike
 from qfuse.dialects.tfl.fixed_point import Multiplier, shift_right
 from qfuse.dialects.tfl.formats import BOOL, Format, require
 from qfuse.dialects.tfl.tables import power_of_two
-from qfuse.dialects.tfl.tensors import Formula, Tensor, at, elementwise
+from qfuse.dialects.tfl.tensors import Held, elementwise
 
 defines = Definitions()
 
@@ -28,7 +30,7 @@ _COMPARISONS: dict[type[ir.Operation], Formula] = {
 }
 
 
-def _plain(op: ir.Operation, out: Format, formula: Formula, *operands: Tensor) -> Tensor:
+def _plain(op: ir.Operation, out: Format, formula: Formula, *operands: Held) -> Held:
     """A formula on the held values as they are, and then the op's activation."""
     require_alike(out, *(operand.format for operand in operands))
     activation = getattr(op, "fused_activation_function", None)
@@ -38,7 +40,7 @@ def _plain(op: ir.Operation, out: Format, formula: Formula, *operands: Tensor) -
     return elementwise(out, lambda *values: out.activate(formula(*values), activation or "NONE"), *operands)
 
 
-def _rescaled(op: ir.Operation, out: Format, combine: Formula, scale: Any, lhs: Tensor, rhs: Tensor) -> Tensor:
+def _rescaled(op: ir.Operation, out: Format, combine: Formula, scale: Any, lhs: Held, rhs: Held) -> Held:
     """Combines the centred values, and scales the result to the output."""
     activation = getattr(op, "fused_activation_function", "NONE")
 
@@ -60,7 +62,7 @@ def _at_common_scale(combine: Formula, headroom: int, lhs: Format, rhs: Format) 
 
 
 @defines(NUMBERS, tfl.AddOp, tfl.SubOp)
-def add(op: tfl.AddOp | tfl.SubOp, out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
+def add(op: tfl.AddOp | tfl.SubOp, out: Format, lhs: Held, rhs: Held) -> Held:
     combine = operator.add if isinstance(op, tfl.AddOp) else operator.sub
     if not out.is_quantized:
         return _plain(op, out, combine, lhs, rhs)
@@ -73,7 +75,7 @@ def add(op: tfl.AddOp | tfl.SubOp, out: Format, lhs: Tensor, rhs: Tensor) -> Ten
     return _rescaled(op, out, aligned, scale / out.scale, lhs, rhs)
 
 
-def _add_shifted(op: tfl.AddOp | tfl.SubOp, out: Format, combine: Formula, shifts: list[int], *terms: Tensor) -> Tensor:
+def _add_shifted(op: tfl.AddOp | tfl.SubOp, out: Format, combine: Formula, shifts: list[int], *terms: Held) -> Held:
     fits = min(shifts) == 0 and max(shifts) < 16
     require(fits, "needs power-of-two int16 scales of which one is the output's, and the other no coarser")
 
@@ -85,7 +87,7 @@ def _add_shifted(op: tfl.AddOp | tfl.SubOp, out: Format, combine: Formula, shift
 
 
 @defines(NUMBERS, tfl.MulOp)
-def mul(op: tfl.MulOp, out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
+def mul(op: tfl.MulOp, out: Format, lhs: Held, rhs: Held) -> Held:
     if not out.is_quantized:
         return _plain(op, out, operator.mul, lhs, rhs)
     require_alike(out, lhs.format, rhs.format)
@@ -98,7 +100,7 @@ def _square_of_difference(left: Scalar, right: Scalar) -> Scalar:
 
 
 @defines(("float32", "int8", "int32"), tfl.SquaredDifferenceOp)
-def squared_difference(op: tfl.SquaredDifferenceOp, out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
+def squared_difference(op: tfl.SquaredDifferenceOp, out: Format, lhs: Held, rhs: Held) -> Held:
     if not out.is_quantized:
         return _plain(op, out, _square_of_difference, lhs, rhs)
     require_alike(out, lhs.format, rhs.format)
@@ -107,7 +109,7 @@ def squared_difference(op: tfl.SquaredDifferenceOp, out: Format, lhs: Tensor, rh
 
 
 @defines(REALS, tfl.PreluOp)
-def prelu(op: tfl.PreluOp, out: Format, x: Tensor, alpha: Tensor) -> Tensor:
+def prelu(op: tfl.PreluOp, out: Format, x: Held, alpha: Held) -> Held:
     if out.is_float:
         return _plain(op, out, lambda value, slope: (value >= 0).select(value, value * slope), x, alpha)
     require_alike(out, x.format)
@@ -143,16 +145,16 @@ _DIVISIONS: dict[type[ir.Operation], Formula] = {
 
 
 @defines((*FLOATS, "int32"), *_DIVISIONS)
-def divide(op: ir.Operation, out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
+def divide(op: ir.Operation, out: Format, lhs: Held, rhs: Held) -> Held:
     formula = _DIVISIONS[type(op)]
     if out.is_float:
         return _plain(op, out, formula, lhs, rhs)
     require_alike(out, rhs.format)
-    if rhs.constant is None:
+    if rhs.literal is None:
         # A divisor of 0 indexes outside this table, which stops the run with an error.
         ones = rhs.beside([1], out)
         rhs = elementwise(out, lambda value, ones: value * at(ones, value.equals(0)), rhs, reads=[ones])
-    require(rhs.constant is None or rhs.constant.all(), "divides by zero")
+    require(rhs.literal is None or rhs.literal.all(), "divides by zero")
     # In 64 bits, the least integer over -1 does not trap.
     return _plain(op, out, lambda left, right: formula(left.to(ir.I64), right.to(ir.I64)).to(ir.I32), lhs, rhs)
 
@@ -173,7 +175,7 @@ _define_plain(("bool",), tfl.LogicalNotOp, operator.invert)
 
 @defines((*NUMBERS, "bool"), tfl.EqualOp, tfl.NotEqualOp)
 @defines(NUMBERS, tfl.LessOp, tfl.LessEqualOp, tfl.GreaterOp, tfl.GreaterEqualOp)
-def compare(op: ir.Operation, _out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
+def compare(op: ir.Operation, _out: Format, lhs: Held, rhs: Held) -> Held:
     def as_stored(format: Format) -> bool:
         # The reference orders int16 by the stored values, whatever their scales.
         return not format.is_quantized or (format.held == ir.I16 and not isinstance(op, tfl.EqualOp | tfl.NotEqualOp))
@@ -192,9 +194,9 @@ def compare(op: ir.Operation, _out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
 
 
 @defines(ANY, tfl.SelectOp, tfl.SelectV2Op, subject=1)
-def select(op: ir.Operation, out: Format, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+def select(op: ir.Operation, out: Format, condition: Held, chosen: Held, other: Held) -> Held:
     require(condition.format == BOOL, "needs a condition of type bool")
     require_alike(out, chosen.format, other.format)
     if isinstance(op, tfl.SelectOp) and condition.rank == 1:
-        condition = condition.reshape(condition.size, *[1] * (chosen.rank - 1))
+        condition = condition.reshape([condition.size, *[1] * (chosen.rank - 1)])
     return elementwise(out, Scalar.select, condition, chosen, other)

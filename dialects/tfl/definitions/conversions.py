@@ -10,13 +10,13 @@ from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.table import ANY, QUANTIZED, REALS, Definitions
 from qfuse.dialects.tfl.fixed_point import Multiplier
 from qfuse.dialects.tfl.formats import BOOL, FLOAT, INT32, Format, require
-from qfuse.dialects.tfl.tensors import Tensor, elementwise
+from qfuse.dialects.tfl.tensors import Held, elementwise
 
 defines = Definitions()
 
 
 @defines(REALS, tfl.QuantizeOp)
-def quantize(_op: tfl.QuantizeOp, out: Format, x: Tensor) -> Tensor:
+def quantize(_op: tfl.QuantizeOp, out: Format, x: Held) -> Held:
     scale, source = out.scale, x.format
 
     def from_float(value: Scalar) -> Scalar:
@@ -31,7 +31,7 @@ def quantize(_op: tfl.QuantizeOp, out: Format, x: Tensor) -> Tensor:
 
 
 @defines((*QUANTIZED, "float16"), tfl.DequantizeOp)
-def dequantize(_op: ir.Operation, _out: Format, x: Tensor) -> Tensor:
+def dequantize(_op: ir.Operation, _out: Format, x: Held) -> Held:
     element = x.format.element
     if not isinstance(element, ir.QuantizedType):
         return elementwise(FLOAT, lambda value: value.to(ir.F32), x)
@@ -47,7 +47,7 @@ def dequantize(_op: ir.Operation, _out: Format, x: Tensor) -> Tensor:
 
 
 @defines((*ANY, "float16"), tfl.CastOp)
-def cast(_op: tfl.CastOp, out: Format, x: Tensor) -> Tensor:
+def cast(_op: tfl.CastOp, out: Format, x: Held) -> Held:
     """Converts the stored numbers, whatever their scale. Floats saturate, and NaN gives the greatest integer."""
     require(out.kind in ANY, f"does not support {out.kind} results")
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.linalg.builders import loop_index
+from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays.loops import scan
+from qfuse.dialects.linalg.builders import at, loop_index
 from qfuse.dialects.math import ops_gen as math
-from qfuse.dialects.picked import Picked
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl import tables
 from qfuse.dialects.tfl.definitions.conversions import dequantize
@@ -14,7 +15,7 @@ from qfuse.dialects.tfl.definitions.reductions import first_extreme
 from qfuse.dialects.tfl.definitions.table import Definitions, require_rank
 from qfuse.dialects.tfl.definitions.weighted import DOUBLE
 from qfuse.dialects.tfl.formats import FLOAT, INT32, Format, require
-from qfuse.dialects.tfl.tensors import Tensor, at, concatenate, elementwise, reduce
+from qfuse.dialects.tfl.tensors import Held, elementwise, reduce
 
 defines = Definitions()
 Detection = tfl.DetectionPostprocessOp
@@ -22,17 +23,17 @@ Detection = tfl.DetectionPostprocessOp
 _MOST_DETECTIONS = 2**16
 
 
-def _real(op: Detection, x: Tensor) -> Tensor:
+def _real(op: Detection, x: Held) -> Held:
     require(x.format.kind in ("float32", "uint8"), f"does not support {x.format.kind} tensors")
     return x if x.format.is_float else dequantize(op, FLOAT, x)
 
 
-def _real_scores(op: Detection, scores: Tensor) -> Tensor:
+def _real_scores(op: Detection, scores: Held) -> Held:
     """The reference takes eight at a time, and there rounds the products of value and of zero point apart."""
     zero_point = scores.format.zero_point + scores.format.offset if scores.format.kind == "uint8" else 0
     if not zero_point:
         return _real(op, scores)
-    flat, scale = scores.reshape(int(np.prod(scores.shape))), np.float32(scores.format.scale)
+    flat, scale = scores.reshape([scores.size]), np.float32(scores.format.scale)
     table = np.arange(256, dtype=np.float32) * scale - np.float32(zero_point) * scale
 
     def formula(in_eights: Scalar, left_over: Scalar) -> Scalar:
@@ -41,11 +42,11 @@ def _real_scores(op: Detection, scores: Tensor) -> Tensor:
     return elementwise(FLOAT, formula, flat.lookup(table, FLOAT), _real(op, flat))
 
 
-def _column(x: Tensor, index: int) -> Tensor:
-    return x.slice({1: Picked(index, 1)}).reshape(x.shape[0])
+def _column(x: Held, index: int) -> Held:
+    return movement.box(x, [0, index], [-1, 1]).reshape([x.shape[0]])
 
 
-def _edges(op: Detection, codes: Tensor, anchors: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+def _edges(op: Detection, codes: Held, anchors: Held, axis: int) -> tuple[Held, Held]:
     """The low and the high edge of each box, along y or x. The reference computes in float64."""
     shift_scale, size_scale = ((op.y_scale, op.h_scale), (op.x_scale, op.w_scale))[axis]
     size_codes, middle, size = _column(codes, 2 + axis), _column(anchors, axis), _column(anchors, 2 + axis)
@@ -73,7 +74,7 @@ def _overlaps(threshold: float, box: list[Scalar], other: list[Scalar]) -> Scala
     return (area > 0) & (other_area > 0) & (shared / (area + other_area - shared) > threshold)
 
 
-def _pick(source: Tensor, chosen: Tensor) -> Tensor:
+def _pick(source: Held, chosen: Held) -> Held:
     """The chosen elements as floats, and 0 for a position of -1."""
 
     def formula(index: Scalar, source: Scalar) -> Scalar:
@@ -83,7 +84,7 @@ def _pick(source: Tensor, chosen: Tensor) -> Tensor:
 
 
 @defines(("float32", "uint8"), Detection)
-def detect(op: Detection, _out: Format, codes: Tensor, scores: Tensor, anchors: Tensor) -> list[Tensor]:
+def detect(op: Detection, _out: Format, codes: Held, scores: Held, anchors: Held) -> list[Held]:
     require(not op.use_regular_nms, "does not support use_regular_nms")
     require(op.max_classes_per_detection == 1, "supports only one class for each detection")
     require(0 < op.max_detections <= _MOST_DETECTIONS, f"needs between 1 and {_MOST_DETECTIONS} detections")
@@ -93,10 +94,10 @@ def detect(op: Detection, _out: Format, codes: Tensor, scores: Tensor, anchors: 
     boxes, labels = codes.shape[1], scores.shape[2]
     fits = anchors.shape == (boxes, 4) and 0 < op.num_classes in (labels, labels - 1)
     require(fits, f"needs anchors and scores for {boxes} boxes and {op.num_classes} classes")
-    codes, anchors = codes.reshape(*codes.shape[1:]), _real(op, anchors)
+    codes, anchors = codes.reshape(codes.shape[1:]), _real(op, anchors)
     (top, bottom), (left, right) = (_edges(op, codes, anchors, axis) for axis in (0, 1))
     edges = [top, left, bottom, right]
-    scores = _real_scores(op, scores).reshape(boxes, labels).slice({1: Picked(labels - op.num_classes, op.num_classes)})
+    scores = movement.box(_real_scores(op, scores).reshape([boxes, labels]), [0, labels - op.num_classes], [-1, -1])
     best = reduce("max", [1], FLOAT, lambda score: score, scores, keep_dims=False)
 
     def survivor(score: Scalar, winner: Scalar, *rest: Scalar) -> Scalar:
@@ -104,7 +105,7 @@ def detect(op: Detection, _out: Format, codes: Tensor, scores: Tensor, anchors: 
         beaten = _overlaps(op.nms_iou_threshold, [at(edge, index) for edge in rest[4:]], box)
         return (beaten | loop_index(score, 0).equals(index.to(ir.INDEX))).select(-np.inf, score)
 
-    def step(_count: Tensor, remaining: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def step(_count: Held, remaining: Held) -> tuple[Held, list[Held]]:
         """Takes the best remaining box, or -1, and drops those that overlap it."""
         winner = elementwise(
             INT32,
@@ -115,10 +116,10 @@ def detect(op: Detection, _out: Format, codes: Tensor, scores: Tensor, anchors: 
         return winner, [elementwise(FLOAT, survivor, remaining, winner, *edges, reads=edges)]
 
     eligible = elementwise(FLOAT, lambda score: (score >= op.nms_score_threshold).select(score, -np.inf), best)
-    winners, _ = best.beside(np.arange(op.max_detections), INT32).scan(step, [eligible])
-    row = winners.reshape(1, op.max_detections)
+    winners, _ = scan(best.beside(np.arange(op.max_detections), INT32), step, [eligible])
+    row, column = winners.reshape([1, -1]), winners.reshape([-1, 1])
     return [
-        concatenate([_pick(edge, winners) for edge in edges], 1).reshape(1, op.max_detections, 4),
+        movement.concatenate([_pick(edge, column) for edge in edges], 1).reshape([1, -1, 4]),
         _pick(first_extreme("max", scores, 1, keep_dims=False), row),
         _pick(best, row),
         reduce("sum", [1], FLOAT, lambda index: (index >= 0).to(ir.F32), row, keep_dims=False),

@@ -6,11 +6,12 @@ import operator
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.linalg.builders import loop_index
+from qfuse.dialects.arrays import movement
+from qfuse.dialects.linalg.builders import at, loop_index
 from qfuse.dialects.tfl import ops_gen as tfl
-from qfuse.dialects.tfl.definitions.table import ANY, FLOATS, INTEGERS, Definitions, require_alike
+from qfuse.dialects.tfl.definitions.table import ANY, FLOATS, INTEGERS, Definitions, broadcast_shape, require_alike
 from qfuse.dialects.tfl.formats import Format, UnfitError, require
-from qfuse.dialects.tfl.tensors import Tensor, at, broadcast_shape, elementwise
+from qfuse.dialects.tfl.tensors import Held, elementwise
 
 defines = Definitions()
 
@@ -24,30 +25,30 @@ def _positions(near: Scalar, start: int, stop: int) -> list[Scalar]:
 
 
 @defines(ANY, tfl.ShapeOp, tfl.RankOp)
-def shape_of(op: ir.Operation, out: Format, x: Tensor) -> Tensor:
+def shape_of(op: ir.Operation, out: Format, x: Held) -> Held:
     _require_indices(out)
     return x.beside(x.shape if isinstance(op, tfl.ShapeOp) else x.rank, out)
 
 
 @defines(INTEGERS, tfl.BroadcastArgsOp)
-def broadcast_args(_op: tfl.BroadcastArgsOp, _out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
-    return lhs.beside(broadcast_shape(lhs.integers("shapes"), rhs.integers("shapes")), lhs.format)
+def broadcast_args(_op: tfl.BroadcastArgsOp, _out: Format, lhs: Held, rhs: Held) -> Held:
+    return lhs.beside(broadcast_shape(lhs.listed("shapes"), rhs.listed("shapes")), lhs.format)
 
 
 @defines(ANY, tfl.FillOp, subject=1)
-def fill(_op: tfl.FillOp, _out: Format, shape: Tensor, value: Tensor) -> Tensor:
-    return value.reshape().broadcast(*shape.integers("shape"))
+def fill(_op: tfl.FillOp, _out: Format, shape: Held, value: Held) -> Held:
+    return value.reshape([]).broadcast_to(shape.listed("shape"))
 
 
 @defines(FLOATS + INTEGERS, tfl.ZerosLikeOp)
-def zeros_like(_op: tfl.ZerosLikeOp, _out: Format, x: Tensor) -> Tensor:
-    return x.beside(0, x.format).broadcast(*x.shape)
+def zeros_like(_op: tfl.ZerosLikeOp, _out: Format, x: Held) -> Held:
+    return x.beside(0, x.format).broadcast_to(x.shape)
 
 
 @defines(FLOATS + INTEGERS, tfl.RangeOp)
-def range_(_op: tfl.RangeOp, out: Format, *bounds: Tensor) -> Tensor:
+def range_(_op: tfl.RangeOp, out: Format, *bounds: Held) -> Held:
     require_alike(out, *(bound.format for bound in bounds))
-    known = [bound.constant.item() for bound in bounds if bound.constant is not None and bound.rank == 0]
+    known = [bound.literal.item() for bound in bounds if bound.literal is not None and bound.rank == 0]
     if len(known) < 3 or (out.is_float and not all(map(math.isfinite, known))):
         raise UnfitError("needs its start, limit and step to be finite constants")
     start, limit, step = known
@@ -65,29 +66,18 @@ def range_(_op: tfl.RangeOp, out: Format, *bounds: Tensor) -> Tensor:
     )
 
 
-def _gather(x: Tensor, indices: Tensor, axis: int, batch_axes: int) -> Tensor:
+def _gather(x: Held, indices: Held, axis: int, batch_axes: int) -> Held:
     _require_indices(indices.format)
-    fits = 0 <= batch_axes <= min(axis, indices.rank) and all(map(ir.agree, x.shape[:batch_axes], indices.shape))
-    require(fits, f"cannot share {batch_axes} batch axes between {list(x.shape)} and {list(indices.shape)}")
-    shape = (*x.shape[:axis], *indices.shape[batch_axes:], *x.shape[axis + 1 :])
-    end = axis + indices.rank - batch_axes
-    aligned = indices.reshape(
-        *x.shape[:batch_axes], *[1] * (axis - batch_axes), *shape[axis:end], *[1] * (len(shape) - end)
-    )
-
-    def formula(index: Scalar, source: Scalar) -> Scalar:
-        return at(source, *_positions(index, 0, axis), index, *_positions(index, end, len(shape)))
-
-    return elementwise(x.format, formula, aligned, reads=[x], shape=shape)
+    return movement.look_up(x, indices, axis, batch_axes)
 
 
 @defines(ANY, tfl.GatherOp)
-def gather(op: tfl.GatherOp, _out: Format, x: Tensor, indices: Tensor) -> Tensor:
+def gather(op: tfl.GatherOp, _out: Format, x: Held, indices: Held) -> Held:
     return _gather(x, indices, x.axis(op.axis), op.batch_dims + (indices.rank if op.batch_dims < 0 else 0))
 
 
 @defines(ANY, tfl.EmbeddingLookupOp, subject=1)
-def embedding_lookup(_op: tfl.EmbeddingLookupOp, out: Format, indices: Tensor, table: Tensor) -> Tensor:
+def embedding_lookup(_op: tfl.EmbeddingLookupOp, out: Format, indices: Held, table: Held) -> Held:
     rows = _gather(table, indices, table.axis(0), 0)
     if not (out.is_float and table.format.kind == "int8"):
         return rows
@@ -98,7 +88,7 @@ def embedding_lookup(_op: tfl.EmbeddingLookupOp, out: Format, indices: Tensor, t
 
 
 @defines(ANY, tfl.GatherNdOp)
-def gather_nd(_op: tfl.GatherNdOp, _out: Format, x: Tensor, indices: Tensor) -> Tensor:
+def gather_nd(_op: tfl.GatherNdOp, _out: Format, x: Held, indices: Held) -> Held:
     _require_indices(indices.format)
     outer = indices.axis(-1)
     depth = indices.shape[outer]
@@ -113,23 +103,23 @@ def gather_nd(_op: tfl.GatherNdOp, _out: Format, x: Tensor, indices: Tensor) -> 
 
 
 @defines(ANY, tfl.OneHotOp, subject=2)
-def one_hot(op: tfl.OneHotOp, out: Format, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor) -> Tensor:
+def one_hot(op: tfl.OneHotOp, out: Format, indices: Held, depth: Held, on: Held, off: Held) -> Held:
     _require_indices(indices.format)
     require_alike(out, on.format, off.format)
-    axis = indices.axis(op.axis, extra=1)
-    before, after = indices.shape[:axis], indices.shape[axis:]
+    indices = movement.unsqueeze(indices, [op.axis])
+    axis = indices.axis(op.axis)
     return elementwise(
         out,
         lambda index, on, off: index.to(ir.INDEX).equals(loop_index(index, axis)).select(on, off),
-        indices.reshape(*before, 1, *after),
-        on.reshape(),
-        off.reshape(),
-        shape=(*before, *depth.integers("depth", 1), *after),
+        indices,
+        on.reshape([]),
+        off.reshape([]),
+        shape=movement.replaced(indices.shape, axis, *depth.listed("depth", 1)),
     )
 
 
 @defines(ANY, tfl.DynamicUpdateSliceOp)
-def dynamic_update_slice(_op: ir.Operation, out: Format, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+def dynamic_update_slice(_op: ir.Operation, out: Format, x: Held, update: Held, starts: Held) -> Held:
     _require_indices(starts.format)
     require_alike(out, x.format, update.format)
     fits = (

@@ -1,6 +1,5 @@
 """Convolutions, matrix products and pools."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,15 +7,25 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.math import ops_gen as math_ops
-from qfuse.dialects.picked import Picked
+from qfuse.dialects.arrays import phases
+from qfuse.dialects.arrays.geometry import Window, WindowAxis, padded_same
+from qfuse.dialects.linalg.layers import by_cell_count
+from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions import weighted
-from qfuse.dialects.tfl.definitions.table import FLOATS, REALS, SIGNED_REALS, Definitions, require_alike, require_rank
+from qfuse.dialects.tfl.definitions.table import (
+    FLOATS,
+    REALS,
+    SIGNED_REALS,
+    Definitions,
+    broadcast_shape,
+    require_alike,
+    require_rank,
+)
 from qfuse.dialects.tfl.definitions.weighted import Layer
 from qfuse.dialects.tfl.formats import FLOAT, INT32, Format, require
-from qfuse.dialects.tfl.tensors import Tensor, broadcast_shape, contract, elementwise
-from qfuse.dialects.windows import Window
+from qfuse.dialects.tfl.sums import contract, convolve, pool, sum_windows
+from qfuse.dialects.tfl.tensors import Held, elementwise
 
 defines = Definitions()
 
@@ -28,26 +37,18 @@ LONGEST_SIDE = 2**24
 
 
 def window_of(op: Any, image: tuple[int, ...], size: tuple[int, ...]) -> Window:
-    """SAME pads so that the output is the input divided by the stride, with the odd cell at the end."""
-    dilation = getattr(op, "dilation_h_factor", 1), getattr(op, "dilation_w_factor", 1)
-    window = Window(size, (op.stride_h, op.stride_w), dilation)
-    require(min(*size, *window.stride, *dilation) > 0, "needs a positive filter size, stride and dilation")
-    if explicit := getattr(op, "explicit_padding", None):
-        require(
-            len(explicit) == 4 and all(ir.at_most(0, amount) for amount in explicit),
-            "needs four amounts of padding, none of them negative",
-        )
-        return window._replace(before=explicit[::2], after=explicit[1::2])
-    if op.padding == "VALID":
-        return window
-    totals = [
-        ir.maximum(span - 1 - (extent - 1) % step, 0)
-        for extent, step, span in zip(image[1:3], window.stride, window.span, strict=True)
-    ]
-    return window._replace(before=[total // 2 for total in totals], after=[total - total // 2 for total in totals])
+    strides = op.stride_h, op.stride_w
+    dilations = getattr(op, "dilation_h_factor", 1), getattr(op, "dilation_w_factor", 1)
+    require(min(*size, *strides, *dilations) > 0, "needs a positive filter size, stride and dilation")
+    explicit = getattr(op, "explicit_padding", None)
+    pads = explicit or (0,) * 4
+    fits = len(pads) == 4 and all(ir.at_most(0, amount) for amount in pads)
+    require(fits, "needs four amounts of padding, none of them negative")
+    window = list(map(WindowAxis, size, strides, pads[::2], pads[1::2], (1, 1), dilations))
+    return window if explicit or op.padding == "VALID" else padded_same(window, image[1:3])
 
 
-def _convolution(op: Any, out: Format, x: Tensor, filter: Tensor, bias: Tensor | None, axis: int) -> Layer:
+def _convolution(op: Any, out: Format, x: Held, filter: Held, bias: Held | None, axis: int) -> Layer:
     require_rank("input", x, 4)
     require_rank("filter", filter, 4)
     layer = weighted.layer(op, out, x, filter, bias, axis)
@@ -56,87 +57,69 @@ def _convolution(op: Any, out: Format, x: Tensor, filter: Tensor, bias: Tensor |
 
 
 @defines(REALS, tfl.Conv2dOp)
-def conv_2d(op: tfl.Conv2dOp, out: Format, x: Tensor, filter: Tensor, bias: Tensor | None = None) -> Tensor:
+def conv_2d(op: tfl.Conv2dOp, out: Format, x: Held, filter: Held, bias: Held | None = None) -> Held:
     layer = _convolution(op, out, x, filter, bias, 0)
     window, (channels, _, _, depth) = window_of(op, x.shape, filter.shape[1:3]), filter.shape
     groups, rest = divmod(x.shape[3] if ir.is_fixed(x.shape[3]) or not ir.agree(x.shape[3], depth) else depth, depth)
     fits = groups and not rest and not channels % groups
     require(fits, f"has a filter of shape {list(filter.shape)}, which does not fit {x.shape[3]} input channels")
     if depth == 1 < groups:
-        return _depthwise(layer, layer.filter.transpose(3, 1, 2, 0), window)
-    return layer.finish(layer.input.convolve(layer.filter, layer.bias, window))
+        return _depthwise(layer, layer.filter.transpose([3, 1, 2, 0]), window)
+    return layer.finish(convolve(layer.input, layer.filter, layer.bias, window))
 
 
 @defines(REALS, tfl.DepthwiseConv2dOp)
-def depthwise_conv_2d(
-    op: tfl.DepthwiseConv2dOp, out: Format, x: Tensor, filter: Tensor, bias: Tensor | None = None
-) -> Tensor:
+def depthwise_conv_2d(op: tfl.DepthwiseConv2dOp, out: Format, x: Held, filter: Held, bias: Held | None = None) -> Held:
     layer = _convolution(op, out, x, filter, bias, 3)
     fits = filter.shape[0] == 1 and not filter.shape[3] % x.shape[3]
     require(fits, f"has a filter of shape {list(filter.shape)}, which does not fit {x.shape[3]} input channels")
     return _depthwise(layer, layer.filter, window_of(op, x.shape, filter.shape[1:3]))
 
 
-def _depthwise(layer: Layer, filter: Tensor, window: Window) -> Tensor:
+def _depthwise(layer: Layer, filter: Held, window: Window) -> Held:
     """A depth multiplier becomes a plain convolution of the only channel, or else a repetition of each channel."""
     x, channels = layer.input, filter.shape[3]
     if x.shape[3] == 1 < channels:
-        return layer.finish(x.convolve(filter.transpose(3, 1, 2, 0), layer.bias, window))
+        return layer.finish(convolve(x, filter.transpose([3, 1, 2, 0]), layer.bias, window))
     if x.shape[3] < channels:
-        x = x.reshape(*x.shape, 1).broadcast(*x.shape, channels // x.shape[3]).reshape(*x.shape[:3], channels)
-    return layer.finish(x.convolve(filter, layer.bias, window, depthwise=True))
+        x = x.broadcast_to([*x.shape, channels // x.shape[3]], range(4)).reshape([*x.shape[:3], channels])
+    return layer.finish(convolve(x, filter, layer.bias, window, depthwise=True))
 
 
 @defines(REALS, tfl.TransposeConvOp, subject=2)
 def transpose_conv(
-    op: tfl.TransposeConvOp, out: Format, sizes: Tensor, filter: Tensor, x: Tensor, bias: Tensor | None = None
-) -> Tensor:
-    """One convolution gives all the stride's phases as channels, which are then spread over the pixels."""
-    layer, shape = _convolution(op, out, x, filter, bias, 0), tuple(sizes.integers("output shape", 4))
+    op: tfl.TransposeConvOp, out: Format, sizes: Held, filter: Held, x: Held, bias: Held | None = None
+) -> Held:
+    layer, shape = _convolution(op, out, x, filter, bias, 0), tuple(sizes.listed("output shape", 4))
     channels, height, width, depth = filter.shape
     forward = window_of(op, shape, (height, width))
     fits = all(ir.at_most(1, size) for size in shape) and shape[3] == channels
-    fits = fits and all(map(ir.agree, (shape[0], *forward.output_size(shape), depth), x.shape))
+    fits = fits and all(map(ir.agree, (shape[0], *map(WindowAxis.output_size, forward, shape[1:]), depth), x.shape))
     require(fits, f"cannot give the shape {list(shape)} from {list(x.shape)} with a filter of {list(filter.shape)}")
-    require(max(forward.stride) <= _MOST_TRANSPOSED_STRIDE, f"has a stride above {_MOST_TRANSPOSED_STRIDE}")
-    (down, across), (top, left) = forward.stride, forward.before
-    rows, columns = math.ceil(height / down), math.ceil(width / across)
-    phases = (
-        layer.filter.pad({1: (0, -height % down), 2: (0, -width % across)})
-        .reshape(channels, rows, down, columns, across, depth)
-        .slice({1: Picked(rows - 1, rows, -1), 3: Picked(columns - 1, columns, -1)})
-        .transpose(2, 4, 0, 1, 3, 5)
-        .reshape(down * across * channels, rows, columns, depth)
-    )
-    after = (
-        ir.maximum(-(-(top + shape[1]) // down) - x.shape[1], 0),
-        ir.maximum(-(-(left + shape[2]) // across) - x.shape[2], 0),
-    )
-    window = Window((rows, columns), (1, 1), before=(rows - 1, columns - 1), after=after)
-    layer = layer.channels(np.tile(np.arange(channels), down * across))
-    result = layer.finish(layer.input.convolve(phases, layer.bias, window))
-    batch, rows, columns, _ = result.shape
-    result = result.reshape(batch, rows, columns, down, across * channels).transpose(0, 1, 3, 2, 4)
-    result = result.reshape(batch, rows * down, columns * across, channels)
-    return result.slice({1: Picked(top, shape[1]), 2: Picked(left, shape[2])})
+    require(max(op.stride_h, op.stride_w) <= _MOST_TRANSPOSED_STRIDE, f"has a stride above {_MOST_TRANSPOSED_STRIDE}")
+    layer = layer.channels(np.tile(np.arange(channels), op.stride_h * op.stride_w))
+
+    def plain(weights: Held, window: Window) -> Held:
+        return layer.finish(convolve(layer.input, weights, layer.bias, window))
+
+    axes = list(map(phases.Phases.of, forward, x.shape[1:], shape[1:]))
+    return phases.convolve(layer.filter, layer.filter.format.zero_point, axes, plain)
 
 
 @defines(REALS, tfl.FullyConnectedOp)
-def fully_connected(
-    op: tfl.FullyConnectedOp, out: Format, x: Tensor, filter: Tensor, bias: Tensor | None = None
-) -> Tensor:
+def fully_connected(op: tfl.FullyConnectedOp, out: Format, x: Held, filter: Held, bias: Held | None = None) -> Held:
     require_rank("filter", filter, 2)
     units, depth = filter.shape
     fits = x.rank and ir.agree(x.shape[-1], depth) if op.keep_num_dims else ir.agree(x.size % depth, 0)
     require(fits, f"cannot cut an input of shape {list(x.shape)} into rows of {depth}")
-    x = x if op.keep_num_dims else x.reshape(x.size // depth, depth)
+    x = x if op.keep_num_dims else x.reshape([x.size // depth, depth])
     layer, last = weighted.layer(op, out, x, filter, bias, 0), x.rank - 1
     factors = (layer.input, [*range(last), last + 1]), (layer.filter, [last, last + 1])
     return layer.finish(contract((*x.shape[:-1], units), *factors, layer.bias))
 
 
 @defines(SIGNED_REALS, tfl.BatchMatmulOp)
-def batch_matmul(op: tfl.BatchMatmulOp, out: Format, lhs: Tensor, rhs: Tensor) -> Tensor:
+def batch_matmul(op: tfl.BatchMatmulOp, out: Format, lhs: Held, rhs: Held) -> Held:
     require(min(lhs.rank, rhs.rank) >= 2, "needs operands of rank 2 or more")
     (rows, depth), (rhs_depth, columns) = (
         lhs.shape[-2:][:: -1 if op.adj_x else 1],
@@ -155,45 +138,29 @@ def batch_matmul(op: tfl.BatchMatmulOp, out: Format, lhs: Tensor, rhs: Tensor) -
     return layer.finish(contract(shape, (layer.input, lhs_loops), (layer.filter, rhs_loops), layer.bias))
 
 
-def _pool_window(op: Any, out: Format, x: Tensor) -> Window:
+def _pool_window(op: Any, out: Format, x: Held) -> Window:
     require_rank("input", x, 4)
     require_alike(x.format, out)
     window = window_of(op, x.shape, (op.filter_height, op.filter_width))
-    require(
-        all(ir.at_most(size, LONGEST_SIDE) for size in (*x.shape[1:3], *window.size)),
-        "has an image or a window wider than 2^24",
-    )
+    sides = *x.shape[1:3], op.filter_height, op.filter_width
+    require(all(ir.at_most(size, LONGEST_SIDE) for size in sides), "has an image or a window wider than 2^24")
     return window
 
 
 @defines(REALS, tfl.MaxPool2dOp)
-def max_pool_2d(op: tfl.MaxPool2dOp, out: Format, x: Tensor) -> Tensor:
-    return weighted.activate(x.pool("max", out, _pool_window(op, out, x)), op.fused_activation_function)
+def max_pool_2d(op: tfl.MaxPool2dOp, out: Format, x: Held) -> Held:
+    return weighted.activate(pool("max", out, x, _pool_window(op, out, x)), op.fused_activation_function)
 
 
-def _by_count(x: Tensor, window: Window, format: Format, formula: Callable[[Scalar], Scalar]) -> Tensor:
+def _by_count(x: Held, window: Window, format: Format, formula: Callable[[Scalar], Scalar]) -> Held:
     """A formula of how many of each window's cells lie inside the image. It broadcasts to the output."""
-    sizes = zip(window.output_size(x.shape), window.before, window.after, strict=True)
-    shape = [size if before or after else 1 for size, before, after in sizes]
-
-    def inside(position: Scalar, axis: int) -> Scalar:
-        start = position * window.stride[axis] - window.before[axis]
-        whole = start.like(window.size[axis])
-        return (
-            (start + whole).minimum(x.shape[axis + 1]) - start.maximum(0)
-            if window.before[axis] or window.after[axis]
-            else whole
-        )
-
-    return x.table(
-        [*shape, 1], format, lambda row, column, _: formula(inside(row, 0) * inside(column, 1)).to(format.held)
-    )
+    return x.holding(by_cell_count(x.builder, x.value, window, format.held, formula)).viewed(format)
 
 
-def _average(op: Any, out: Format, x: Tensor, divide: Callable[[Scalar, Scalar], Scalar]) -> Tensor:
+def _average(op: Any, out: Format, x: Held, divide: Callable[[Scalar, Scalar], Scalar]) -> Held:
     """`divide` takes a window's sum, and the number of its cells that lie inside the image."""
     window, format = _pool_window(op, out, x), FLOAT if out.is_float else INT32
-    sums = x.pool("sum", format, window)
+    sums = pool("sum", format, x, window)
 
     def formula(total: Scalar, count: Scalar) -> Scalar:
         return out.activate(divide(total, count), op.fused_activation_function)
@@ -201,7 +168,7 @@ def _average(op: Any, out: Format, x: Tensor, divide: Callable[[Scalar, Scalar],
     return elementwise(out, formula, sums, _by_count(x, window, format, lambda count: count))
 
 
-def _average_bytes(op: tfl.AveragePool2dOp, out: Format, x: Tensor, window: Window) -> Tensor:
+def _average_bytes(op: tfl.AveragePool2dOp, out: Format, x: Held, window: Window) -> Held:
     """The reciprocal of the count is a hair too great, so that ties go away from zero."""
 
     def reciprocal_of(count: Scalar) -> Any:
@@ -215,14 +182,15 @@ def _average_bytes(op: tfl.AveragePool2dOp, out: Format, x: Tensor, window: Wind
         return mean.clip(*out.activation_limits(op.fused_activation_function)).to(out.held)
 
     return elementwise(
-        out, formula, x.sum_windows(window), *(_by_count(x, window, INT32, each) for each in (reciprocal_of, start_of))
+        out, formula, sum_windows(x, window), *(_by_count(x, window, INT32, each) for each in (reciprocal_of, start_of))
     )
 
 
 @defines(REALS, tfl.AveragePool2dOp)
-def average_pool_2d(op: tfl.AveragePool2dOp, out: Format, x: Tensor) -> Tensor:
+def average_pool_2d(op: tfl.AveragePool2dOp, out: Format, x: Held) -> Held:
     window = _pool_window(op, out, x)
-    if out.held == ir.I8 and x.size and math.prod(window.size) <= _MOST_CELLS and window.output_size(x.shape) != (1, 1):
+    cells, pixels = op.filter_height * op.filter_width, tuple(map(WindowAxis.output_size, window, x.shape[1:]))
+    if out.held == ir.I8 and x.size and cells <= _MOST_CELLS and pixels != (1, 1):
         return _average_bytes(op, out, x, window)
 
     def divide(total: Scalar, count: Scalar) -> Scalar:
@@ -237,6 +205,6 @@ def average_pool_2d(op: tfl.AveragePool2dOp, out: Format, x: Tensor) -> Tensor:
 
 
 @defines(FLOATS, tfl.L2Pool2dOp)
-def l2_pool_2d(op: tfl.L2Pool2dOp, out: Format, x: Tensor) -> Tensor:
+def l2_pool_2d(op: tfl.L2Pool2dOp, out: Format, x: Held) -> Held:
     squares = elementwise(FLOAT, lambda value: value * value, x)
-    return _average(op, out, squares, lambda total, count: (total / count).apply(math_ops.SqrtOp))
+    return _average(op, out, squares, lambda total, count: (total / count).apply(math.SqrtOp))

@@ -8,15 +8,18 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays.loops import scan
+from qfuse.dialects.linalg.builders import at
 from qfuse.dialects.math import ops_gen as math
-from qfuse.dialects.picked import Picked
 from qfuse.dialects.tfl import fixed_point, tables
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.activations import logistic
 from qfuse.dialects.tfl.definitions.table import Definitions, require_rank
 from qfuse.dialects.tfl.fixed_point import Multiplier, saturate
 from qfuse.dialects.tfl.formats import FLOAT, INT8, INT16, INT32, Format, require
-from qfuse.dialects.tfl.tensors import Tensor, at, concatenate, contract, elementwise
+from qfuse.dialects.tfl.sums import contract
+from qfuse.dialects.tfl.tensors import Held, elementwise
 
 defines = Definitions()
 Lstm = tfl.UnidirectionalSequenceLstmOp
@@ -90,10 +93,10 @@ def _integer_cell(op: Lstm, output: Format, cell: Format) -> _Cell:
     return _Cell(next_cell, next_output, _curves(op.micro, power))
 
 
-def _gates(op: Lstm, x: Tensor, weights: Sequence[Tensor], bias: Tensor) -> tuple[Tensor, Multiplier | None]:
+def _gates(op: Lstm, x: Held, weights: Sequence[Held], bias: Held) -> tuple[Held, Multiplier | None]:
     """The sums of all four gates, side by side, and the multipliers that bring integer ones to Q3.12."""
     last, units = x.rank - 1, weights[0].shape[0]
-    factors = (x, [*range(last), last + 1]), (concatenate(weights, 0), [last, last + 1])
+    factors = (x, [*range(last), last + 1]), (movement.concatenate(weights, 0), [last, last + 1])
     sums = contract((*x.shape[:-1], 4 * units), *factors, bias)
     if x.format.is_float:
         return sums, None
@@ -104,14 +107,14 @@ def _gates(op: Lstm, x: Tensor, weights: Sequence[Tensor], bias: Tensor) -> tupl
 
 
 @defines(("float32", "int8"), Lstm)
-def lstm(op: Lstm, out: Format, x: Tensor, *operands: Tensor) -> list[Tensor]:
+def lstm(op: Lstm, out: Format, x: Held, *operands: Held) -> list[Held]:
     require(len(operands) == 14, "needs four input weights, four recurrent weights, four biases and two states")
     require_rank("input", x, 3)
     weights, recurrent, biases, (output, cell) = operands[:4], operands[4:8], operands[8:12], operands[12:]
     sums, state = (FLOAT, "float32") if x.format.is_float else (INT32, "int16")
     kinds = [x.format.kind] * 8 + [sums.kind] * 4 + [x.format.kind, state]
     require([each.format.kind for each in operands] == kinds, f"needs {x.format.kind} weights and a cell of {state}")
-    x = x if op.time_major else x.transpose(1, 0, 2)
+    x = x if op.time_major else x.transpose([1, 0, 2])
     (_, batch, depth), units = x.shape, biases[0].size
     shapes = [(units, depth)] * 4 + [(units, units)] * 4 + [(units,)] * 4 + [(batch, units)] * 2
     require(
@@ -120,7 +123,8 @@ def lstm(op: Lstm, out: Format, x: Tensor, *operands: Tensor) -> list[Tensor]:
     )
     formulas = _float_cell(op) if x.format.is_float else _integer_cell(op, output.format, cell.format)
 
-    def step(from_input: Tensor, output: Tensor, cell: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def step(from_input: Held, output: Held, cell: Held) -> tuple[Held, list[Held]]:
+        from_input = movement.squeeze(from_input, [0])
         gates, multiplier = _gates(op, output, recurrent, output.beside(np.zeros(4 * units), sums))
         if multiplier is None:
             gates = elementwise(FLOAT, Scalar.__add__, from_input, gates)
@@ -129,14 +133,13 @@ def lstm(op: Lstm, out: Format, x: Tensor, *operands: Tensor) -> list[Tensor]:
             gates = elementwise(
                 INT16, lambda a, b: saturate(a.to(ir.I32) + b.to(ir.I32), 15).to(ir.I16), from_input, gates
             )
-        *first, last = (gates.slice({1: Picked(gate * units, units)}) for gate in range(4))
+        *first, last = movement.split_evenly(gates, 4, 1)
         curves = [output.beside(table, INT16) for table in formulas.tables]
         cell = elementwise(cell.format, formulas.next_cell, cell, *first, reads=curves)
         output = elementwise(output.format, formulas.next_output, cell, last, reads=curves)
-        return output, [output, cell]
+        return movement.unsqueeze(output, [0]), [output, cell]
 
-    from_input, multiplier = _gates(op, x, weights, concatenate(biases, 0))
-    outputs, *states = (from_input if multiplier is None else from_input.rescale(multiplier, INT16)).scan(
-        step, [output, cell]
-    )
-    return [outputs if op.time_major else outputs.transpose(1, 0, 2), *states]
+    from_input, multiplier = _gates(op, x, weights, movement.concatenate(biases, 0))
+    from_input = from_input if multiplier is None else from_input.rescale(multiplier, INT16)
+    outputs, *states = scan(from_input, step, [output, cell])
+    return [outputs if op.time_major else outputs.transpose([1, 0, 2]), *states]

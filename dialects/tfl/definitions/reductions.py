@@ -7,13 +7,14 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays.geometry import WindowAxis
 from qfuse.dialects.linalg.builders import loop_index
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.table import ANY, FLOATS, INTEGERS, NUMBERS, Definitions, require_alike
 from qfuse.dialects.tfl.fixed_point import Multiplier
 from qfuse.dialects.tfl.formats import BOOL, INT8, INT32, INT64, Format, require
-from qfuse.dialects.tfl.tensors import Fold, Tensor, elementwise, reduce
-from qfuse.dialects.windows import Window
+from qfuse.dialects.tfl.sums import sum_windows
+from qfuse.dialects.tfl.tensors import Fold, Held, elementwise, reduce
 
 defines = Definitions()
 
@@ -27,15 +28,15 @@ _FOLDS: dict[type[ir.Operation], Fold] = {
 }
 
 
-def _axes(x: Tensor, axes: Tensor) -> list[int]:
+def _axes(x: Held, axes: Held) -> list[int]:
     """A scalar has nothing to fold, whatever the axes say."""
-    return sorted({x.axis(axis) for axis in axes.integers("axes") if x.rank})
+    return sorted({x.axis(axis) for axis in axes.listed("axes") if x.rank})
 
 
 @defines(NUMBERS, tfl.ReduceMaxOp, tfl.ReduceMinOp)
 @defines(FLOATS + INTEGERS, tfl.ReduceProdOp)
 @defines(("bool",), tfl.ReduceAnyOp, tfl.ReduceAllOp)
-def fold(op: Any, out: Format, x: Tensor, axes: Tensor) -> Tensor:
+def fold(op: Any, out: Format, x: Held, axes: Held) -> Held:
     require_alike(x.format, out)
     format = INT8 if out == BOOL else out
     result = reduce(_FOLDS[type(op)], _axes(x, axes), format, lambda v: v.to(format.held), x, keep_dims=op.keep_dims)
@@ -43,7 +44,7 @@ def fold(op: Any, out: Format, x: Tensor, axes: Tensor) -> Tensor:
 
 
 @defines(NUMBERS, tfl.SumOp, tfl.MeanOp)
-def total(op: tfl.SumOp | tfl.MeanOp, out: Format, x: Tensor, axes: Tensor) -> Tensor:
+def total(op: tfl.SumOp | tfl.MeanOp, out: Format, x: Held, axes: Held) -> Held:
     require_alike(x.format, out)
     folded = _axes(x, axes)
     count = ir.maximum(math.prod(x.shape[axis] for axis in folded), 1) if isinstance(op, tfl.MeanOp) else 1
@@ -54,19 +55,15 @@ def total(op: tfl.SumOp | tfl.MeanOp, out: Format, x: Tensor, axes: Tensor) -> T
     term, multiplier = x.format.centred, Multiplier.of(x.format.scale / out.scale)
     is_image = x.format.held == ir.I8 and x.rank == 4 and folded == [1, 2] and x.size
     if is_image and ir.is_fixed(x.shape[2]) and x.shape[2] in _LONG_ROWS:
-        x, term = x.sum_windows(Window((1, x.shape[2]), (1, 1))), INT32.centred
+        x, term = sum_windows(x, [WindowAxis(1), WindowAxis(x.shape[2])]), INT32.centred
     sums = reduce("sum", folded, INT32, term, x, keep_dims=op.keep_dims)
     if ir.is_fixed(count):
         return sums.rescale(multiplier.over(np.array([count])), out)
     require(ir.at_most(count, 2**31), "sums too many elements")
-    return elementwise(
-        out,
-        lambda total: out.store(multiplier.over(total.like(count, ir.I64)).on_wide(total.to(ir.I64)).to(ir.I32)),
-        sums,
-    )
+    return elementwise(out, lambda total: out.store(multiplier.over(total.like(count, ir.I64))(total)), sums)
 
 
-def first_extreme(fold: Fold, x: Tensor, axis: int, keep_dims: bool) -> Tensor:
+def first_extreme(fold: Fold, x: Held, axis: int, keep_dims: bool) -> Held:
     """The position of the first greatest, or least, element that is not NaN."""
 
     def candidate(value: Scalar, extreme: Scalar) -> Scalar:
@@ -77,9 +74,9 @@ def first_extreme(fold: Fold, x: Tensor, axis: int, keep_dims: bool) -> Tensor:
 
 
 @defines(ANY, tfl.ArgMaxOp, tfl.ArgMinOp)
-def position_of_extreme(op: ir.Operation, out: Format, x: Tensor, axis: Tensor) -> Tensor:
+def position_of_extreme(op: ir.Operation, out: Format, x: Held, axis: Held) -> Held:
     require(out.kind in INTEGERS, f"does not support {out.kind} results")
     if x.format == BOOL:
         x = elementwise(INT8, lambda value: value.to(ir.I8), x)
-    positions = first_extreme(_FOLDS[type(op)], x, x.axis(*axis.integers("axis", 1)), keep_dims=False)
+    positions = first_extreme(_FOLDS[type(op)], x, x.axis(*axis.listed("axis", 1)), keep_dims=False)
     return positions if out == INT32 else elementwise(out, lambda position: position.to(out.held), positions)

@@ -7,13 +7,14 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.linalg.builders import at
 from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import fixed_point, tables
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.table import REALS, Definitions, require_alike
 from qfuse.dialects.tfl.fixed_point import Multiplier, leading_zeros, multiply, shift_right
 from qfuse.dialects.tfl.formats import FLOAT, INT16, INT32, INT64, Format, require
-from qfuse.dialects.tfl.tensors import Tensor, at, elementwise, reduce
+from qfuse.dialects.tfl.tensors import Held, elementwise, reduce
 
 defines = Definitions()
 
@@ -21,7 +22,7 @@ defines = Definitions()
 _SUM_INTEGER_BITS = 12
 
 
-def _peaks(x: Tensor) -> Tensor:
+def _peaks(x: Held) -> Held:
     return reduce("max", [x.axis(-1)], x.format, lambda value: value, x)
 
 
@@ -45,7 +46,7 @@ def _exponentials(scale: float) -> tuple[ir.Array, ir.Array]:
     return np.where(in_range, scaled, -(2**31)), in_range * fixed_point.exp_of_negative(scaled, 5)
 
 
-def _sum_8(x: Tensor, peaks: Tensor, exponentials: ir.Array) -> Tensor:
+def _sum_8(x: Held, peaks: Held, exponentials: ir.Array) -> Held:
     terms = x.beside(shift_right(exponentials, _SUM_INTEGER_BITS), INT32)
     return reduce(
         "sum", [x.rank - 1], INT32, lambda v, peak, table: _at_distance(table, v, peak), x, peaks, reads=[terms]
@@ -53,7 +54,7 @@ def _sum_8(x: Tensor, peaks: Tensor, exponentials: ir.Array) -> Tensor:
 
 
 @defines(REALS, tfl.SoftmaxOp)
-def softmax(op: tfl.SoftmaxOp, out: Format, x: Tensor) -> Tensor:
+def softmax(op: tfl.SoftmaxOp, out: Format, x: Held) -> Held:
     peaks = _peaks(x)
     if x.format.is_float:
         powers = elementwise(FLOAT, lambda value, peak: ((value - peak) * op.beta).apply(math.ExpOp), x, peaks)
@@ -93,7 +94,7 @@ def _tables_16(scale: float, micro: bool) -> tuple[ir.Array, ir.Array]:
     return exponential[(scaled + 65535).clip(0, 65535)], reciprocal
 
 
-def _softmax_16(op: tfl.SoftmaxOp, out: Format, x: Tensor, peaks: Tensor) -> Tensor:
+def _softmax_16(op: tfl.SoftmaxOp, out: Format, x: Held, peaks: Held) -> Held:
     require_alike(x.format, out)
     _require_output(out, 2**-15, 0)
     exponentials, inverses = (x.beside(table, INT16) for table in _tables_16(x.format.scale * op.beta, op.micro))
@@ -111,7 +112,7 @@ def _softmax_16(op: tfl.SoftmaxOp, out: Format, x: Tensor, peaks: Tensor) -> Ten
 
 
 @defines(("float32", "int8"), tfl.LogSoftmaxOp)
-def log_softmax(_op: tfl.LogSoftmaxOp, out: Format, x: Tensor) -> Tensor:
+def log_softmax(_op: tfl.LogSoftmaxOp, out: Format, x: Held) -> Held:
     require_alike(x.format, out)
     peaks = _peaks(x)
     if out.is_float:
@@ -131,7 +132,7 @@ def log_softmax(_op: tfl.LogSoftmaxOp, out: Format, x: Tensor) -> Tensor:
 
 
 @defines(("float32", "int8", "uint8"), tfl.L2NormalizationOp)
-def l2_normalization(_op: tfl.L2NormalizationOp, out: Format, x: Tensor) -> Tensor:
+def l2_normalization(_op: tfl.L2NormalizationOp, out: Format, x: Held) -> Held:
     require_alike(x.format, out)
     if out.is_float:
         totals = reduce("sum", [x.axis(-1)], FLOAT, lambda value: value * value, x)

@@ -1,11 +1,12 @@
 """The table in which a family of definitions is kept, and the checks that they share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from qfuse import ir
+from qfuse.dialects.shaped import broadcast_shapes
 from qfuse.dialects.tfl.formats import Format, require
-from qfuse.dialects.tfl.tensors import Tensor
+from qfuse.dialects.tfl.tensors import Held
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Types = tuple[str, ...]
@@ -25,7 +26,7 @@ class Definition(NamedTuple):
     `types` holds the kinds that operand number `subject` may have.
     """
 
-    function: Callable[..., Tensor | list[Tensor]]
+    function: Callable[..., Held | list[Held]]
     types: Types
     subject: int
 
@@ -51,5 +52,11 @@ def require_alike(*formats: Format) -> None:
             require(format.zero_point == 0, "needs int16 tensors to have zero point 0")
 
 
-def require_rank(what: str, tensor: Tensor, rank: int) -> None:
+def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    shape = broadcast_shapes(*shapes)
+    require(shape is not None, f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
+    return shape or ()
+
+
+def require_rank(what: str, tensor: Held, rank: int) -> None:
     require(tensor.rank == rank, f"needs its {what} to have rank {rank}, not shape {list(tensor.shape)}")

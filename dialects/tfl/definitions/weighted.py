@@ -9,12 +9,13 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.linalg.builders import at
 from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.table import require_alike
 from qfuse.dialects.tfl.fixed_point import Multiplier, multiply
 from qfuse.dialects.tfl.formats import FLOAT, INT8, INT16, INT32, INT64, Format, require
-from qfuse.dialects.tfl.tensors import Tensor, at, elementwise, reduce
+from qfuse.dialects.tfl.tensors import Held, elementwise, reduce
 
 DOUBLE = Format(ir.F64)
 
@@ -29,12 +30,12 @@ class Layer:
 
     op: Any
     out: Format
-    input: Tensor
-    filter: Tensor
-    bias: Tensor
+    input: Held
+    filter: Held
+    bias: Held
     scales: ir.Array
-    late_bias: Tensor | None = None
-    input_scales: Tensor | None = None
+    late_bias: Held | None = None
+    input_scales: Held | None = None
 
     @property
     def _activation(self) -> str:
@@ -43,16 +44,16 @@ class Layer:
     def channels(self, chosen: ir.Array) -> Layer:
         """The layer that has only these output channels. The caller sees to the filter."""
 
-        def choose(vector: Tensor) -> Tensor:
-            if vector.constant is not None:
-                return vector.beside(vector.constant[chosen], vector.format)
+        def choose(vector: Held) -> Held:
+            if vector.literal is not None:
+                return vector.beside(vector.literal[chosen], vector.format)
             indices = vector.beside(chosen, INT32)
             return elementwise(vector.format, lambda index, vector: at(vector, index), indices, reads=[vector])
 
         scales = self.scales[chosen] if len(self.scales) > 1 else self.scales
         return replace(self, bias=choose(self.bias), late_bias=self.late_bias and choose(self.late_bias), scales=scales)
 
-    def finish(self, sums: Tensor) -> Tensor:
+    def finish(self, sums: Held) -> Held:
         if self.input_scales:
             return self._dequantize(sums, self.input_scales)
         if self.out.is_float:
@@ -75,7 +76,7 @@ class Layer:
     def _round_once(self, total: Scalar, significand: Scalar, shift: Scalar) -> Scalar:
         return self.out.store(((((total * significand) >> shift) + 1) >> 1).to(ir.I32), self._activation)
 
-    def _dequantize(self, sums: Tensor, input_scales: Tensor) -> Tensor:
+    def _dequantize(self, sums: Held, input_scales: Held) -> Held:
         def formula(total: Scalar, input_scale: Scalar, scale: Scalar, bias: Scalar) -> Scalar:
             return FLOAT.activate(total.to(ir.F32) * (input_scale * scale) + bias, self._activation)
 
@@ -83,25 +84,25 @@ class Layer:
         return elementwise(FLOAT, formula, sums, input_scales, sums.beside(self.scales, FLOAT), self.late_bias)
 
 
-def activate(x: Tensor, activation: str) -> Tensor:
+def activate(x: Held, activation: str) -> Held:
     return x if activation == "NONE" else elementwise(x.format, lambda value: x.format.activate(value, activation), x)
 
 
-def layer(op: Any, out: Format, x: Tensor, filter: Tensor, bias: Tensor | None, axis: int) -> Layer:
+def layer(op: Any, out: Format, x: Held, filter: Held, bias: Held | None, axis: int) -> Layer:
     """`axis` is the filter's axis of output channels."""
     require_alike(x.format, out)
     require(x.size and filter.size, "cannot take empty tensors")
     channels, is_matmul = filter.shape[axis], isinstance(op, tfl.BatchMatmulOp)
 
-    def zeros(format: Format) -> Tensor:
+    def zeros(format: Format) -> Held:
         array = np.broadcast_to(np.zeros((), format.held.dtype), channels)
-        return replace(x.beside(array, format), constant=array)
+        return replace(x.beside(array, format), literal=array)
 
     biases = [FLOAT] if out.is_float else [INT64, INT32] if out.held == ir.I16 else [INT32]
     narrow = getattr(op, "quantized_bias_type", "") == "INT32"
     bias = bias or zeros(biases[-1 if narrow else 0])
     require(bias.format in biases and bias.size == channels, f"needs a bias of {channels} {biases[0].kind} values")
-    bias = bias.reshape(channels)
+    bias = bias.reshape([channels])
     filters = {"float32": ["float32", "int8"], "int16": ["int16" if is_matmul else "int8"]}.get(out.kind, [out.kind])
     require(filter.format.kind in filters, f"does not support {filter.format.kind} weights on {out.kind} tensors")
     if filter.format.is_float:
@@ -117,15 +118,15 @@ def layer(op: Any, out: Format, x: Tensor, filter: Tensor, bias: Tensor | None, 
     return Layer(op, out, x, filter, bias, scales)
 
 
-def _fits_32_bits(filter: Tensor, axis: int) -> bool:
+def _fits_32_bits(filter: Held, axis: int) -> bool:
     """Whether no sum of these weights times int16 values can leave 32 bits."""
-    if filter.constant is None:
+    if filter.literal is None:
         return False
     others = tuple(other for other in range(filter.rank) if other != axis)
-    return bool(abs(filter.constant.astype(np.int32) - filter.format.zero_point).sum(others).max() < 2**16)
+    return bool(abs(filter.literal.astype(np.int32) - filter.format.zero_point).sum(others).max() < 2**16)
 
 
-def _quantize_samples(op: Any, x: Tensor, scales: ir.Array) -> tuple[Tensor, Tensor]:
+def _quantize_samples(op: Any, x: Held, scales: ir.Array) -> tuple[Held, Held]:
     """The steps and the scale of each image, or each row, quantized to 8 bits by its own range."""
     if hasattr(op, "asymmetric_quantize_inputs"):
         axes, asymmetric = [x.rank - 1], op.asymmetric_quantize_inputs

@@ -1,21 +1,20 @@
 """Lowers convolutions and dots to sums of products that widen and centre their factors themselves."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar, constant_tensor
+from qfuse.dialects.arrays.geometry import Window, over_all_axes
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import DotDimensions, WindowAxis, window_of
+from qfuse.dialects.hlo.attributes import DotDimensions, window_of
 from qfuse.dialects.hlo.scalars import arithmetic
 from qfuse.dialects.hlo.trace import rebuild, repeated_constant
-from qfuse.dialects.linalg.builders import filled, generic
+from qfuse.dialects.linalg.builders import Body, filled, generic
+from qfuse.dialects.linalg.layers import convolve
 from qfuse.transforms.legalize.hlo.layouts import channels_last, is_unusual
 from qfuse.transforms.legalize.hlo.movement import padded
-
-Indices = Sequence[ir.AffineExpr | int]
 
 
 class Factor(NamedTuple):
@@ -76,19 +75,12 @@ def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
     return Factor(source[0]) if (source := _widened(value)) else Factor(value)
 
 
-def _sum_of_products(
-    builder: ir.Builder, op: ir.Operation, factors: Sequence[tuple[Factor, Indices]], loops: int
-) -> ir.Value:
-    type = op.results[0].shaped
-
+def _multiply_add(*factors: Factor) -> Body:
     def accumulate(lhs: Scalar, rhs: Scalar, total: Scalar) -> Scalar:
-        product = arithmetic(
-            "multiply", factors[0][0].element(lhs, type.element), factors[1][0].element(rhs, type.element)
-        )
+        product = arithmetic("multiply", factors[0].element(lhs, total.type), factors[1].element(rhs, total.type))
         return arithmetic("add", total, product)
 
-    inputs = [(factor.stored, indices) for factor, indices in factors]
-    return generic(builder, inputs, (_zeros(builder, op), ir.dims(type.rank)), accumulate, loops)
+    return accumulate
 
 
 def _zeros(builder: ir.Builder, op: ir.Operation) -> ir.Value:
@@ -99,38 +91,28 @@ def dot_general(builder: ir.Builder, op: mhlo.DotGeneralOp) -> ir.Value:
     if 0 in op.lhs.shape:
         return _zeros(builder, op)
     numbers, rank = DotDimensions.of(op), op.result.shaped.rank
-    loops, factors = ir.dims(rank + len(numbers.lhs_contracting_dimensions)), []
+    loops, inputs = ir.dims(rank + len(numbers.lhs_contracting_dimensions)), []
+    factors = [narrow(builder, operand) for operand in op.operands]
     for side, operand in enumerate(op.operands):
         batching, free, contracting = numbers.split(side, operand.shaped.rank)
         first = rank - len(free) if side else len(batching)
         used = (*loops[: len(batching)], *loops[first : first + len(free)], *loops[rank:])
         by_axis = dict(zip(batching + free + contracting, used, strict=True))
-        factors.append((narrow(builder, operand), [by_axis[axis] for axis in sorted(by_axis)]))
-    return _sum_of_products(builder, op, factors, len(loops))
+        inputs.append((factors[side].stored, [by_axis[axis] for axis in sorted(by_axis)]))
+    return generic(builder, inputs, (_zeros(builder, op), loops[:rank]), _multiply_add(*factors), len(loops))
 
 
-def pad_for(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, window: Sequence[WindowAxis]) -> ir.Value:
+def pad_for(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, window: Window) -> ir.Value:
     return padded(builder, source, fill, [(axis.low, axis.high, axis.base_dilation) for axis in window])
 
 
 def convolution(builder: ir.Builder, op: mhlo.ConvolutionOp) -> ir.Value:
-    """A depthwise convolution has no loop over its one input channel."""
     if is_unusual(op):
         return channels_last(builder, op)
     if 0 in op.lhs.shape + op.rhs.shape:
         return _zeros(builder, op)
-    window, rank, (depth, channels) = window_of(op), op.result.shaped.rank, op.rhs.shape[-2:]
-    depthwise = depth == 1 and op.feature_group_count > 1
-    loops = ir.dims(rank + len(window) + (not depthwise))
-    (batch, *pixel, channel), taps = loops[:rank], loops[rank : rank + len(window)]
-    source: ir.AffineExpr | int = 0 if depthwise else loops[-1]
-    weight_indices = (*taps, source, channel)
-    if op.feature_group_count > 1:
-        source = channel // (channels // op.feature_group_count) * depth + source
-    if op.batch_group_count > 1:
-        batch = channel // (channels // op.batch_group_count) * op.result.shape[0] + batch
-    places = (at * axis.stride + tap * axis.dilation for at, tap, axis in zip(pixel, taps, window, strict=True))
-    image = narrow(builder, op.lhs)
-    image = image._replace(stored=pad_for(builder, *image, [WindowAxis(1), *window, WindowAxis(1)]))
-    factors = [(image, (batch, *places, source)), (narrow(builder, op.rhs), weight_indices)]
-    return _sum_of_products(builder, op, factors, len(loops))
+    window, image, weights = window_of(op), narrow(builder, op.lhs), narrow(builder, op.rhs)
+    source, body = pad_for(builder, *image, over_all_axes(window)), _multiply_add(image, weights)
+    axes, init = range(len(op.rhs.shape)), _zeros(builder, op)
+    group_size = op.result.shape[-1] // op.feature_group_count if op.feature_group_count > 1 else None
+    return convolve(builder, source, weights.stored, axes, window, init, body, group_size, op.batch_group_count)

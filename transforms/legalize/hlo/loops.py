@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections.abc import Callable
 
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
@@ -11,7 +10,7 @@ from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import scalars
 from qfuse.dialects.hlo.shapes import is_elementwise
-from qfuse.dialects.linalg.builders import Indexed, elementwise, generic, loop_index
+from qfuse.dialects.linalg.builders import Indexed, elementwise, generate, loop_index
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
 from qfuse.transforms.legalize.hlo.folding import without_repeats
@@ -31,12 +30,6 @@ def map_elements(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     return elementwise(builder, operands, type.element, lambda *inputs: scalars.compute(op, inputs), sizes)
 
 
-def generate(builder: ir.Builder, type: ir.ShapedType, body: Callable[..., Scalar], *inputs: Indexed) -> ir.Value:
-    """`body` takes the inputs' elements and then, to build its ops near, a scalar of no meaning."""
-    output = empty(builder, type.shape, type.element)
-    return generic(builder, inputs, (output, ir.dims(type.rank)), body, type.rank)
-
-
 def element_of(builder: ir.Builder, source: ir.Value) -> Scalar:
     """The element of a tensor of rank 0."""
     return Scalar(builder, builder.value(tensor.ExtractOp(source, [])))
@@ -45,7 +38,8 @@ def element_of(builder: ir.Builder, source: ir.Value) -> Scalar:
 def iota(builder: ir.Builder, op: mhlo.IotaOp) -> ir.Value:
     return generate(
         builder,
-        op.result.shaped,
+        op.result.shape,
+        op.result.shaped.element,
         lambda near: scalars.convert(loop_index(near, op.iota_dimension).to(ir.I32), op.result.shaped.element),
     )
 
@@ -64,6 +58,6 @@ def _regroup_bits(builder: ir.Builder, op: mhlo.BitcastConvertOp) -> ir.Value:
         return scalars.bitcast(functools.reduce(operator.or_, shifted), type.element)
 
     if source.width > target.width:
-        return generate(builder, type, split, (op.operand, loops[:-1]))
+        return generate(builder, type.shape, type.element, split, (op.operand, loops[:-1]))
     pieces: list[Indexed] = [(op.operand, (*loops, index)) for index in range(op.operand.shape[-1])]
-    return generate(builder, type, join, *pieces)
+    return generate(builder, type.shape, type.element, join, *pieces)

@@ -5,37 +5,28 @@ from collections.abc import Sequence
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import Scalar, constant_tensor
+from qfuse.dialects.arrays.geometry import spread
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import scalars
-from qfuse.dialects.hlo.attributes import GatherDimensions, integers, spread
-from qfuse.dialects.linalg.builders import Indexed, loop_index
+from qfuse.dialects.hlo.attributes import GatherDimensions, integers
+from qfuse.dialects.linalg import movement
+from qfuse.dialects.linalg.builders import Indexed, at, generate, loop_index
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import builders as tensors
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.legalize.hlo.layouts import destinations
-from qfuse.transforms.legalize.hlo.loops import element_of, generate
-
-
-def _copy(builder: ir.Builder, source: Indexed, shape: Sequence[int]) -> ir.Value:
-    type = ir.TensorType(tuple(shape), source[0].shaped.element)
-    return generate(builder, type, lambda element, _: element, source)
+from qfuse.transforms.legalize.hlo.loops import element_of
 
 
 def rearrange(builder: ir.Builder, op: mhlo.TransposeOp | mhlo.BroadcastInDimOp) -> ir.Value:
-    loops, placed = ir.dims(op.result.shaped.rank), list(zip(op.operand.shape, destinations(op), strict=True))
-    order = [axis for size, axis in placed if size != 1]
+    order = [axis for size, axis in zip(op.operand.shape, destinations(op), strict=True) if size != 1]
     if isinstance(op, mhlo.TransposeOp) and order == sorted(order):
         return tensors.reshape(builder, op.operand, op.result.shape)
-    indices = [0 if size == 1 != op.result.shape[axis] else loops[axis] for size, axis in placed]
-    return _copy(builder, (op.operand, indices), op.result.shape)
+    return movement.rearrange(builder, op.operand, op.result.shape, destinations(op))
 
 
 def reverse(builder: ir.Builder, op: mhlo.ReverseOp) -> ir.Value:
-    shape, flipped = op.result.shape, integers(op, "dimensions")
-    indices = [
-        loop * -1 + (shape[axis] - 1) if axis in flipped else loop for axis, loop in enumerate(ir.dims(len(shape)))
-    ]
-    return _copy(builder, (op.operand, indices), shape)
+    return movement.reverse(builder, op.operand, integers(op, "dimensions"))
 
 
 def extract(
@@ -77,10 +68,10 @@ def padded(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, amount
         steps.append(1 if counts[-1] in (0, 1) else step)
     fill = fill if isinstance(fill, ir.Value) else constant_tensor(builder, fill, source.shaped.element)
     if 0 in counts:
-        return _copy(builder, (fill, []), shape)
+        return movement.copy(builder, (fill, []), shape)
     kept = extract(builder, source, starts, counts)
     if max(steps, default=1) > 1:
-        return _insert(builder, kept, _copy(builder, (fill, []), shape), places, steps)
+        return _insert(builder, kept, movement.copy(builder, (fill, []), shape), places, steps)
     after = [size - place - count for size, place, count in zip(shape, places, counts, strict=True)]
     filling = element_of(builder, fill).value if fill.constant is None else fill.constant.item()
     return tensors.pad(builder, kept, places, after, filling)
@@ -145,6 +136,7 @@ def gather(builder: ir.Builder, op: mhlo.GatherOp) -> ir.Value:
         for axis, size in enumerate(shape):
             index = loop_index(near, running[axis]) if axis in running else near.like(0, ir.INDEX)
             place.append(index + _fitted(corner[axis], size - sizes[axis]) if axis in corner else index)
-        return near.emit(tensor.ExtractOp(op.operand, [index.value for index in place]))
+        return at(near.like(op.operand), *place)
 
-    return generate(builder, op.result.shaped, element, *map(component, range(len(numbers.start_index_map))))
+    inputs = map(component, range(len(numbers.start_index_map)))
+    return generate(builder, op.result.shape, op.result.shaped.element, element, *inputs)

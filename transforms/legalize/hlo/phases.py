@@ -6,21 +6,20 @@ results lie side by side as channels, go through the elementwise ops that follow
 
 import itertools
 import math
-import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays.geometry import WindowAxis
+from qfuse.dialects.arrays.phases import Phases, spread
 from qfuse.dialects.arrays.products import convolution_op
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import ConvDimensions, WindowAxis, window_of
+from qfuse.dialects.hlo.attributes import ConvDimensions, window_of
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.hlo.trace import repeated, repeated_constant
-from qfuse.dialects.picked import Picked
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.ir import limits
 from qfuse.transforms.legalize.hlo.layouts import is_unusual
@@ -30,28 +29,16 @@ _MANY_CHANNELS = 16
 _MOST_PHASES = 64
 
 
-class _Axis(NamedTuple):
-    """Output `o` is phase `(o + skipped) % stride` of pixel `(o + skipped) // stride`."""
+def _phases(axis: WindowAxis, inputs: int, outputs: int) -> Phases:
+    return Phases.of(WindowAxis(axis.size, axis.base_dilation, axis.size - 1 - axis.low), inputs, outputs)
 
-    stride: int
-    skipped: int
-    # The window of a phase that has the most taps, and the zeros before the taps that give all phases as many.
-    window: WindowAxis
-    zeros: int
 
-    @staticmethod
-    def of(axis: WindowAxis, inputs: int, outputs: int) -> "_Axis":
-        stride, zeros = axis.base_dilation, -axis.size % axis.base_dilation
-        skipped, taps = (-1 - zeros - axis.low) % stride, (axis.size + zeros) // stride
-        low, pixels = (skipped + zeros + axis.low + 1) // stride - 1, -(-(outputs + skipped) // stride)
-        return _Axis(stride, skipped, WindowAxis(taps, low=low, high=pixels + taps - 1 - low - inputs), zeros)
-
-    def taps(self, phase: int, padded: bool) -> tuple[slice, WindowAxis]:
-        """Which of the padded taps a phase takes. Unless `padded`, it leaves out a first one that is a zero."""
-        first = self.stride - 1 - phase
-        short = not padded and first < self.zeros
-        window = self.window._replace(size=self.window.size - short, low=self.window.low - short)
-        return slice(first + short * self.stride, None, self.stride), window
+def _taps(axis: Phases, phase: int, padded: bool) -> tuple[slice, WindowAxis]:
+    """Which of the padded taps a phase takes. Unless `padded`, it leaves out a first one that is a zero."""
+    first = axis.stride - 1 - phase
+    short = not padded and first < axis.zeros
+    window = axis.window._replace(size=axis.window.size - short, low=axis.window.low - short)
+    return slice(first + short * axis.stride, None, axis.stride), window
 
 
 def split_transposed_convolutions(function: ir.Operation) -> None:
@@ -88,7 +75,7 @@ def _followers(value: ir.Value) -> list[ir.Operation]:
 
 def _by_phases(builder: ir.Builder, op: mhlo.ConvolutionOp, followers: Sequence[ir.Operation]) -> Tensor:
     x, (batch, *image, channels) = Tensor(builder, op.lhs), op.result.shape
-    axes = list(map(_Axis.of, window_of(op), x.shape[1:], image))
+    axes = list(map(_phases, window_of(op), x.shape[1:], image))
     weights = np.pad(np.asarray(op.rhs.constant), [*((axis.zeros, 0) for axis in axes), (0, 0), (0, 0)])
     pixels = [axis.window.output_size(size) for axis, size in zip(axes, x.shape[1:], strict=False)]
     phases = list(itertools.product(*(range(axis.stride) for axis in axes)))
@@ -96,7 +83,7 @@ def _by_phases(builder: ir.Builder, op: mhlo.ConvolutionOp, followers: Sequence[
     together = not any(axis.zeros for axis in axes) or not (x.is_float or channels >= _MANY_CHANNELS)
 
     def convolved(group: Sequence[tuple[int, ...]]) -> Tensor:
-        taps = [list(zip(*map(_Axis.taps, axes, phase, itertools.repeat(together)), strict=True)) for phase in group]
+        taps = [list(zip(*map(_taps, axes, phase, itertools.repeat(together)), strict=True)) for phase in group]
         stacked = x.like(np.concatenate([weights[slices] for slices, _ in taps], -1))
         type, layout = x.typed([batch, *pixels, len(group) * channels]), ConvDimensions.channels_last(x.rank)
         y, old = x.emit(convolution_op(x.value, stacked.value, type, taps[0][1], layout, 1)), op.result
@@ -106,14 +93,7 @@ def _by_phases(builder: ir.Builder, op: mhlo.ConvolutionOp, followers: Sequence[
             y = y.emit(each.create(operands, [y.typed(y.shape, old.shaped.element)], each.attributes))
         return y
 
-    y = convolved(phases) if together else movement.concatenate([convolved([phase]) for phase in phases], -1)
-    strides, rank = [axis.stride for axis in axes], len(axes)
-    order = [0, *(each for axis in range(1, rank + 1) for each in (axis, axis + rank)), 2 * rank + 1]
-    y = y.reshape([batch, *pixels, *strides, channels]).transpose(order)
-    y = y.reshape([batch, *map(operator.mul, pixels, strides), channels])
-    return movement.pick(
-        y, [Picked(0, batch), *map(Picked, (axis.skipped for axis in axes), image), Picked(0, channels)]
-    )
+    return spread(convolved(phases) if together else movement.concatenate([convolved([p]) for p in phases], -1), axes)
 
 
 def _tiled(y: Tensor, op: ir.Operation, constant: ir.Value, count: int) -> ir.Value:

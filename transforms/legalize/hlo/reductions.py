@@ -10,10 +10,11 @@ from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers, window_of
 from qfuse.dialects.hlo.scalars import compute_region
-from qfuse.dialects.hlo.shapes import pick, require
-from qfuse.dialects.linalg.builders import Indexed, elementwise, generic
+from qfuse.dialects.hlo.shapes import require
+from qfuse.dialects.linalg.builders import Body, elementwise, generic
+from qfuse.dialects.linalg.layers import fold_windows
 from qfuse.dialects.scf import ops_gen as scf
-from qfuse.dialects.tensor.builders import empty, reshape
+from qfuse.dialects.tensor.builders import reshape
 from qfuse.transforms.legalize.hlo.contractions import Factor, narrow, pad_for
 from qfuse.transforms.legalize.hlo.loops import element_of
 from qfuse.transforms.legalize.hlo.movement import extract
@@ -29,13 +30,8 @@ def _initial(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
     return [elementwise(builder, [init], init.shaped.element, lambda init: init, sizes) for init in inits]
 
 
-def _fold(builder: ir.Builder, op: ir.Operation, input: Factor, inputs: Sequence[Indexed], loops: int) -> ir.Value:
-    """The result's loops come first."""
-
-    def accumulate(*elements: Scalar) -> Scalar:
-        return _combine(op, 0, elements[-1], input.element(elements[0], elements[-1].type))
-
-    return generic(builder, inputs, (_initial(builder, op)[0], ir.dims(op.results[0].shaped.rank)), accumulate, loops)
+def _accumulating(op: ir.Operation, input: Factor) -> Body:
+    return lambda value, total: _combine(op, 0, total, input.element(value, total.type))
 
 
 def reduce(builder: ir.Builder, op: mhlo.ReduceOp) -> list[ir.Value]:
@@ -48,9 +44,9 @@ def reduce(builder: ir.Builder, op: mhlo.ReduceOp) -> list[ir.Value]:
             builder, op, [Tensor(builder, input).transpose(order) for input in op.operands[: len(op.results)]]
         )
     input, loops = narrow(builder, op.operands[0]), ir.dims(len(shape))
-    return [
-        _fold(builder, op, input, [(input.stored, [loops[order.index(axis)] for axis in sorted(order)])], len(shape))
-    ]
+    source = input.stored, [loops[order.index(axis)] for axis in sorted(order)]
+    init = _initial(builder, op)[0], loops[: len(shape) - len(reduced)]
+    return [generic(builder, [source], init, _accumulating(op, input), len(shape))]
 
 
 def _reduce_together(builder: ir.Builder, op: mhlo.ReduceOp, inputs: Sequence[Tensor]) -> list[ir.Value]:
@@ -75,16 +71,10 @@ def _reduce_together(builder: ir.Builder, op: mhlo.ReduceOp, inputs: Sequence[Te
 def reduce_window(builder: ir.Builder, op: mhlo.ReduceWindowOp) -> ir.Value:
     require(op, len(op.results) == 1, "one input: several are unsupported")
     (source, init), window = op.operands, window_of(op)
-    moving = [axis for axis, each in enumerate(window) if each.size != 1]
-    loops = ir.dims(len(window) + len(moving))
-    taps = dict(zip(moving, loops[len(window) :], strict=True))
-    indices = [loops[axis] * each.stride + taps.get(axis, 0) * each.dilation for axis, each in enumerate(window)]
     # The narrow form can be padded only with its zero.
     if init.constant is not None and not init.constant and source.type.dtype.kind == "i" and 0 not in source.shape:
         input = narrow(builder, source)
         image = pad_for(builder, *input, window)
     else:
         input, image = Factor(source), pad_for(builder, source, init, window)
-    # Only its shape matters: it gives the inner loops their sizes.
-    extent = empty(builder, pick([each.size for each in window], moving), source.shaped.element)
-    return _fold(builder, op, input, [(image, indices), (extent, list(taps.values()))], len(loops))
+    return fold_windows(builder, image, window, _initial(builder, op)[0], _accumulating(op, input))

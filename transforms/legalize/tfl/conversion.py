@@ -6,8 +6,8 @@ from qfuse.dialects.tfl import definitions
 from qfuse.dialects.tfl.formats import Format
 from qfuse.dialects.tosa.builders import constant
 from qfuse.transforms.common import signatures
+from qfuse.transforms.common.constants import tabulate
 from qfuse.transforms.legalize.tfl import padding_gen, rules_gen
-from qfuse.transforms.legalize.tfl.engine import Emitter
 
 
 class _Lowering:
@@ -18,8 +18,9 @@ class _Lowering:
 
     def operator(self, op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
         operands = [(self._hold(rewriter, value), value.known) for value in map(rewriter.converted, op.operands)]
-        results = definitions.apply(op, Emitter(rewriter), operands)
-        return [self._store(rewriter, result.content) if result.format.offset else result.content for result in results]
+        results = definitions.apply(op, rewriter, operands)
+        tabulate(rewriter)
+        return [self._store(rewriter, result.value) if result.format.offset else result.value for result in results]
 
     def _hold(self, builder: ir.Builder, stored: ir.Value) -> ir.Value:
         if stored.shaped.element != ir.UI8:

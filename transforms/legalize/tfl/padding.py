@@ -11,6 +11,6 @@ def is_image_padding(pad: tfl.PadOp) -> bool:
 
 def merged(op: tfl.Conv2dOp | tfl.DepthwiseConv2dOp, pad: tfl.PadOp) -> tuple[int, ...]:
     assert pad.paddings.known is not None
-    window = window_of(op, op.input.shape, op.filter.shape[1:3])
+    rows, columns = window_of(op, op.input.shape, op.filter.shape[1:3])
     top, bottom, left, right = pad.paddings.known.flat[2:6]
-    return top + window.before[0], bottom + window.after[0], left + window.before[1], right + window.after[1]
+    return top + rows.low, bottom + rows.high, left + columns.low, right + columns.high

@@ -9,13 +9,13 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.trace import Operand, Scalar
-from qfuse.dialects.linalg.builders import elementwise
+from qfuse.dialects.linalg.builders import at, elementwise
 from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tensor.builders import reshape
 from qfuse.dialects.tosa import elements
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.ir.matching import is_splat
-from qfuse.transforms.legalize.tosa.movement import lookup
+from qfuse.transforms.rescale.to_arith import scale
 
 PATTERNS = ir.Patterns()
 
@@ -53,10 +53,10 @@ def _convert(op: tosa.CastOp, value: Scalar) -> Scalar:
 
 def _table(op: tosa.TableOp, value: Scalar) -> Scalar:
     if value.type == ir.I8:
-        return lookup(value, op.table, value.to(ir.I32) + 128)
+        return at(value.like(op.table), value.to(ir.I32) + 128)
     wide = value.to(ir.I32)
     index = (wide >> 7) + 256
-    base, following = (lookup(value, op.table, position).to(ir.I32) for position in (index, index + 1))
+    base, following = (at(value.like(op.table), position).to(ir.I32) for position in (index, index + 1))
     return (base << 7) + (following - base) * (wide & 127)
 
 
@@ -138,9 +138,7 @@ def lower_mul(op: tosa.MulOp, rewriter: ir.Rewriter) -> ir.Replacement:
         return elementwise(rewriter, factors, element, lambda lhs, rhs: lhs.to(element) * rhs.to(element))
 
     def multiply(lhs: Scalar, rhs: Scalar, shift: Scalar) -> Scalar:
-        amount = shift.to(ir.I64, unsigned=True)
-        half = (1 << amount).apply(arith.ShruiOp, 1)
-        return ((lhs.to(ir.I64) * rhs.to(ir.I64) + half) >> amount).to(element)
+        return scale(lhs, rhs, shift, double_round=False).to(element)
 
     return elementwise(rewriter, [*factors, reshape(rewriter, op.shift, ())], element, multiply)
 

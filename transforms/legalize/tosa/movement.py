@@ -6,7 +6,8 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar, constant_tensor
-from qfuse.dialects.linalg.builders import Indexed, elementwise, filled, generic, loop_index
+from qfuse.dialects.linalg.builders import at, elementwise, filled, generate, generic, loop_index
+from qfuse.dialects.linalg.movement import copy, rearrange, reverse
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import builders
 from qfuse.dialects.tensor import ops_gen as tensor
@@ -25,16 +26,6 @@ PATTERNS.on(tosa.ConcatOp, tosa.PadOp, tosa.ReshapeOp, tosa.ReverseOp, tosa.Slic
 def numbers(shape: ir.Value) -> list[int]:
     assert shape.known is not None
     return list(map(ir.integer, shape.known[: shape_rank(shape)]))
-
-
-def lookup(near: Scalar, source: ir.Value, *indices: Scalar) -> Scalar:
-    """An element of a tensor, for the body that `near` belongs to."""
-    return near.emit(tensor.ExtractOp(source, [index.to(ir.INDEX).value for index in indices]))
-
-
-def _copy(builder: ir.Builder, source: Indexed, sizes: list[Extent]) -> ir.Value:
-    output = builders.empty(builder, plain(sizes), source[0].shaped.element)
-    return generic(builder, [source], (output, ir.dims(len(sizes))), lambda value, _: value, len(sizes))
 
 
 def _insert(builder: ir.Builder, part: ir.Value, whole: ir.Value, offsets: list[Extent]) -> ir.Value:
@@ -81,26 +72,22 @@ def lower_pad(op: tosa.PadOp, rewriter: ir.Rewriter) -> ir.Replacement:
     if op.pad_const.constant is not None:
         return builders.pad(rewriter, op.input1, low, high, op.pad_const.constant.item())
     sizes = [size + (low[axis] + high[axis]) for axis, size in enumerate(extents(rewriter, op.input1))]
-    return _insert(rewriter, op.input1, _copy(rewriter, (op.pad_const, [0]), sizes), low)
+    return _insert(rewriter, op.input1, copy(rewriter, (op.pad_const, [0]), plain(sizes)), low)
 
 
 @PATTERNS.on(tosa.TransposeOp)
 def lower_transpose(op: tosa.TransposeOp, rewriter: ir.Rewriter) -> ir.Replacement:
-    sizes, loops = extents(rewriter, op.input1), ir.dims(len(op.perms))
+    known = extents(rewriter, op.input1)
+    sizes = [known[axis] for axis in op.perms]
     moved = [axis for axis in op.perms if op.input1.shape[axis] != 1]
     if moved == sorted(moved):
-        return reshape(rewriter, op.input1, [sizes[axis] for axis in op.perms])
-    source = op.input1, [loops[op.perms.index(axis)] for axis in range(len(loops))]
-    return _copy(rewriter, source, [sizes[axis] for axis in op.perms])
+        return reshape(rewriter, op.input1, sizes)
+    return rearrange(rewriter, op.input1, plain(sizes), np.argsort(op.perms).tolist())
 
 
 @PATTERNS.on(tosa.ReverseOp)
 def lower_reverse(op: tosa.ReverseOp, rewriter: ir.Rewriter) -> ir.Replacement:
-    size, indices = op.input1.shape[op.axis], ir.dims(len(op.input1.shape))
-    if size == ir.DYNAMIC:
-        return None
-    indices[op.axis] = indices[op.axis] * -1 + (size - 1)
-    return _copy(rewriter, (op.input1, indices), extents(rewriter, op.input1))
+    return None if op.input1.shape[op.axis] == ir.DYNAMIC else reverse(rewriter, op.input1, [op.axis])
 
 
 @PATTERNS.on(tosa.TileOp)
@@ -111,19 +98,18 @@ def lower_tile(op: tosa.TileOp, rewriter: ir.Rewriter) -> ir.Replacement:
     for size, count in axes:
         sizes += [size] if count == 1 else [count, size]
         loops.append(len(sizes) - 1)
-    spread = _copy(rewriter, (op.input1, [ir.dims(len(sizes))[loop] for loop in loops]), sizes)
+    spread = rearrange(rewriter, op.input1, plain(sizes), loops)
     return reshape(rewriter, spread, [size * count for size, count in axes])
 
 
 @PATTERNS.on(tosa.GatherOp)
 def lower_gather(op: tosa.GatherOp, rewriter: ir.Rewriter) -> ir.Replacement:
     sizes = plain([*extents(rewriter, op.indices), extents(rewriter, op.values)[2]])
-    output, loops = builders.empty(rewriter, sizes, op.output.shaped.element), ir.dims(3)
 
     def element(index: Scalar, _: Scalar) -> Scalar:
-        return lookup(index, op.values, loop_index(index, 0), index, loop_index(index, 2))
+        return at(index.like(op.values), loop_index(index, 0), index, loop_index(index, 2))
 
-    return generic(rewriter, [(op.indices, loops[:2])], (output, loops), element, 3)
+    return generate(rewriter, sizes, op.output.shaped.element, element, (op.indices, ir.dims(2)))
 
 
 @PATTERNS.on(tosa.ScatterOp)
@@ -135,16 +121,16 @@ def lower_scatter(op: tosa.ScatterOp, rewriter: ir.Rewriter) -> ir.Replacement:
     sizes = plain(extents(rewriter, op.values_in))
     # Reading each index from a table of itself is what checks its range.
     counting = constant_tensor(rewriter, np.arange(rows), ir.I32)
-    checked = elementwise(rewriter, [op.indices], ir.I32, lambda index: lookup(index, counting, index))
+    checked = elementwise(rewriter, [op.indices], ir.I32, lambda index: at(index.like(counting), index))
 
     def latest(index: Scalar, wanted: Scalar, found: Scalar) -> Scalar:
         return found.maximum(index.equals(wanted).select(loop_index(index, 2).to(ir.I32), -1))
 
     def element(update: Scalar, kept: Scalar, _: Scalar) -> Scalar:
-        updated = lookup(update, op.input, loop_index(update, 0), update.maximum(0), loop_index(update, 2))
+        updated = at(update.like(op.input), loop_index(update, 0), update.maximum(0), loop_index(update, 2))
         return (update >= 0).select(updated, kept)
 
     none = filled(rewriter, sizes[:2], -1, ir.I32)
     updates = generic(rewriter, [(checked, (batch, inner)), (counting, (row,))], (none, (batch, row)), latest, 3)
-    output = builders.empty(rewriter, sizes, op.output.shaped.element)
-    return generic(rewriter, [(updates, (batch, row)), (op.values_in, ir.dims(3))], (output, ir.dims(3)), element, 3)
+    inputs = (updates, (batch, row)), (op.values_in, ir.dims(3))
+    return generate(rewriter, sizes, op.output.shaped.element, element, *inputs)

@@ -5,13 +5,15 @@ import operator
 from typing import Any
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import Scalar, constant_tensor
+from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.linalg.builders import Body, elementwise, loop_index, reduce
+from qfuse.dialects.linalg.layers import by_cell_count, pool
+from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tosa import elements
 from qfuse.dialects.tosa import ops_gen as tosa
-from qfuse.dialects.tosa.geometry import reciprocal_scale, window_of
+from qfuse.dialects.tosa.geometry import window_of
+from qfuse.transforms.common.constants import tabulate
 from qfuse.transforms.legalize.tosa.elementwise import extremum
-from qfuse.transforms.legalize.windows import pool
 
 PATTERNS = ir.Patterns()
 
@@ -74,15 +76,25 @@ def lower_average_pool(op: tosa.AvgPool2dOp, rewriter: ir.Rewriter) -> ir.Replac
         return None
     wide = ir.I32 if isinstance(element, ir.IntegerType) else ir.F64 if element == ir.F64 else ir.F32
     sums = pool(rewriter, op.input, window, 0, wide, lambda value, total: total + value.to(wide))
-    counts = window.cell_counts(op.input.shape)
-    if not isinstance(element, ir.IntegerType):
-        divisors = constant_tensor(rewriter, counts, wide)
-        return elementwise(rewriter, [sums, divisors], element, lambda total, count: (total / count).to(element))
+
+    def by_count(type: ir.Type, formula: Body) -> ir.Value:
+        return by_cell_count(rewriter, op.input, window, type, formula)
+
+    def bits(count: Scalar) -> Scalar:
+        return 64 - (count - 1).apply(math.CtlzOp)
 
     def divide(total: Scalar, offset: Scalar, multiplier: Scalar, shift: Scalar) -> Scalar:
         operands = (total - offset).value, multiplier.value, shift.value
         mean = total.emit(tosa.ApplyScaleOp(*operands, ir.I32, rounding_mode="SINGLE_ROUND"))
-        return (mean + int(output_zp)).clip(*element.limits).to(element)
+        return (mean + int(output_zp)).clip(*elements.integer_type(op.output).limits).to(element)
 
-    parameters = zip((counts * input_zp, *reciprocal_scale(counts)), (ir.I32, ir.I32, ir.I8), strict=True)
-    return elementwise(rewriter, [sums, *(constant_tensor(rewriter, *each) for each in parameters)], element, divide)
+    if wide == ir.I32:
+        offsets = by_count(ir.I32, lambda count: count * int(input_zp))
+        multipliers = by_count(ir.I32, lambda count: ((2**30 + 1) << bits(count)) / count)
+        shifts = by_count(ir.I8, lambda count: 30 + bits(count))
+        means = elementwise(rewriter, [sums, offsets, multipliers, shifts], element, divide)
+    else:
+        counts = by_count(wide, lambda count: count)
+        means = elementwise(rewriter, [sums, counts], element, lambda total, count: (total / count).to(element))
+    tabulate(rewriter)
+    return means

@@ -1,41 +1,51 @@
-"""Lowers `tosa.resize`. Where each row and column samples, and with what weights, is worked out beforehand."""
+"""Lowers `tosa.resize`."""
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import Scalar, constant_tensor
-from qfuse.dialects.linalg.builders import generic, loop_index
-from qfuse.dialects.tensor.builders import empty, size_of
+from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.linalg.layers import Sampling, resample
 from qfuse.dialects.tosa import elements
 from qfuse.dialects.tosa import ops_gen as tosa
-from qfuse.dialects.tosa.geometry import Samples
-from qfuse.transforms.legalize.tosa.movement import lookup, numbers
+from qfuse.dialects.tosa.shapes import output_shape
+from qfuse.transforms.common.constants import tabulate
+from qfuse.transforms.legalize.tosa.movement import numbers
 
 PATTERNS = ir.Patterns()
 
 
+def _sampling(op: tosa.ResizeOp, axis: int, new: int) -> Sampling:
+    """An output lies `rest / unit` of the way from one input to the next."""
+    (unit, step), offset = numbers(op.scale)[2 * axis - 2 : 2 * axis], numbers(op.offset)[axis - 1]
+
+    def rest(position: Scalar) -> Scalar:
+        return (position * step + offset % unit) % unit
+
+    def source(position: Scalar, further: Scalar | int = 0) -> Scalar:
+        cell = (position * step + offset % unit) / unit + offset // unit
+        return (cell + further).clip(0, op.input.shape[axis] - 1)
+
+    def fraction(position: Scalar) -> Scalar:
+        return (rest(position).to(ir.F64) / unit).to(ir.F32)
+
+    if op.mode == "NEAREST_NEIGHBOR":
+        return Sampling(new, [lambda at: source(at, (2 * rest(at) >= unit).to(ir.I64))])
+    whole, part = (1, fraction) if elements.is_float(op.input) else (unit, rest)
+    return Sampling(
+        new, [source, lambda at: source(at, 1)], [lambda at: whole - part(at), part], op.output.shaped.element
+    )
+
+
 @PATTERNS.on(tosa.ResizeOp)
 def lower_resize(op: tosa.ResizeOp, rewriter: ir.Rewriter) -> ir.Replacement:
-    if ir.DYNAMIC in op.input.shape[1:3]:
+    if ir.DYNAMIC in op.input.shape[1:3] or (shape := output_shape(op)) is None:
         return None
-    element, loops, nearest = op.output.shaped.element, ir.dims(4), op.mode == "NEAREST_NEIGHBOR"
-    grid = [Samples.along(axis, op.input.shape[axis + 1], *map(numbers, op.operands[1:])) for axis in (0, 1)]
-    tables = []
-    for samples, loop in zip(grid, loops[1:3], strict=True):
-        places = [samples.nearest] if nearest else [samples.first, samples.second]
-        weights = () if nearest else samples.weights(elements.is_float(op.input))
-        tables += [(constant_tensor(rewriter, place, ir.I32), [loop]) for place in places]
-        tables += [(constant_tensor(rewriter, weight, element), [loop]) for weight in weights]
+    element = op.output.shaped.element
 
-    def read(row: Scalar, column: Scalar) -> Scalar:
-        return lookup(row, op.input, loop_index(row, 0), row, column, loop_index(row, 3)).to(element)
+    def blend(*entries: Scalar) -> Scalar:
+        if op.mode == "NEAREST_NEIGHBOR":
+            return entries[0].to(element)
+        top_left, top_right, bottom_left, bottom_right, top, bottom, left, right = (x.to(element) for x in entries)
+        return (top_left * top + bottom_left * bottom) * left + (top_right * top + bottom_right * bottom) * right
 
-    def interpolate(*entries: Scalar) -> Scalar:
-        top, bottom, top_weight, bottom_weight, left, right, left_weight, right_weight = entries
-
-        def blend(column: Scalar) -> Scalar:
-            return read(top, column) * top_weight + read(bottom, column) * bottom_weight
-
-        return blend(left) * left_weight + blend(right) * right_weight
-
-    sizes = size_of(rewriter, op.input, 0), len(grid[0].first), len(grid[1].first), size_of(rewriter, op.input, 3)
-    output = empty(rewriter, sizes, element), loops
-    return generic(rewriter, tables, output, lambda *entries: (read if nearest else interpolate)(*entries[:-1]), 4)
+    result = resample(rewriter, op.input, {axis: _sampling(op, axis, shape[axis]) for axis in (1, 2)}, element, blend)
+    tabulate(rewriter)
+    return result

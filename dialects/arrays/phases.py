@@ -1,0 +1,54 @@
+"""A transposed convolution as a plain one, which multiplies none of the zeros between its input's pixels.
+
+Along an axis, pixel `cell * stride + phase - low` is the sum over taps of input[cell - tap] * weight[tap * stride +
+phase]. The phases of a cell are computed side by side, as channels, and then spread over the pixels.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from qfuse import ir
+from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays.blocks import depth_to_space, interleaved
+from qfuse.dialects.arrays.geometry import Window, WindowAxis
+from qfuse.dialects.arrays.tensor import TensorT
+from qfuse.dialects.picked import Picked
+
+
+class Phases(NamedTuple):
+    """Those of one axis."""
+
+    stride: int
+    # The window of a phase that has the most taps, and the taps of zero that give all phases as many.
+    window: WindowAxis
+    zeros: int
+    # The result's pixels, among those of all cells.
+    kept: Picked
+
+    @staticmethod
+    def of(forward: WindowAxis, inputs: int, outputs: int) -> "Phases":
+        """`forward` is the window of the convolution that is transposed."""
+        size, stride, low = forward[:3]
+        taps, first, last = -(-size // stride), low // stride if ir.is_fixed(low) else 0, (low + outputs - 1) // stride
+        window = WindowAxis(taps, low=taps - 1 - first, high=ir.maximum(last + 1 - inputs, 0))
+        return Phases(stride, window, -size % stride, Picked(low - first * stride, outputs))
+
+
+def spread(cells: TensorT, axes: Sequence[Phases]) -> TensorT:
+    pixels = depth_to_space(cells, [axis.stride for axis in axes])
+    batch, *_, channels = (Picked(0, size) for size in pixels.shape)
+    return movement.pick(pixels, [batch, *(axis.kept for axis in axes), channels])
+
+
+def convolve(
+    weights: TensorT, zero: float, axes: Sequence[Phases], plain: Callable[[TensorT, Window], TensorT]
+) -> TensorT:
+    """The weights are [outputs, *taps, inputs], and hold `zero` for 0. `plain` takes new ones, and their window."""
+    (outputs, *_, inputs), count = weights.shape, len(axes)
+    taps, strides = [axis.window.size for axis in axes], [axis.stride for axis in axes]
+    weights = movement.pad(weights, [(0, 0), *((0, axis.zeros) for axis in axes), (0, 0)], zero)
+    weights = weights.reshape([outputs, *interleaved(taps, strides), inputs])
+    weights = weights.transpose([*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)])
+    weights = movement.reverse(weights.reshape([math.prod(strides) * outputs, *taps, inputs]), range(1, count + 1))
+    return spread(plain(weights, [axis.window for axis in axes]), axes)

@@ -1,12 +1,17 @@
-"""Keeps compiled code on disk, as one zip file for each key. Whatever goes wrong here costs only a recompile."""
+"""Keeps compiled code on disk. Whatever goes wrong here costs only a recompile.
+
+The file for a key has the weights, ready to be mapped, and after them a zip archive of the rest.
+"""
 
 import contextlib
 import functools
 import hashlib
 import json
+import mmap
 import os
 import tempfile
 import zipfile
+import zlib
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +24,10 @@ import qfuse
 from qfuse import ir, system
 from qfuse.api.loading import ModelFile
 from qfuse.api.signature import Signature, TensorSpec
+from qfuse.backends.cpu.codegen.memory import Weight
 from qfuse.backends.cpu.runtime.executable import Artifact
 from qfuse.backends.cpu.runtime.machine import Machine
+from qfuse.backends.cpu.runtime.weights import starts_of
 from qfuse.frontends.options import ImportOptions
 
 MOST_BYTES = 2**30
@@ -49,11 +56,15 @@ def key_of(file: ModelFile, options: ImportOptions, machine: Machine, *settings:
 def load(key: str) -> Entry | None:
     try:
         path = _folder() / f"{key}{_SUFFIX}"
-        with zipfile.ZipFile(path) as archive:
+        with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
             members: dict[str, Any] = {name: archive.read(name) for name in archive.namelist()}
+            whole = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         unknowns = ir.Unknowns()
         facts = json.loads(members.pop(f"{key}.json"), object_hook=functools.partial(_restored, unknowns))
-        entry = Entry(Signature(**facts["signature"]), Artifact(**facts["artifact"], **members))
+        weights = {name: Weight(slot, whole[start:end], True) for name, slot, start, end, _ in facts["weights"]}
+        if any(zlib.crc32(weights[name].data.data) != checksum for name, *_, checksum in facts["weights"]):
+            return None
+        entry = Entry(Signature(**facts["signature"]), Artifact(**facts["artifact"], **members, weights=weights))
     except Exception:  # A damaged file raises whatever zipfile ran into. Each member has a checksum.
         return None
     with contextlib.suppress(OSError):
@@ -63,24 +74,34 @@ def load(key: str) -> Entry | None:
 
 def store(key: str, entry: Entry) -> None:
     members = {name: value for name, value in vars(entry.artifact).items() if isinstance(value, bytes)}
-    numbers = {name: value for name, value in vars(entry.artifact).items() if name not in members}
+    numbers = {name: value for name, value in vars(entry.artifact).items() if name not in (*members, "weights")}
+    weights = entry.artifact.weights
+    *starts, end = starts_of(weight.data for weight in weights.values())
     facts = json.dumps(
         {
             "signature": {each.name: getattr(entry.signature, each.name) for each in fields(Signature)},
             "artifact": numbers,
+            "weights": [
+                (name, slot, start, start + data.size, zlib.crc32(data.data))
+                for (name, (slot, data, _)), start in zip(weights.items(), starts, strict=True)
+            ],
         },
         default=_plain,
     )
-    if sum(map(len, members.values())) > MOST_BYTES:
+    if sum(map(len, members.values())) + end > MOST_BYTES:
         return
     with contextlib.suppress(OSError, RuntimeError):
         folder = _folder()
         # A draft that a killed process leaves behind has the suffix too, so it is evicted in its turn.
         descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", folder)
         try:
-            with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
-                for name, data in (members | {f"{key}.json": facts.encode()}).items():
-                    archive.writestr(name, data)
+            with open(descriptor, "wb") as file:
+                for weight, following in zip(weights.values(), [*starts[1:], end], strict=False):
+                    file.write(weight.data.data)
+                    file.write(bytes(following - file.tell()))
+                with zipfile.ZipFile(file, "w") as archive:
+                    for name, data in (members | {f"{key}.json": facts.encode()}).items():
+                        archive.writestr(name, data)
             os.replace(draft, folder / f"{key}{_SUFFIX}")
         finally:
             Path(draft).unlink(missing_ok=True)

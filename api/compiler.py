@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -72,7 +74,8 @@ def generate(module: ir.Operation, machine: Machine, goal: Goal, watched: bool =
 def build(module: ir.Operation, machine: Machine, goal: Goal) -> Artifact:
     """Lowers the module in place, and generates its code."""
     program, arena_bytes, initial_arena = generate(module, machine, goal, watched=True)
-    return Artifact(machine.object_code(program.text), program.constants, arena_bytes, initial_arena, program.threads)
+    code = machine.object_code(program.text)
+    return Artifact(code, program.constants, program.weights, arena_bytes, initial_arena, program.threads)
 
 
 @dataclass(frozen=True)
@@ -86,13 +89,22 @@ class Compiler:
     def keywords(self) -> dict[str, Any]:
         return asdict(self)
 
+    @functools.cached_property
+    def _loaded_weights(self) -> MutableMapping[str, ir.Array]:
+        """Each stays for as long as one of the model's programs reads it."""
+        return weakref.WeakValueDictionary()
+
     def __call__(
         self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any], together: bool
     ) -> Instance:
         machine = jit_machine(self.target_cpu)
         with system.few_collections():
             signature, artifact = _find_or_build(self, file, options, machine, together)
-        executable = Executable(artifact, machine, signature.unknowns, largest=options.max_sizes is not None)
+        file.release()
+        is_bounded = options.max_sizes is not None
+        executable = Executable(artifact, machine, signature.unknowns, is_bounded, self._loaded_weights)
+        del artifact
+        system.return_freed_memory()
         return _CompiledInstance(signature, executable, slow_path)
 
 

@@ -84,7 +84,7 @@ class _Program:
         with _errors_as(_RuntimeError):
             self._infer_shapes(self._outputs, shapes)
             if not (self._model and all(map(_admits, (spec.shape for spec in self._model.inputs), shapes))):
-                names, data = _names(self._outputs), self._source.data
+                names, data = _names(self._outputs), self._source.data[:]
                 self._model = compile(data, threads=self._threads, entry=self._key, outputs=names, input_shapes=shapes)
             arrays = {each: np.zeros(self.shapes[each], each.element.dtype) for each in (*self._inputs, *self._outputs)}
             inputs = [arrays[tensor] for tensor in self._inputs]

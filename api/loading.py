@@ -1,18 +1,19 @@
 """A path or bytes in, a verified module out. Formats are told apart by content."""
 
 import importlib
+import mmap
 import numbers
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import ModuleType
 from typing import Literal, NamedTuple
 
-from qfuse import ir
+from qfuse import ir, system
 from qfuse.dialects.func import ops_gen as func
 from qfuse.frontends import lookalikes
-from qfuse.frontends.files import read_file
+from qfuse.frontends.files import Contents, contents_of, read_file
 from qfuse.frontends.options import ImportOptions
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -27,31 +28,45 @@ _EXTERNAL_DATA = b"\x0a\x08location"
 class ModelFile(NamedTuple):
     """All of a model, read once: nothing that later happens to its files can change it."""
 
-    data: bytes
+    data: Contents
     name: str
     # The contents of an ONNX model's data files, by the names that it has for them.
-    external: Mapping[str, bytes] = {}
+    external: Mapping[str, Contents] = {}
 
     @staticmethod
     def read(source: Source) -> "ModelFile":
         if isinstance(source, bytes | bytearray | memoryview):
-            return ModelFile(bytes(source), "<bytes>")
+            return ModelFile(contents_of(bytes(source)), "<bytes>")
         if not isinstance(source, str | os.PathLike):
             raise ir.Error(f"expected a path or bytes, but got a {type(source).__name__}")
         return ModelFile(read_file(source), os.fspath(source)).with_external_data()
 
     def with_external_data(self) -> "ModelFile":
         """Reads the data files from beside the path that `name` holds."""
-        if _EXTERNAL_DATA not in self.data:
+        if self.data.find(_EXTERNAL_DATA) < 0:
             return self
         from qfuse.frontends.onnx import importer
 
         return self._replace(external=importer.external_data(self.data, self.name))
 
+    def converted(self, convert: Callable[[Contents], Contents]) -> "ModelFile":
+        """Names that stand for one data file still do."""
+        new = {key: convert(data) for key, data in {id(data): data for data in self.external.values()}.items()}
+        external = {name: new[id(data)] for name, data in self.external.items()}
+        return self._replace(data=convert(self.data), external=external)
+
+    def release(self) -> None:
+        """Frees the memory that reading it has taken."""
+        for data in (self.data, *self.external.values()):
+            if isinstance(data, mmap.mmap):
+                system.page_out(data)
+
     def load(self, options: ImportOptions) -> ir.Operation:
         external = [self.external] if (format := self.format()) == "onnx" else []
+        # Only these frontends read their tensors in place.
+        data = self.data if format in ("tflite", "onnx") else self.data[:]
         with ir.labelling_failures(ir.Location(self.name)):
-            module: ir.Operation = _importer(format).import_model(self.data, self.name, options, *external)
+            module: ir.Operation = _importer(format).import_model(data, self.name, options, *external)
         return module
 
     @property
@@ -63,10 +78,10 @@ class ModelFile(NamedTuple):
         if self.is_tflite:
             return "tflite"
         for name in _FRONTENDS:
-            if _importer(name).recognizes(self.data):
+            if _importer(name).recognizes(self.data if name == "onnx" else self.data[:]):
                 return name
         unknown = "this is not a model that qfuse reads: .tflite, ONNX, GraphDef, or MLIR text with a function"
-        raise ir.Error(lookalikes.describe(self.data) or unknown, ir.Location(self.name))
+        raise ir.Error(lookalikes.describe(self.data[:]) or unknown, ir.Location(self.name))
 
 
 def _importer(format: str) -> ModuleType:
@@ -96,7 +111,7 @@ def import_options(
         return replace(options, config=config)
     if not isinstance(config, str | os.PathLike):
         raise ir.Error(f"expected a path or bytes as the config, but got a {type(config).__name__}")
-    return replace(options, config=read_file(config, "config"), config_name=os.fspath(config))
+    return replace(options, config=read_file(config, "config")[:], config_name=os.fspath(config))
 
 
 def _bounds(max_sizes: Mapping[str, int] | None) -> tuple[tuple[str, int], ...] | None:

@@ -13,6 +13,7 @@ from qfuse import ir
 from qfuse.api.backend import Recipe
 from qfuse.api.loading import ModelFile, import_options
 from qfuse.api.signature import Signature
+from qfuse.frontends.files import contents_of
 
 FORMAT = 2
 IMPORT_KEYWORDS = ("entry", "outputs", "reference", "config", "input_shapes")
@@ -20,12 +21,14 @@ IMPORT_KEYWORDS = ("entry", "outputs", "reference", "config", "input_shapes")
 
 def record_of(recipe: Recipe, signature: Signature, state: Sequence[ir.Array]) -> dict[str, Any]:
     file, options, backend = recipe
+    copy = file.converted(lambda data: data[:])
+    file.release()
     bounds = {} if options.max_sizes is None else {"max_sizes": dict(options.max_sizes)}
     return {
         "format": FORMAT,
         "name": file.name,
-        "model": file.data,
-        "external_data": {location: bytes(data) for location, data in file.external.items()},
+        "model": copy.data,
+        "external_data": dict(copy.external),
         "import_keywords": {keyword: _plain(getattr(options, keyword)) for keyword in IMPORT_KEYWORDS} | bounds,
         "compile_keywords": backend.keywords and {name: _plain(value) for name, value in backend.keywords.items()},
         "last_input_shapes": _plain(signature.input_shapes) if state else None,
@@ -49,7 +52,7 @@ def recipe_of(record: Mapping[str, Any]) -> Recipe:
             f"this model was pickled in format {record['format']}, and qfuse {qfuse.__version__} reads formats up to "
             f"{FORMAT}; upgrade qfuse to open it"
         )
-    file = ModelFile(record["model"], record["name"], record["external_data"])
+    file = ModelFile(record["model"], record["name"], record["external_data"]).converted(contents_of)
     options = import_options(**record["import_keywords"], free_sizes=True)
     # Only the backend that is needed is loaded.
     if record["compile_keywords"] is None:

@@ -6,6 +6,8 @@ from pathlib import Path
 import onnx
 
 from qfuse import ir
+from qfuse.frontends.files import Contents, contents_of
+from qfuse.frontends.onnx.wire import OWN_FILE
 
 # Hugging Face's cache links a file to hub/REPOSITORY/blobs/HASH, and that may link to hub/blobs/HA/HASH.
 _SHARED_BLOB = re.compile(r"blobs/([0-9a-f]{2})/\1[0-9a-f]{62}")
@@ -15,16 +17,16 @@ def entries_of(tensor: onnx.TensorProto) -> dict[str, str]:
     return {"location": ""} | {entry.key: f"{entry.value}" for entry in tensor.external_data}
 
 
-def read_files(graph: onnx.GraphProto, file: str) -> dict[str, bytes]:
+def read_files(graph: onnx.GraphProto, file: str) -> dict[str, Contents]:
     """The contents of each file, by the name that the graph has for it."""
     tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
     names = {entries_of(each)["location"] for each in tensors if each.data_location == onnx.TensorProto.EXTERNAL}
-    contents: dict[Path, bytes] = {}
+    contents: dict[Path, Contents] = {}
     files = {}
-    for name in sorted(names):
+    for name in sorted(names - {OWN_FILE}):
         try:
             path = _find(name, file)
-            files[name] = contents[path] = contents.get(path) or path.read_bytes()
+            files[name] = contents[path] = contents.get(path) or contents_of(path)
         except (OSError, RuntimeError) as error:  # Before Python 3.13, a loop of links is a RuntimeError.
             raise ir.Error(f"cannot read the data file {name!r}: {error}", ir.Location(file)) from None
     return files

@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.frontends import handlers
-from qfuse.frontends.onnx import arithmetic, layers, quantized, resize, schemas, shapes, tensors
+from qfuse.frontends.files import Contents
+from qfuse.frontends.onnx import arithmetic, layers, quantized, resize, schemas, shapes, tensors, wire
 from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.sizes import import_function
 from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
@@ -26,15 +27,15 @@ OPERATORS: dict[str, Handler] = {
 _OLDEST_OPSET = 7
 
 
-def parse(data: bytes, file: str) -> onnx.ModelProto:
+def parse(data: Contents, file: str) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(data)
+        return onnx.ModelProto.FromString(wire.without_large_tensors(data))
     except DecodeError:
         raise ir.Error("the ONNX file is damaged or cut short", ir.Location(file)) from None
 
 
-def read_graph(data: bytes, file: str, options: ImportOptions, external: Mapping[str, bytes]) -> ir.Operation:
-    model = parse(data, file)
+def read_graph(data: Contents, file: str, options: ImportOptions, external: Mapping[str, Contents]) -> ir.Operation:
+    model, external = parse(data, file), {**external, wire.OWN_FILE: data}
     if options.entry not in (None, "main", model.graph.name):
         raise ir.Error(f"an ONNX model has one graph, and no entry {options.entry!r}", ir.Location(file))
     return import_function(
@@ -47,7 +48,7 @@ def _operator_name(node: onnx.NodeProto) -> str:
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, external: Mapping[str, bytes], function: TracedFunction) -> None:
+    def __init__(self, model: onnx.ModelProto, external: Mapping[str, Contents], function: TracedFunction) -> None:
         self._graph, self._external, self._function = model.graph, external, function
         self._opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
         self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}

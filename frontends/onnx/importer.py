@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from qfuse import ir
+from qfuse.frontends.files import Contents
 from qfuse.frontends.options import ImportOptions
 
 # A model begins with its IR version. Then comes its producer, domain, version, doc string, graph or an operator set.
@@ -12,11 +13,11 @@ from qfuse.frontends.options import ImportOptions
 _START = re.compile(rb"\x08[\x02-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
 
-def recognizes(data: bytes) -> bool:
+def recognizes(data: Contents) -> bool:
     return bool(_START.match(data))
 
 
-def external_data(data: bytes, file: str) -> dict[str, bytes]:
+def external_data(data: Contents, file: str) -> dict[str, Contents]:
     """The other files that the model at this path needs."""
     if not recognizes(data):
         return {}
@@ -26,7 +27,7 @@ def external_data(data: bytes, file: str) -> dict[str, bytes]:
     return external.read_files(graph.parse(data, file).graph, file)
 
 
-def import_model(data: bytes, file: str, options: ImportOptions, external: Mapping[str, bytes]) -> ir.Operation:
+def import_model(data: Contents, file: str, options: ImportOptions, external: Mapping[str, Contents]) -> ir.Operation:
     _need_onnx(file)
     from qfuse.frontends.onnx.graph import read_graph
 

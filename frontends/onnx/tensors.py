@@ -8,7 +8,9 @@ import onnx
 
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import check_shape
+from qfuse.frontends.files import Contents
 from qfuse.frontends.onnx.external import entries_of
+from qfuse.frontends.onnx.wire import OWN_FILE
 
 _ELEMENTS: dict[int, ir.Type] = {
     onnx.TensorProto.FLOAT: ir.F32,
@@ -41,7 +43,7 @@ def declared_shape(info: onnx.ValueInfoProto) -> list[int]:
     return [max(dim.dim_value, -1) if dim.HasField("dim_value") else -1 for dim in info.type.tensor_type.shape.dim]
 
 
-def contents(tensor: onnx.TensorProto, files: Mapping[str, bytes], location: ir.Location) -> ir.DenseElements:
+def contents(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: ir.Location) -> ir.DenseElements:
     type = ir.TensorType(tuple(tensor.dims), element_type(tensor.data_type, location))
     check_shape(type.shape, location)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -56,7 +58,7 @@ def contents(tensor: onnx.TensorProto, files: Mapping[str, bytes], location: ir.
 
 
 def _external_data(
-    tensor: onnx.TensorProto, length: int, files: Mapping[str, bytes], location: ir.Location
+    tensor: onnx.TensorProto, length: int, files: Mapping[str, Contents], location: ir.Location
 ) -> memoryview:
     entries = {"offset": "0", "length": str(length)} | entries_of(tensor)
     if (name := entries["location"]) not in files:
@@ -65,5 +67,7 @@ def _external_data(
         raise ir.Error("the offset or the length of its data is malformed", location)
     offset = int(entries["offset"])
     if int(entries["length"]) != length or not 0 <= offset <= len(files[name]) - length:
+        if name == OWN_FILE:
+            raise ir.Error(f"its data has {entries['length']} bytes, and not the {length} of its shape", location)
         raise ir.Error(f"its data file {name!r} does not hold {length} bytes for it at offset {offset}", location)
     return memoryview(files[name])[offset : offset + length]

@@ -7,6 +7,7 @@ from qfuse.dialects.builtin import ops_gen as builtin
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.tfl import ops_gen as tfl
+from qfuse.frontends.files import Contents
 from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.sizes import InputSizes, import_function
 from qfuse.frontends.tflite.graph import Function, GraphBuilder, retyped
@@ -14,7 +15,7 @@ from qfuse.frontends.tflite.operators import check_support
 from qfuse.frontends.tflite.reader import File, Signature, Subgraph
 
 
-def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+def import_model(data: Contents, file: str, options: ImportOptions) -> ir.Operation:
     parsed = File(data, file)
     entry = _checked_entry(parsed, options)
 

@@ -13,6 +13,7 @@ import tflite
 from flatbuffers.number_types import Uint32Flags
 
 from qfuse import ir
+from qfuse.frontends.files import Contents
 from qfuse.ir import limits
 
 _ELEMENTS: dict[str, ir.Type] = {
@@ -58,7 +59,7 @@ class Signature(NamedTuple):
 
 
 class File:
-    def __init__(self, data: bytes, name: str) -> None:
+    def __init__(self, data: Contents, name: str) -> None:
         self.data, self.location = data, ir.Location(name)
         self.model = self.read(tflite.Model.GetRootAs, data)
         if (version := self.read(self.model.Version)) != _SCHEMA:

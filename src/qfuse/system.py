@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 _HUGE_PAGE = 2**21
-_YOUNG_OBJECTS = 200_000
+_YOUNG_OBJECTS = 500_000
 
 
 def map_memory(size: int) -> tuple[mmap.mmap, int]:
@@ -49,6 +49,19 @@ def few_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(before[0])
+        gc.collect(1)
+
+
+def return_freed_memory() -> None:
+    """glibc would keep it for later."""
+    if trim := getattr(c_library(), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
+
+
+def page_out(mapped: mmap.mmap) -> None:
+    """Lets go of a mapped file's pages until they are read again."""
+    if sys.platform != "win32":
+        mapped.madvise(mmap.MADV_DONTNEED)
 
 
 def c_library() -> ctypes.CDLL:

@@ -51,7 +51,7 @@ class _Job:
 
     def _read(self) -> bytes:
         try:
-            return sys.stdin.buffer.read() if self._options.file == "-" else read_file(self._file)
+            return sys.stdin.buffer.read() if self._options.file == "-" else read_file(self._file)[:]
         except OSError as error:
             raise ir.Error(f"cannot read standard input: {error.strerror}", ir.Location(self._file)) from None
 

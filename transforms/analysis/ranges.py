@@ -46,19 +46,19 @@ _MONOTONE: dict[type[ir.Operation], Callable[..., int]] = {
 }
 
 
+def constant_extremes(parts: KernelParts) -> dict[ir.Value, Range]:
+    """Those of the constants that an epilogue reads, by its arguments."""
+    known = {}
+    for extra in parts.extras:
+        constant = extra.value.constant
+        if extra.argument and constant is not None and constant.size and constant.dtype.kind in "iu":
+            known[extra.argument] = Range.of_array(constant)
+    return known
+
+
 class Ranges:
     def __init__(self, known: Mapping[ir.Value, Range] = {}) -> None:
         self._known = dict(known)
-
-    @staticmethod
-    def in_kernel(parts: KernelParts) -> "Ranges":
-        """Knows the extremes of the constants that an epilogue reads."""
-        known = {}
-        for extra in parts.extras:
-            constant = extra.value.constant
-            if extra.argument and constant is not None and constant.size and constant.dtype.kind in "iu":
-                known[extra.argument] = Range.of_array(constant)
-        return Ranges(known)
 
     def assume(self, value: ir.Value, known: Range) -> None:
         self._known[value] = known

@@ -24,13 +24,13 @@ def _visit_regions(owner: ir.Operation, known: dict[Hashable, ir.Operation]) -> 
                 continue
             # An index that comes from nothing, as that of `linalg.index` does, depends on where its op stands.
             placed = not op.operands and op.results[0].type == ir.INDEX and not op.has(ir.Trait.CONSTANT)
-            if (first := known.setdefault((_structure(op, {}), placed and block), op)) is not op:
+            if (first := known.setdefault((structure(op, {}), placed and block), op)) is not op:
                 op.replace_with(first.results)
         while len(known) > size:
             known.popitem()
 
 
-def _structure(op: ir.Operation, local: dict[ir.Value, int]) -> Hashable:
+def structure(op: ir.Operation, local: dict[ir.Value, Hashable]) -> Hashable:
     """A value that is equal for ops that compute the same. `local` numbers the values defined inside the outermost."""
     operands = tuple(local.get(value, value) for value in op.operands)
     inputs = frozenset(operands) if len(operands) == 2 and op.has(ir.Trait.COMMUTATIVE) else operands
@@ -39,7 +39,7 @@ def _structure(op: ir.Operation, local: dict[ir.Value, int]) -> Hashable:
         for block in region.blocks:
             local.update({value: len(local) + value.index for value in block.arguments})
             body.append((region.blocks.index(block), *(value.type for value in block.arguments)))
-            body += [_structure(inner, local) for inner in block]
+            body += [structure(inner, local) for inner in block]
         body.append(None)
     local.update({value: len(local) + value.index for value in op.results})
     types = tuple(value.type for value in op.results)

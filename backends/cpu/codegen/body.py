@@ -24,7 +24,7 @@ class Body:
     def __init__(self, nest: Nest, operands: Sequence[Operand]) -> None:
         self._nest, self._code = nest, nest.code
         self._operands = {operand.argument: operand for operand in operands}
-        self.ranges = Ranges.in_kernel(nest.parts)
+        self.ranges = Ranges(nest.extremes)
         self.scalars = ScalarEmitter(nest.code, nest.target, self.ranges)
         self._varying_along: dict[frozenset[int], set[ir.Value]] = {}
         self._point: Point = ()
@@ -52,6 +52,7 @@ class Body:
 
     def _load(self, operand: Operand, lanes: Lanes) -> Value:
         if operand.value.constant is not None and not operand.map.dimensions:
+            self._nest.has_read_contents |= operand.value.constant.size > 1
             number = operand.value.constant[tuple(int(index.constant) for index in operand.map.results)].item()
             return constant(number, element_name(operand.value.type), len(lanes.steps))
         if not isinstance(operand.value.type, ir.MemRefType):
@@ -84,6 +85,7 @@ class Body:
             return None
         points = [index.constant + steps for index, steps in zip(self._point, lanes.points(), strict=False)]
         offsets = np.broadcast_to(address.evaluate(points), len(lanes.steps))
+        self._nest.has_read_contents = True
         return constants(array.ravel().take(offsets, mode="clip").tolist(), element_name(operand.value.type))
 
     def evaluate(

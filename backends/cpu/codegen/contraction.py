@@ -23,7 +23,7 @@ def emit_contraction(nest: Nest) -> None:
     shape = (plan.rows, plan.columns, plan.blocks)
     # Loops that change the weights go outside, so that a tile's pixels share theirs.
     loops = sorted(kernel.pixel_loops, key=lambda loop: loop not in kernel.products.weight.operand.map.dimensions)
-    Loops(nest).for_each_tile(loops, shape, plan.channels_outer, lambda _: generator.emit_tile)
+    Loops(nest).emit(loops, shape, plan.channels_outer, generator.emit_tile, (kernel.facts, generator.facts))
 
 
 class _ByConstants:
@@ -33,6 +33,7 @@ class _ByConstants:
             raise kernel.nest.parts.op.error("does not fit its plan: its inputs do not lie alike for all outputs")
         offsets, layers = reduction_offsets(address, kernel.nest.parts), [layer[:, None] for layer in kernel.layers()]
         self._kernel, self._panels = kernel, Panels(kernel, offsets, layers, kernel.distances)
+        self.facts = self._panels.facts
 
     def emit_tile(self, tile: Tile) -> None:
         kernel = self._kernel
@@ -59,6 +60,7 @@ class _ByVariables:
 
     def __init__(self, kernel: DotKernel) -> None:
         self._kernel, self._loop = kernel, kernel.products.depth_loop
+        self.facts = None
 
     def emit_tile(self, tile: Tile) -> None:
         kernel, group = self._kernel, self._kernel.dot.group

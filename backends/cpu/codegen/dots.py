@@ -43,6 +43,7 @@ class DotKernel:
         self._init = init if known is None else None
         bias = bias if known is None else bias + known.ravel()
         self._bias = nest.channel_table(bias, ir.element_type(init.value.type))
+        self.facts = self._bias.place, self._bias.address
 
     def layers(self) -> list[ir.Array]:
         return layers_of(self.products.weights, self.dot)

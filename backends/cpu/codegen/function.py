@@ -95,7 +95,8 @@ class Function:
     def text(self, name: str, result: str = "void", linkage: str = "internal") -> str:
         parameters = ", ".join(map(str, (*self.parameters, *self.size_parameters.values())))
         header = f"define {linkage} {result} @{name}({parameters}) noinline nounwind {{"
-        return "\n".join([header, *self._lines, "}\n"])
+        end = [] if self._lines[-1].startswith(("ret", "br", "unreachable")) else ["ret void"]
+        return "\n".join([header, *self._lines, *end, "}\n"])
 
     def parameter(self, element: str) -> Value:
         self.parameters.append(Value(f"%p{len(self.parameters)}", element))

@@ -33,7 +33,7 @@ def emit_general(nest: Nest) -> None:
     reduced = nest.merge_loops(nest.reduced)
     if _reduces_rows(nest, reduced):
         nest.orders = [(0,)]
-        Loops(nest).for_each_tile(pixel_loops, (1, 1, 1), False, lambda _: _RowReduction(nest, reduced).emit_tile)
+        Loops(nest).emit(pixel_loops, (1, 1, 1), False, _RowReduction(nest, reduced).emit_tile)
         return
     if (turning := turning_loop(nest, pixel_loops)) is not None:
         pixel_loops.sort(key=lambda loop: loop == turning)
@@ -41,7 +41,7 @@ def emit_general(nest: Nest) -> None:
     lanes = min(tile.width, nest.target.lanes)
     nest.orders = [tuple(range(start, start + lanes)) for start in range(0, tile.width, lanes)]
     generator, shape = _LoopNest(nest, reduced, tile.dense), (1, tile.pixels, tile.blocks)
-    Loops(nest).for_each_tile(pixel_loops, shape, tile.channels_outer, lambda _: generator.emit_tile)
+    Loops(nest).emit(pixel_loops, shape, tile.channels_outer, generator.emit_tile)
 
 
 def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:

@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Index
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, moved, placed
+from qfuse.backends.cpu.codegen.repeats import emit_once
 from qfuse.backends.cpu.planning.scalar_tiles import steps_back
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.ir.sizes import limits
@@ -128,6 +129,19 @@ class Loops:
         pixels = [moved(pixel, loop, step) for pixel in tile.pixels for step in range(count)]
         body(replace(tile, point=placed(tile.point, loop, start + offset), pixels=pixels))
 
+    def emit(
+        self,
+        pixel_loops: Sequence[int],
+        shape: tuple[int, int, int],
+        channels_outer: bool,
+        emit_tile: Callable[[Tile], None],
+        facts: Hashable = None,
+    ) -> None:
+        """Like `for_each_tile`, unless an earlier kernel's code will do: see `emit_once`."""
+        emit_once(
+            self._nest, lambda: self.for_each_tile(pixel_loops, shape, channels_outer, lambda _: emit_tile), facts
+        )
+
     def divide(self, pixel_loop: int) -> None:
         """Names the loop that threads divide, unless the plan has them divide the channels."""
         if self._nest.shares > 1:
@@ -212,7 +226,7 @@ class Loops:
                 is_table or operand in self._nest.packed or self._nest.is_blocked(operand)
             ):
                 return False
-        ranges = Ranges.in_kernel(self._nest.parts)
+        ranges = Ranges(self._nest.extremes)
         loads = (op for op in self._nest.parts.op.walk() if isinstance(op, memref.LoadOp))
         return all(
             self._nest.is_within(ranges, index, size)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,22 @@ from qfuse.ir.affine import Compound
 # A position in a loop nest, and a step from it that is known at compile time.
 Point = Sequence[Index]
 Delta = tuple[int, ...]
+# A constant of this many bytes stays an array of its own, which kernels and programs can share.
+LARGE_CONSTANT = 2**16
+
+
+class Weight(NamedTuple):
+    """A large constant outside the pool. `slot` is the place in the pool where the code finds its address."""
+
+    slot: int
+    data: ir.Array
+    # Whether it lies, aligned, in a mapped file.
+    is_mapped: bool = False
+
+
+def bytes_of(array: ir.Array) -> ir.Array:
+    """No copy is made of a contiguous array."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 class ConstantPool:
@@ -70,6 +86,10 @@ class Access:
     @property
     def size(self) -> int:
         return self.type.dtype.itemsize
+
+    @property
+    def place(self) -> tuple[Value, int]:
+        return self.pointer, self.offset
 
 
 class Cursor:

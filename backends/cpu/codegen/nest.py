@@ -1,7 +1,7 @@
 """A kernel's loop nest as generated code sees it: its bounds, and its operands in memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
-from qfuse.backends.cpu.codegen.memory import Access, ConstantPool, Cursor, Delta, Point
+from qfuse.backends.cpu.codegen.memory import LARGE_CONSTANT, Access, ConstantPool, Cursor, Delta, Point, bytes_of
 from qfuse.backends.cpu.planning.addresses import Distances, address_of, runs_on, stride_along
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
@@ -18,10 +18,12 @@ from qfuse.dialects.kernel.convention import is_arena
 from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.ir.sizes import limits
-from qfuse.transforms.analysis.ranges import Ranges
+from qfuse.transforms.analysis.ranges import Ranges, constant_extremes
 from qfuse.transforms.bufferize.buffers import root_of
 
 T = TypeVar("T")
+# By the form of a kernel: its code, and the place of each operand that this reads.
+Written = dict[Hashable, tuple[Function, dict[int, tuple[Value, int]]]]
 
 
 @dataclass(frozen=True)
@@ -38,20 +40,29 @@ class Tile:
 
 
 class Nest:
-    """The function's parameters are its constants, a status word, `arguments`, each dynamic bound, and its share.
+    """The function's parameters are its constants, a status word, `arguments`, each dynamic bound, its share, and
+    the `weights`.
 
     `bounds` are the extents of the loops in generated code, and `sizes` the same as the IR states them.
     """
 
-    def __init__(self, op: kernel.FusedOp, target: Target, shares: int) -> None:
+    def __init__(self, op: kernel.FusedOp, target: Target, shares: int, written: Written) -> None:
         self.target, self.parts, self.plan = target, KernelParts(op), Plan.of(op)
         self.code = Function(target)
         self.constants = ConstantPool(8) if target.embedded else ConstantPool()
+        self.weights: dict[Value, ir.Array] = {}
+        # Code that has looked into a constant, other than through `access`, serves no other kernel.
+        self.written, self.has_read_contents = written, False
+        # Wide ranges, as of biases, spare no guard. They would only tell layers apart.
+        self.extremes = {
+            key: own for key, own in constant_extremes(self.parts).items() if min(-own.low, own.high) < 256
+        }
         self._pool, self.status = self.code.parameter("ptr"), self.code.parameter("ptr")
         outside = (value for inner in op.walk() for value in inner.operands if _comes_from_outside(value, op))
+        self.outside = list(dict.fromkeys(outside))
         self.arguments = {
             value: self.code.parameter("ptr" if isinstance(value.type, ir.MemRefType) else element_name(value.type))
-            for value in dict.fromkeys(outside)
+            for value in self.outside
             if value.constant is None
         }
         self.bounds = [
@@ -74,7 +85,7 @@ class Nest:
         self.group = 0
         # From the generator: which channels of a block each of its vectors holds.
         self.orders: Sequence[tuple[int, ...]] = ()
-        self._accesses: dict[Operand, Access] = {}
+        self.accesses: dict[Operand, Access] = {}
         self._locate({operand: address_of(operand) for operand in self.parts.operands})
 
     def _locate(self, addresses: dict[Operand, ir.AffineExpr]) -> None:
@@ -82,7 +93,18 @@ class Nest:
         self._distances = {operand: Distances.of(address, self.sizes) for operand, address in addresses.items()}
 
     def constant(self, array: ir.Array) -> Value:
-        return self.code.offset(self._pool, self.constants.add(array.tobytes()))
+        self.has_read_contents = True
+        return self.code.offset(*self._place(array))
+
+    def _place(self, array: ir.Array) -> tuple[Value, int]:
+        if array.nbytes < LARGE_CONSTANT or self.target.embedded:
+            return self._pool, self.constants.add(array.tobytes())
+        data = bytes_of(array)
+        for pointer, known in self.weights.items():
+            if known.size == data.size and (known.ctypes.data == data.ctypes.data or np.array_equal(known, data)):
+                return pointer, 0
+        self.weights[pointer := self.code.parameter("ptr")] = data
+        return pointer, 0
 
     def scratch(self, size: int) -> Value:
         """Memory for the generator's own use. The plan has made it the last extra."""
@@ -103,17 +125,17 @@ class Nest:
         return Access(self._pool, offset, type, address, Distances(address), np.argsort(order).tolist())
 
     def access(self, operand: Operand) -> Access:
-        if operand not in self._accesses:
+        if operand not in self.accesses:
             array, type, address = operand.value.constant, ir.element_type(operand.value.type), self._addresses[operand]
             located = type, address, self._distances[operand]
             if array is None:
                 pointer = self.arguments[operand.value]
-                self._accesses[operand] = Access(pointer, 0, *located, slack=self.slack(operand.value))
+                self.accesses[operand] = Access(pointer, 0, *located, slack=self.slack(operand.value))
             elif address.dimension == self.channel and self.orders:
-                self._accesses[operand] = self.channel_table(array.ravel(), type)
+                self.accesses[operand] = self.channel_table(array.ravel(), type)
             else:
-                self._accesses[operand] = Access(self._pool, self.constants.add(array.tobytes()), *located)
-        return self._accesses[operand]
+                self.accesses[operand] = Access(*self._place(array), *located)
+        return self.accesses[operand]
 
     def slack(self, buffer: ir.Value) -> int:
         """How many bytes may be read after any element."""

@@ -63,6 +63,9 @@ class Panels:
         self._stride = strides.pop() if len(strides) == 1 else None
         table = np.array([distances.split(start) for start in self._chunks.starts], np.int32)
         self._table = kernel.nest.constant(table) if self._stride is None else None
+        # All that the weights' values have decided.
+        chunks = tuple(self._chunks.starts), tuple(self._chunks.offsets), self._slides
+        self.facts = self._stored, self._packed, self._table, chunks
 
     def _cut(self, starts: Sequence[int]) -> tuple[steps.Chunks, bool]:
         """The chunks, and whether they slide along a row."""

@@ -30,7 +30,7 @@ _GENERATORS = {
 
 def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
     code, library = frame.code, frame.library
-    nest = Nest(op, library.target, frame.share[1] if frame.share else 1)
+    nest = Nest(op, library.target, frame.share[1] if frame.share else 1, library.written)
     _GENERATORS[nest.plan.generator](nest)
     sizes = [frame.buffers[value].sizes if shape_of(value) else () for value in op.operands]
     bounds = list(map(code.size, op.bounds))
@@ -48,6 +48,7 @@ def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
         *(frame.buffers[value].pointer if value in frame.buffers else frame.values[value] for value in nest.arguments),
         *(code.integer(bounds[loop]) for loop in dynamic),
         *(frame.share[:1] if frame.share else ()),
+        *map(frame.locate, nest.weights.values()),
     ]
     _call(frame, op, nest.code, nest.plan.generator, arguments)
     frame.spend(math.prod(bounds, start=Index.of(1)))

@@ -1,12 +1,14 @@
 """The state of the function being written between kernels, and the library that it adds its callees to."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
 from qfuse.backends.cpu.codegen.gather import OUT_OF_BOUNDS
-from qfuse.backends.cpu.codegen.memory import ConstantPool
+from qfuse.backends.cpu.codegen.memory import LARGE_CONSTANT, ConstantPool, Weight, bytes_of
+from qfuse.backends.cpu.codegen.nest import Written
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.backends.cpu.codegen.sizes import SizeEmitter
 from qfuse.backends.cpu.host import rounding, watch
@@ -23,13 +25,15 @@ class Library:
     def __init__(self, target: Target, x86: bool, threads: int, handlers: Handlers, timed: bool) -> None:
         self.target, self.x86, self.threads, self.handlers, self.timed = target, x86, threads, handlers, timed
         self.constants = ConstantPool()
+        # If large constants lie outside the pool, which then has room for their addresses: those, by their digests.
+        self.weights: dict[str, Weight] | None = None
+        self.written: Written = {}
         # The names of the unknowns, in the order of their array.
         self.unknowns: Sequence[str] = ()
         self.calls: list[tuple[ir.Operation, str]] = []
         self._names: dict[str, str] = {}
 
     def add(self, code: Function, kind: str) -> str:
-        code.statement("ret void")
         return "@" + self._names.setdefault(code.text("{}"), f"{kind}{len(self._names)}")
 
     def texts(self) -> list[str]:
@@ -89,6 +93,16 @@ class Frame:
         if sizes is None and not buffer.shaped.is_static:
             raise ir.Error(f"a '{buffer.type}' cannot be compiled: its sizes are not known")
         self.buffers[buffer] = Buffer(pointer, list(map(self.code.size, buffer.shape)) if sizes is None else sizes)
+
+    def locate(self, array: ir.Array) -> Value:
+        """The address of a constant."""
+        code, library = self.code, self.library
+        if library.weights is None or array.nbytes < LARGE_CONSTANT:
+            return code.offset(self.constants, library.constants.add(array.tobytes()))
+        data = bytes_of(array)
+        digest = hashlib.sha256(data.data).digest()
+        weight = library.weights.setdefault(digest.hex(), Weight(library.constants.add(digest), data))
+        return code.load(code.offset(self.constants, weight.slot), "ptr")
 
     def require(self, index: Index, bound: Index) -> None:
         """Fails the run unless 0 <= index <= bound."""

@@ -4,14 +4,16 @@
 
 gives 0, or `OUT_OF_BOUNDS` if an index or a size that arrived at run time was out of range. Only a function with free
 sizes has `unknowns`, an i64 for each, whose conditions the caller has checked. A *watched* program takes one more
-pointer, last, through which it can be interrupted: see `watch.py`.
+pointer, last, through which it can be interrupted: see `watch.py`. It runs in this process, and its large constants are
+`weights` outside the pool, named by their digests.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
+from qfuse.backends.cpu.codegen.memory import Weight
 from qfuse.backends.cpu.codegen.sizes import SizeEmitter
 from qfuse.backends.cpu.host import calls, control, parallel, rounding, views, watch
 from qfuse.backends.cpu.host.frame import Frame, Library
@@ -25,6 +27,7 @@ _HANDLERS = {**calls.HANDLERS, **views.HANDLERS, **control.HANDLERS, **parallel.
 class Program(NamedTuple):
     text: str
     constants: bytes
+    weights: Mapping[str, Weight]
     # 1 if the program has no parallel loop.
     threads: int
     # For each call of a kernel or a halo, in order: the op, and the name of its function.
@@ -38,6 +41,7 @@ def emit_program(
     if not any(isinstance(op, parallel.ParallelLoop) for op in function.walk()):
         threads = 1
     library = Library(target, x86, threads, _HANDLERS, timed)
+    library.weights = {} if watched else None
     if threads > 1:
         library.constants.add(parallel.POOL_HEADER)
     library.unknowns = list(unknowns.typical) if (unknowns := ir.unknowns_of(function)) else []
@@ -74,7 +78,7 @@ def emit_program(
     code.statement(f"ret {code.load(status, 'i32')}")
     counters = [f"@cycles = global [{len(library.calls) + 1} x i64] zeroinitializer"] if timed else []
     text = "\n".join([*library.texts(), code.text("run", "i32", "external"), *counters])
-    return Program(text, library.constants.contents(), threads, library.calls)
+    return Program(text, library.constants.contents(), library.weights or {}, threads, library.calls)
 
 
 def _emit_body(function: ir.Operation, library: Library, watched: bool) -> str:

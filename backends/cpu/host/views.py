@@ -20,8 +20,7 @@ def _constant(frame: Frame, op: kernel.ConstantOp) -> None:
         not isinstance(user, kernel.FusedOp) and not isinstance(user.parent_op, kernel.FusedOp)
         for user in op.result.users
     )
-    offset = frame.library.constants.add(op.value.array.tobytes()) if direct else 0
-    frame.place(op.result, frame.code.offset(frame.constants, offset))
+    frame.place(op.result, frame.locate(op.value.array) if direct else frame.constants)
 
 
 def _view(frame: Frame, op: memref.ViewOp) -> None:

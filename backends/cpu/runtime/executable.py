@@ -1,17 +1,19 @@
 """A compiled model: its code and constants, and their life in this process."""
 
 import ctypes
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from qfuse import ir
+from qfuse.backends.cpu.codegen.memory import Weight
 from qfuse.backends.cpu.runtime.entry import Callee, Port, make_builtin
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.backends.cpu.runtime.memory import allocate
 from qfuse.backends.cpu.runtime.pool import thread_pool
+from qfuse.backends.cpu.runtime.weights import load_weights
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 from qfuse.ir.limits import ARENA_BYTES
 from qfuse.ir.sizes import limits, substitute
@@ -26,6 +28,7 @@ class Artifact:
 
     object_code: bytes
     constants: bytes
+    weights: Mapping[str, Weight]
     arena_bytes: int
     initial_arena: bytes
     threads: int
@@ -43,12 +46,19 @@ def load_constants(constants: bytes, threads: int) -> ir.Array:
 class Executable:
     """Each concurrent call takes an arena of its own. They are made as needed, and kept until one is too small.
 
-    `arena_bytes` is what the `largest` call needs, or else the smallest.
+    `arena_bytes` is what the `largest` call needs, or else the smallest. `loaded` has the weights of a model's other
+    programs, and gains this one's.
     """
 
     def __init__(
-        self, artifact: Artifact, machine: Machine, unknowns: ir.Unknowns | None = None, largest: bool = False
+        self,
+        artifact: Artifact,
+        machine: Machine,
+        unknowns: ir.Unknowns | None = None,
+        largest: bool = False,
+        loaded: MutableMapping[str, ir.Array] | None = None,
     ) -> None:
+        artifact = replace(artifact, weights=load_weights(artifact.weights, {} if loaded is None else loaded))
         self.artifact, self._machine, self._unknowns = artifact, machine, unknowns
         self.arena_bytes = _arena_bytes(artifact.arena_bytes, unknowns, largest)
         # The last is the current one. A call may still be on its way to an earlier one.
@@ -57,6 +67,8 @@ class Executable:
         self._engine = machine.load(artifact.object_code)
         self.run_address: int = self._engine.get_function_address("run")
         self.constants = load_constants(artifact.constants, artifact.threads)
+        for slot, data, _ in artifact.weights.values():
+            self.constants[slot : slot + 8].view(np.uintp)[0] = data.ctypes.data
         self._free_arenas = (ctypes.c_void_p * 2)()
         self._arenas: dict[int, ir.Array] = {}
         # A call works on a copy of it at the start of its arena, and copies that back if it succeeds.

@@ -22,7 +22,7 @@ from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.analysis.clamps import as_clamp, as_stored
 from qfuse.transforms.analysis.products import accumulator_range
-from qfuse.transforms.analysis.ranges import Range, Ranges
+from qfuse.transforms.analysis.ranges import Range, Ranges, constant_extremes
 from qfuse.transforms.rescale.epilogue import integer_forms
 from qfuse.transforms.rescale.epilogue.float_fits import fit_bits_scale, fit_float_scale, fit_short_scale
 from qfuse.transforms.rescale.epilogue.idealized import unclamped
@@ -79,7 +79,7 @@ def _in_integers(function: StepFunction, x: Scalar, parameter: _Parameter) -> Sc
 class _Epilogue:
     def __init__(self, parts: KernelParts) -> None:
         self._parts, self._block = parts, parts.op.epilogue.block
-        self._ranges = Ranges.in_kernel(parts)
+        self._ranges = Ranges(constant_extremes(parts))
         self._sums: tuple[ir.Array, ir.Array] | None = None
         if parts.init and parts.init.argument and parts.init.argument.type == ir.I32:
             self._sums = accumulator_range(parts)
@@ -263,7 +263,7 @@ class _Epilogue:
 
     def _drop_round_trips(self) -> None:
         """Between two pieces, a value need not be narrowed and widened again."""
-        ranges = Ranges.in_kernel(self._parts)
+        ranges = Ranges(constant_extremes(self._parts))
         for op in self._block:
             if isinstance(op, arith.ExtsiOp) and isinstance(narrowing := op.operand.owner, arith.TrunciOp):
                 wide = narrowing.operand

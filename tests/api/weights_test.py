@@ -1,0 +1,161 @@
+"""A model's weights are read in place, packed once and shared, and layers that differ only in them share their code."""
+
+import gc
+import mmap
+import pickle
+import tempfile
+
+import numpy as np
+import pytest
+
+import qfuse
+from qfuse.api import cache
+from qfuse.api.compiler import generate
+from qfuse.api.loading import ModelFile
+from qfuse.api.pipeline import Goal
+from qfuse.backends.cpu.codegen import loops
+from qfuse.backends.cpu.runtime import weights
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.frontends import files
+from qfuse.frontends.options import ImportOptions
+from tests.support.onnx_builder import Graph
+from tests.support.running import load, run_everywhere
+
+RNG = np.random.default_rng(0)
+TABLE = RNG.integers(-99, 99, (300, 128), np.int32)
+MATRIX = RNG.integers(-128, 128, (128, 1024), np.int8)
+
+
+def looked_up_and_multiplied():
+    graph = Graph()
+    rows = graph.Cast(graph.Gather(TABLE, graph.input(["batch"], np.int64)), to=3)
+    return graph.bytes(graph.MatMulInteger(rows, MATRIX))
+
+
+def check(model, count=1):
+    np.testing.assert_array_equal(model(np.arange(count)), TABLE[:count] @ MATRIX)
+
+
+def weights_of(instance):
+    return [weight.data for weight in instance._executable.artifact.weights.values()]
+
+
+def owner_of(array):
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array.obj if isinstance(array, memoryview) else array
+
+
+@pytest.fixture
+def all_is_large(monkeypatch, tmp_path):
+    monkeypatch.setenv("QFUSE_CACHE", str(tmp_path))
+    monkeypatch.setattr(files, "_MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(weights, "_MOST_COPIED", 0)
+
+
+def test_a_large_tensor_is_a_view_of_the_file():
+    file = ModelFile.read(looked_up_and_multiplied())
+    constants = [op.results[0].constant for op in file.load(ImportOptions()).walk() if op.name == "mhlo.constant"]
+    assert [owner_of(each) is file.data for each in constants if each.shape == TABLE.shape] == [True]
+
+
+def test_a_large_tensor_of_the_wrong_length_is_refused():
+    graph = Graph()
+    y = graph.Gather(TABLE, graph.input([1], np.int64))
+    graph.initializers[0].raw_data += b"more"
+    with pytest.raises(qfuse.Error, match=f"its data has {TABLE.nbytes + 4} bytes, and not the {TABLE.nbytes}"):
+        qfuse.compile(graph.bytes(y))
+
+
+def test_a_large_tensor_may_say_that_it_is_not_external():
+    graph = Graph()
+    y = graph.Gather(TABLE, graph.input([1], np.int64))
+    graph.initializers[0].data_location = 0
+    np.testing.assert_array_equal(qfuse.interpret(graph.bytes(y))(np.int64([7])), TABLE[7:8])
+
+
+@pytest.mark.parametrize("length", [100, 9000, -9000, -1])
+def test_a_file_that_is_cut_short_is_refused(length):
+    with pytest.raises(qfuse.Error, match="damaged or cut short"):
+        qfuse.compile(looked_up_and_multiplied()[:length])
+
+
+def test_programs_share_their_weights():
+    model = qfuse.compile(looked_up_and_multiplied(), input_shapes=[(1,)], cache=False)
+    for count in (2, 7, 64):
+        check(model, count)
+    instances = [model._dispatcher.first, *model._dispatcher._instances.values()]
+    held = {data.ctypes.data: data.size for instance in instances for data in weights_of(instance)}
+    assert len(instances) == 4
+    assert sum(held.values()) <= TABLE.nbytes + 2 * MATRIX.nbytes
+
+
+def test_a_large_model_outlives_its_file_and_its_entry_in_the_cache(all_is_large, tmp_path):
+    (path := tmp_path / "model").write_bytes(looked_up_and_multiplied())
+    qfuse.compile(path, input_shapes=[(1,)])
+    model, (entry,) = qfuse.compile(path, input_shapes=[(1,)]), (tmp_path / "code").iterdir()
+    assert isinstance(model._dispatcher.recipe.file.data, mmap.mmap)
+    assert {len(owner_of(data)) for data in weights_of(model._dispatcher.first)} == {entry.stat().st_size}
+    path.write_bytes(b"gone")
+    entry.unlink()
+    gc.collect()
+    check(model), check(model, 5), check(pickle.loads(pickle.dumps(model)), 3)
+
+
+def test_a_large_model_needs_no_temporary_folder(all_is_large, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    check(qfuse.compile(looked_up_and_multiplied()))
+
+
+def test_damage_to_cached_weights_is_noticed(all_is_large, tmp_path):
+    qfuse.compile(looked_up_and_multiplied())
+    (entry,) = (tmp_path / "code").iterdir()
+    whole = entry.read_bytes()
+    assert cache.load(entry.stem)
+    for place in (0, TABLE.nbytes + MATRIX.nbytes - 1):
+        entry.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        assert cache.load(entry.stem) is None
+
+
+def blocks(count, change=lambda block, constants: None, width=80):
+    """Each is a product and a shift, then a division by a constant and a product with another."""
+    graph, rng = Graph(), np.random.default_rng(1)
+    x = graph.input([5, width], np.uint8)
+    for block in range(count):
+        constants = [rng.integers(-128, 128, (width, width), np.int8), *rng.integers(-9999, 9999, (3, width), np.int32)]
+        constants[2] = np.abs(constants[2]) % 3 + 1
+        change(block, constants)
+        matrix, shift, divisor, factor = constants
+        sums = graph.Add(graph.MatMulInteger(x, matrix), shift)
+        x = graph.Cast(graph.Mul(graph.Div(sums, divisor), factor), to=2)
+    return graph.bytes(x)
+
+
+def test_repeated_layers_are_written_once(monkeypatch):
+    written, write = [], loops.Loops.for_each_tile
+    monkeypatch.setattr(loops.Loops, "for_each_tile", lambda *arguments: written.append(write(*arguments)))
+    counts = []
+    for count in (4, 12):
+        generate(load(blocks(count)), jit_machine(), Goal())
+        counts.append(len(written) - sum(counts))
+    assert counts[0] == counts[1]
+
+
+def _unused_inputs(constants):
+    constants[0][8:24] = 0
+
+
+def _equal_constants(constants):
+    constants[3] = constants[1]
+
+
+def _divisors_that_need_a_guard(constants):
+    constants[2][::2] = 0
+
+
+@pytest.mark.parametrize("change", [_unused_inputs, _equal_constants, _divisors_that_need_a_guard])
+@pytest.mark.parametrize("width", [80, 5])
+def test_a_layer_whose_values_change_its_code_gets_its_own(change, width):
+    model = blocks(5, lambda block, constants: block % 2 and change(constants), width)
+    (output,) = run_everywhere(model, [RNG.integers(0, 256, (5, width), np.uint8)], cpus=("host",))
+    assert len(np.unique(output)) > 5

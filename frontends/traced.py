@@ -15,6 +15,7 @@ from qfuse.dialects.builtin import ops_gen as builtin
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.weights import widens_many
 from qfuse.frontends.sizes import InputSizes
 from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.shapes.arithmetic import fold_sizes
@@ -86,10 +87,15 @@ class TracedFunction(ir.Builder):
 
 
 def _is_worth_folding(op: ir.Operation, operands: Sequence[ir.Array]) -> bool:
-    """Casts between quantized and float values stay, as later passes read the quantization from them."""
+    """Casts between quantized and float values stay, as later passes read the quantization from them.
+
+    So do those that widen many weights.
+    """
     if not op.name.startswith("mhlo.") or isinstance(op, mhlo.CustomCallOp) or not op.results[0].shaped.is_fixed:
         return False
-    if any(isinstance(value.shaped.element, ir.QuantizedType) for value in (*op.operands, *op.results)):
+    if widens_many(op) or any(
+        isinstance(value.shaped.element, ir.QuantizedType) for value in (*op.operands, *op.results)
+    ):
         return False
     stored = sum(ir.compact(array).size for array in dict(zip(op.operands, operands, strict=True)).values())
     return max(value.shaped.size for value in (*op.operands, *op.results)) <= max(_SMALL, stored)

@@ -75,6 +75,11 @@ class Target:
     address_bits: int = 64
 
     @property
+    def has_halves(self) -> bool:
+        """Whether one instruction widens a vector of 16-bit floats."""
+        return bool({"f16c", "neon"} & self.features)
+
+    @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
 
@@ -100,7 +105,7 @@ class Target:
 
 
 _FLOAT = Dot(ir.F32, ir.F32, 1)
-_AVX2 = frozenset({"avx2", "fma"})
+_AVX2 = frozenset({"avx2", "fma", "f16c"})
 
 PORTABLE = Target(
     "portable",

@@ -6,7 +6,7 @@ An image's batch is its first axis, and its channels are its last.
 import functools
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from qfuse import ir
@@ -36,6 +36,16 @@ def _place(axis: WindowAxis, position: ir.AffineExpr, tap: ir.AffineExpr | int) 
     return position * axis.stride + tap * axis.dilation
 
 
+def with_sides(weights: ir.Value, indices: Sequence[ir.AffineExpr | int], sides: Iterable[ir.Value]) -> list[Indexed]:
+    """Along each axis, an element of a side, such as a scale, serves a run of weights or all of them."""
+
+    def coarse(side: ir.Value) -> list[ir.AffineExpr | int]:
+        sizes = zip(indices, weights.shape, side.shape, strict=True)
+        return [index // (whole // own) if own > 1 else 0 for index, whole, own in sizes]
+
+    return [(weights, indices), *((side, coarse(side)) for side in sides)]
+
+
 def convolve(
     builder: ir.Builder,
     padded: ir.Value,
@@ -46,8 +56,9 @@ def convolve(
     body: Body,
     group_size: int | None = None,
     batch_groups: int = 1,
+    sides: Iterable[ir.Value] = (),
 ) -> ir.Value:
-    """Folds `body(input, weight, total)` onto `init`. `axes` are the weights' taps, inputs and outputs.
+    """Folds `body(input, weight, *sides, total)` onto `init`. `axes` are the weights' taps, inputs and outputs.
 
     If the channels form groups, each gives `group_size` outputs. Groups of one input need no loop over it.
     """
@@ -62,7 +73,7 @@ def convolve(
     if batch_groups > 1:
         batch = channel // (channels // batch_groups) * init.shape[0] + batch
     image: Indexed = padded, (batch, *map(_place, window, pixel, taps), source)
-    factors = [image, (weights, [by_axis[axis] for axis in range(rank)])]
+    factors = [image, *with_sides(weights, [by_axis[axis] for axis in range(rank)], sides)]
     return generic(builder, factors, (init, loops[:rank]), body, len(loops))
 
 

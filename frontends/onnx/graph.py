@@ -11,7 +11,7 @@ from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.frontends import handlers
 from qfuse.frontends.files import Contents
-from qfuse.frontends.onnx import arithmetic, layers, quantized, resize, schemas, shapes, tensors, wire
+from qfuse.frontends.onnx import arithmetic, blocks, layers, quantized, resize, schemas, shapes, tensors, wire
 from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.sizes import import_function
 from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
@@ -22,6 +22,7 @@ OPERATORS: dict[str, Handler] = {
     **resize.OPERATORS,
     **layers.OPERATORS,
     **quantized.OPERATORS,
+    **blocks.OPERATORS,
 }
 # Before this version, broadcasting had other rules.
 _OLDEST_OPSET = 7

@@ -20,8 +20,9 @@ from qfuse.dialects.quant import casts
 from qfuse.frontends.handlers import with_parameters
 from qfuse.frontends.onnx import layers
 from qfuse.frontends.onnx.layers import WindowAttributes
-from qfuse.frontends.onnx.tensors import element_type
+from qfuse.frontends.onnx.tensors import NIBBLES, element_type
 from qfuse.frontends.traced import Handler, Operators
+from qfuse.ir.limits import RANK
 
 _LONG_ROW = 256
 _MOST_SCALES = 1 << 24
@@ -106,10 +107,27 @@ def dequantize(
     block_size: int = 0,
     output_dtype: Literal[0, 1] = 0,
 ) -> Tensor:
+    if x.element in NIBBLES.values():
+        x, zero_point = x.to(ir.I8), x.like(zero_point or 0).to(ir.I8)
     zero_point, scale = x.like(zero_point or 0, _storage(x)), _checked(scale)
     if not block_size and (spec := _spec(x, scale, zero_point, axis)):
         return casts.dcast(casts.scast(x, spec))
-    return (x.to(ir.F32) - _spread(zero_point.to(ir.F32), x, axis, block_size)) * _spread(scale, x, axis, block_size)
+    return dequantize_blocks(x, scale, zero_point, axis, block_size)
+
+
+def dequantize_blocks(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, block_size: int) -> Tensor:
+    """Whole blocks get an axis of their own, along which the parameters only repeat."""
+    zero_point, shape = zero_point.to(ir.F32), x.shape
+    if block_size > 0 and x.rank < RANK and ir.is_fixed(size := shape[x.axis(axis)]) and size % block_size == 0:
+        coarse = movement.replaced(shape, axis := x.axis(axis), size // block_size)
+        x = x.reshape(movement.replaced(shape, axis, size // block_size, block_size))
+        axes = [each for each in range(x.rank) if each != axis + 1]
+        zero_point, scale = (
+            each.reshape([]) if each.size == 1 else each.broadcast_to(coarse).broadcast_to(x.shape, axes)
+            for each in (zero_point, scale)
+        )
+        return ((x.to(ir.F32) - zero_point) * scale).reshape(shape)
+    return (x.to(ir.F32) - _spread(zero_point, x, axis, block_size)) * _spread(scale, x, axis, block_size)
 
 
 def _of_all(extreme: Callable[[Tensor, Sequence[int], bool], Tensor], x: Tensor) -> Tensor:

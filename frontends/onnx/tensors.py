@@ -24,6 +24,11 @@ _ELEMENTS: dict[int, ir.Type] = {
     onnx.TensorProto.UINT16: ir.IntegerType(16, "ui"),
     onnx.TensorProto.UINT32: ir.IntegerType(32, "ui"),
 }
+# Only constants have these types.
+NIBBLES: dict[int, ir.Type] = {
+    onnx.TensorProto.INT4: ir.IntegerType(4),
+    onnx.TensorProto.UINT4: ir.IntegerType(4, "ui"),
+}
 _NAMES = {number: name for name, number in onnx.TensorProto.DataType.items()}
 
 
@@ -35,7 +40,7 @@ def element_type(data_type: int, location: ir.Location) -> ir.Type:
 
 def type_name(element: ir.Type) -> str:
     """As a schema spells it."""
-    return next(f"tensor({_NAMES[number].lower()})" for number, own in _ELEMENTS.items() if own == element)
+    return next(f"tensor({_NAMES[number].lower()})" for number, own in (_ELEMENTS | NIBBLES).items() if own == element)
 
 
 def declared_shape(info: onnx.ValueInfoProto) -> list[int]:
@@ -44,9 +49,12 @@ def declared_shape(info: onnx.ValueInfoProto) -> list[int]:
 
 
 def contents(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: ir.Location) -> ir.DenseElements:
-    type = ir.TensorType(tuple(tensor.dims), element_type(tensor.data_type, location))
+    type = ir.TensorType(tuple(tensor.dims), NIBBLES.get(tensor.data_type) or element_type(tensor.data_type, location))
     check_shape(type.shape, location)
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL and tensor.data_type in NIBBLES:
+        raw = _external_data(tensor, -(-type.size // 2), files, location)
+        array = unpacked(np.frombuffer(raw, type.dtype), 4)[: type.size].reshape(type.shape)
+    elif tensor.data_location == onnx.TensorProto.EXTERNAL:
         raw = _external_data(tensor, type.size * type.dtype.itemsize, files, location)
         array = np.frombuffer(raw, type.dtype).reshape(type.shape)
     else:
@@ -55,6 +63,12 @@ def contents(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: 
         except ValueError:
             raise ir.Error(f"its data is not that of a {type}", location) from None
     return ir.DenseElements(type, array.view(np.uint8) != 0 if type.element == ir.I1 else array)
+
+
+def unpacked(packed: ir.Array, bits: int) -> ir.Array:
+    """The numbers in the bytes of the last axis, from the low bits up. They are signed if the bytes are."""
+    numbers = np.stack([packed << 8 - bits - low >> 8 - bits for low in range(0, 8, bits)], -1)
+    return numbers.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 
 def _external_data(

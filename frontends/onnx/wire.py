@@ -4,9 +4,9 @@ They become external data, whose file is the model's own.
 """
 
 import re
+from typing import Any
 
 import onnx
-from google.protobuf.descriptor import Descriptor
 
 from qfuse.frontends.files import Contents
 from qfuse.ir import limits
@@ -23,8 +23,8 @@ def without_large_tensors(data: Contents) -> bytes:
     return _message(data, 0, len(data), onnx.ModelProto.DESCRIPTOR, limits.NESTING)
 
 
-def _message(data: Contents, at: int, end: int, message: Descriptor, depth: int) -> bytes:
-    """From a field that is not understood on, all is kept, for protobuf to judge."""
+def _message(data: Contents, at: int, end: int, message: Any, depth: int) -> bytes:
+    """`message` is a descriptor. From a field that is not understood on, all is kept, for protobuf to judge."""
     parts, kept, reference = list[bytes](), at, b""
     while depth and end - at > _LARGE and (tag := _NUMBER.match(data, at, end)):
         number, encoding = divmod(_decoded(tag[0]), 8)

@@ -197,6 +197,8 @@ EXAMPLES = [
     *(example("com.microsoft.QLinearAveragePool", BYTES, *IN, *IN, **pool) for pool in _AVERAGES),
     example("com.microsoft.QLinearAveragePool", BYTES, *IN, *IN, channels_last=1, **_AVERAGES[7]),
     example("com.microsoft.QLinearConcat", *OUT, BYTES, *IN, BYTES, *OUT, axis=1),
+    example("com.microsoft.MatMulNBits", floats(2, 32), stored(U8, 3, 2, 8), floats(3, 2), K=32, N=3, block_size=16),
+    example("com.microsoft.GatherBlockQuantized", stored(U8, 3, 16), [2, -3], floats(3, 2), block_size=16),
     example(
         "com.microsoft.QGemm",
         BYTES[0, 0],

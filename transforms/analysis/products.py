@@ -1,13 +1,15 @@
 """Recognizes a kernel that sums products of two operands, and bounds any kernel's sums."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.builtin import ops_gen as builtin
 from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.linalg.structure import Reduction
 from qfuse.transforms.analysis.clamps import as_clamp
@@ -16,12 +18,22 @@ from qfuse.transforms.analysis.ranges import Range, Ranges
 
 @dataclass(frozen=True)
 class Factor:
-    """An operand's element plus a constant. `range` is that of the sum, for integers."""
+    """An operand's element plus a constant. `range` is that of the sum, for integers.
+
+    A float `is_widened` if it is `(element - zero) * scale`, with a narrower element. Both of those are optional.
+    """
 
     operand: Operand
     offset: int = 0
     unsigned: bool = False
     range: Range | None = None
+    is_widened: bool = False
+    zero: Operand | None = None
+    scale: Operand | None = None
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [each for each in (self.operand, self.zero, self.scale) if each]
 
     def is_stored_as(self, element: ir.IntegerType | ir.FloatType) -> bool:
         same_sign = not self.range or self.unsigned == getattr(element, "unsigned", False)
@@ -44,8 +56,8 @@ class Products:
         lhs, rhs = (_factor(value, parts) for value in reduction.factors)
         if not lhs or not rhs or 0 in parts.bounds[parts.parallel_loops - 1 :]:
             return None
-        orders = Products(parts, lhs, rhs), Products(parts, rhs, lhs)
-        matrices = (each for each in orders if each._is_matrix_product)
+        orders = [Products(parts, *pair) for pair in ((lhs, rhs), (rhs, lhs)) if not pair[0].is_widened]
+        matrices = (each for each in orders if each._is_matrix_product and not each.weight.is_widened)
         return next((each for each in orders if each.has_constant_weights), None) or next(matrices, None)
 
     @property
@@ -53,8 +65,10 @@ class Products:
         """Whether the weights are one constant for all pixels."""
         if not ir.is_fixed(*self.parts.bounds[self.channel_loop :]):
             return False
-        varying = (loop for loop in self.weight.operand.map.dimensions if self.parts.bounds[loop] != 1)
-        return self.weight.operand.value.constant is not None and all(loop >= self.channel_loop for loop in varying)
+        operands = self.weight.operands
+        varying = (loop for each in operands for loop in each.map.dimensions if self.parts.bounds[loop] != 1)
+        is_constant = all(each.value.constant is not None for each in operands)
+        return is_constant and all(loop >= self.channel_loop for loop in varying)
 
     @property
     def _is_matrix_product(self) -> bool:
@@ -71,15 +85,26 @@ class Products:
     def channel_loop(self) -> int:
         return self.parts.parallel_loops - 1
 
-    @cached_property
-    def weights(self) -> ir.Array:
-        """[channel, point of the reduced loops], with the offset applied."""
-        array = self.weight.operand.constant_over(self.parts.bounds)
+    def _by_channel(self, operand: Operand) -> ir.Array:
+        array = operand.constant_over(self.parts.bounds)
         assert array is not None
         shape = self.parts.bounds[self.channel_loop :]
-        array = np.broadcast_to(array.reshape(array.shape[self.channel_loop :]), shape).reshape(shape[0], -1)
-        if self.weight.unsigned:
-            array = array.view(f"u{array.itemsize}")
+        return np.broadcast_to(array.reshape(array.shape[self.channel_loop :]), shape).reshape(shape[0], -1)
+
+    @property
+    def stored_weights(self) -> ir.Array:
+        """[channel, point of the reduced loops]"""
+        array = self._by_channel(self.weight.operand)
+        return array.view(f"u{array.itemsize}") if self.weight.unsigned else array
+
+    @cached_property
+    def weights(self) -> ir.Array:
+        """The factor's values, laid out likewise."""
+        array, zero, scale = self.stored_weights, self.weight.zero, self.weight.scale
+        if self.weight.is_widened:
+            with np.errstate(all="ignore"):
+                array = array.astype(np.float32) - (self._by_channel(zero) if zero else 0)
+                return array * (self._by_channel(scale) if scale else 1)
         if not self.weight.offset:
             return array
         wide = np.int16 if array.itemsize == 1 and abs(self.weight.offset) < 2**14 else np.int64
@@ -89,11 +114,31 @@ class Products:
 def _factor(value: ir.Value, parts: KernelParts) -> Factor | None:
     operands = {operand.argument: operand for operand in parts.inputs}
     if isinstance(value.type, ir.FloatType):
-        return Factor(operands[value]) if value in operands else None
+        return Factor(operands[value]) if value in operands else _widened(value, operands)
     clamp = as_clamp(value, Ranges())
     if clamp.source not in operands or not clamp.is_shift:
         return None
     return Factor(operands[clamp.source], clamp.offset, clamp.unsigned, clamp.range)
+
+
+def _widened(value: ir.Value, operands: Mapping[ir.Value | None, Operand]) -> Factor | None:
+    op = value.owner
+    if value.type != ir.F32 or not isinstance(op, ir.Operation):
+        return None
+    if isinstance(op, arith.SitofpOp | arith.UitofpOp | arith.ExtfOp):
+        source = op.operands[0]
+        source = source.owner.operands[0] if isinstance(source.owner, builtin.UnrealizedConversionCastOp) else source
+        is_narrow = source in operands and source.type != ir.I1 and source.type.dtype.itemsize <= 2
+        return Factor(operands[source], unsigned=isinstance(op, arith.UitofpOp), is_widened=True) if is_narrow else None
+    if not isinstance(op, arith.SubfOp | arith.MulfOp) or not (side := operands.get(op.rhs)):
+        return None
+    # A side's place must be a sum of the channel's part and the input's.
+    is_apart = all(len(index.dimensions) < 2 for index in side.map.results)
+    if not is_apart or not (inner := _widened(op.lhs, operands)) or inner.scale:
+        return None
+    if isinstance(op, arith.MulfOp):
+        return replace(inner, scale=side)
+    return None if inner.zero else replace(inner, zero=side)
 
 
 def accumulator_range(parts: KernelParts) -> tuple[ir.Array, ir.Array]:

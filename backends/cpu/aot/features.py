@@ -15,6 +15,7 @@ _CPUID_BITS = {
     "fma": (1, 0, _ECX, 12),
     "osxsave": (1, 0, _ECX, 27),
     "avx": (1, 0, _ECX, 28),
+    "f16c": (1, 0, _ECX, 29),
     "avx2": (7, 0, _EBX, 5),
     "avx512f": (7, 0, _EBX, 16),
     "avx512dq": (7, 0, _EBX, 17),

@@ -10,6 +10,7 @@ from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.codegen.scalar_sums import ScalarSums
+from qfuse.backends.cpu.codegen.widening import Widening
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
 from qfuse.ir.affine import Compound
 
@@ -31,8 +32,10 @@ class _ByConstants:
         address = kernel.nest.address(kernel.activation)
         if any(isinstance(term, Compound) and len(term.lhs.dimensions) > 1 for term, _ in address.terms):
             raise kernel.nest.parts.op.error("does not fit its plan: its inputs do not lie alike for all outputs")
-        offsets, layers = reduction_offsets(address, kernel.nest.parts), [layer[:, None] for layer in kernel.layers()]
-        self._kernel, self._panels = kernel, Panels(kernel, offsets, layers, kernel.distances)
+        offsets = reduction_offsets(address, kernel.nest.parts)
+        widening = Widening.of(kernel, offsets)
+        layers = [layer[:, None] for layer in ([widening.stored] if widening else kernel.layers())]
+        self._kernel, self._panels = kernel, Panels(kernel, offsets, layers, kernel.distances, widening)
         self.facts = self._panels.facts
 
     def emit_tile(self, tile: Tile) -> None:

@@ -33,7 +33,7 @@ class DotKernel:
         nest.orders, self.distances = self.orders, nest.distances(self.activation)
         self.epilogue = Epilogue(nest)
         if products.has_constant_weights:
-            nest.packed.add(products.weight.operand)
+            nest.packed.update(products.weight.operands)
             nest.group = channel_group(products) if nest.plan.generator != "depthwise" else 0
 
         bias = np.zeros(1, init.value.type.dtype)
@@ -55,9 +55,13 @@ class DotKernel:
         return np.moveaxis(padded.reshape(len(padded) // len(order), len(order), *weights.shape[1:])[:, order], 1, -2)
 
     def load_weights(self, pointer: Value, offsets: Sequence[int], stored: np.dtype[np.generic]) -> Value:
-        """For each lane, the group at its offset. Those stored narrower than the instruction's widen here."""
-        code, element, group = self.code, element_name(self.dot.weight), self.dot.group
-        loaded_as = f"i{8 * stored.itemsize}" if stored.kind == "i" else element
+        """Integers that are stored narrower than the instruction's widen here."""
+        return self.code.cast("sext", self.load_stored(pointer, offsets, stored), element_name(self.dot.weight))
+
+    def load_stored(self, pointer: Value, offsets: Sequence[int], stored: np.dtype[np.generic]) -> Value:
+        """For each lane, the group at its offset."""
+        code, group = self.code, self.dot.group
+        loaded_as = f"i{8 * stored.itemsize}" if stored.kind == "i" else {2: "half", 4: "float"}[stored.itemsize]
 
         def read(offset: int, count: int) -> Value:
             loaded = code.load(code.offset(pointer, offset * stored.itemsize), loaded_as, count)
@@ -68,9 +72,9 @@ class DotKernel:
             return loaded
 
         if offsets[-1] - offsets[0] == (len(offsets) - 1) * group:
-            return code.cast("sext", read(offsets[0], len(offsets) * group), element)
+            return read(offsets[0], len(offsets) * group)
         elements = [offset + place for offset in offsets for place in range(group)]
-        return code.cast("sext", load_runs(code, read, elements, runs_of(elements, len(elements))), element)
+        return load_runs(code, read, elements, runs_of(elements, len(elements)))
 
     def load_activations(self, locate: Callable[[int], Value], offsets: Sequence[int], shuffles: bool) -> Value:
         """For each lane, the group at its offset. Near ones are loaded together if it `shuffles`, or else blended."""

@@ -134,7 +134,8 @@ class Nest:
             elif address.dimension == self.channel and self.orders:
                 self.accesses[operand] = self.channel_table(array.ravel(), type)
             else:
-                self.accesses[operand] = Access(*self._place(array), *located)
+                pointer, offset = self._place(array)
+                self.accesses[operand] = Access(pointer, offset, *located)
         return self.accesses[operand]
 
     def slack(self, buffer: ir.Value) -> int:

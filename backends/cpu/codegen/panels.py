@@ -4,6 +4,7 @@ The weights lie in panels, in the order in which they are read. Where it can, a 
 delivers two streams faster than one, or than many.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -12,8 +13,9 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
-from qfuse.backends.cpu.codegen.function import Index, Value, constant
+from qfuse.backends.cpu.codegen.function import Index, Value, constant, like
 from qfuse.backends.cpu.codegen.pieces import Arrangement
+from qfuse.backends.cpu.codegen.widening import Widening
 from qfuse.backends.cpu.planning.addresses import Distances
 from qfuse.transforms.analysis.ranges import Range
 
@@ -22,6 +24,7 @@ _DOTS_IN_A_CHUNK = 3
 _UNROLLED_DOTS = 4
 # Beyond this many bytes, 16-bit weights that fit in 8 are stored so: memory then costs more than widening them.
 _CACHED_WEIGHTS = 192 * 1024
+_PACKED_AT_ONCE = 2**19
 _CACHE_LINE = 64
 _READ_INTO_SECOND_CACHE = (0, 2, 1)
 
@@ -29,32 +32,38 @@ _READ_INTO_SECOND_CACHE = (0, 2, 1)
 class Panels:
     """Each of `layers` is [channel, matrix, input], and `offsets` says where each input lies. The layers are summed."""
 
-    def __init__(self, kernel: DotKernel, offsets: ir.Array, layers: Sequence[ir.Array], distances: Distances) -> None:
-        self._distances = distances
-        self._kernel, group, target = kernel, kernel.dot.group, kernel.nest.target
+    def __init__(
+        self,
+        kernel: DotKernel,
+        offsets: ir.Array,
+        layers: Sequence[ir.Array],
+        distances: Distances,
+        widening: Widening | None = None,
+    ) -> None:
+        self._kernel, self._distances, self._widening = kernel, distances, widening
+        group, target, plan = kernel.dot.group, kernel.nest.target, kernel.nest.plan
         narrow = kernel.dot.weight == ir.I16 and (layers[0].size * 2 > _CACHED_WEIGHTS or target.lanes < 4)
         narrow = narrow and Range.of_array(layers[0]).within(ir.I8.limits)
-        self._stored = np.dtype(np.int8) if narrow else kernel.dot.weight.dtype
-        starts, spread, plan = [], [], kernel.nest.plan
+        self._stored = widening.dtype if widening else np.dtype(np.int8) if narrow else kernel.dot.weight.dtype
+        self._bits = widening.bits if widening else 8 * self._stored.itemsize
+        starts, sources = list[int](), []
         for weights in layers:
             # An input that every channel ignores is never read. In floats it could be NaN, which must spread.
-            used = weights.any((0, 1)) | (weights.dtype.kind == "f")
+            is_float = isinstance(kernel.dot.weight, ir.FloatType)
+            used = np.arange(len(offsets)) if is_float else np.flatnonzero(weights.any((0, 1)))
             own_starts, places = steps.group_offsets(offsets[used], group)
+            sources.append((weights, used, places + len(starts) * group))
             starts += own_starts
-            spread.append(np.zeros((*weights.shape[:2], len(own_starts) * group), self._stored))
-            spread[-1][..., places] = weights[..., used]
         self._chunks, self._slides = self._cut(starts)
-        by_step = np.concatenate(spread, axis=2).reshape(*layers[0].shape[:2], len(starts), group)
-        packed = kernel.by_block(by_step[:, :, self._chunks.steps.ravel()])
         # How many blocks a panel has. Tiles must start at one.
         is_even = (
             plan.blocks % 2 == 0
             and kernel.nest.period_of(plan.blocks * target.block) % (plan.blocks * target.block) == 0
         )
         self._together = plan.blocks // 2 if is_even else 1
-        packed = np.pad(packed, [(0, -len(packed) % self._together), *[(0, 0)] * (packed.ndim - 1)])
-        packed = np.moveaxis(packed.reshape(len(packed) // self._together, self._together, *packed.shape[1:]), 1, 3)
-        self._packed, self._panel, self._matrix = kernel.nest.constant(packed), packed[0].size, packed[0, 0].size
+        packed = self._pack(sources)
+        self._panel, self._matrix = packed[0].size, packed[0, 0].size
+        self._packed = kernel.nest.constant(packed := widening.finish(packed) if widening else packed)
         self._step_size, self._lane_of = self._together * target.block * group, np.argsort(np.ravel(kernel.orders))
 
         reused = plan.channels_outer and plan.rows * plan.columns > 1
@@ -65,7 +74,24 @@ class Panels:
         self._table = kernel.nest.constant(table) if self._stride is None else None
         # All that the weights' values have decided.
         chunks = tuple(self._chunks.starts), tuple(self._chunks.offsets), self._slides
-        self.facts = self._stored, self._packed, self._table, chunks
+        self.facts = self._stored, self._packed, self._table, chunks, widening and widening.facts
+
+    def _pack(self, sources: Sequence[tuple[ir.Array, ir.Array, ir.Array]]) -> ir.Array:
+        """Each layer comes with its used inputs and their places. A few panels are done at a time, to spare memory."""
+        group, block, order = self._kernel.dot.group, self._kernel.nest.target.block, np.ravel(self._kernel.orders)
+        (channels, matrices, _), width = sources[0][0].shape, self._together * block
+        turn_of = np.argsort(self._chunks.steps.ravel())
+        packed = np.empty((-(-channels // width), matrices, len(turn_of), self._together, block, group), self._stored)
+        count = max(_PACKED_AT_ONCE // max(packed[0].size, 1), 1)
+        for first in range(0, len(packed), count):
+            panels = packed[first : first + count]
+            rows = np.zeros((group, len(turn_of), matrices, len(panels) * width), self._stored)
+            for weights, used, places in sources:
+                own = weights[first * width : (first + count) * width].T[used]
+                rows[places % group, turn_of[places // group], :, : own.shape[-1]] = own
+            for place, own in enumerate(rows.reshape(*rows.shape[:3], len(panels), self._together, block)):
+                panels[..., place] = (own[..., order] if (np.diff(order) < 0).any() else own).swapaxes(0, 2)
+        return packed
 
     def _cut(self, starts: Sequence[int]) -> tuple[steps.Chunks, bool]:
         """The chunks, and whether they slide along a row."""
@@ -74,10 +100,14 @@ class Panels:
         if stride and (chunks := steps.along_rows(starts, stride, plan.slides)):
             return chunks, True
         size = plan.rows * plan.columns * plan.blocks * len(kernel.orders)
-        if len(starts) * size <= _UNROLLED_DOTS * registers:
+        # A chunk has one scale for each channel.
+        run = self._widening.run if self._widening else 0
+        if len(starts) * size <= _UNROLLED_DOTS * registers and run in (0, len(starts)):
             return steps.in_order(starts, [len(starts)]), False
         most = min(_DOTS_IN_A_CHUNK * registers, 48)
-        return steps.in_order(starts, [length for length in (8, 4, 3, 2) if length * size <= most]), False
+        return steps.in_order(
+            starts, [length for length in (8, 4, 3, 2) if length * size <= most and run % length == 0]
+        ), False
 
     def multiply(
         self, arranged: Arrangement, origin: Value, inputs: ir.Array, initial: Sums, matrix: Index | int = 0
@@ -85,11 +115,11 @@ class Panels:
         """Adds the tile's products to `initial`. Each [pixel, channel] starts reading `inputs` after `origin`."""
         kernel, code, target, tile = self._kernel, self._kernel.code, self._kernel.nest.target, arranged.tile
         first = tile.point[kernel.nest.channel] // (target.block * self._together) * self._panel + matrix * self._matrix
-        panel, offsets = code.offset(self._packed, first * self._stored.itemsize), self._chunks.offsets
-        keys, chunk_bytes = streaming_order(arranged.contents), len(offsets) * self._step_size * self._stored.itemsize
+        panel, offsets = code.offset(self._packed, first * self._bits // 8), self._chunks.offsets
+        keys, chunk_bytes = streaming_order(arranged.contents), len(offsets) * self._step_size * self._bits // 8
         places = [(inputs[each], self._places(each.channels)) for each in map(arranged.contents.__getitem__, keys)]
         products = [
-            (position, (reads + offset).tolist(), (own + step * self._step_size).tolist())
+            (position, (reads + offset).tolist(), tuple((own + step * self._step_size).tolist()))
             for step, offset in enumerate(offsets)
             for position, (reads, own) in enumerate(places)
         ]
@@ -98,7 +128,7 @@ class Panels:
         # Pieces beside whole vectors find each pixel's activations broadcast already.
         shuffles = not (kernel.nest.plan.pieces and arranged.has_whole_vectors)
 
-        size = kernel.dot.activation.dtype.itemsize
+        size, widening = kernel.dot.activation.dtype.itemsize, self._widening
 
         def chunk(index: Index, carried: list[Value]) -> list[Value]:
             sums = list(carried)
@@ -110,14 +140,27 @@ class Panels:
             weights = code.offset(panel, index * chunk_bytes)
             if self._prefetches:
                 self._prefetch(weights, chunk_bytes, -(-tile.valid // (target.block * self._together)))
+            loaded: dict[tuple[int, ...], Value] = {}
             for position, reads, own in products:
-                factors = (
-                    kernel.load_activations(locate, reads, shuffles),
-                    kernel.load_weights(weights, own, self._stored),
-                )
-                sums[position] = kernel.accumulate(sums[position], *factors)
+                activations = kernel.load_activations(locate, reads, shuffles)
+                if own not in loaded:
+                    loaded[own] = (
+                        widening.load(weights, own, functools.partial(side, keys[position], index))
+                        if widening
+                        else kernel.load_weights(weights, own, self._stored)
+                    )
+                sums[position] = kernel.accumulate(sums[position], activations, loaded[own])
             return sums
 
+        def side(key: tuple[int, int], index: Index, name: str) -> Value:
+            assert widening
+            block = tile.point[kernel.nest.channel] // target.block
+            return widening.side(name, block, arranged.contents[key].channels, index, len(offsets))
+
+        if widening and widening.scales_sums:
+            sums = code.loop(len(self._chunks.starts), chunk, [like(0, initial[key]) for key in keys])
+            scaled = zip(keys, sums, strict=True)
+            return {key: kernel.accumulate(initial[key], total, side(key, Index(), "fmul")) for key, total in scaled}
         sums = code.loop(len(self._chunks.starts), chunk, [initial[key] for key in keys])
         return dict(zip(keys, sums, strict=True))
 
@@ -125,7 +168,7 @@ class Panels:
         """Asks for this chunk's weights for the next group of channels, which would otherwise stall its first tile."""
         code = self._kernel.code
         for panel, line in itertools.product(range(panels, 2 * panels), range(0, size, _CACHE_LINE)):
-            address = code.offset(weights, panel * self._panel * self._stored.itemsize + line)
+            address = code.offset(weights, panel * self._panel * self._bits // 8 + line)
             code.call(
                 "@llvm.prefetch.p0", "void", address, *(constant(number, "i32") for number in _READ_INTO_SECOND_CACHE)
             )

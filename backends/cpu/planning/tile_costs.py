@@ -32,6 +32,8 @@ class Product(NamedTuple):
     taps: int = 1
     # Among how many threads the tiles are divided, along the rows, the columns and the channels.
     shares: tuple[int, int, int] = (1, 1, 1)
+    # The instructions that widen a vector of weights.
+    widening: int = 0
 
 
 class Tile(NamedTuple):
@@ -82,6 +84,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
         elif tile.slides:
             loads = read + 2 * whole
         step = max(dots, loads, (dots + shuffles) / 2, _LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
+        step += product.widening * vectors / 2
         finish = dots * _EPILOGUE + pixels * bool(pieces) + 2 * vectors + _TILE_OVERHEAD
         return product.steps * step + finish + blocks * _store_cost(tile.rows, tile.columns, target)
 

@@ -105,7 +105,9 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     taps = next((count for count in sliding if 1 < count <= _MOST_SLIDING_TAPS), 1) if may_slide else 1
     count = _share_count(parts)
     shares = (1, 1, count) if plan.shares_channels else (count, 1, 1) if rows > 1 else (1, count, 1)
-    tile = contraction_tile(Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares), dot, target)
+    widening = 2 * products.weight.is_widened + len(products.weight.operands) - 1
+    product = Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares, widening)
+    tile = contraction_tile(product, dot, target)
     activations = max(ir.typical(products.activation.operand.value.shaped.size), 0) * dot.activation.dtype.itemsize
     channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, _CACHE_BYTES)
     # However many rows come, those of a strip stay in the cache while the weights pass, and so do their outputs.

@@ -1,30 +1,39 @@
 """Lowers convolutions and dots to sums of products that widen and centre their factors themselves."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from qfuse import ir
+from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith.trace import Scalar, constant_tensor
 from qfuse.dialects.arrays.geometry import Window, over_all_axes
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import DotDimensions, window_of
 from qfuse.dialects.hlo.scalars import arithmetic
 from qfuse.dialects.hlo.trace import rebuild, repeated_constant
+from qfuse.dialects.hlo.weights import as_stored, is_deferred
 from qfuse.dialects.linalg.builders import Body, filled, generic
-from qfuse.dialects.linalg.layers import convolve
+from qfuse.dialects.linalg.layers import convolve, with_sides
 from qfuse.transforms.legalize.hlo.layouts import channels_last, is_unusual
 from qfuse.transforms.legalize.hlo.movement import padded
 
 
 class Factor(NamedTuple):
-    """An operand that is `stored`, widened, less `zero_point`."""
+    """An operand that is `stored`, widened, less `zero_point`.
+
+    Weights in floats then go through `sides`: each names an operation, and has its constant for each run of weights.
+    """
 
     stored: ir.Value
     zero_point: int = 0
+    sides: Mapping[str, ir.Value] = {}
 
-    def element(self, stored: Scalar, type: ir.Type) -> Scalar:
+    def element(self, stored: Scalar, type: ir.Type, *sides: Scalar) -> Scalar:
         wide = stored.to(type)
+        for name, side in zip(self.sides, sides, strict=True):
+            wide = arithmetic(name, wide, side)
         return arithmetic("subtract", wide, wide.like(self.zero_point)) if self.zero_point else wide
 
 
@@ -48,7 +57,8 @@ def _narrow_constant(builder: ir.Builder, value: ir.Value, array: ir.Array) -> F
         # Zero must stay in reach, since it is what pads.
         if max(high, 0) - min(low, 0) <= most - least and element.dtype.itemsize < array.itemsize:
             zero_point = least - low if low < least else min(0, most - high)
-            return Factor(constant_tensor(builder, array.astype(np.int64) + zero_point, element), zero_point)
+            stored = array.astype(element.dtype) + element.dtype.type(zero_point)
+            return Factor(constant_tensor(builder, stored, element), zero_point)
     return Factor(value)
 
 
@@ -62,7 +72,7 @@ def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
     if value.constant is not None:
         return _narrow_constant(builder, value, value.constant)
     if isinstance(op, mhlo.TransposeOp | mhlo.ReshapeOp | mhlo.ReverseOp):
-        stored, zero_point = narrow(builder, op.operand)
+        stored, zero_point, _ = narrow(builder, op.operand)
         if stored is not op.operand:
             type = value.shaped.with_element(stored.shaped.element)
             (moved,) = rebuild(builder, op, [stored, *op.operands[1:]], [type])
@@ -75,10 +85,25 @@ def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
     return Factor(source[0]) if (source := _widened(value)) else Factor(value)
 
 
+def _weights(builder: ir.Builder, value: ir.Value) -> Factor:
+    """What was not folded for a layer's sake stays as it is stored, or else is folded now."""
+    if not is_deferred(value):
+        return narrow(builder, value)
+    weights, element = as_stored(value), value.shaped.element
+    if weights and element == ir.F32:
+        sides = {"subtract": weights.zero, "multiply": weights.scale}
+        given = {name: constant_tensor(builder, each, element) for name, each in sides.items() if each is not None}
+        return Factor(constant_tensor(builder, weights.stored, weights.element), sides=given)
+    if weights and len(zeros := np.unique(0 if weights.zero is None else weights.zero)) == 1:
+        return Factor(constant_tensor(builder, weights.stored, weights.element), int(zeros[0]))
+    return narrow(builder, constant_tensor(builder, Evaluator().evaluate(value), element))
+
+
 def _multiply_add(*factors: Factor) -> Body:
-    def accumulate(lhs: Scalar, rhs: Scalar, total: Scalar) -> Scalar:
-        product = arithmetic("multiply", factors[0].element(lhs, total.type), factors[1].element(rhs, total.type))
-        return arithmetic("add", total, product)
+    def accumulate(lhs: Scalar, rhs: Scalar, *others: Scalar) -> Scalar:
+        *sides, total = others
+        terms = factors[0].element(lhs, total.type), factors[1].element(rhs, total.type, *sides)
+        return arithmetic("add", total, arithmetic("multiply", *terms))
 
     return accumulate
 
@@ -92,13 +117,15 @@ def dot_general(builder: ir.Builder, op: mhlo.DotGeneralOp) -> ir.Value:
         return _zeros(builder, op)
     numbers, rank = DotDimensions.of(op), op.result.shaped.rank
     loops, inputs = ir.dims(rank + len(numbers.lhs_contracting_dimensions)), []
-    factors = [narrow(builder, operand) for operand in op.operands]
+    factors = narrow(builder, op.lhs), _weights(builder, op.rhs)
     for side, operand in enumerate(op.operands):
         batching, free, contracting = numbers.split(side, operand.shaped.rank)
         first = rank - len(free) if side else len(batching)
         used = (*loops[: len(batching)], *loops[first : first + len(free)], *loops[rank:])
         by_axis = dict(zip(batching + free + contracting, used, strict=True))
-        inputs.append((factors[side].stored, [by_axis[axis] for axis in sorted(by_axis)]))
+        inputs += with_sides(
+            factors[side].stored, [by_axis[axis] for axis in sorted(by_axis)], factors[side].sides.values()
+        )
     return generic(builder, inputs, (_zeros(builder, op), loops[:rank]), _multiply_add(*factors), len(loops))
 
 
@@ -111,8 +138,9 @@ def convolution(builder: ir.Builder, op: mhlo.ConvolutionOp) -> ir.Value:
         return channels_last(builder, op)
     if 0 in op.lhs.shape + op.rhs.shape:
         return _zeros(builder, op)
-    window, image, weights = window_of(op), narrow(builder, op.lhs), narrow(builder, op.rhs)
-    source, body = pad_for(builder, *image, over_all_axes(window)), _multiply_add(image, weights)
+    window, image, weights = window_of(op), narrow(builder, op.lhs), _weights(builder, op.rhs)
+    source, body = pad_for(builder, *image[:2], over_all_axes(window)), _multiply_add(image, weights)
     axes, init = range(len(op.rhs.shape)), _zeros(builder, op)
     group_size = op.result.shape[-1] // op.feature_group_count if op.feature_group_count > 1 else None
-    return convolve(builder, source, weights.stored, axes, window, init, body, group_size, op.batch_group_count)
+    groups = group_size, op.batch_group_count
+    return convolve(builder, source, weights.stored, axes, window, init, body, *groups, weights.sides.values())

@@ -9,12 +9,15 @@ from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.hlo.trace import repeated, repeated_constant
+from qfuse.dialects.hlo.weights import goes_to_products, widens_many
 from qfuse.transforms.common.constants import is_worth_folding
 
 
 def can_fold(op: ir.Operation) -> bool:
     operands = [constant for value in op.operands if (constant := value.constant) is not None]
     if len(operands) < len(op.operands) or not op.results[0].shaped.is_fixed:
+        return False
+    if widens_many(op) and goes_to_products(op.results[0]):
         return False
     # These give views, or write out no more than their operands store.
     if isinstance(op, mhlo.BroadcastInDimOp | mhlo.TransposeOp | mhlo.ReverseOp | mhlo.SliceOp):

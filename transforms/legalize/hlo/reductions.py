@@ -74,7 +74,7 @@ def reduce_window(builder: ir.Builder, op: mhlo.ReduceWindowOp) -> ir.Value:
     # The narrow form can be padded only with its zero.
     if init.constant is not None and not init.constant and source.type.dtype.kind == "i" and 0 not in source.shape:
         input = narrow(builder, source)
-        image = pad_for(builder, *input, window)
+        image = pad_for(builder, *input[:2], window)
     else:
         input, image = Factor(source), pad_for(builder, source, init, window)
     return fold_windows(builder, image, window, _initial(builder, op)[0], _accumulating(op, input))

@@ -154,6 +154,11 @@ class Scalar:
 Operand = Scalar | ir.Value | int | float
 
 
+def applying(op: Callable[..., ir.Operation]) -> Callable[..., Scalar]:
+    """The formula that is this one op."""
+    return lambda first, *others: first.apply(op, *others)
+
+
 def _cast(source: ir.Type, target: ir.Type, unsigned: bool) -> Callable[[ir.Value, ir.Type], ir.Operation]:
     match source, target:
         case ir.IntegerType(width), ir.IntegerType(new_width):

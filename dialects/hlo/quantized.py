@@ -11,11 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, integers
 from qfuse.dialects.hlo.checks import data_operands
-from qfuse.dialects.hlo.ranges import LARGE_SUM, Range, most_terms, range_of, sum_peak
+from qfuse.dialects.hlo.ranges import LARGE_SUM, most_terms, range_of, sum_peak
 from qfuse.dialects.hlo.requantization import (
     Steps,
     cast,

@@ -1,11 +1,11 @@
 """Bounds on the elements of integer tensors, from the ops that define them."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions
 from qfuse.dialects.hlo.shapes import pick
@@ -18,24 +18,6 @@ _BINARY_COST = 4
 # From here on, a bound on sums is worth a look at the weights themselves.
 LARGE_SUM = 2**30
 _FEWEST_TERMS = 2**12
-
-
-class Range(NamedTuple):
-    low: int
-    high: int
-
-    @property
-    def peak(self) -> int:
-        return max(-self.low, self.high)
-
-    def plus(self, other: "Range") -> "Range":
-        return Range(self.low + other.low, self.high + other.high)
-
-    def minus(self, other: "Range") -> "Range":
-        return Range(self.low - other.high, self.high - other.low)
-
-    def within(self, limits: tuple[int, int]) -> bool:
-        return limits[0] <= self.low and self.high <= limits[1]
 
 
 def summed_axes(op: ir.Operation) -> tuple[int, ...]:
@@ -71,8 +53,7 @@ def range_of(value: ir.Value, depth: int = _DEPTH) -> Range:
 def _unwrapped_range(value: ir.Value, depth: int) -> Range | None:
     op = value.owner
     if value.constant is not None and value.constant.size:
-        numbers = ir.compact(value.constant)
-        return Range(int(numbers.min()), int(numbers.max()))
+        return Range.of_array(ir.compact(value.constant))
     if isinstance(op, _COPIES) and (op.operand.shape == value.shape or not isinstance(op, mhlo.BitcastConvertOp)):
         return range_of(op.operand, depth - 1)
     if not isinstance(op, mhlo.AddOp | mhlo.SubtractOp | mhlo.ConvolutionOp | mhlo.DotGeneralOp):

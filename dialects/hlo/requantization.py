@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.ranges import Range, range_of
+from qfuse.dialects.hlo.ranges import range_of
 from qfuse.dialects.hlo.shapes import inverse
-from qfuse.dialects.tosa import ops_gen as tosa
+from qfuse.dialects.tosa import builders as tosa
 
 # `tosa.rescale` is defined for results below this.
 _RESCALE_PEAK = 2**29
@@ -103,10 +104,7 @@ def quantize(real: Tensor, type: ir.QuantizedType) -> Tensor:
 def saturated_sum(terms: Sequence[Steps], type: ir.QuantizedType, known: Range | None = None) -> Tensor:
     """The sum of terms that have the scales of `type`. `known` bounds each one's stored integers."""
     ranges = [known or range_of(term.stored.value) for term in terms]
-    spans = [
-        range.minus(Range(int(term.zero_points.min()), int(term.zero_points.max())))
-        for term, range in zip(terms, ranges, strict=True)
-    ]
+    spans = [range.minus(Range.of_array(term.zero_points)) for term, range in zip(terms, ranges, strict=True)]
     spans.append(Range(min(type.zero_points), max(type.zero_points)))
     bounds = Range(*map(sum, zip(*spans, strict=True)))
     # Partial sums may wrap around, as long as the whole does not.
@@ -126,21 +124,8 @@ def rescale(steps: Tensor, ratios: ir.Array, axis: int | None, type: ir.Quantize
     shifts = np.minimum(31 - np.frexp(ratios)[1], _LONGEST_SHIFT)
     multipliers = np.minimum(np.rint(np.ldexp(ratios, shifts)), 2**31 - 1)
     order = sorted(range(len(steps.shape)), key=lambda each: len(ratios) > 1 and each == axis)
-    steps, zero = steps.transpose(order), Tensor.of(builder, [0], ir.I32).value
-    scaled = tosa.RescaleOp(
-        steps.value,
-        Tensor.of(builder, multipliers, ir.I32).value,
-        Tensor.of(builder, shifts, ir.I8).value,
-        zero,
-        zero,
-        steps.value.type,
-        scale32=True,
-        rounding_mode="SINGLE_ROUND",
-        per_channel=len(ratios) > 1,
-        input_unsigned=False,
-        output_unsigned=False,
-    )
-    result = Steps(steps.emit(scaled).transpose(inverse(order)), ratios, np.array([0]), None, _RESCALE_PEAK)
+    scaled = steps.holding(tosa.rescale(builder, steps.transpose(order).value, multipliers, shifts, "SINGLE_ROUND"))
+    result = Steps(scaled.transpose(inverse(order)), ratios, np.array([0]), None, _RESCALE_PEAK)
     return saturated_sum([result], type, Range(-_RESCALE_PEAK, _RESCALE_PEAK))
 
 

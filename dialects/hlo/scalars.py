@@ -12,7 +12,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.semantics import width_of
-from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects.arith.trace import Scalar, applying, constant
 from qfuse.dialects.hlo.attributes import mnemonic
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.math import ops_gen as math
@@ -20,8 +20,8 @@ from qfuse.dialects.math import ops_gen as math
 Formula = Callable[..., Scalar]
 
 
-def _op(op: Callable[..., ir.Operation]) -> Formula:
-    return lambda first, *others: first.apply(op, *others)
+def logistic(x: Scalar) -> Scalar:
+    return 1 / (1 + (-x).apply(math.ExpOp))
 
 
 def _compare(lhs: Scalar, predicate: Any, rhs: Scalar | int) -> Scalar:
@@ -37,7 +37,7 @@ def _divide(signed: bool, remainder: bool) -> Formula:
         traps = by_zero = rhs.equals(0)
         if signed:
             traps |= lhs.equals(-(2 ** (width_of(lhs.type) - 1))) & rhs.equals(-1)
-        return by_zero.select(lhs if remainder else -1, _op(op)(lhs, traps.select(1, rhs)))
+        return by_zero.select(lhs if remainder else -1, lhs.apply(op, traps.select(1, rhs)))
 
     return divide
 
@@ -71,30 +71,30 @@ _COMMON: dict[str, Formula] = {
     "minimum": Scalar.minimum,
 }
 _FLOAT: dict[str, Formula] = _COMMON | {
-    "abs": _op(math.AbsfOp),
-    "atan2": _op(math.Atan2Op),
-    "cbrt": _op(math.CbrtOp),
-    "ceil": _op(math.CeilOp),
-    "cosine": _op(math.CosOp),
+    "abs": applying(math.AbsfOp),
+    "atan2": applying(math.Atan2Op),
+    "cbrt": applying(math.CbrtOp),
+    "ceil": applying(math.CeilOp),
+    "cosine": applying(math.CosOp),
     "divide": operator.truediv,
-    "erf": _op(math.ErfOp),
-    "exponential": _op(math.ExpOp),
-    "exponential_minus_one": _op(math.Expm1Op),
-    "floor": _op(math.FloorOp),
+    "erf": applying(math.ErfOp),
+    "exponential": applying(math.ExpOp),
+    "exponential_minus_one": applying(math.Expm1Op),
+    "floor": applying(math.FloorOp),
     "is_finite": lambda x: x.apply(math.AbsfOp) < np.inf,
-    "log": _op(math.LogOp),
-    "log_plus_one": _op(math.Log1pOp),
-    "logistic": lambda x: 1 / (1 + (-x).apply(math.ExpOp)),
-    "power": _op(math.PowfOp),
+    "log": applying(math.LogOp),
+    "log_plus_one": applying(math.Log1pOp),
+    "logistic": logistic,
+    "power": applying(math.PowfOp),
     "remainder": operator.mod,
-    "round_nearest_afz": _op(math.RoundOp),
-    "round_nearest_even": _op(math.RoundevenOp),
-    "rsqrt": _op(math.RsqrtOp),
+    "round_nearest_afz": applying(math.RoundOp),
+    "round_nearest_even": applying(math.RoundevenOp),
+    "rsqrt": applying(math.RsqrtOp),
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x)),
-    "sine": _op(math.SinOp),
-    "sqrt": _op(math.SqrtOp),
-    "tan": _op(math.TanOp),
-    "tanh": _op(math.TanhOp),
+    "sine": applying(math.SinOp),
+    "sqrt": applying(math.SqrtOp),
+    "tan": applying(math.TanOp),
+    "tanh": applying(math.TanhOp),
 }
 _LOGIC: dict[str, Formula] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}
 _BOOLEAN: dict[str, Formula] = _LOGIC | dict(
@@ -104,9 +104,9 @@ _SIGNED: dict[str, Formula] = {
     **_COMMON,
     **_LOGIC,
     "abs": lambda x: (x < 0).select(-x, x),
-    "count_leading_zeros": _op(math.CtlzOp),
+    "count_leading_zeros": applying(math.CtlzOp),
     "divide": _divide(signed=True, remainder=False),
-    "popcnt": _op(math.CtpopOp),
+    "popcnt": applying(math.CtpopOp),
     "power": _power(signed=True),
     "remainder": _divide(signed=True, remainder=True),
     "shift_left": _shift(arith.ShliOp),
@@ -117,8 +117,8 @@ _SIGNED: dict[str, Formula] = {
 _UNSIGNED: dict[str, Formula] = _SIGNED | {
     "abs": lambda x: x,
     "divide": _divide(signed=False, remainder=False),
-    "maximum": _op(arith.MaxuiOp),
-    "minimum": _op(arith.MinuiOp),
+    "maximum": applying(arith.MaxuiOp),
+    "minimum": applying(arith.MinuiOp),
     "power": _power(signed=False),
     "remainder": _divide(signed=False, remainder=True),
     "sign": lambda x: x.apply(arith.MinuiOp, 1),

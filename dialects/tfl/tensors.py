@@ -73,19 +73,8 @@ class Held(TosaTensor):
             if multiplier.left_shift.any():
                 amounts = multiplier.left_shift.reshape((1,) * (x.rank - 1) + (-1,) * bool(x.rank))
                 x = x.operator(tosa.LogicalLeftShiftOp, x.beside(amounts, x.format).value)
-            scales = x.vector(multiplier.significand), x.vector(31 + multiplier.right_shift, ir.I8)
-            x = x.operator(
-                tosa.RescaleOp,
-                *scales,
-                x.vector(0),
-                x.vector(zero_point, element),
-                element=element,
-                scale32=True,
-                rounding_mode="DOUBLE_ROUND",
-                per_channel=len(multiplier.significand) > 1,
-                input_unsigned=False,
-                output_unsigned=False,
-            )
+            scales = multiplier.significand, 31 + multiplier.right_shift
+            x = x.holding(builders.rescale(x.builder, x.value, *scales, "DOUBLE_ROUND", zero_point, element))
             low, high = (ir.IntegerAttr(limit, element) for limit in limits)
             return (x if limits == format.limits else x.operator(tosa.ClampOp, min_val=low, max_val=high)).value
 

@@ -45,3 +45,19 @@ def reshape(builder: ir.Builder, value: ir.Value, shape: Sequence[int]) -> ir.Va
     ):
         return constant(builder, value.constant.reshape([max(size, -1) for size in shape]), value.shaped.element)
     return apply(builder, tosa.ReshapeOp, value, shape)
+
+
+def rescale(
+    builder: ir.Builder,
+    sums: ir.Value,
+    multipliers: ir.Array,
+    shifts: ir.Array,
+    rounding: str,
+    zero_point: int = 0,
+    element: ir.Type = ir.I32,
+) -> ir.Value:
+    """Scales 32-bit integers, by one multiplier or by one for each index of the last axis."""
+    parameters = (multipliers, ir.I32), (shifts, ir.I8), ([0], ir.I32), ([zero_point], element)
+    operands = [constant(builder, *each) for each in parameters]
+    flags = dict(scale32=True, per_channel=len(multipliers) > 1, input_unsigned=False, output_unsigned=False)
+    return apply(builder, tosa.RescaleOp, sums, *operands, element=element, rounding_mode=rounding, **flags)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.builtin import ops_gen as builtin
-from qfuse.transforms.analysis.ranges import Range, Ranges
+from qfuse.transforms.analysis.ranges import Ranges
 
 
 class Clamp(NamedTuple):

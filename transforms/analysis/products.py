@@ -9,11 +9,12 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.builtin import ops_gen as builtin
 from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.linalg.structure import Reduction
 from qfuse.transforms.analysis.clamps import as_clamp
-from qfuse.transforms.analysis.ranges import Range, Ranges
+from qfuse.transforms.analysis.ranges import Ranges
 
 
 @dataclass(frozen=True)

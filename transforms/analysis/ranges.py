@@ -3,30 +3,14 @@
 import itertools
 import operator
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.kernel.parts import KernelParts
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.ir import sizes
-
-
-class Range(NamedTuple):
-    low: int
-    high: int
-
-    @staticmethod
-    def of_type(type: ir.Type) -> "Range":
-        return Range(*(type if isinstance(type, ir.IntegerType) else ir.I64).limits)
-
-    @staticmethod
-    def of_array(array: ir.Array) -> "Range":
-        return Range(int(array.min()), int(array.max()))
-
-    def within(self, other: tuple[int, int]) -> bool:
-        return other[0] <= self.low and self.high <= other[1]
 
 
 def _shift_amount(bits: int) -> int:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from qfuse import ir
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.ranges import Range
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.grid import Grid, is_fake_quant
 from qfuse.dialects.quant.semantics import spec_of

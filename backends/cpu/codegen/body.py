@@ -12,11 +12,12 @@ from qfuse.backends.cpu.codegen.memory import Cursor, Delta, Point, from_stored
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.backends.cpu.codegen.transposes import is_turned, transposed
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.ir.sizes import limits
-from qfuse.transforms.analysis.ranges import Range, Ranges
+from qfuse.transforms.analysis.ranges import Ranges
 from qfuse.transforms.bufferize.buffers import layout_of
 
 

@@ -12,9 +12,10 @@ from qfuse.backends.cpu.codegen.function import Value, constant, element_name
 from qfuse.backends.cpu.codegen.instructions import look_up, pack, packed_order
 from qfuse.backends.cpu.codegen.memory import Cursor
 from qfuse.backends.cpu.codegen.nest import Nest
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.analysis.clamps import Clamp, as_clamp, as_stored
-from qfuse.transforms.analysis.ranges import Range, Ranges
+from qfuse.transforms.analysis.ranges import Ranges
 
 # Where each lane of a vector is stored, if anywhere.
 Offsets = list[int | None]

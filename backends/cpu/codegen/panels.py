@@ -17,7 +17,7 @@ from qfuse.backends.cpu.codegen.function import Index, Value, constant, like
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.codegen.widening import Widening
 from qfuse.backends.cpu.planning.addresses import Distances
-from qfuse.transforms.analysis.ranges import Range
+from qfuse.dialects.arith.intervals import Range
 
 # For each register of the target: the dot products in the loop's body, and those in a reduction that needs no loop.
 _DOTS_IN_A_CHUNK = 3

@@ -15,8 +15,8 @@ from qfuse.backends.cpu.codegen.dots import DotKernel
 from qfuse.backends.cpu.codegen.function import Index, Value, constants
 from qfuse.backends.cpu.codegen.memory import load_runs, runs_of
 from qfuse.backends.cpu.planning.addresses import address_of, reduction_offsets
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.kernel.parts import Operand
-from qfuse.transforms.analysis.ranges import Range
 
 # With shorter runs, the scales would take about as much room as wide weights.
 _SHORTEST_RUN = 8

@@ -9,9 +9,9 @@ from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.scalar_tiles import suits_scalar_sums
 from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Window
 from qfuse.backends.cpu.targets import Dot, Target
+from qfuse.dialects.arith.intervals import Range
 from qfuse.ir.affine import Compound
 from qfuse.transforms.analysis.products import Products
-from qfuse.transforms.analysis.ranges import Range
 
 # A depthwise window is unrolled whole.
 _MOST_TAPS = 512

@@ -12,9 +12,9 @@ from qfuse.backends.cpu.planning.addresses import distances_in, reduction_offset
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Dot, Target
+from qfuse.dialects.arith.intervals import Range
 from qfuse.ir.affine import Compound
 from qfuse.transforms.analysis.products import Products
-from qfuse.transforms.analysis.ranges import Range
 
 # Gathered inputs of more bytes go in the arena.
 MOST_ON_THE_STACK = 512

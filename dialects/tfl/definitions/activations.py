@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arith.trace import Scalar, applying
 from qfuse.dialects.arrays.loops import Formula
+from qfuse.dialects.hlo.scalars import logistic
 from qfuse.dialects.math import ops_gen as math_ops
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl import tables
@@ -46,10 +47,6 @@ def _define(types: Types, cls: type[ir.Operation], formula: Formula, table: Tabl
     defines(types, cls)(lambda _op, out, x: _unary(out, x, formula, table))
 
 
-def _of(op: Callable[..., ir.Operation]) -> Formula:
-    return lambda value: value.apply(op)
-
-
 def _sampled(curve: tables.Curve) -> Table:
     return functools.partial(tables.sampled, curve)
 
@@ -69,17 +66,17 @@ def _sqrt_table(source: Format, out: Format) -> Any:
     return tables.stored(out, np.trunc(np.sqrt(np.maximum(tables.reals(source), 0)) / np.float32(out.scale)))
 
 
-_define(FLOATS, tfl.FloorOp, _of(math_ops.FloorOp))
-_define(FLOATS, tfl.CeilOp, _of(math_ops.CeilOp))
-_define(FLOATS, tfl.RoundOp, _of(math_ops.RoundevenOp))
-_define(FLOATS, tfl.SinOp, _of(math_ops.SinOp))
-_define(FLOATS, tfl.CosOp, _of(math_ops.CosOp))
+_define(FLOATS, tfl.FloorOp, applying(math_ops.FloorOp))
+_define(FLOATS, tfl.CeilOp, applying(math_ops.CeilOp))
+_define(FLOATS, tfl.RoundOp, applying(math_ops.RoundevenOp))
+_define(FLOATS, tfl.SinOp, applying(math_ops.SinOp))
+_define(FLOATS, tfl.CosOp, applying(math_ops.CosOp))
 _define(FLOATS, tfl.SquareOp, lambda x: x * x)
 _define(FLOATS + INTEGERS, tfl.NegOp, lambda x: -x)
 _define((*FLOATS, "int32"), tfl.SignOp, lambda x: (x > 0).to(x.type) - (x < 0).to(x.type))
-_define(SIGNED_REALS, tfl.ExpOp, _of(math_ops.ExpOp), _sampled(lambda x: libm("expf", x)))
-_define(SIGNED_REALS, tfl.LogOp, _of(math_ops.LogOp), _log_table)
-_define(SIGNED_REALS, tfl.SqrtOp, _of(math_ops.SqrtOp), _sqrt_table)
+_define(SIGNED_REALS, tfl.ExpOp, applying(math_ops.ExpOp), _sampled(lambda x: libm("expf", x)))
+_define(SIGNED_REALS, tfl.LogOp, applying(math_ops.LogOp), _log_table)
+_define(SIGNED_REALS, tfl.SqrtOp, applying(math_ops.SqrtOp), _sqrt_table)
 _define(SIGNED_REALS, tfl.RsqrtOp, lambda x: 1 / x.apply(math_ops.SqrtOp), _rsqrt_table)
 _define(
     ("float32", "int8"),
@@ -156,14 +153,10 @@ def _s_curve_table(is_tanh: bool, micro: bool) -> Table:
     return table
 
 
-def logistic(value: Scalar) -> Scalar:
-    return 1 / (1 + (-value).apply(math_ops.ExpOp))
-
-
 @defines(REALS, tfl.LogisticOp, tfl.TanhOp)
 def s_curve(op: tfl.LogisticOp | tfl.TanhOp, out: Format, x: Held) -> Held:
     is_tanh = isinstance(op, tfl.TanhOp)
-    return _unary(out, x, _of(math_ops.TanhOp) if is_tanh else logistic, _s_curve_table(is_tanh, op.micro))
+    return _unary(out, x, applying(math_ops.TanhOp) if is_tanh else logistic, _s_curve_table(is_tanh, op.micro))
 
 
 def _to_output(source: Format, out: Format, factor: float = 1) -> Multiplier:
@@ -194,5 +187,5 @@ def leaky_relu(op: tfl.LeakyReluOp, out: Format, x: Held) -> Held:
 @defines((*SIGNED_REALS, "int32"), tfl.AbsOp)
 def absolute(_op: tfl.AbsOp, out: Format, x: Held) -> Held:
     if not out.is_quantized:
-        return _unary(out, x, _of(math_ops.AbsfOp if out.is_float else math_ops.AbsiOp))
+        return _unary(out, x, applying(math_ops.AbsfOp if out.is_float else math_ops.AbsiOp))
     return _unary(out, x, lambda v: out.store(_to_output(x.format, out)(x.format.centred(v).apply(math_ops.AbsiOp))))

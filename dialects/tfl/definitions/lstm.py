@@ -10,11 +10,11 @@ from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.loops import scan
+from qfuse.dialects.hlo.scalars import logistic
 from qfuse.dialects.linalg.builders import at
 from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import fixed_point, tables
 from qfuse.dialects.tfl import ops_gen as tfl
-from qfuse.dialects.tfl.definitions.activations import logistic
 from qfuse.dialects.tfl.definitions.table import Definitions, require_rank
 from qfuse.dialects.tfl.fixed_point import Multiplier, saturate
 from qfuse.dialects.tfl.formats import FLOAT, INT8, INT16, INT32, Format, require

@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import Scalar, constant
+from qfuse.dialects import mixed
+from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import integers, window_of
@@ -13,7 +14,7 @@ from qfuse.dialects.hlo.scalars import compute_region
 from qfuse.dialects.hlo.shapes import require
 from qfuse.dialects.linalg.builders import Body, elementwise, generic
 from qfuse.dialects.linalg.layers import fold_windows
-from qfuse.dialects.scf import ops_gen as scf
+from qfuse.dialects.scf.builders import for_loop
 from qfuse.dialects.tensor.builders import reshape
 from qfuse.transforms.legalize.hlo.contractions import Factor, narrow, pad_for
 from qfuse.transforms.legalize.hlo.loops import element_of
@@ -54,18 +55,16 @@ def _reduce_together(builder: ir.Builder, op: mhlo.ReduceOp, inputs: Sequence[Te
     shape = op.results[0].shape
     length = math.prod(inputs[0].shape[len(shape) :])
     rows, inits = [input.reshape((*shape, length)).value for input in inputs], _initial(builder, op)
-    body = ir.Block([ir.INDEX, *(init.type for init in inits)])
-    inner, (counter, *totals) = builder.inside(body), body.arguments
-    columns = [reshape(inner, extract(inner, row, [*[0] * len(shape), counter], (*shape, 1)), shape) for row in rows]
-    updated = [
-        elementwise(inner, [*totals, *columns], total.shaped.element, functools.partial(_combine, op, position), shape)
-        for position, total in enumerate(totals)
-    ]
-    inner.add(scf.YieldOp(updated))
-    lower, upper, step = (constant(builder, bound, ir.INDEX) for bound in (0, length, 1))
-    return list(
-        builder.add(scf.ForOp(lower, upper, step, inits, [init.type for init in inits], body=ir.Region(body))).results
-    )
+
+    def step(inner: ir.Builder, counter: ir.Value, *totals: ir.Value) -> list[ir.Value]:
+        corner: list[mixed.Size] = [*[0] * len(shape), counter]
+        given = [*totals, *(reshape(inner, extract(inner, row, corner, (*shape, 1)), shape) for row in rows)]
+        return [
+            elementwise(inner, given, total.shaped.element, functools.partial(_combine, op, position), shape)
+            for position, total in enumerate(totals)
+        ]
+
+    return list(for_loop(builder, 0, length, 1, inits, step))
 
 
 def reduce_window(builder: ir.Builder, op: mhlo.ReduceWindowOp) -> ir.Value:

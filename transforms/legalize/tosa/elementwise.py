@@ -8,7 +8,8 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
-from qfuse.dialects.arith.trace import Operand, Scalar
+from qfuse.dialects.arith.trace import Operand, Scalar, applying
+from qfuse.dialects.hlo import scalars
 from qfuse.dialects.linalg.builders import at, elementwise
 from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tensor.builders import reshape
@@ -18,10 +19,6 @@ from qfuse.ir.matching import is_splat
 from qfuse.transforms.rescale.to_arith import scale
 
 PATTERNS = ir.Patterns()
-
-
-def _applying(op: Callable[..., ir.Operation]) -> Callable[..., Scalar]:
-    return lambda first, *others: first.apply(op, *others)
 
 
 def extremum(largest: bool, nan_mode: str, lhs: Scalar, rhs: Operand) -> Scalar:
@@ -36,19 +33,9 @@ def extremum(largest: bool, nan_mode: str, lhs: Scalar, rhs: Operand) -> Scalar:
 
 def _convert(op: tosa.CastOp, value: Scalar) -> Scalar:
     target = op.output.shaped.element
-    if target == ir.I1 and value.type != ir.I1:
-        return (value if value.is_float else value.to(ir.I64)).differs(0)
-    if not (value.is_float and isinstance(target, ir.IntegerType)):
-        return value.to(target)
-    value = value.to(ir.F64 if value.type == ir.F64 else ir.F32)
-    whole = value.is_nan().select(0, value).apply(math.RoundevenOp)
-    (low, high), number = target.limits, value.type.dtype.type
-    if int(number(high)) == high:
-        return whole.clip(low, high).to(target)
-    # The greatest integer is not a float, so all that lies above the float below it becomes that integer.
-    below = float(np.nextafter(number(high), number(0)))
-    bits = whole.clip(low, below).to(ir.IntegerType(target.width), target.unsigned)
-    return (whole > below).select(-1 if target.unsigned else high, bits).to(target)
+    if value.is_float and isinstance(target, ir.IntegerType) and target != ir.I1:
+        value = value.to(ir.F64 if value.type == ir.F64 else ir.F32).apply(math.RoundevenOp)
+    return scalars.convert(value, target)
 
 
 def _table(op: tosa.TableOp, value: Scalar) -> Scalar:
@@ -92,19 +79,19 @@ _PLAIN: dict[type[ir.Operation], Callable[..., Scalar]] = {
     tosa.GreaterEqualOp: operator.ge,
     tosa.SelectOp: Scalar.select,
     tosa.AbsOp: lambda value: value.apply(math.AbsfOp if value.is_float else math.AbsiOp),
-    tosa.ClzOp: _applying(math.CtlzOp),
-    tosa.CeilOp: _applying(math.CeilOp),
-    tosa.FloorOp: _applying(math.FloorOp),
-    tosa.PowOp: _applying(math.PowfOp),
-    tosa.ExpOp: _applying(math.ExpOp),
-    tosa.LogOp: _applying(math.LogOp),
-    tosa.RsqrtOp: _applying(math.RsqrtOp),
-    tosa.SinOp: _applying(math.SinOp),
-    tosa.CosOp: _applying(math.CosOp),
-    tosa.ErfOp: _applying(math.ErfOp),
-    tosa.TanhOp: _applying(math.TanhOp),
+    tosa.ClzOp: applying(math.CtlzOp),
+    tosa.CeilOp: applying(math.CeilOp),
+    tosa.FloorOp: applying(math.FloorOp),
+    tosa.PowOp: applying(math.PowfOp),
+    tosa.ExpOp: applying(math.ExpOp),
+    tosa.LogOp: applying(math.LogOp),
+    tosa.RsqrtOp: applying(math.RsqrtOp),
+    tosa.SinOp: applying(math.SinOp),
+    tosa.CosOp: applying(math.CosOp),
+    tosa.ErfOp: applying(math.ErfOp),
+    tosa.TanhOp: applying(math.TanhOp),
     tosa.ReciprocalOp: lambda value: 1 / value,
-    tosa.SigmoidOp: lambda value: 1 / (1 + (-value).apply(math.ExpOp)),
+    tosa.SigmoidOp: scalars.logistic,
 }
 _WITH_OP: dict[type[ir.Operation], Callable[..., Scalar]] = {
     tosa.MaximumOp: lambda op, lhs, rhs: extremum(True, op.nan_mode, lhs, rhs),

@@ -13,6 +13,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith import ops_gen as arith
+from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
@@ -22,7 +23,7 @@ from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.analysis.clamps import as_clamp, as_stored
 from qfuse.transforms.analysis.products import accumulator_range
-from qfuse.transforms.analysis.ranges import Range, Ranges, constant_extremes
+from qfuse.transforms.analysis.ranges import Ranges, constant_extremes
 from qfuse.transforms.rescale.epilogue import integer_forms
 from qfuse.transforms.rescale.epilogue.float_fits import fit_bits_scale, fit_float_scale, fit_short_scale
 from qfuse.transforms.rescale.epilogue.idealized import unclamped

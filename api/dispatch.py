@@ -98,6 +98,10 @@ class Dispatcher:
                 raise ir.Error(
                     f"{reason}: {error.location.name}: {error.message}".replace(": : ", ": "), location
                 ) from None
+            if instance.signature.final_outputs and not self.signature.final_outputs:
+                raise ir.Error(
+                    "for inputs of these shapes, data decides a shape; give them as `input_shapes`", location
+                )
             if (misfit := instance.signature.misfit(shapes)) is None:
                 return instance
             reason = misfit

@@ -8,6 +8,7 @@ from qfuse.api import pickles, pickles_format1
 from qfuse.api.backend import Recipe
 from qfuse.api.dispatch import Dispatcher
 from qfuse.api.signature import Shapes
+from qfuse.api.stages import Stages
 from qfuse.system import forks
 
 
@@ -30,11 +31,11 @@ class Model:
             direct = not signature.written and signature.most_positional == len(signature.inputs)
         self.inputs, self.outputs, self.arena_bytes = (
             signature.inputs,
-            signature.outputs,
+            signature.final_outputs or signature.outputs,
             dispatcher.current.arena_bytes,
         )
         call = dispatcher.call if not direct else dispatcher.take_turn if signature.state else dispatcher.current.call
-        setattr(self, "__call__", call)  # noqa: B010
+        setattr(self, "__call__", Stages(dispatcher).call if signature.final_outputs else call)  # noqa: B010
 
     if TYPE_CHECKING:
 

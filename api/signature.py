@@ -5,10 +5,10 @@ from __future__ import annotations
 import collections
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,6 +56,7 @@ class TensorSpec:
         if isinstance(free := attrs.get(interface.FREE_SHAPE), ir.DenseArray):
             shape = free.values
         element, any_rank = ir.element_type(type), attrs.get(ANY_RANK) is not None
+        any_rank |= isinstance(type, ir.UnrankedType)
         if not isinstance(element, ir.QuantizedType):
             return TensorSpec(name, shape, type.dtype, None, None, any_rank, names)
         if element.axis is None:
@@ -106,6 +107,9 @@ class Signature:
     fixed_because: str = ""
     # Whether it takes only small batches, as large ones are faster all at once.
     better_together: bool = False
+    # If the function is only a stage of its model: the model's outputs, and whether its own first one holds sizes.
+    final_outputs: tuple[TensorSpec, ...] = ()
+    gives_sizes: bool = False
 
     @staticmethod
     def of(function: func.FuncOp) -> Signature:
@@ -113,6 +117,8 @@ class Signature:
         inputs, outputs = (
             types[: len(types) - state] for types in (function.function_type.inputs, function.function_type.results)
         )
+
+        final = getattr(function.attributes.get(interface.FINAL_RESULTS), "items", ())
 
         def specs(
             types: Sequence[ir.Type], attrs: Sequence[ir.Dictionary] | None, prefix: str
@@ -136,6 +142,8 @@ class Signature:
             _state_specs(function),
             ir.unknowns_of(function),
             getattr(function.attributes.get(interface.FIXED_BECAUSE), "value", ""),
+            final_outputs=specs([port.get(interface.TYPE) for port in final], final, "output"),
+            gives_sizes=interface.GIVES_SIZES in function.attributes,
         )
 
     @property
@@ -175,8 +183,10 @@ class Signature:
         return next((index for index, kind in enumerate(kinds) if self.unordered and kinds.count(kind) > 1), len(kinds))
 
     @cached_property
-    def result_type(self) -> type[Any]:
-        """The named tuple of a model that has several outputs."""
+    def result_type(self) -> Callable[..., Any]:
+        """What makes the result of a function that has several outputs. That of a whole model is a named tuple."""
+        if self.final_outputs:
+            return lambda *arrays: Unfinished(self, arrays)
         return _result_type(tuple(re.sub(r"\W", "_", spec.name) for spec in self.outputs))
 
     def order(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Any]:
@@ -212,6 +222,13 @@ class Signature:
 
     def pack(self, outputs: Sequence[ir.Array]) -> Any:
         return outputs[0] if len(outputs) == 1 else self.result_type(*outputs)
+
+
+class Unfinished(NamedTuple):
+    """The result of a stage."""
+
+    signature: Signature
+    arrays: Sequence[ir.Array]
 
 
 def _state_specs(function: func.FuncOp) -> tuple[TensorSpec, ...]:

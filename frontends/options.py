@@ -20,5 +20,7 @@ class ImportOptions:
     max_sizes: tuple[tuple[str, int], ...] | None = None
     # Sizes that are fixed all the same, by name, and their values if those are given.
     fixed_sizes: tuple[tuple[str, int | None], ...] = ()
+    # What earlier stages have computed, by name: None for a tensor, or else its numbers, with None for a free size.
+    given: tuple[tuple[str, tuple[float | None, ...] | None], ...] = ()
     # What messages call the config.
     config_name: str = field(default="<config>", repr=False, compare=False)

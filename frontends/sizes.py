@@ -36,7 +36,7 @@ class InputSizes:
 
     def given(self) -> Sequence[int] | None:
         """The shape that the caller asks for the next input, if any."""
-        return None if self._options.input_shapes is None else self._options.input_shapes[len(self._names)]
+        return next(iter((self._options.input_shapes or ())[len(self._names) :]), None)
 
     def add(
         self, name: str, declared: Sequence[int], names: Sequence[str] = (), stored: Sequence[int] = ()

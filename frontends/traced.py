@@ -6,7 +6,7 @@ axis finds a constant. That constant may have free sizes among its numbers.
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
@@ -58,6 +58,12 @@ class TracedFunction(ir.Builder):
         check_shape(shape := self.sizes.add(name, declared, names), self.location)
         self._inputs.append(interface.port(name, declared))
         return Tensor(self, self.block.add_argument(ir.TensorType(shape, element)))
+
+    def add_argument(self, name: str, type: ir.ShapedType) -> Tensor:
+        """An input whose sizes follow from those of others."""
+        self.sizes.add(name, [1] * type.rank)
+        self._inputs.append(interface.port(name, [size if ir.is_fixed(size) else -1 for size in type.shape]))
+        return Tensor(self, self.block.add_argument(type))
 
     @contextlib.contextmanager
     def at(self, place: str) -> Iterator[None]:
@@ -120,7 +126,8 @@ def dependency_order(wanted: Iterable[str], inputs_of: Callable[[str], Iterable[
     return list(done)
 
 
-Handler = Callable[..., Tensor | Sequence[Tensor]]
+# It gives a tensor or a sequence of them, with None for an output that it does not compute.
+Handler = Callable[..., Any]
 HandlerT = TypeVar("HandlerT", bound=Handler)
 
 

@@ -1,10 +1,14 @@
 """Activations and normalizations that mhlo has no single op for."""
 
+import math
+from collections.abc import Callable
+
 from qfuse.dialects.arrays import reductions
 from qfuse.dialects.arrays.tensor import Operand, Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_HUGE = 2.0**30
 
 
 def leaky_relu(x: Tensor, slope: Operand) -> Tensor:
@@ -18,6 +22,45 @@ def elu(x: Tensor, alpha: float = 1) -> Tensor:
 def softplus(x: Tensor) -> Tensor:
     """log(1 + e^x), in a form that does not overflow."""
     return x.maximum(0) + (-x.apply(mhlo.AbsOp)).apply(mhlo.ExponentialOp).apply(mhlo.LogPlusOneOp)
+
+
+def arcsine(x: Tensor) -> Tensor:
+    return x.apply(mhlo.Atan2Op, ((-x + 1) * (x + 1)).apply(mhlo.SqrtOp))
+
+
+def arccosine(x: Tensor) -> Tensor:
+    return ((-x + 1) * (x + 1)).apply(mhlo.SqrtOp).apply(mhlo.Atan2Op, x)
+
+
+def cosh(x: Tensor) -> Tensor:
+    """e^|x| overflows before half of it does, so it is taken in two factors."""
+    root = (x.apply(mhlo.AbsOp) / 2).apply(mhlo.ExponentialOp)
+    return root / 2 * root + x.like(0.5) / root / root
+
+
+def asinh(x: Tensor) -> Tensor:
+    """Where x * x could overflow, the result is log(2 x) to the last bit."""
+    size = x.apply(mhlo.AbsOp)
+    small = (size + x * x / ((x * x + 1).apply(mhlo.SqrtOp) + 1)).apply(mhlo.LogPlusOneOp)
+    return size.compare("GT", _HUGE).select(size.apply(mhlo.LogOp) + math.log(2), small) * x.apply(mhlo.SignOp)
+
+
+def acosh(x: Tensor) -> Tensor:
+    small = (x - 1 + (x - 1).apply(mhlo.SqrtOp) * (x + 1).apply(mhlo.SqrtOp)).apply(mhlo.LogPlusOneOp)
+    return x.compare("GT", _HUGE).select(x.apply(mhlo.LogOp) + math.log(2), small)
+
+
+# By their names in ONNX, which in lower case are those in chlo.
+TRIGONOMETRY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Asin": arcsine,
+    "Acos": arccosine,
+    "Atan": lambda x: x.apply(mhlo.Atan2Op, 1),
+    "Sinh": lambda x: x.apply(mhlo.TanhOp) * cosh(x),
+    "Cosh": cosh,
+    "Asinh": asinh,
+    "Acosh": acosh,
+    "Atanh": lambda x: (x.apply(mhlo.LogPlusOneOp) - (-x).apply(mhlo.LogPlusOneOp)) / 2,
+}
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:

@@ -41,6 +41,12 @@ def unsqueeze(x: TensorT, axes: Sequence[int]) -> TensorT:
     return x.reshape([1 if axis in added else next(sizes) for axis in range(rank)])
 
 
+def move_axis(x: TensorT, axis: int, place: int) -> TensorT:
+    order = list(range(x.rank))
+    order.insert(x.axis(place), order.pop(x.axis(axis)))
+    return x.transpose(order)
+
+
 def concatenate(parts: Sequence[TensorT], axis: int) -> TensorT:
     first, axis = parts[0], parts[0].axis(axis)
     others = [replaced(part.shape, axis) for part in parts]
@@ -144,11 +150,12 @@ def pad_from_inside(x: Tensor, pads: Pads, mode: PadMode) -> Tensor:
         if any(amounts):
             if not ir.at_most(1, size := x.shape[axis]):
                 raise x.error("cannot pad an empty axis with its own elements")
-            x = gather(x, _inside(iota(x, [size + sum(amounts)], 0, ir.I64) - amounts[0], size, mode), axis)
+            x = gather(x, inside(iota(x, [size + sum(amounts)], 0, ir.I64) - amounts[0], size, mode), axis)
     return x
 
 
-def _inside(index: Tensor, size: int, mode: PadMode) -> Tensor:
+def inside(index: Tensor, size: int, mode: PadMode) -> Tensor:
+    """The index that padding by `mode` repeats at this one."""
     if mode == "edge":
         return index.clip(0, size - 1)
     if mode == "wrap":

@@ -1,9 +1,10 @@
 """Matrix products and convolutions."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Hashable, Sequence
 
 from qfuse import ir
-from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays import indexing, movement, reductions
 from qfuse.dialects.arrays.geometry import Window, output_sizes
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
@@ -24,6 +25,38 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = 
     numbers = DotDimensions(batching, batching, (left,), (right,)).attribute()
     type = a.typed(shape, a.like(b).element)
     return a.emit(mhlo.DotGeneralOp(a.value, b.value, type, dot_dimension_numbers=numbers))
+
+
+def einsum(operands: Sequence[Tensor], labels: Sequence[Sequence[Hashable]], wanted: Sequence[Hashable]) -> Tensor:
+    """Sums over the axes whose labels are not wanted, two operands at a time. An axis of size 1 broadcasts."""
+    sizes: dict[Hashable, int] = {}
+    for x, own in zip(operands, labels, strict=True):
+        for label, size in zip(x.counted(own, x.rank, "subscripts"), x.shape, strict=True):
+            sizes[label] = size if sizes.get(label, 1) == 1 else sizes[label]
+
+    def simplified(x: Tensor, own: Sequence[Hashable], needed: Collection[Hashable]) -> tuple[Tensor, list[Hashable]]:
+        """With each label once, and none that only it has."""
+        x, distinct = x.broadcast_to([sizes[label] for label in own]), list(dict.fromkeys(own))
+        if len(distinct) < len(own):
+            shape = [sizes[label] for label in distinct]
+            x = indexing.elements_at(x, [movement.iota(x, shape, distinct.index(each), ir.I32) for each in own], shape)
+        summed = [axis for axis, label in enumerate(distinct) if label not in needed]
+        return reductions.total(x, summed, False), [label for label in distinct if label in needed]
+
+    a, left = simplified(operands[0], labels[0], {*wanted, *itertools.chain(*labels[1:])})
+    for position in range(1, len(operands)):
+        later = {*wanted, *itertools.chain(*labels[position + 1 :])}
+        b, right = simplified(a.like(operands[position]), labels[position], {*later, *left})
+        batching, summed = ([each for each in left if each in right and (each in later) == kept] for kept in (1, 0))
+        numbers = DotDimensions(
+            *(tuple(map(side.index, each)) for each in (batching, summed) for side in (left, right))
+        )
+        left = batching + [each for each in left + right if each not in batching + summed]
+        type = a.typed([sizes[label] for label in left])
+        a = a.emit(mhlo.DotGeneralOp(a.value, b.value, type, dot_dimension_numbers=numbers.attribute()))
+    if sorted(map(str, left)) != sorted(map(str, wanted)):
+        raise a.error("each subscript of its result must be that of an input, and be there once")
+    return a.transpose(list(map(left.index, wanted)))
 
 
 def convolution_op(

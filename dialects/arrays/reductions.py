@@ -3,10 +3,10 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from qfuse import ir
-from qfuse.dialects.arrays import loops, movement
+from qfuse.dialects.arrays import control, movement
 from qfuse.dialects.arrays.geometry import Window, WindowAxis, output_sizes
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
@@ -51,16 +51,18 @@ def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     return movement.unsqueeze(result, reduced) if keep else result
 
 
-def running_total(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
-    """`numpy.cumsum`, as a loop over the axis. An `exclusive` total leaves out the element in its own place."""
-    axis = x.axis(axis)
+def running(
+    x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], start: Tensor, exclusive: bool, reverse: bool
+) -> Tensor:
+    """Such as `numpy.cumsum`, as a loop over the axis. An `exclusive` total leaves out the element in its own place."""
 
-    def step(term: Tensor, before: Tensor) -> tuple[Tensor, list[Tensor]]:
-        after = before + term
-        return before if exclusive else after, [after]
+    def step(before: Tensor, row: Tensor) -> Sequence[Tensor]:
+        return (after := combine(before, row)), before if exclusive else after
 
-    zeros = x.like(0).broadcast_to(movement.replaced(x.shape, axis, 1))
-    return loops.scan(x, step, [zeros], axis, reverse)[0] if 0 not in x.shape else x
+    rows = movement.move_axis(x, axis, 0)
+    if 0 in x.shape:
+        return x
+    return movement.move_axis(control.scan([rows], [start.broadcast_to(rows.shape[1:])], step, reverse)[1], 0, axis)
 
 
 def position_of(x: Tensor, extreme: Tensor, axis: int, keep: bool, last: bool = False) -> Tensor:
@@ -95,9 +97,13 @@ def max_pool(x: Tensor, window: Window, first_axis: int) -> Tensor:
     return _pool(x, window, first_axis, mhlo.MaximumOp, _extremes(x.element)[0])
 
 
+def sum_pool(x: Tensor, window: Window, first_axis: int) -> Tensor:
+    return _pool(x, window, first_axis, mhlo.AddOp, 0)
+
+
 def average_pool(x: Tensor, window: Window, first_axis: int, counted: Window | None = None) -> Tensor:
     """Padding is left out of the count, apart from as much of it as `counted` has."""
-    sums = _pool(x, window, first_axis, mhlo.AddOp, 0)
+    sums = sum_pool(x, window, first_axis)
     axes = range(first_axis, first_axis + len(window))
     counts = []
     for index, axis, margins in zip(axes, window, counted or [WindowAxis(1)] * len(window), strict=True):

@@ -40,7 +40,7 @@ def _unknowns_behind(value: ir.Value) -> frozenset[str]:
     """Those that a value depends on, if it depends on no input's contents."""
     pending, seen, names = [value], {value}, frozenset[str]()
     while pending:
-        if not isinstance(op := (value := pending.pop()).owner, ir.Operation):
+        if not isinstance(op := (value := pending.pop()).owner, ir.Operation) or not op.name.startswith("mhlo."):
             return frozenset()
         names |= names_in(
             *value.shape, *(() if value.constant is not None or value.known is None else value.known.flat)
@@ -48,6 +48,14 @@ def _unknowns_behind(value: ir.Value) -> frozenset[str]:
         pending += (fresh := set(op.operands) - seen)
         seen |= fresh
     return names
+
+
+class NotConstant(ir.Error):
+    """The contents of a tensor are needed, and only running the model can tell them."""
+
+    def __init__(self, tensor: Tensor, what: str) -> None:
+        super().__init__(f"unsupported input: '{what}' must be a constant", tensor.builder.location)
+        self.tensor, self.what = tensor, what
 
 
 def _binary(op: Callable[..., ir.Operation]) -> Callable[[Tensor, Operand], Tensor]:
@@ -102,7 +110,7 @@ class Tensor:
             return self.constant
         if names := _unknowns_behind(self.value):
             raise ir.NeedsFixedSize(f"its {what!r} is no sum of products of free sizes", names)
-        raise self.error(f"unsupported input: '{what}' must be a constant")
+        raise NotConstant(self, what)
 
     def numbers(self, what: str) -> list[Any]:
         """The elements, each of which must be a constant or a free size."""

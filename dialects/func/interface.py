@@ -20,6 +20,20 @@ BETTER_TOGETHER = "qfuse.better_together"
 FIXED_BECAUSE = "qfuse.fixed_because"
 # Marks a function whose inputs have no meaningful order, so that look-alike ones must be passed by name.
 UNORDERED = "qfuse.unordered"
+# On a stage, whose first result is needed to compile the rest of its model: the name and type of the model's outputs.
+FINAL_RESULTS = "qfuse.final_results"
+TYPE = "qfuse.type"
+# Marks a stage whose first result holds sizes, which the next stage can leave free.
+GIVES_SIZES = "qfuse.gives_sizes"
+
+
+def size_input(name: str, position: int) -> str:
+    """The name of the empty input, of shape [size, 0], that tells a stage a size which an earlier one found."""
+    return f"{name}[{position}]"
+
+
+def typed_port(name: str, type: ir.Type) -> ir.Dictionary:
+    return ir.Dictionary.of({NAME: ir.StringAttr(name), TYPE: type})
 
 
 def samples_of(function: ir.Operation) -> int:

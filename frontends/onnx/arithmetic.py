@@ -35,6 +35,8 @@ OPERATORS = Operators(
     Expm1=lambda x: x.apply(mhlo.ExponentialMinusOneOp),
     Sin=lambda x: x.apply(mhlo.SineOp),
     Cos=lambda x: x.apply(mhlo.CosineOp),
+    Tan=lambda x: x.apply(mhlo.TanOp),
+    **activations.TRIGONOMETRY,
     Tanh=lambda x: x.apply(mhlo.TanhOp),
     Erf=lambda x: x.apply(mhlo.ErfOp),
     Sigmoid=lambda x: x.apply(mhlo.LogisticOp),
@@ -42,6 +44,10 @@ OPERATORS = Operators(
     And=lambda a, b: a.apply(mhlo.AndOp, b),
     Or=lambda a, b: a.apply(mhlo.OrOp, b),
     Xor=lambda a, b: a.apply(mhlo.XorOp, b),
+    BitwiseNot=lambda x: x.apply(mhlo.NotOp),
+    BitwiseAnd=lambda a, b: a.apply(mhlo.AndOp, b),
+    BitwiseOr=lambda a, b: a.apply(mhlo.OrOp, b),
+    BitwiseXor=lambda a, b: a.apply(mhlo.XorOp, b),
     Equal=lambda a, b: a.compare("EQ", b),
     Less=lambda a, b: a.compare("LT", b),
     LessOrEqual=lambda a, b: a.compare("LE", b),
@@ -77,14 +83,33 @@ def cast_like(x: Tensor, target: Tensor, *, saturate: int = 1, round_mode: str =
     return x.to(target.element)
 
 
+@OPERATORS.of("BitCast")
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    if ir.I1 in (element := element_type(to, x.builder.location), x.element):
+        raise x.error("unsupported cast of the bits of booleans")
+    return x.bitcast(element)
+
+
+@OPERATORS.of("BitShift")
+def shift(x: Tensor, amount: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
+    right = mhlo.ShiftRightLogicalOp if x.element.dtype.kind == "u" else mhlo.ShiftRightArithmeticOp
+    return x.apply(mhlo.ShiftLeftOp if direction == "LEFT" else right, amount)
+
+
+@OPERATORS.of("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    low, high = -math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan
+    return x.compare("EQ", low).apply(mhlo.OrOp, x.compare("EQ", high))
+
+
 @OPERATORS.of("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if exponent.size == 1 and exponent.rank <= base.rank and exponent.constant is not None:
         small = {1: lambda: base, 2: lambda: base * base, 3: lambda: base * base * base}
         if exponent.constant.item() in small:
             return small[exponent.constant.item()]()
-    if not base.is_float:
-        raise base.error("unsupported power of integers")
+    if not base.is_float and exponent.is_float:
+        return base.to(ir.F64).apply(mhlo.PowerOp, exponent.to(ir.F64)).to(base.element)
     return base.apply(mhlo.PowerOp, exponent.to(base.element))
 
 
@@ -125,10 +150,12 @@ def dropout(
     return x, x.like(True, ir.I1).broadcast_to(x.shape)
 
 
-@OPERATORS.of("CumSum")
-def cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    (along,) = x.counted(x.integers(axis, "axis"), 1, "axis")
-    return reductions.running_total(x, along, bool(exclusive), bool(reverse))
+def _cumulative(combine: Callable[[Tensor, Tensor], Tensor], start: int) -> Handler:
+    def handler(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+        (along,) = x.counted(x.integers(axis, "axis"), 1, "axis")
+        return reductions.running(x, along, combine, x.like(start), bool(exclusive), bool(reverse))
+
+    return handler
 
 
 def _reduction(reduce: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Handler:
@@ -139,6 +166,15 @@ def _reduction(reduce: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Handl
         return reduce(x, chosen or ([] if noop_with_empty_axes else range(x.rank)), bool(keepdims))
 
     return handler
+
+
+def _log_sum_exp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    """ONNX's own function for it overflows."""
+    real = x if x.is_float else x.to(ir.F64)
+    most = reductions.maximum(real, axes, True)
+    most = (most - most).compare("EQ", 0).select(most, 0)
+    total = reductions.total((real - most).apply(mhlo.ExponentialOp), axes, keep)
+    return (total.apply(mhlo.LogOp) + most.reshape(total.shape)).to(x.element)
 
 
 def _arg_reduction(reduce: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Handler:
@@ -157,6 +193,9 @@ OPERATORS.update(
     ReduceSumSquare=_reduction(lambda x, axes, keep: reductions.total(x * x, axes, keep)),
     ReduceL1=_reduction(lambda x, axes, keep: reductions.total(x.apply(mhlo.AbsOp), axes, keep)),
     ReduceL2=_reduction(lambda x, axes, keep: reductions.total(x * x, axes, keep).apply(mhlo.SqrtOp)),
+    ReduceLogSumExp=_reduction(_log_sum_exp),
+    CumSum=_cumulative(operator.add, 0),
+    CumProd=_cumulative(operator.mul, 1),
     ArgMax=_arg_reduction(reductions.maximum),
     ArgMin=_arg_reduction(reductions.minimum),
 )

@@ -7,6 +7,7 @@ import onnx
 
 from qfuse import ir
 from qfuse.frontends.files import Contents, contents_of
+from qfuse.frontends.onnx import scopes
 from qfuse.frontends.onnx.wire import OWN_FILE
 
 # Hugging Face's cache links a file to hub/REPOSITORY/blobs/HASH, and that may link to hub/blobs/HA/HASH.
@@ -17,9 +18,13 @@ def entries_of(tensor: onnx.TensorProto) -> dict[str, str]:
     return {"location": ""} | {entry.key: f"{entry.value}" for entry in tensor.external_data}
 
 
-def read_files(graph: onnx.GraphProto, file: str) -> dict[str, Contents]:
+def read_files(model: onnx.ModelProto, file: str) -> dict[str, Contents]:
     """The contents of each file, by the name that the graph has for it."""
-    tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
+    nodes = list(scopes.nodes_within(node for body in (model.graph, *model.functions) for node in body.node))
+    graphs = [model.graph, *(graph for node in nodes for graph in scopes.subgraphs(node))]
+    sparse = [part for graph in graphs for each in graph.sparse_initializer for part in (each.values, each.indices)]
+    tensors = [*(each for graph in graphs for each in graph.initializer), *sparse]
+    tensors += [attribute.t for node in nodes for attribute in node.attribute]
     names = {entries_of(each)["location"] for each in tensors if each.data_location == onnx.TensorProto.EXTERNAL}
     contents: dict[Path, Contents] = {}
     files = {}

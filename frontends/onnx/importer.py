@@ -24,7 +24,7 @@ def external_data(data: Contents, file: str) -> dict[str, Contents]:
     _need_onnx(file)
     from qfuse.frontends.onnx import external, graph
 
-    return external.read_files(graph.parse(data, file).graph, file)
+    return external.read_files(graph.parse(data, file), file)
 
 
 def import_model(data: Contents, file: str, options: ImportOptions, external: Mapping[str, Contents]) -> ir.Operation:

@@ -1,6 +1,8 @@
 """ONNX's convolutions, matrix products, pools and normalizations. Images stay channels-first."""
 
-from collections.abc import Callable, Sequence
+import math
+import re
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, TypedDict, Unpack
 
 from qfuse import ir
@@ -9,6 +11,7 @@ from qfuse.dialects.arrays.geometry import Window
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions
+from qfuse.frontends.onnx.arithmetic import power
 from qfuse.frontends.onnx.shapes import flatten
 from qfuse.frontends.traced import Handler, Operators
 
@@ -118,6 +121,23 @@ def gemm(
     return (y + (c if beta == 1 else c * beta).broadcast_to(y.shape) if c else y).to(a.element)
 
 
+@OPERATORS.of("Einsum")
+def einsum(*operands: Tensor, equation: str) -> Tensor:
+    """The axes that an ellipsis stands for are labelled -1, -2 and so on, from the last."""
+    text, term = equation.replace(" ", "").replace("...", "*"), r"[a-zA-Z]*(?:\*[a-zA-Z]*)?"
+    inputs, arrow, output = text.partition("->")
+    if "*" in equation or not re.fullmatch(rf"{term}(,{term})*(->{term})?", text):
+        raise operands[0].error(f"its equation {equation!r} is malformed")
+    terms = operands[0].counted(inputs.split(","), len(operands), "terms in its equation")
+    spans = [x.rank - len(term) + 1 if "*" in term else 0 for x, term in zip(operands, terms, strict=True)]
+    output = output if arrow else "*" + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+
+    def labels(term: str, span: int) -> list[Hashable]:
+        return [label for letter in term for label in (range(-span, 0) if letter == "*" else [letter])]
+
+    return products.einsum(operands, list(map(labels, terms, spans)), labels(output, max(spans)))
+
+
 def _rounded_up(window: Window, image: Sequence[int]) -> Window:
     """With the padding that `ceil_mode` implies: one more window, if it starts before the padding at the end."""
     rounded = []
@@ -152,6 +172,39 @@ def average_pool(
         # ONNX Runtime and onnx.reference count different cells.
         raise x.error("unsupported attributes: dilations together with ceil_mode and count_include_pad")
     return reductions.average_pool(x, whole, 2, window if count_include_pad else None)
+
+
+def _norm(x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
+    if p < 1:
+        raise x.error(f"a norm cannot have the order {p}")
+    sums = total(power(x.apply(mhlo.AbsOp), x.like(p)))
+    return sums.apply(mhlo.SqrtOp) if p == 2 else power(sums, x.like(1 / p))
+
+
+@OPERATORS.of("LpPool")
+def lp_pool(x: Tensor, *, p: int = 2, ceil_mode: int = 0, **attributes: Unpack[WindowAttributes]) -> Tensor:
+    return _norm(x, p, lambda x: reductions.sum_pool(x, pool_windows(x, ceil_mode, attributes)[1], 2))
+
+
+@OPERATORS.of("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return _norm(x, p, lambda x: reductions.total(x, range(2, x.of_rank(3).rank), True))
+
+
+@OPERATORS.of("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
+    norm = _norm(x, p, lambda x: reductions.total(x, [axis], True))
+    return norm.compare("NE", 0).select(x / norm, 0)
+
+
+@OPERATORS.of("LRN")
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    window = geometry.window([size], (), (), [(size - 1) // 2, size // 2], x.builder.location)
+    squares = (x * x).reshape([*x.of_rank(3).shape[:2], math.prod(x.shape[2:])])
+    sums = reductions.sum_pool(squares, window, 1).reshape(x.shape)
+    return x * (sums * (alpha / size) + bias).apply(mhlo.PowerOp, -beta)
 
 
 @OPERATORS.of("BatchNormalization")

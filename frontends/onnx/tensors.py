@@ -1,19 +1,21 @@
 """Reads the element types, shapes and constants of an ONNX model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
 
 from qfuse import ir
-from qfuse.dialects.arrays.tensor import check_shape
+from qfuse.dialects.arrays.tensor import Tensor, check_shape
 from qfuse.frontends.files import Contents
 from qfuse.frontends.onnx.external import entries_of
 from qfuse.frontends.onnx.wire import OWN_FILE
+from qfuse.ir.limits import WIDENED_BYTES
 
 _ELEMENTS: dict[int, ir.Type] = {
     onnx.TensorProto.FLOAT: ir.F32,
+    onnx.TensorProto.FLOAT16: ir.F16,
     onnx.TensorProto.DOUBLE: ir.F64,
     onnx.TensorProto.BOOL: ir.I1,
     onnx.TensorProto.INT8: ir.I8,
@@ -23,6 +25,7 @@ _ELEMENTS: dict[int, ir.Type] = {
     onnx.TensorProto.UINT8: ir.UI8,
     onnx.TensorProto.UINT16: ir.IntegerType(16, "ui"),
     onnx.TensorProto.UINT32: ir.IntegerType(32, "ui"),
+    onnx.TensorProto.UINT64: ir.IntegerType(64, "ui"),
 }
 # Only constants have these types.
 NIBBLES: dict[int, ir.Type] = {
@@ -46,6 +49,41 @@ def type_name(element: ir.Type) -> str:
 def declared_shape(info: onnx.ValueInfoProto) -> list[int]:
     """Symbolic and unknown sizes are -1."""
     return [max(dim.dim_value, -1) if dim.HasField("dim_value") else -1 for dim in info.type.tensor_type.shape.dim]
+
+
+def declared_type(info: onnx.ValueInfoProto, location: ir.Location) -> ir.Type:
+    element = element_type(info.type.tensor_type.elem_type, location)
+    if not info.type.tensor_type.HasField("shape"):
+        return ir.UnrankedType("tensor", element)
+    return ir.TensorType(tuple(ir.DYNAMIC if size < 0 else size for size in declared_shape(info)), element)
+
+
+def inferred(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
+    """The tensors whose types the onnx package can work out."""
+    try:
+        graph = onnx.shape_inference.infer_shapes(model).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return {}
+    return {info.name: info for info in (*graph.value_info, *graph.output) if info.type.tensor_type.elem_type}
+
+
+def type_proto(x: Tensor | None) -> onnx.TypeProto:
+    if x is None:
+        return onnx.TypeProto()
+    number = next(number for number, own in (_ELEMENTS | NIBBLES).items() if own == x.element)
+    return onnx.helper.make_tensor_type_proto(number, [size if ir.is_fixed(size) else str(size) for size in x.shape])
+
+
+def densified(values: Tensor, indices: Tensor, shape: Sequence[int]) -> Tensor:
+    """A sparse tensor has for each value its coordinates, or its position in the flattened tensor."""
+    type, places = values.typed(shape), values.like(indices, ir.I64).known("indices")
+    bounds = shape if places.ndim == 2 else [type.size]
+    fits = values.rank == 1 and places.shape in (values.shape, (*values.shape, len(shape)))
+    if not fits or (places < 0).any() or (places >= bounds).any() or type.size * type.dtype.itemsize > WIDENED_BYTES:
+        raise values.error(f"its values and indices are not those of a sparse {type} of up to 512 MiB")
+    array = np.zeros(bounds, type.dtype)
+    array[tuple(places.T) if places.ndim == 2 else places] = values.known("values")
+    return values.like(array.reshape(shape))
 
 
 def contents(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: ir.Location) -> ir.DenseElements:

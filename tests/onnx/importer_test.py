@@ -160,7 +160,7 @@ def test_bad_external_data_is_refused(tmp_path, entries, message):
 
 
 BAD_GRAPHS = {
-    "unsupported operators: Einsum, Hardmax": lambda g, x: g.Hardmax(g.Einsum(x, equation="ij->ji")),
+    "unsupported operators: Det, RandomNormalLike": lambda g, x: g.Det(g.RandomNormalLike(x)),
     "no tensor named 'absent'": lambda g, x: g.Add(x, "absent"),
     "cycle": lambda g, x: g.Add(x, "t0_0"),
     "do not broadcast": lambda g, x: g.Add(x, WEIGHTS),
@@ -171,13 +171,13 @@ BAD_GRAPHS = {
     "wrong kind": lambda g, x: g.Softmax(x, axis=1.5),
     "unsupported attributes: antialias$": lambda g, x: g.Resize(x, "", "", [2, 6], antialias=1, exclude_outside=0),
     "cannot have 1 inputs": lambda g, x: g.Add(x),
-    "'shape' must be a constant": lambda g, x: g.Reshape(x, g.input([2], np.int64)),
+    "'shape' must be a constant": lambda g, x: g.Reshape(x, g.input([100], np.int64)),
     "over the limit of 2.31 elements": lambda g, x: g.Expand(x, [2**40, 2, 3]),
     "rank 9": lambda g, x: g.Reshape(x, [1] * 8 + [6]),
     "out of range": lambda g, x: g.Gather(x, [2]),
     "must be finite": lambda g, x: g.QuantizeLinear(x, np.float32(np.nan)),
     "2 scales or zero points for an axis of size 3": lambda g, x: g.QuantizeLinear(x, np.float32([1, 2])),
-    "unsupported element type FLOAT16": lambda g, x: g.Cast(x, to=onnx.TensorProto.FLOAT16),
+    "unsupported element type FLOAT8E5M2": lambda g, x: g.Cast(x, to=onnx.TensorProto.FLOAT8E5M2),
     "unsupported output 1": lambda g, x: g.MaxPool(g.input([1, 1, 4]), kernel_shape=[2], count=2)[1],
     "stride": lambda g, x: g.MaxPool(g.input([1, 1, 4]), kernel_shape=[2], strides=[0]),
 }

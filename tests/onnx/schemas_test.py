@@ -24,6 +24,7 @@ SCHEMAS = {
 NOT_HONOURED = {
     "LayerNormalization": {"stash_type"},
     "RMSNormalization": {"stash_type"},
+    "Scan": {"directions"},
     "Resize": {"antialias", "exclude_outside", "keep_aspect_ratio_policy"},
 }
 
@@ -49,7 +50,7 @@ def test_a_handler_has_the_defaults_of_its_schema(name):
 
 
 def test_each_operator_has_an_example():
-    assert OPERATORS.keys() - {each.operator for each in EXAMPLES} == {"ConstantOfShape", "Range"}
+    assert OPERATORS.keys() - {each.operator for each in EXAMPLES} == {"ConstantOfShape", "Range", "If", "Loop", "Scan"}
 
 
 X = np.ones((1, 1, 2, 2), np.float32)

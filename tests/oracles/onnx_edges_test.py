@@ -1,5 +1,7 @@
 """Every ONNX operator on edge values, and without each of its optional inputs."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -12,8 +14,12 @@ from qfuse.frontends.handlers import interface_of
 from qfuse.frontends.onnx.graph import OPERATORS
 from tests.support.onnx_examples import EXAMPLES
 
-MICROSOFT = {f"{each.domain}.{each.name}": each for each in runtime.get_all_operator_schema() if each.domain}
-MICROSOFT = {name: schema for name, schema in MICROSOFT.items() if name in OPERATORS}
+MICROSOFT = {f"{each.domain}.{each.name}".lstrip("."): each for each in runtime.get_all_operator_schema()}
+MICROSOFT = {name: schema for name, schema in MICROSOFT.items() if name in OPERATORS and not onnx.defs.has(name)}
+# Without these, the other inputs or the attributes would have to change too.
+NEEDED = re.compile(r"roi|scales|axes|split|y_scale|(past_)?(key|value)|(cos|sin)_cache|segment_.*")
+# These have inputs and attributes for caches that are shared or quantized, and the like, which are refused.
+IN_PART = {f"com.microsoft.{name}Attention" for name in ("", "MultiHead", "GroupQuery")}
 
 
 def expected(example):
@@ -50,13 +56,13 @@ def without_optional_inputs(example):
     """Each with a node that means the same. ONNX Runtime's own operators need a zero there, or they may abort."""
     schema = MICROSOFT.get(example.operator) or onnx.defs.get_schema(example.operator, example.opset)
     for position, (formal, operand) in enumerate(zip(schema.inputs, example.operands, strict=False)):
-        # Without these, the other inputs or the attributes would have to change too.
-        if formal.option.name == "Optional" and formal.name not in ("roi", "scales", "axes", "split", "y_scale"):
+        if formal.option.name == "Optional" and operand is not None and not NEEDED.fullmatch(formal.name):
             before, after = example.operands[:position], example.operands[position + 1 :]
             zero = example._replace(operands=(*before, np.zeros_like(operand), *after))
             for operands in [(*before, None, *after)] + [before] * (not after):
                 shorter = example._replace(operands=operands)
-                yield pytest.param(shorter, zero if example.operator in MICROSOFT else shorter, id=str(example))
+                needs_zero = example.operator in MICROSOFT and "mask" not in formal.name
+                yield pytest.param(shorter, zero if needs_zero else shorter, id=str(example))
 
 
 FIRST = {example.operator: example for example in reversed(EXAMPLES)}
@@ -69,10 +75,10 @@ def test_an_optional_input_can_be_left_out(example, equal):
     assert_agrees(example, qfuse.interpret, equal)
 
 
-@pytest.mark.parametrize("name", MICROSOFT)
+@pytest.mark.parametrize("name", sorted(MICROSOFT.keys() - IN_PART))
 def test_a_handler_takes_what_the_schema_of_onnx_runtime_has(name):
     schema, interface = MICROSOFT[name], interface_of(OPERATORS[name])
     assert schema.attributes.keys() <= interface.attributes.keys()
-    assert len(schema.inputs) == len(interface.inputs) + bool(interface.rest)
+    assert len(schema.inputs) > len(interface.inputs) if interface.rest else len(schema.inputs) == len(interface.inputs)
     for formal, slot in zip(schema.inputs, interface.inputs.values(), strict=False):
         assert formal.option.name != "Optional" or isinstance(None, slot.kind)

@@ -156,17 +156,8 @@ def test_operators_of_the_optimizer_agree():
 
 
 def run_node_case(case, load):
-    """A case that feeds a shape or an axis is tried again with all its inputs but the first as constants."""
     inputs = [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in case.data_sets[0][0]]
-    try:
-        return load(case.model.SerializeToString())(*inputs)
-    except qfuse.Error as error:
-        if "must be a constant" not in str(error):
-            raise
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    for port, x in zip(model.graph.input[1:], inputs[1:], strict=True):
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(x), port.name))
-    return load(model.SerializeToString())(*inputs[:1])
+    return load(case.model.SerializeToString())(*inputs)
 
 
 def test_each_node_test_passes_or_is_refused_by_name():
@@ -187,10 +178,14 @@ def test_each_node_test_passes_or_is_refused_by_name():
             outputs if isinstance(outputs, tuple) else [outputs], case.data_sets[0][1], strict=True
         ):
             wanted = onnx.numpy_helper.to_array(wanted) if isinstance(wanted, onnx.TensorProto) else wanted
-            if wanted.dtype.kind != "f":
+            if wanted.dtype.kind in "iub":
                 np.testing.assert_array_equal(actual, wanted, case.name, strict=True)
                 continue
+            assert actual.dtype == wanted.dtype, case.name
+            # The reference rounds 16-bit floats after each operator.
+            error = {"float16": 2**-10, "bfloat16": 2**-7}.get(wanted.dtype.name, 1e-5)
+            actual, wanted = np.asarray(actual, float), np.asarray(wanted, float)
             largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-            np.testing.assert_allclose(actual, wanted, case.rtol, 1e-5 * largest, err_msg=case.name, strict=True)
+            np.testing.assert_allclose(actual, wanted, case.rtol, error * largest, err_msg=case.name, strict=True)
     print(counts)
-    assert counts["passed"] > 1000
+    assert counts["passed"] >= 1800

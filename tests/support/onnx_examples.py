@@ -55,9 +55,9 @@ ROW = np.arange(300, dtype=F).reshape(1, 1, 1, -1)
 IN, WEIGHT, OUT = (F(0.02), U8(120)), (F(0.01), I8(2)), (F(0.3), U8(100))
 
 _UNARY = """Identity Neg Abs Floor Ceil Round Reciprocal Sqrt Exp Log Sin Cos Tanh Erf Sigmoid IsNaN Relu LeakyRelu Elu
-    Selu Softplus HardSigmoid HardSwish"""
+    Selu Softplus HardSigmoid HardSwish IsInf Asin Acos Atan Sinh Cosh Asinh Acosh Atanh"""
 _BINARY = "Add Sub Mul Div Pow Equal Less LessOrEqual Greater GreaterOrEqual Max Min Sum Mean"
-_REDUCTIONS = "Sum Mean Max Min Prod SumSquare L1 L2"
+_REDUCTIONS = "Sum Mean Max Min Prod SumSquare L1 L2 LogSumExp"
 _WINDOWS = [
     {},
     dict(pads=[1, 0, 0, 1], strides=[2, 3]),
@@ -71,7 +71,7 @@ _SOURCES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
 
 EXAMPLES = [
     *(example(name, EDGES) for name in _UNARY.split()),
-    *(example(name, FINITE) for name in ("Sign", "Mish", "Gelu", "com.microsoft.Gelu")),
+    *(example(name, FINITE) for name in ("Sign", "Tan", "Mish", "Gelu", "com.microsoft.Gelu")),
     *(example(name, EDGES, opset=29) for name in ("Log1p", "Expm1")),
     example("Swish", FINITE, alpha=0.5, opset=24),
     example("Gelu", FINITE, approximate="tanh"),
@@ -221,4 +221,178 @@ EXAMPLES = [
         floats(2),
     ),
     example("com.microsoft.DynamicQuantizeMatMul", IMAGE, stored(I8, 6, 2) // 2, *WEIGHT, floats(2)),
+]
+
+
+def drawn(*shapes):
+    """Arrays that differ from each other. None stays."""
+    random = np.random.default_rng(0)
+    return [shape and random.normal(size=shape).astype(F) / 2 for shape in shapes]
+
+
+def _recurrent(name, gates, sides=1, count=2, **attributes):
+    x, w, r, b, *state = drawn(
+        (5, 3, 4), (sides, gates * 6, 4), (sides, gates * 6, 6), (sides, gates * 12), *[(sides, 3, 6)] * (count - 1)
+    )
+    peepholes = drawn((sides, 18)) if name == "LSTM" else []
+    return example(name, x, w, r, b, I32([5, 2, 0]), *state, *peepholes, hidden_size=6, count=count, **attributes)
+
+
+def microsoft(name, *operands, **attributes):
+    return example(f"com.microsoft.{name}", *operands, **attributes)
+
+
+TIES = F([[3, 1, 3, -0.0, 0, -np.inf, 7, 1], [0, 0, 0, 0, 0, 0, 0, 0]])
+_BOXES = np.random.default_rng(0).uniform(0, 4, (2, 30, 4)).astype(F)
+_ROIS = F([[0, 0, 5, 4], [-3, 1.5, 2.5, 9], [2, 2, 2, 2]])
+TOKENS, _IDS, _MASK = floats(2, 3, 32), I32([[1, 4, 0], [2, 2, 3]]), I32([[1, 1, 1], [1, 1, 0]])
+_NORM, _ANGLES = drawn((32,), (32,)), drawn((9, 8), (9, 8))
+_PROJECTIONS = drawn((2, 3, 32), (2, 3, 32), (96,))
+
+EXAMPLES += [
+    *(example(f"Bitwise{name}", INTEGERS[:, None], INTEGERS) for name in ("And", "Or", "Xor")),
+    example("BitwiseNot", INTEGERS),
+    example("BitShift", BYTES, U8([0, 1, 2, 3, 6, 7]), direction="RIGHT"),
+    example("BitCast", EDGES, to=onnx.TensorProto.INT32, opset=28),
+    example("IsInf", EDGES, detect_negative=0),
+    *(example(name, F([1e-8, 80, 89, -89, 1e30])) for name in ("Sinh", "Cosh", "Asinh", "Acosh")),
+    example("ReduceLogSumExp", F([[1000, 1000], [-1000, -1001]]), [1]),
+    example("Pow", INTEGERS[3:], F(1.5)),
+    example("CumProd", MATRIX, 0, opset=28),
+    *(
+        example("Einsum", floats(3, 3, 4), floats(4, 1, 3), equation=text)
+        for text in ("iij,jkl", "...i,i...->...", "abc,cdb->ca")
+    ),
+    example("Einsum", MATRIX, MATRIX, MATRIX[:1], equation="ij, kj, kl -> li"),
+    example("LpPool", IMAGE, p=3, **_POOLS[2]),
+    example("GlobalLpPool", IMAGE, p=3),
+    example("LpNormalization", TIES[:, :5], p=1),
+    example("LRN", IMAGE, size=3, alpha=0.5),
+    example("GatherElements", BYTES[0, 0], [[-5, 4, 0], [1, 1, 2]]),
+    example("GatherND", IMAGE[0], [[[0], [-1]]] * 4, batch_dims=1),
+    example("GatherND", IMAGE[0], [[3, -5], [0, 1]]),
+    example("Scatter", MATRIX, [[1, -1]], F([[5, 6]]), axis=1, opset=10),
+    *(
+        each
+        for reduction in ("none", "add", "mul", "max", "min")
+        for each in (
+            example("ScatterElements", MATRIX, [[1, -3], [1, 2]], F([[5, -6], [2, 3]]), reduction=reduction),
+            example("ScatterND", IMAGE[0], [[1, -3], [1, 2], [0, 0]], floats(3, 6), reduction=reduction),
+        )
+    ),
+    example("TensorScatter", IMAGE, floats(1, 4, 2, 6), [4], mode="circular", opset=24),
+    example("OneHot", [[0, -1, 3, -4]], 3, F([2, 5]), axis=1),
+    *(example("Hardmax", TIES.reshape(2, 2, 4), axis=1, opset=opset) for opset in (11, 13)),
+    example("EyeLike", MATRIX, k=-1),
+    example("ReverseSequence", MATRIX, [3, 1, 0, 2]),
+    *(
+        example("TopK", x, [k], largest=largest, count=2)
+        for x, k in [(TIES, 5), (TIES.astype(float), 8), (INTEGERS.astype(np.int64) << 40, 1)]
+        for largest in (0, 1)
+    ),
+    example("TopK", floats(200, 2), k=20, axis=0, count=2, opset=9),
+    *(example("NonZero", x) for x in (TIES, TIES[1], F([0, np.nan]))),
+    example("Compress", MATRIX, [True, False, True], axis=1),
+    example("Compress", MATRIX, [False, True]),
+    example("NonMaxSuppression", _BOXES, floats(2, 3, 30).round(1), [9], F([0.2]), F([0])),
+    example("NonMaxSuppression", _BOXES, floats(2, 3, 30), [2**63 - 1], F([0.1]), center_point_box=1),
+    *(
+        example("GridSample", IMAGE, floats(1, 3, 7, 2), mode=mode, padding_mode=padding, align_corners=index % 2)
+        for mode in ("nearest", "linear", "cubic")
+        for index, padding in enumerate(("zeros", "border", "reflection", "reflection"))
+    ),
+    microsoft("GridSample", IMAGE, floats(1, 3, 7, 2), mode="bilinear"),
+    example("RoiAlign", IMAGE, _ROIS, [0, 0, 0], output_height=2, output_width=3, spatial_scale=0.9),
+    example("RoiAlign", IMAGE, _ROIS, [0, 0, 0], sampling_ratio=2, mode="max", opset=10),
+    _recurrent("RNN", 1, 2, direction="bidirectional", activations=["Relu", "LeakyRelu"], activation_alpha=[0.5, 0.5]),
+    _recurrent("GRU", 3, direction="reverse", clip=0.7),
+    _recurrent("GRU", 3, linear_before_reset=1),
+    _recurrent("LSTM", 4, 2, count=3, direction="bidirectional"),
+    _recurrent("LSTM", 4, count=3, input_forget=1, clip=0.7),
+    microsoft(
+        "DynamicQuantizeLSTM",
+        floats(5, 1, 4),
+        *(stored(I8, 1, depth, 24) // 2 for depth in (4, 6)),
+        *drawn((1, 48), None, (1, 1, 6), (1, 1, 6), None),
+        *(F([0.01]), I8([0])) * 2,
+        hidden_size=6,
+        count=3,
+    ),
+    example("SimplifiedLayerNormalization", TOKENS, _NORM[0]),
+    microsoft("BiasGelu", TOKENS, _NORM[0]),
+    microsoft("FastGelu", TOKENS, _NORM[0]),
+    microsoft("QuickGelu", FINITE),
+    microsoft(
+        "FusedMatMul", floats(3, 2, 4), floats(5, 2, 3), alpha=0.5, transA=1, transB=1, transBatchA=1, transBatchB=1
+    ),
+    microsoft("SkipLayerNormalization", TOKENS, floats(3, 32), *_NORM, floats(32)),
+    microsoft("SkipSimplifiedLayerNormalization", TOKENS, floats(3, 32), *_NORM),
+    microsoft("EmbedLayerNormalization", _IDS, _MASK, *drawn((5, 32), (4, 32), (2, 32)), *_NORM, _MASK, count=3),
+    microsoft(
+        "QEmbedLayerNormalization",
+        _IDS,
+        _MASK,
+        *(stored(U8, *shape) for shape in ((5, 32), (4, 32), (2, 32), (32,), (32,))),
+        _MASK,
+        *F([0.1, 0.2, 0.3, 0.01, 0.02]),
+        *U8([120, 3, 99, 7, 130]),
+        count=2,
+    ),
+    *(
+        microsoft("Attention", TOKENS, *drawn((32, 96), (96,)), mask, num_heads=2)
+        for mask in (_MASK, I32([3, 1]), I32([3, 2, 1, 0]), np.tril(np.ones((2, 3, 3), I32)))
+    ),
+    microsoft(
+        "Attention", TOKENS, *drawn((32, 96), (96,), None, (2, 2, 2, 4, 16)), num_heads=2, unidirectional=1, count=2
+    ),
+    microsoft(
+        "Attention",
+        TOKENS,
+        *drawn((32, 40), (40,), None, None, (1, 2, 3, 3)),
+        num_heads=2,
+        qkv_hidden_sizes=[16, 16, 8],
+    ),
+    microsoft(
+        "QAttention",
+        stored(U8, 2, 3, 8),
+        stored(I8, 8, 24) // 2,
+        floats(24),
+        IN[0],
+        WEIGHT[0],
+        _MASK,
+        IN[1],
+        WEIGHT[1],
+        num_heads=2,
+    ),
+    microsoft("MultiHeadAttention", TOKENS, *_PROJECTIONS, _MASK, floats(2, 1, 3, 3), num_heads=2, scale=0.1),
+    microsoft("MultiHeadAttention", TOKENS, *drawn((2, 2, 5, 16), (2, 2, 5, 16), (96,)), num_heads=2),
+    microsoft(
+        "MultiHeadAttention",
+        TOKENS,
+        *_PROJECTIONS,
+        *drawn(None, None, *[(2, 2, 4, 16)] * 2),
+        num_heads=2,
+        unidirectional=1,
+        count=3,
+    ),
+    microsoft("RotaryEmbedding", TOKENS, _IDS.astype(np.int64), *_ANGLES),
+    microsoft("RotaryEmbedding", TOKENS, [4], *_ANGLES, interleaved=1, num_heads=1, rotary_embedding_dim=16),
+    *(
+        microsoft(
+            "GroupQueryAttention",
+            *drawn((batch, length, 64), *[(batch, length, 32)] * 2, *[(batch, 2, past, 16)] * 2),
+            I32(last),
+            I32(past + length),
+            *_ANGLES,
+            num_heads=4,
+            kv_num_heads=2,
+            count=3,
+            **attributes,
+        )
+        for batch, length, past, last, attributes in [
+            (1, 3, 4, [6], dict(do_rotary=1, local_window_size=2, softcap=0.5)),
+            (2, 1, 4, [4, 3], dict(do_rotary=1, rotary_interleaved=1, smooth_softmax=1)),
+            (2, 3, 0, [2, 2], {}),
+        ]
+    ),
 ]

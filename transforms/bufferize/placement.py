@@ -24,7 +24,7 @@ from qfuse.transforms.bufferize.sizes import pad_amounts
 RESHAPES = (tensor.CollapseShapeOp, tensor.ExpandShapeOp)
 _INSERTIONS = (tensor.InsertSliceOp, tensor.InsertOp)
 _LOOPS = (scf.ForOp, scf.ForallOp)
-_WRITERS = (*_INSERTIONS, *_LOOPS, kernel.FusedOp, tensor.PadOp, tensor.GenerateOp, tensor.FromElementsOp)
+_WRITERS = (*_INSERTIONS, *_LOOPS, scf.WhileOp, kernel.FusedOp, tensor.PadOp, tensor.GenerateOp, tensor.FromElementsOp)
 # How far ahead a tensor looks for its final place. A longer chain costs one copy for each such stretch.
 _MOST_HOPS = 100
 
@@ -175,11 +175,16 @@ class Placement:
         return True
 
 
+def only_tests(op: ir.Operation) -> bool:
+    """Whether it is a while loop whose first region hands on what it is given, so that both can share buffers."""
+    return isinstance(op, scf.WhileOp) and op.before.block.terminator.operands[1:] == op.before.block.arguments
+
+
 def _updated_operands(op: ir.Operation) -> dict[ir.Value, int]:
     """For each result that is an operand with some changes, the position of that operand."""
     if isinstance(op, _INSERTIONS):
         return {op.result: 1}
-    if isinstance(op, _LOOPS) or is_structured(op):
+    if isinstance(op, _LOOPS) or is_structured(op) or only_tests(op):
         return {result: len(op.operands) - len(op.results) + result.index for result in op.results}
     return {}
 

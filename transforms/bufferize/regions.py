@@ -11,6 +11,7 @@ from qfuse.ir.core import SEGMENT_SIZES
 from qfuse.transforms.bufferize import buffers
 from qfuse.transforms.bufferize.buffers import is_tensor
 from qfuse.transforms.bufferize.converter import Conversions, Converter
+from qfuse.transforms.bufferize.placement import only_tests
 from qfuse.transforms.bufferize.tensors import convert_reads
 
 
@@ -31,7 +32,8 @@ def _control_flow(converter: Converter, op: ir.Operation, builder: ir.Builder) -
     place = converter.place
     results = [place.home(builder, result) for result in op.results if is_tensor(result)]
     inits = list(filter(is_tensor, op.operands))
-    entering = [converter.memory.allocate(builder, init) for init in inits] if isinstance(op, scf.WhileOp) else results
+    is_apart = isinstance(op, scf.WhileOp) and not only_tests(op)
+    entering = [converter.memory.allocate(builder, init) for init in inits] if is_apart else results
     for init, target in zip(inits, entering, strict=False):
         converter.write(builder, init, target)
     # The second region of a while loop reads the results' buffers and writes the first region's.

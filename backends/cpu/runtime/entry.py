@@ -72,7 +72,7 @@ class Callee:
     slow_path: int
     new_arena: Callable[[int, int], int]
     fail: Callable[[], None]
-    result_type: type[Any]
+    result_type: Callable[..., Any]
 
 
 class _MethodDefinition(ctypes.Structure):

@@ -94,7 +94,7 @@ class Executable:
         inputs: Sequence[Port],
         outputs: Sequence[Port],
         slow_path: Callable[..., Any],
-        result_type: type[Any],
+        result_type: Callable[..., Any],
     ) -> Callable[..., Any]:
         self.hand_over_to(slow_path)
         callee = Callee(

@@ -21,6 +21,12 @@ def _types(op: ir.Operation) -> list[ir.Type]:
 
 
 def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
+    # JAX passes weights and other fixed tensors through its loops. Read from outside, they need no copy.
+    for index, yielded in enumerate(list(op.body.block.terminator.operands)):
+        if yielded is op.body.block.arguments[index]:
+            for value in (yielded, op.cond.block.arguments[index], op.results[index]):
+                value.replace_uses(op.inputs[index])
+            op.body.block.terminator.set_operand(index, yielded)
     end = op.cond.block.terminator
     inner = ir.Builder.before(end)
     inner.add(scf.ConditionOp(element_of(inner, end.operands[0]).value, op.cond.block.arguments))

@@ -1,0 +1,216 @@
+"""Subgraphs, functions, and shapes that data decides."""
+
+import pickle
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+import qfuse
+from tests.support.builds import count_builds
+from tests.support.onnx_builder import Graph
+from tests.support.running import run_everywhere, run_free
+
+F = np.float32
+X = F([[1, -2, 3], [0, 5, -6], [7, 0, 0], [2, 2, 2]])
+
+
+def model(text):
+    header = '<ir_version: 10, opset_import: ["" : 21, "my" : 1]>'
+    return onnx.parser.parse_model(header + text).SerializeToString()
+
+
+BRANCHES = model("""main (float[n, 3] x) => (float[n, 3] y) {
+    total = ReduceSum<keepdims = 0>(x)
+    zero = Constant<value = float {0}>()
+    positive = Greater(total, zero)
+    y = If(positive) <
+        then_branch = a () => (float[n, 3] r) { r = Mul(x, total) },
+        else_branch = b () => (float[n, 3] r) { r = Relu(x) }>
+}""")
+
+
+def test_a_branch_on_data_is_part_of_one_program():
+    first, second = run_free(BRANCHES, [[X], [-X[:3]]])
+    np.testing.assert_array_equal(first[0], X * X.sum())
+    np.testing.assert_array_equal(second[0], np.maximum(-X[:3], 0))
+
+
+def test_a_branch_on_a_size_may_change_the_rank(monkeypatch):
+    builds = count_builds(monkeypatch)
+    squeezing = qfuse.compile(
+        model("""main (float[n, 3] x) => (float[] y) <int64[1] one = {1}, int64[1] axis = {0}> {
+            n = Shape<end = 1>(x)
+            single = Equal(n, one)
+            y = If(single) <
+                then_branch = a () => (float[] r) { r = Squeeze(x, axis) },
+                else_branch = b () => (float[] r) { r = Neg(x) }>
+        }"""),
+        cache=False,
+    )
+    for count in (1, 2, 3, 4, 1):
+        np.testing.assert_array_equal(squeezing(X[:count]), X[0] if count == 1 else -X[:count], strict=True)
+    assert len(builds) == 3 and squeezing.outputs[0].name == "y"
+
+
+def loop(trips, going_on, carried="Add(sum, x)"):
+    return model(f"""main (float[4, 3] x, int64 limit) => (float[] last, float[] rows)
+        <bool yes = {{1}}, int64 three = {{3}}, int64 one = {{1}}> {{
+        last, rows = Loop({trips}, yes, x)
+            <body = step (int64 trip, bool going, float[] sum) => (bool on, float[] next, float row) {{
+            on = {going_on}
+            next = {carried}
+            row = ReduceSum<keepdims = 0>(next)
+        }}>
+    }}""")
+
+
+def test_a_counted_loop_stacks_its_rows():
+    last, rows = run_everywhere(loop("three", "Identity(going)"), [X, np.array(0)], cpus=("host",))
+    np.testing.assert_array_equal(last, 4 * X)
+    np.testing.assert_array_equal(rows, X.sum() * F([2, 3, 4]))
+
+
+@pytest.mark.parametrize(
+    ("trips", "going_on", "more"), [("limit", "Identity(going)", 0), ('""', "Less(trip, limit)", 1)]
+)
+def test_data_may_end_a_loop(trips, going_on, more):
+    compiled = qfuse.compile(loop(trips, going_on))
+    for limit in (5, 2, 0, -4):
+        (last, rows), count = compiled(X, np.array(limit)), max(limit, 0) + more
+        np.testing.assert_array_equal(last, (count + 1) * X)
+        np.testing.assert_array_equal(rows, X.sum() * np.arange(2, count + 2))
+
+
+def test_a_carried_tensor_may_grow_in_a_counted_loop():
+    growing = "Concat<axis = 0>(sum, x)"
+    last, _ = qfuse.compile(loop("three", "Identity(going)", growing))(X, np.array(0))
+    np.testing.assert_array_equal(last, np.tile(X, (4, 1)))
+    with pytest.raises(qfuse.Error, match=r"unsupported carried values whose shapes differ: \[4, 3\] and \[8, 3\]"):
+        qfuse.compile(loop("three", "Less(trip, limit)", growing))
+
+
+def test_a_scan_takes_any_length():
+    backward = model("""main (float[3, n] x, float[3] start) => (float[3] last, float[3, n] sums) {
+        last, sums = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+            scan_output_axes = [-1], scan_output_directions = [1],
+            body = step (float[3] sum, float[3] column) => (float[3] next, float[3] row) {
+                next = Add(sum, column)
+                row = Identity(next)
+            }>
+    }""")
+    _, (last, sums) = run_free(backward, [[X[:2].T.copy(), X[0]], [X.T.copy(), X[0]]])
+    np.testing.assert_array_equal(last, X[0] + X.sum(0))
+    np.testing.assert_array_equal(sums.T, X[0] + X[::-1].cumsum(0)[::-1])
+
+
+CALLER = "main (float[4, 3] x) => (float[4, 3] y) { half = my.Leak<slope = 0.5>(x)  y = my.Leak(half) }"
+FUNCTION = '<domain: "my", opset_import: ["" : 21, "my" : 1]> Leak <slope: float = 0.25> (a) => (b) {{ b = {} }}'
+
+
+def test_a_function_takes_attributes_and_their_defaults():
+    leaking = qfuse.interpret(model(CALLER + FUNCTION.format("LeakyRelu<alpha: float = @slope>(a)")))
+    np.testing.assert_array_equal(leaking(X), np.where(X < 0, X / 8, X))
+
+
+@pytest.mark.parametrize(("body", "message"), [("my.Leak(a)", "limit of 200"), ("Det(a)", "operators: Det$")])
+def test_a_bad_function_is_refused(body, message):
+    with pytest.raises(qfuse.Error, match=message):
+        qfuse.interpret(model(CALLER + FUNCTION.format(body)))
+
+
+FILTER = model("""main (float[n, 3] x) => (float[] scaled, int64[] places) <int64 first = {0}> {
+    doubled = Add(x, x)
+    places = NonZero(x)
+    rows = Gather(places, first)
+    chosen = Gather(doubled, rows)
+    most = ReduceMax<keepdims = 0>(chosen)
+    scaled = Div(chosen, most)
+}""")
+
+
+def test_one_program_serves_all_counts_from_two_on(monkeypatch):
+    builds = count_builds(monkeypatch)
+    compiled = qfuse.compile(FILTER, cache=False)
+    for x in (X, X[:2], X[1:], X[2:3], X * 0):
+        rows = x[np.nonzero(x)[0]]
+        scaled, places = compiled(x=x)
+        np.testing.assert_array_equal(places, np.nonzero(x))
+        np.testing.assert_array_equal(scaled, rows / rows.max(initial=1), strict=True)
+    assert len(builds) == 4
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(compiled))(X).places, np.nonzero(X))
+    with pytest.raises(qfuse.Error, match="must be a constant"):
+        qfuse.compile(FILTER, max_sizes={"n": 8})
+
+
+def test_a_stage_comes_back_from_the_cache(monkeypatch):
+    qfuse.compile(FILTER)(X)
+    builds = count_builds(monkeypatch)
+    np.testing.assert_array_equal(qfuse.compile(FILTER)(X).places, np.nonzero(X))
+    assert not builds
+
+
+def test_an_input_may_give_a_shape_or_an_axis():
+    graph = Graph()
+    reshaped = graph.Reshape(graph.input([4, 3]), graph.input([2], np.int64))
+    compiled = qfuse.compile(graph.bytes(graph.ReduceSum(reshaped, graph.input([1], np.int64), keepdims=0)))
+    for shape, axis in [((2, 6), 0), ((6, 2), 1), ((3, 4), 1), ((-1, 2), 0)]:
+        np.testing.assert_array_equal(compiled(X, np.int64(shape), np.int64([axis])), X.reshape(shape).sum(axis))
+    with pytest.raises(qfuse.Error, match="cannot reshape"):
+        compiled(X, np.int64([5, 2]), np.int64([0]))
+
+
+@pytest.mark.parametrize("load", [qfuse.interpret, qfuse.compile])
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda g, at: g.GatherElements(X, at),
+        lambda g, at: g.GatherND(X, at),
+        lambda g, at: g.ScatterElements(X, at, X[:1, :1]),
+        lambda g, at: g.ScatterND(X, at, X[:1]),
+    ],
+)
+def test_places_from_an_input_are_checked(load, add):
+    graph = Graph()
+    reading = load(graph.bytes(add(graph, graph.input([1, 1], np.int64))))
+    np.testing.assert_array_equal(reading(np.int64([[-1]])), reading(np.int64([[3]])))
+    for index in (4, -5, 2**32, -(2**63)):
+        with pytest.raises(qfuse.Error):
+            reading(np.int64([[index]]))
+
+
+def test_sorting_and_scattering_agree_at_every_stage():
+    graph, x = Graph(), np.random.default_rng(0).integers(-4, 4, (2, 19)).astype(F)
+    name = graph.input(["rows", "length"])
+    values, places = graph.TopK(name, [5], count=2)
+    _, (_, found, rest) = run_free(
+        graph.bytes(values, places, graph.ScatterElements(name, places, graph.Neg(values), axis=1, reduction="add")),
+        [[x[:1, :6].copy()], [x]],
+    )
+    np.testing.assert_array_equal(found, np.argsort(-x, kind="stable")[:, :5])
+    np.put_along_axis(x, found, 0, 1)
+    np.testing.assert_array_equal(rest, x)
+
+
+def test_halves_are_rounded_once():
+    graph = Graph()
+    x, table = graph.input([2], np.float16), np.float16([[2048, 1], [1, 4096]])
+    total = graph.Sub(graph.Add(x, row := graph.Gather(table, graph.input([], np.int64))), row)
+    (result,) = run_everywhere(graph.bytes(total), [np.float16([0.5, 0.25]), np.array(0)], cpus=("host",))
+    np.testing.assert_array_equal(result, np.float16([0.5, 0.25]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("indices", "is_valid"), [([1, 5], 1), ([[0, 1], [1, 2]], 1), ([1, 12], 0), ([[0, 3], [1, 2]], 0)]
+)
+def test_a_sparse_initializer(indices, is_valid):
+    graph = Graph()
+    proto = graph.model(graph.Add(graph.input([4, 3]), "sparse"))
+    parts = onnx.numpy_helper.from_array(F([10, 20]), "sparse"), onnx.numpy_helper.from_array(np.int64(indices))
+    proto.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [4, 3]))
+    if is_valid:
+        assert (qfuse.interpret(proto.SerializeToString())(X) - X).ravel()[:6].tolist() == [0, 10, 0, 0, 0, 20]
+    else:
+        with pytest.raises(qfuse.Error, match="not those of a sparse"):
+            qfuse.interpret(proto.SerializeToString())

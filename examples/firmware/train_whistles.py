@@ -1,6 +1,6 @@
 """Trains a small streaming network to tell rising whistles from falling ones, and writes whistles_int8.tflite.
 
-usage: python examples/firmware/train.py        It needs TensorFlow.
+usage: python examples/firmware/train_whistles.py        It needs TensorFlow.
 
 The sounds are synthetic. One frame is too short to show a direction, so the model keeps a history in a variable.
 """

@@ -17,7 +17,10 @@ filegroup(
 # The whole library: `import qfuse`.
 qfuse_py_library(
     name = "qfuse",
-    srcs = ["src/qfuse/litert.py"],
+    srcs = [
+        "src/qfuse/litert.py",
+        "src/qfuse/onnxruntime.py",
+    ],
     visibility = ["//visibility:public"],
     deps = ["//api"],
 )

@@ -51,6 +51,7 @@ def compile(
     cache: bool = True,
 ) -> Model:
     """Compiles a model, given as a path or as bytes. See docs/python.md for the keywords."""
+    threads = int(threads) if isinstance(threads, np.integer) else threads
     with system.forks.postponed():
         options = import_options(entry, outputs, reference, config, input_shapes, max_sizes, free_sizes=True)
         return Model(Recipe(ModelFile.read(source), options, Compiler(target_cpu, threads, optimize, cache)))

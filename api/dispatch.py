@@ -15,7 +15,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.api.backend import Instance, Recipe
-from qfuse.api.signature import Shapes
+from qfuse.api.signature import Shapes, as_array
 from qfuse.frontends.options import ImportOptions
 from qfuse.system import forks
 
@@ -70,7 +70,7 @@ class Dispatcher:
         return self._convert_and_run(inputs)
 
     def _convert_and_run(self, given: Sequence[Any]) -> Any:
-        signature = self.signature
+        signature, given = self.signature, list(map(as_array, given))
         arrays = signature.check(given)
         instance = self._for_shapes(tuple(array.shape for array in arrays))
         if signature.state:

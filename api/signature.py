@@ -24,6 +24,21 @@ from qfuse.transforms.shapes.ranks import ANY_RANK
 Shapes = tuple[tuple[int, ...], ...]
 
 
+def as_array(value: Any) -> Any:
+    """A view of an object that offers its memory by DLPack or as a buffer. Anything else stays as it is."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value
+    if hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise ir.Error(f"cannot read this {type(value).__name__} as an array: {error}") from None
+    try:
+        return np.asarray(memoryview(value))
+    except TypeError:
+        return value
+
+
 def _shape(type: ir.Type) -> tuple[int, ...]:
     return tuple(-1 if size == ir.DYNAMIC else size for size in type.shape) if isinstance(type, ir.ShapedType) else ()
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import NotConstant, Tensor
@@ -38,33 +37,23 @@ from qfuse.frontends.sizes import import_function
 from qfuse.frontends.traced import Handler, TracedFunction
 from qfuse.ir import limits
 
-OPERATORS: dict[str, Handler] = {
-    **arithmetic.OPERATORS,
-    **shapes.OPERATORS,
-    **resize.OPERATORS,
-    **layers.OPERATORS,
-    **quantized.OPERATORS,
-    **blocks.OPERATORS,
-    **control.OPERATORS,
-    **indexing.OPERATORS,
-    **recurrent.OPERATORS,
-    **sampling.OPERATORS,
-    **detection.OPERATORS,
-    **transformers.OPERATORS,
+FAMILIES = {
+    "Arithmetic": arithmetic.OPERATORS,
+    "Shapes": shapes.OPERATORS,
+    "Indices": indexing.OPERATORS,
+    "Layers": layers.OPERATORS | recurrent.OPERATORS,
+    "Images": resize.OPERATORS | sampling.OPERATORS | detection.OPERATORS,
+    "Quantized": quantized.OPERATORS | blocks.OPERATORS,
+    "Fused": transformers.OPERATORS,
+    "Control": control.OPERATORS,
 }
+OPERATORS: dict[str, Handler] = {name: handler for family in FAMILIES.values() for name, handler in family.items()}
 # Before this version, broadcasting had other rules.
 _OLDEST_OPSET = 7
 
 
-def parse(data: Contents, file: str) -> onnx.ModelProto:
-    try:
-        return onnx.ModelProto.FromString(wire.without_large_tensors(data))
-    except DecodeError:
-        raise ir.Error("the ONNX file is damaged or cut short", ir.Location(file)) from None
-
-
 def read_graph(data: Contents, file: str, options: ImportOptions, external: Mapping[str, Contents]) -> ir.Operation:
-    model, external = parse(data, file), {**external, wire.OWN_FILE: data}
+    model, external = wire.parse(data, file), {**external, wire.OWN_FILE: data}
     if options.entry not in (None, "main", model.graph.name):
         raise ir.Error(f"an ONNX model has one graph, and no entry {options.entry!r}", ir.Location(file))
     return import_function(

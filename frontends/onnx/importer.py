@@ -3,6 +3,9 @@
 import importlib.util
 import re
 from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from qfuse import ir
 from qfuse.frontends.files import Contents
@@ -22,9 +25,46 @@ def external_data(data: Contents, file: str) -> dict[str, Contents]:
     if not recognizes(data):
         return {}
     _need_onnx(file)
-    from qfuse.frontends.onnx import external, graph
+    from qfuse.frontends.onnx import external, wire
 
-    return external.read_files(graph.parse(data, file), file)
+    return external.read_files(wire.parse(data, file), file)
+
+
+class Metadata(NamedTuple):
+    """What a file says of itself, under ONNX Runtime's names."""
+
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+    # Those that it declares for its inputs and outputs.
+    shapes: dict[str, list[int | str | None]]
+
+
+def metadata(data: Contents, file: str) -> Metadata:
+    if not recognizes(data):
+        raise ir.Error("this is not an ONNX file", ir.Location(file))
+    _need_onnx(file)
+    from qfuse.frontends.onnx import wire
+
+    model = wire.parse(data, file)
+    graph, entries = model.graph, {each.key: each.value for each in model.metadata_props}
+    shapes = {
+        info.name: [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in type.shape.dim]
+        for info in (*graph.input, *graph.output)
+        if (type := info.type.tensor_type).HasField("shape")
+    }
+    texts = model.producer_name, graph.name, graph.doc_string, model.domain, model.doc_string
+    return Metadata(*texts, model.model_version, entries, shapes)
+
+
+def dtype_of(data_type: int) -> np.dtype[Any]:
+    from qfuse.frontends.onnx.tensors import element_type
+
+    return element_type(data_type, ir.Location("<binding>")).dtype
 
 
 def import_model(data: Contents, file: str, options: ImportOptions, external: Mapping[str, Contents]) -> ir.Operation:

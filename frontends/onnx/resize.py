@@ -1,5 +1,8 @@
 """ONNX's Resize. Sizes and positions are worked out in float32, as ONNX Runtime and PyTorch do."""
 
+import functools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -9,18 +12,32 @@ from qfuse import ir
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.frontends.onnx.sampling import cubic
 from qfuse.frontends.onnx.shapes import distinct_axes
 from qfuse.frontends.traced import Operators
 
 OPERATORS = Operators()
 
+Source = Literal[
+    "asymmetric",
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+]
 # Where each output position lies in an input of `old` elements.
 _SOURCES: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
     "asymmetric": lambda at, scale, old: at / scale,
     "half_pixel": lambda at, scale, old: (at + 0.5) / scale - 0.5,
+    "half_pixel_symmetric": lambda at, scale, old: (at + 0.5) / scale - 0.5 + (-(at.like(at.size) / scale) + old) / 2,
     "pytorch_half_pixel": lambda at, scale, old: ((at + 0.5) / scale - 0.5) * ir.minimum(at.size - 1, 1),
     "align_corners": lambda at, scale, old: at * (old - 1) / ir.maximum(at.size - 1, 1),
+    "tf_half_pixel_for_nn": lambda at, scale, old: (at + 0.5) / scale,
 }
+# How far to each side an antialiasing filter may read.
+_LONGEST_REACH = 256
 # Up to here, float32 holds every integer.
 _EXACT = 2**24
 # To ONNX Runtime, a position this close to halfway is a tie.
@@ -40,37 +57,82 @@ def resize(
     scales: Tensor | None = None,
     sizes: Tensor | None = None,
     *,
-    mode: Literal["nearest", "linear"] = "nearest",
-    coordinate_transformation_mode: Literal[
-        "asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"
-    ] = "half_pixel",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    coordinate_transformation_mode: Source = "half_pixel",
     nearest_mode: Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"] = "round_prefer_floor",
     axes: Sequence[int] = (),
+    antialias: int = 0,
     cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
     operator_set: int,
 ) -> Tensor:
-    """`roi`, `cubic_coeff_a` and `extrapolation_value` bear only on modes that are refused."""
     if operator_set < 11:
         scales, coordinate_transformation_mode = roi, "asymmetric"
-    chosen = distinct_axes(x, axes or range(x.rank))
-    targets = _targets(x, [x.shape[axis] for axis in chosen], scales, sizes)
-    if all(new == x.shape[axis] for axis, (new, _) in zip(chosen, targets, strict=True)):
+    chosen, crops = distinct_axes(x, axes or range(x.rank)), coordinate_transformation_mode == "tf_crop_and_resize"
+    olds = [x.shape[axis] for axis in chosen]
+    targets = _targets(x, olds, scales, sizes)
+    if sizes and sizes.size and keep_aspect_ratio_policy != "stretch":
+        ratios = (np.float32(int(new)) / np.float32(int(old)) for old, (new, _) in zip(olds, targets, strict=True))
+        ratio = (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios)
+        targets = [(math.floor(ratio * int(old) + 0.5), x.like(ratio, ir.F32)) for old in olds]
+    if not crops and all(new == old for old, (new, _) in zip(olds, targets, strict=True)):
         return x
-    # Bytes are rounded once, at the end, as by `onnx.reference`. ONNX Runtime truncates them.
-    element = x.element
-    x = x.to(ir.F32) if mode == "linear" and element in (ir.I8, ir.UI8) else x
-    for axis, (new, scale) in zip(chosen, targets, strict=True):
-        if scale is None:
-            continue
+    # Integers are rounded once, at the end, as by `onnx.reference`. ONNX Runtime truncates them.
+    element, masks = x.element, []
+    x = x if mode == "nearest" or x.is_float else x.to(ir.F32 if element.dtype.itemsize < 4 else ir.F64)
+    for index, (axis, (new, scale)) in enumerate(zip(chosen, targets, strict=True)):
         old, positions = x.shape[axis], movement.iota(x, [new], 0, ir.F32)
-        sources = _SOURCES[coordinate_transformation_mode](positions, scale, old).to(ir.F64).clip(0, old - 1)
-        if mode == "linear":
-            x = movement.interpolate(x, sources, axis)
+        if crops:
+            sources = _cropped(positions, roi, index, len(chosen), old)
+            masks.append((axis, sources.clip(0, old - 1).compare("EQ", sources)))
+        elif scale is None:
+            continue
         else:
-            rounding = nearest_mode if operator_set >= 11 else "ceil" if scale.known("scales") < 1 else "floor"
-            x = movement.gather(x, _NEAREST[rounding](sources).to(ir.I32), axis)
+            sources = _SOURCES[coordinate_transformation_mode](positions, scale, old)
+        within = sources.to(ir.F64).clip(0, old - 1)
+        shrink = min(float(scale.known("scales")), 1) if antialias and scale else 1
+        if mode == "nearest":
+            rounding = (
+                nearest_mode if operator_set >= 11 else "ceil" if scale and scale.known("scales") < 1 else "floor"
+            )
+            x = movement.gather(x, _NEAREST[rounding](within).to(ir.I32), axis)
+        elif mode == "linear" and shrink == 1:
+            x = movement.interpolate(x, within, axis)
+        else:
+            x = _filtered(x, sources, axis, shrink, cubic_coeff_a if mode == "cubic" else None, exclude_outside)
+    for axis, is_inside in masks:
+        x = is_inside.along(axis, x).select(x, x.like(extrapolation_value, ir.F32).to(x.element))
     return x if x.element == element else x.apply(mhlo.RoundNearestEvenOp).to(element)
+
+
+@OPERATORS.of("Upsample")
+def upsample(x: Tensor, scales: Tensor | list[float], *, mode: Literal["nearest", "linear"] = "nearest") -> Tensor:
+    return resize(x, x.like(scales, ir.F32), mode=mode, operator_set=10)
+
+
+def _cropped(at: Tensor, roi: Tensor | None, index: int, count: int, old: int) -> Tensor:
+    if not roi:
+        raise at.error("its input 'roi' is missing")
+    start, end = movement.unstack(roi.to(ir.F32), 2 * count, 0)[index::count]
+    if at.size == 1:
+        return ((start + end) * 0.5 * (old - 1)).reshape([1])
+    return start * (old - 1) + at * (end - start) * (old - 1) / (at.size - 1)
+
+
+def _filtered(x: Tensor, sources: Tensor, axis: int, shrink: float, a: float | None, exclude_outside: int) -> Tensor:
+    """Sums neighbours by a cubic filter with the coefficient `a`, or else a triangle, that is 1 / `shrink` as wide."""
+    if (reach := math.ceil((1 if a is None else 2) / max(shrink, 1e-9))) > _LONGEST_REACH:
+        raise x.error(f"unsupported antialiasing by a scale as small as {shrink}")
+    floor, taps = sources.apply(mhlo.FloorOp), []
+    for offset in range(1 - reach, reach + 1):
+        index, distance = (floor + offset).clip(0, x.shape[axis] - 1), (floor - sources + offset) * shrink
+        weight = (-distance.apply(mhlo.AbsOp) + 1).maximum(0) if a is None else cubic(distance, a)
+        taps.append((index, index.compare("EQ", floor + offset).select(weight, 0) if exclude_outside else weight))
+    total = functools.reduce(operator.add, (weight for _, weight in taps))
+    parts = ((movement.gather(x, index.to(ir.I32), axis), (weight / total).to(x.element)) for index, weight in taps)
+    return functools.reduce(operator.add, (values * weight.along(axis, values) for values, weight in parts))
 
 
 def _targets(
@@ -81,7 +143,7 @@ def _targets(
     if len(given) != 1 or given[0].size != len(olds):
         raise x.error(f"it needs either scales or sizes, for {len(olds)} axes")
     by_size, targets = given[0] is sizes, list[tuple[int, Tensor | None]]()
-    for old, amount in zip(olds, given[0].numbers("scales"), strict=True):
+    for old, amount in zip(olds, given[0].numbers("sizes" if by_size else "scales"), strict=True):
         if amount == (old if by_size else 1):
             targets.append((old, None))
         elif not (

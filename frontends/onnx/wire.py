@@ -7,7 +7,9 @@ import re
 from typing import Any
 
 import onnx
+from google.protobuf.message import DecodeError
 
+from qfuse import ir
 from qfuse.frontends.files import Contents
 from qfuse.ir import limits
 
@@ -19,8 +21,11 @@ _NUMBER = re.compile(rb"[\x80-\xff]{0,9}[\x00-\x7f]")
 _PLAIN, _DELIMITED, _SIZES = 0, 2, {1: 8, 5: 4}
 
 
-def without_large_tensors(data: Contents) -> bytes:
-    return _message(data, 0, len(data), onnx.ModelProto.DESCRIPTOR, limits.NESTING)
+def parse(data: Contents, file: str) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(_message(data, 0, len(data), onnx.ModelProto.DESCRIPTOR, limits.NESTING))
+    except DecodeError:
+        raise ir.Error("the ONNX file is damaged or cut short", ir.Location(file)) from None
 
 
 def _message(data: Contents, at: int, end: int, message: Any, depth: int) -> bytes:

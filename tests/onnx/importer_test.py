@@ -169,7 +169,7 @@ BAD_GRAPHS = {
     "cannot reshape": lambda g, x: g.Reshape(x, [4, -1]),
     "no axis 2": lambda g, x: g.Softmax(x, axis=2),
     "wrong kind": lambda g, x: g.Softmax(x, axis=1.5),
-    "unsupported attributes: antialias$": lambda g, x: g.Resize(x, "", "", [2, 6], antialias=1, exclude_outside=0),
+    "unsupported attributes: stash_type$": lambda g, x: g.LayerNormalization(x, x, stash_type=11, axis=-1),
     "cannot have 1 inputs": lambda g, x: g.Add(x),
     "'shape' must be a constant": lambda g, x: g.Reshape(x, g.input([100], np.int64)),
     "over the limit of 2.31 elements": lambda g, x: g.Expand(x, [2**40, 2, 3]),

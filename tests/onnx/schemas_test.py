@@ -25,7 +25,6 @@ NOT_HONOURED = {
     "LayerNormalization": {"stash_type"},
     "RMSNormalization": {"stash_type"},
     "Scan": {"directions"},
-    "Resize": {"antialias", "exclude_outside", "keep_aspect_ratio_policy"},
 }
 
 
@@ -56,7 +55,6 @@ def test_each_operator_has_an_example():
 X = np.ones((1, 1, 2, 2), np.float32)
 IGNORED_BY_NONE = {
     "stash_type": example("LayerNormalization", X, X, stash_type=11),
-    "exclude_outside": example("Resize", X, None, None, [1, 1, 3, 3], exclude_outside=1),
     "precision 11": example("QuantizeLinear", X, np.float32(1), precision=11, opset=23),
     "output_dtype 10": example("DequantizeLinear", np.int8(X), np.float32(1), output_dtype=10, opset=23),
     "kernel_shape": example("ConvTranspose", X, X, kernel_shape=[3, 3]),

@@ -139,6 +139,23 @@ EXAMPLES = [
         for amounts in ([F([1, 1, 0.3, 1.7])], [None, [1, 4, 7, 1]])
         for source in _SOURCES
     ),
+    *(
+        example("Resize", IMAGE, None, F([1, 1, 0.45, 1.7]), mode=mode, antialias=smooth, exclude_outside=smooth)
+        for mode, smooth in [("cubic", 0), ("cubic", 1), ("linear", 1)]
+    ),
+    example("Resize", IMAGE, None, F([1, 1, 0.5, 1.7]), coordinate_transformation_mode="half_pixel_symmetric"),
+    example("Resize", IMAGE, None, None, [9, 4], axes=[2, 3], keep_aspect_ratio_policy="not_smaller"),
+    example(
+        "Resize",
+        IMAGE,
+        F([0, 0, 0.1, -0.3, 1, 1, 0.8, 1.1]),
+        None,
+        [1, 4, 3, 7],
+        mode="linear",
+        coordinate_transformation_mode="tf_crop_and_resize",
+        extrapolation_value=9.0,
+    ),
+    example("Upsample", IMAGE, F([1, 1, 2, 1.5]), mode="linear", opset=9),
     example("Resize", IMAGE, None, None, [9, 4], axes=[3, 2], cubic_coeff_a=-0.5, extrapolation_value=1.0),
     *(example("Resize", IMAGE, F([1, 1, 0.7, 1.7]), mode=mode, opset=10) for mode in ("nearest", "linear")),
     *(

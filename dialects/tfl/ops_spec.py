@@ -30,6 +30,7 @@ WINDOW = dict(padding=Enum("SAME", "VALID"), stride_h=I32, stride_w=I32, **ACTIV
 POOL = dict(filter_height=I32, filter_width=I32, **WINDOW)
 # `explicit_padding` is top, bottom, left, right. No file has it: it comes from a PAD before the convolution.
 CONVOLUTION = dict(dilation_h_factor=One, dilation_w_factor=One, explicit_padding=Optional(I64Array), **WINDOW)
+VOLUME = dict(stride_d=I32, dilation_d_factor=One, dilation_h_factor=One, dilation_w_factor=One, **WINDOW)
 BIAS_TYPE = dict(quantized_bias_type=Optional(Enum("FLOAT32", "INT32", "INT64"), "FLOAT32"))
 RESIZE = dict(align_corners=Off, half_pixel_centers=Off)
 # Round as TensorFlow Lite Micro does, where that differs from LiteRT.
@@ -86,6 +87,16 @@ LAYERS = [
         **WINDOW,
         **BIAS_TYPE,
     ),
+    operator("conv_3d", "input filter bias?", "Convolve a volume.", **VOLUME),
+    operator(
+        "conv_3d_transpose", "output_shape filter input bias?", "The transpose of CONV_3D, without dilation.", **VOLUME
+    ),
+    operator(
+        "transpose_conv_bias",
+        "input filter bias",
+        "MediaPipe's transpose of a convolution.",
+        **WINDOW | dict(fused_activation_function=Optional(Enum("NONE"), "NONE")),
+    ),
     operator(
         "fully_connected",
         "input filter bias?",
@@ -113,6 +124,15 @@ LAYERS = [
         time_major=Off,
         hidden_scale=Optional(F32, 0.0),
         hidden_zero_point=Zero,
+        **MICRO,
+    ),
+    operator(
+        "svdf",
+        "input feature_weights time_weights state bias?",
+        "Filter each feature over the last calls. Both sums are rescaled; LiteRT divides their scales in float32.",
+        "output next_state",
+        rank=I32,
+        **ACTIVATION,
         **MICRO,
     ),
     operator(
@@ -189,7 +209,10 @@ ACTIVATIONS = [
         "Divide by the norm along the last axis, in fixed point.",
         fused_activation_function=Optional(Enum("NONE"), "NONE"),
     ),
-    unary("quantize", "From floats: divide in float32, with ties away from zero. From integers: rescale."),
+    unary(
+        "quantize",
+        "From floats: divide in float32, with ties away from zero. From integers: rescale, to an int32 output too.",
+    ),
     unary("dequantize", "The real numbers, in float32."),
     unary("cast", "Convert the stored numbers. Floats round toward zero."),
 ]

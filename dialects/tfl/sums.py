@@ -21,20 +21,20 @@ Factor = tuple[Held, Sequence[int]]
 
 def _slide(x: Held, window: Window, channels: int) -> tuple[int, ...]:
     """The shape that a window gives on an image. The padded image too must be within the limits."""
-    pixels = output_sizes(window, x.shape[1:3], x.builder.location)
+    pixels = output_sizes(window, x.shape[1:-1], x.builder.location)
     x.typed([axis.low + size + axis.high for axis, size in zip(over_all_axes(window), x.shape, strict=True)])
     return (x.shape[0], *pixels, channels)
 
 
 def _fit(x: Held, window: Window) -> tuple[Held, Window]:
     """TOSA needs the last window to end at the padded image's edge, so rows and columns past it are cut off."""
-    axes = zip(window, x.shape[1:3], strict=True)
+    axes = zip(window, x.shape[1:-1], strict=True)
     ends = [(axis.output_size(size) - 1) * axis.stride + axis.span - axis.low for axis, size in axes]
     if any(end < 1 for end in ends):
         padded = movement.pad(x, [(axis.low, axis.high) for axis in over_all_axes(window)], x.format.zero_point)
         return _fit(padded, [axis._replace(low=0, high=0) for axis in window])
-    x = movement.pick(x, [Picked(0, size) for size in map(ir.minimum, (x.shape[0], *ends, x.shape[3]), x.shape)])
-    return x, [axis._replace(high=end - size) for axis, end, size in zip(window, ends, x.shape[1:3], strict=True)]
+    x = movement.pick(x, [Picked(0, size) for size in map(ir.minimum, (x.shape[0], *ends, x.shape[-1]), x.shape)])
+    return x, [axis._replace(high=end - size) for axis, end, size in zip(window, ends, x.shape[1:-1], strict=True)]
 
 
 def pool(fold: Fold, format: Format, x: Held, window: Window) -> Held:
@@ -58,7 +58,8 @@ def _started(bias: Held, type: ir.TensorType) -> ir.Value:
 def convolve(x: Held, filter: Held, bias: Held, window: Window, depthwise: bool = False) -> Held:
     """Sums products of centred values onto the bias, in its format.
 
-    The filter is laid out as in a file. If it is shallower than the image, the channels form groups.
+    The filter is [outputs, *taps, inputs], or [1, *taps, outputs] if `depthwise`.
+    If it is shallower than the image, the channels form groups.
     """
     zero_points = x.format.zero_point, filter.format.zero_point
 
@@ -67,7 +68,7 @@ def convolve(x: Held, filter: Held, bias: Held, window: Window, depthwise: bool 
         weights = filter.reshape([*filter.shape[1:], 1]) if depthwise else filter
         operands = weights.value, bias.value, x.vector(zero_points[0]), filter.vector(zero_points[1])
         attrs = dict(window_attributes(fitted), dilation=tuple(axis.dilation for axis in window), acc_type=type.element)
-        op = tosa.DepthwiseConv2dOp if depthwise else tosa.Conv2dOp
+        op = tosa.DepthwiseConv2dOp if depthwise else tosa.Conv2dOp if x.rank == 4 else tosa.Conv3dOp
         return image.operator(op, *operands, element=type.element, **attrs).value
 
     def in_linalg(type: ir.TensorType) -> ir.Value:
@@ -77,7 +78,7 @@ def convolve(x: Held, filter: Held, bias: Held, window: Window, depthwise: bool 
         group_size = type.shape[3] // groups if depthwise or groups != 1 else None
         return layers.convolve(x.builder, padded, filter.value, axes, window, _started(bias, type), body, group_size)
 
-    build = in_linalg if x.element == ir.I16 or filter.shape[3] != x.shape[3] else in_tosa
+    build = in_linalg if x.element == ir.I16 or filter.shape[-1] != x.shape[-1] else in_tosa
     return bias.derive(_slide(x, window, filter.shape[3 if depthwise else 0]), bias.element, build)
 
 

@@ -114,7 +114,7 @@ class GraphBuilder:
     def _operator(self, operator: Operator) -> Sequence[ir.Value]:
         cls, sources = operators.op_class(operator), operators.operands(operator)
         assert cls
-        states = self._lstm_states(operator, sources) if cls is tfl.UnidirectionalSequenceLstmOp else []
+        states = self._states(operator, sources, operators.STATEFUL[cls][1]) if cls in operators.STATEFUL else []
         targets = [*operator.outputs, *states]
         op = cls.create(list(map(self.value, sources)), [ir.TensorType((), target.element) for target in targets])
         op.location = operator.location
@@ -154,16 +154,14 @@ class GraphBuilder:
             for array, old in zip(arrays, op.results, strict=True)
         ]
 
-    def _lstm_states(self, operator: Operator, sources: Sequence[Tensor]) -> list[Tensor]:
+    def _states(self, operator: Operator, sources: Sequence[Tensor], places: range) -> list[Tensor]:
         """They start at zero, with a row for each sample of the batch."""
         self._require_top_level(operator)
-        states = list(sources[13:])
-        if (
-            len(set(states)) != 2
-            or not all(state.is_variable for state in states)
-            or len(self.value(sources[0]).shape) != 3
-        ):
-            raise ir.Error(f"{operator.name} needs an input of rank 3 and two variable tensors", operator.location)
+        states = list(sources[places.start : places.stop])
+        variables = {state for state in states if state.is_variable}
+        if len(variables) != len(places) or self.value(sources[0]).shaped.rank < 2:
+            message = f"needs an input of rank 2 or more, and {len(places)} variable tensor(s)"
+            raise ir.Error(f"{operator.name} {message}", operator.location)
         batch = int(self.value(sources[0]).shape[bool(operators.option(self._file, operator, "time_major"))])
         for state in states:
             element = state.element
@@ -175,7 +173,7 @@ class GraphBuilder:
 
     def _require_top_level(self, operator: Operator) -> None:
         if self._depth > self._initializing:
-            raise ir.Error(f"{operator.name} is not supported inside WHILE or IF", operator.location)
+            raise ir.Error(f"{operator.name} is not supported inside WHILE, IF or a composite", operator.location)
 
     def _handle(self, operator: Operator) -> None:
         self._require_top_level(operator)
@@ -227,6 +225,16 @@ class GraphBuilder:
         self._require_top_level(operator)
         self._call(self._builder, operators.subgraphs(self._file, operator)[0], [], initializing=True)
         return []
+
+    def _composite(self, operator: Operator) -> list[ir.Value]:
+        values = list(map(self.value, operators.operands(operator)))
+        return self._call(self._builder, operators.subgraphs(self._file, operator)[0], values)
+
+    def _densify(self, operator: Operator) -> list[ir.Value]:
+        """The reader has done the work. Folding may take what it would if the file held the whole tensors."""
+        values = list(map(self.value, operators.operands(operator)))
+        self._function.foldable += sum(2 * value.constant.size for value in values if value.constant is not None)
+        return values
 
     def _branch(self, operator: Operator) -> Sequence[ir.Value]:
         values, types = list(map(self.value, operators.operands(operator))), list[ir.Type]()
@@ -296,6 +304,8 @@ def _truth(builder: ir.Builder, values: Sequence[ir.Value]) -> ir.Value:
 
 _STRUCTURES: dict[str, Callable[[GraphBuilder, Operator], Sequence[ir.Value] | None]] = {
     "CALL_ONCE": GraphBuilder._call_once,
+    "DENSIFY": GraphBuilder._densify,
+    "STABLEHLO_COMPOSITE": GraphBuilder._composite,
     "IF": GraphBuilder._branch,
     "WHILE": GraphBuilder._loop,
     "VAR_HANDLE": GraphBuilder._handle,

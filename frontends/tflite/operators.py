@@ -15,14 +15,18 @@ from qfuse.frontends.tflite import micro, versions
 from qfuse.frontends.tflite.reader import File, Operator, Subgraph, Tensor, enum_name
 from qfuse.tools.tblgen.source import camel_case
 
-# Operators that become regions or state, not ops. Each has the options that name its subgraphs.
+# Operators that become regions, constants or state, not ops. Each has the options that name its subgraphs.
 STRUCTURAL = {
     "CALL_ONCE": ("init_subgraph_index",),
     "IF": ("then_subgraph_index", "else_subgraph_index"),
     "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
-    **dict.fromkeys(("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"), ()),
+    "STABLEHLO_COMPOSITE": ("decomposition_subgraph_index",),
+    **dict.fromkeys(("DENSIFY", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"), ()),
 }
-_CUSTOM_NAMES: dict[type[ir.Operation], str] = {tfl.DetectionPostprocessOp: "TFLite_Detection_PostProcess"}
+_CUSTOM_NAMES: dict[type[ir.Operation], str] = {
+    tfl.DetectionPostprocessOp: "TFLite_Detection_PostProcess",
+    tfl.TransposeConvBiasOp: "Convolution2DTransposeBias",
+}
 # By the name of the operator.
 OPS = {_CUSTOM_NAMES.get(op, op.DEFINITION.name.removeprefix("tfl.").upper()): op for op in DEFINITIONS}
 
@@ -33,8 +37,11 @@ _ENUMS = {
     "quantized_bias_type": tflite.TensorType,
     "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
 }
-# The positions of an LSTM's inputs that the op takes: the input, weights, biases and states.
-_LSTM_INPUTS = (*range(9), *range(12, 16), 18, 19)
+# For an op with state: the positions of the operator's inputs that it takes, and where among those the state is.
+STATEFUL: dict[type[ir.Operation] | None, tuple[tuple[int, ...], range]] = {
+    tfl.UnidirectionalSequenceLstmOp: ((*range(9), *range(12, 16), 18, 19), range(13, 15)),
+    tfl.SvdfOp: ((0, 1, 2, 4, 3), range(3, 4)),
+}
 _LSTM_FEATURES = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer normalization": range(20, 24)}
 _MOST_LISTED = 100
 
@@ -50,8 +57,8 @@ def is_structural(operator: Operator) -> bool:
 
 def operands(operator: Operator) -> list[Tensor]:
     inputs = list(operator.inputs)
-    if op_class(operator) is tfl.UnidirectionalSequenceLstmOp:
-        inputs = [tensor for position, tensor in enumerate(inputs) if position in _LSTM_INPUTS]
+    if (cls := op_class(operator)) in STATEFUL:
+        inputs = [inputs[position] if position < len(inputs) else None for position in STATEFUL[cls][0]]
     while inputs[-1:] == [None]:
         inputs.pop()
     if None in inputs:
@@ -63,9 +70,9 @@ def option(file: File, operator: Operator, name: str) -> Any:
     """None if the operator has no such option."""
     if operator.custom:
         data = file.vector(operator.table, "CustomOptions").astype(np.uint8).tobytes()
-        return file.read(_custom_option, data, name)
-    table = file.read(operator.table.BuiltinOptions)
-    kind = enum_name(tflite.BuiltinOptions, file.read(operator.table.BuiltinOptionsType))
+        is_packed = op_class(operator) is tfl.TransposeConvBiasOp
+        return file.read(_packed_option if is_packed else _custom_option, data, name)
+    kind, table = file.options(operator)
     if not (table and hasattr(getattr(tflite, kind, None), field := camel_case(name))):
         return None
     options = getattr(tflite, kind)()
@@ -82,6 +89,13 @@ def _custom_option(data: bytes, name: str) -> Any:
     except KeyError:
         return None
     return field.AsFloat if field.IsFloat else field.AsInt
+
+
+def _packed_option(data: bytes, name: str) -> Any:
+    """MediaPipe stores a C struct, in which paddings are counted from 1."""
+    names = "padding", "stride_w", "stride_h", "fused_activation_function"
+    value = dict(zip(names, np.frombuffer(data, "<i4").tolist(), strict=False)).get(name)
+    return enum_name(_ENUMS[name], value - (name == "padding")) if name in _ENUMS and value is not None else value
 
 
 def required_option(file: File, operator: Operator, name: str) -> Any:
@@ -130,6 +144,8 @@ def _problems(file: File, operator: Operator, for_micro: bool) -> Iterator[str]:
     cls, name = op_class(operator), operator.name
     lacking = [tensor.unsupported for tensor in (*operator.inputs, *operator.outputs) if tensor and tensor.unsupported]
     yield from lacking
+    if any(tensor and tensor.sparsity and "INT" in tensor.type_name for tensor in operator.inputs):
+        yield f"{name} on sparse integers with no DENSIFY before it"
     if cls is None:
         yield _describe_custom(name) if operator.custom else f"the operator {name}"
         return

@@ -14,6 +14,7 @@ from flatbuffers.number_types import Uint32Flags
 
 from qfuse import ir
 from qfuse.frontends.files import Contents
+from qfuse.frontends.tflite.sparse import densify
 from qfuse.ir import limits
 
 _ELEMENTS: dict[str, ir.Type] = {
@@ -102,6 +103,12 @@ class File:
         self.spend(len(raw or b""))
         return (raw or b"").decode(errors="replace")
 
+    def options(self, operator: Operator) -> tuple[str, Any]:
+        """The name of its table of options, and the table or None. Newer operators have theirs in a second field."""
+        field = "BuiltinOptions2" if self.read(operator.table.BuiltinOptions2Type) else "BuiltinOptions"
+        kind = enum_name(getattr(tflite, field), self.read(getattr(operator.table, f"{field}Type")))
+        return kind, self.read(getattr(operator.table, field))
+
     @property
     def subgraph_count(self) -> int:
         return int(self.read(self.model.SubgraphsLength))
@@ -174,6 +181,12 @@ class Subgraph:
             operators.append(Operator(*code, inputs, outputs, intermediates, table, location))
         return operators
 
+    @cached_property
+    def last_quantized(self) -> set[Tensor | None]:
+        """The tensors that a QUANTIZE writes and nothing reads."""
+        written: set[Tensor | None] = {each for op in self.operators if op.name == "QUANTIZE" for each in op.outputs}
+        return written.difference(*(op.inputs for op in self.operators))
+
 
 class Tensor:
     def __init__(self, graph: Subgraph, table: Any, index: int) -> None:
@@ -193,13 +206,16 @@ class Tensor:
     @cached_property
     def unsupported(self) -> str | None:
         """The feature of this tensor that qfuse lacks."""
-        if self._file.read(self._table.Sparsity):
-            return "sparse tensors"
         if self._file.read(self._table._tab.GetSlot, _EXTERNAL_BUFFER, 0, Uint32Flags):
             return "weights in other files"
         if (parameters := self._file.read(self._table.Quantization)) and self._file.read(parameters.DetailsType):
             return "blockwise, multi-axis or custom quantizations"
         return None if self.type_name in _ELEMENTS else f"{self.type_name} tensors"
+
+    @cached_property
+    def sparsity(self) -> Any:
+        """The table that says which elements the file stores, unless it has them all."""
+        return self._file.read(self._table.Sparsity)
 
     @property
     def is_variable(self) -> bool:
@@ -237,7 +253,8 @@ class Tensor:
             raise self.error(f"{self.unsupported} are not supported")
         storage = _ELEMENTS[self.type_name]
         # The scale of a wider integer, a bias, follows from its op's other scales.
-        if storage not in (ir.I8, ir.UI8, ir.I16) or not len(self.quantization[0]):
+        is_scaled = storage in (ir.I8, ir.UI8, ir.I16) or (storage == ir.I32 and self in self._graph.last_quantized)
+        if not is_scaled or not len(self.quantization[0]):
             return storage
         assert isinstance(storage, ir.IntegerType)
         scales, zero_points, axis = self.quantization
@@ -255,7 +272,7 @@ class Tensor:
 
     @cached_property
     def contents(self) -> ir.Array | None:
-        """A view of the file, or None if the tensor is not a constant."""
+        """A view of the file, or None if the tensor is not a constant. A sparse one is written out in full."""
         model, read = self._file.model, self._file.read
         index, dtype = read(self._table.Buffer), self.element.dtype
         if index >= max(read(model.BuffersLength), 1):
@@ -266,8 +283,12 @@ class Tensor:
             data: ir.Array = read(np.frombuffer, self._file.data, np.uint8, read(buffer.Size), read(buffer.Offset))
         elif buffer and read(buffer.DataLength):
             data = read(buffer.DataAsNumpy)
+        elif self.sparsity:
+            data = np.empty(0, np.uint8)
         else:
             return None if size else np.empty(self.shape, dtype)
+        if self.sparsity:
+            data = densify(self._file, self, data)
         if len(data) != size * dtype.itemsize:
             raise self.error(f"{len(data)} bytes of data do not fill the shape {list(self.shape)} with {dtype}")
         return (data != 0 if self.element == ir.I1 else data.view(dtype)).reshape(self.shape)

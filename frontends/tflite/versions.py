@@ -7,7 +7,7 @@ import flatbuffers
 import tflite
 from flatbuffers.number_types import SOffsetTFlags, VOffsetTFlags
 
-from qfuse.frontends.tflite.reader import File, Operator, enum_name
+from qfuse.frontends.tflite.reader import File, Operator
 
 # By their latest version. That of any other operator is 1.
 _OPERATORS = {
@@ -16,7 +16,7 @@ _OPERATORS = {
     3: """ARG_MAX ARG_MIN AVERAGE_POOL_2D FLOOR_DIV GELU GREATER GREATER_EQUAL LESS LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD
         REDUCE_MAX REDUCE_MIN RELU RELU6 RSQRT SPLIT_V TANH TILE""",
     4: """BATCH_TO_SPACE_ND MAXIMUM MINIMUM NOT_EQUAL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT SOFTMAX
-        SPACE_TO_BATCH_ND UNIDIRECTIONAL_SEQUENCE_LSTM""",
+        SPACE_TO_BATCH_ND SVDF UNIDIRECTIONAL_SEQUENCE_LSTM""",
     5: "ABS BATCH_MATMUL BROADCAST_TO EQUAL FILL PACK SPLIT SUB TRANSPOSE_CONV",
     6: "ADD DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP GATHER_ND PAD PADV2 QUANTIZE UNPACK",
     7: "CONCATENATION DEPTHWISE_CONV_2D",
@@ -31,8 +31,8 @@ LATEST = {name: version for version, names in _OPERATORS.items() for name in nam
 def too_new(file: File, operator: Operator) -> Iterator[str]:
     if operator.version > (latest := LATEST.get(operator.name, 1)):
         yield f"version {operator.version} of {operator.name} (the latest known is {latest})"
-    kind = enum_name(tflite.BuiltinOptions, file.read(operator.table.BuiltinOptionsType))
-    if (options := file.read(operator.table.BuiltinOptions)) and file.read(_has_unknown_field, options, kind):
+    kind, options = file.options(operator)
+    if options and file.read(_has_unknown_field, options, kind):
         yield f"{operator.name} with an option that is newer than qfuse"
 
 

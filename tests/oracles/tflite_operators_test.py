@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import qfuse
 from qfuse.frontends.tflite.micro import MATCHED
@@ -43,7 +44,7 @@ def several(variants, seeds=range(2)):
     return sampler.case()
 
 
-@pytest.mark.parametrize("name", recipes.RECIPES)
+@pytest.mark.parametrize("name", [name for name in recipes.RECIPES if name != "Convolution2DTransposeBias"])
 def test_operator(name):
     check(*several([variant for variant in recipes.VARIANTS if variant[0] == name]))
 
@@ -168,6 +169,48 @@ def test_floats_that_are_huge_or_not_numbers():
     outputs.append(graph.add("MUL", graph.inputs * 2, programs.floats(), fused_activation_function="NONE"))
     for make in (qfuse.interpret, qfuse.compile):
         check(graph.serialize(outputs), [[values]], make=make)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_mediapipes_transposed_convolution_is_a_cut_of_the_builtin_one(seed):
+    model, calls = recipes.one_op("Convolution2DTransposeBias", "float32", seed)
+    parsed = schema.ModelT.InitFromPackedBuf(model)
+    (op,), tensors, (x,) = parsed.subgraphs[0].operators, parsed.subgraphs[0].tensors, calls[0]
+    filter, bias = (
+        constant(parsed.buffers[each.buffer].data.view(np.float32).reshape(each.shape)) for each in tensors[1:3]
+    )
+    padding, across, down = op.customOptions.view(np.int32)
+    last, size = np.array(x.shape[1:3]) - 1, np.array(filter.shape[1:3])
+    whole, cut = last * (down, across) + size, np.maximum(size - 1 - last % (down, across), 0) * (padding == 1)
+    graph, options = Graph([programs.floats(*x.shape)]), dict(padding="VALID", stride_h=down, stride_w=across)
+    inputs = [constant([len(x), *whole, filter.shape[0]], np.int32), filter, *graph.inputs, bias]
+    (answer,) = oracle.litert(
+        graph.serialize([graph.add("TRANSPOSE_CONV", inputs, programs.floats(), **options)]), [[x]]
+    )
+    expected = answer.outputs[0][:, *map(slice, cut // 2, whole - cut + cut // 2)]
+    assert_same([qfuse.interpret(model)(x)], [expected], "against LiteRT")
+
+
+@pytest.mark.parametrize(("reference", "kept"), [("litert", np.int16), ("tflm", np.int16), ("tflm", np.int8)])
+def test_svdf_over_many_calls(reference, kept):
+    sampler = tflite_random.Sampler(1, np.int8)
+    for _ in range(12):
+        recipes.RECIPES["SVDF"](sampler, None, kept=kept)
+    model, (first, *_) = sampler.case()
+    check(model, [[sampler.rng.permuted(x) for x in first] for _ in range(300)], reference, make=qfuse.compile)
+
+
+@pytest.mark.parametrize("reference", ["litert", "tflm"])
+def test_an_output_that_is_quantized_to_32_bits(reference):
+    graph = Graph([Tensor((2**16,), np.int16, 0.003)])
+    model = graph.serialize([graph.add("QUANTIZE", graph.inputs, Tensor((2**16,), np.int32, 7e-5, 11))])
+    check(model, [[np.arange(-(2**15), 2**15, dtype=np.int16)]], reference, make=qfuse.compile)
+
+
+def test_sparse_weights_and_composites():
+    check(programs.composite(), [[np.array([2, 3], np.float32)]])
+    for dtype in (np.float32, np.float16, np.int8):
+        check(programs.sparse_blocks(dtype)[0], [[np.ones((6, 6), np.float32)]])
 
 
 def test_state_and_control_flow():

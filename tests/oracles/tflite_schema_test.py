@@ -34,9 +34,10 @@ def test_the_latest_versions_are_those_of_litert():
 # They repeat a tensor's type or a count of tensors, or matter only to an LSTM that is refused for its tensors.
 IMPLIED = {"output_type", "out_type", "in_data_type", "out_data_type", "depth_multiplier", "values_count", "num_splits"}
 IMPLIED |= {"num", "proj_clip"}
-# The LSTM's first is for hybrid weights, which are refused. The others are refused themselves.
+# The LSTM's first and SVDF's are for hybrid weights, which are refused. The others are refused themselves.
 OTHERWISE = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": {"asymmetric_quantize_inputs", "diagonal_recurrent_tensors"},
+    "SVDF": {"asymmetric_quantize_inputs"},
     "FULLY_CONNECTED": {"quant_spec"},
 }
 

@@ -30,12 +30,15 @@ _TABLES = {
     **dict.fromkeys(["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"], "Pool2D"),
     **dict.fromkeys(["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"], "Reducer"),
     "L2_NORMALIZATION": "L2Norm",
+    "CONV_3D_TRANSPOSE": "Conv3D",
 }
 
 
 def options_table(operator):
     wanted = f"{_TABLES.get(operator, operator)}Options".replace("_", "").lower()
-    return next((name for name in vars(tflite.BuiltinOptions) if name.lower() == wanted), None)
+    return next(
+        (name for name in vars(tflite.BuiltinOptions) | vars(tflite.BuiltinOptions2) if name.lower() == wanted), None
+    )
 
 
 @dataclass(eq=False)
@@ -51,6 +54,8 @@ class Tensor:
     name: str = ""
     signature: tuple[int, ...] | None = None
     variable: bool = False
+    # The order of the axes, those that have blocks, and for each level its size or else its segments and indices.
+    sparsity: tuple | None = None
 
 
 def constant(values, dtype=None, **fields):
@@ -196,7 +201,20 @@ class _Writer:
             name=tensor.name or f"t{index}",
             quantization=quantization,
             is_variable=tensor.variable,
+            sparsity=tensor.sparsity and self.sparsity(*tensor.sparsity),
         )
+
+    def sparsity(self, order, blocked, levels):
+        def level(given):
+            if isinstance(given, int):
+                return self.table("DimensionMetadata", dense_size=given)
+            segments = self.table("Int32Vector", values=tuple(given[0]))
+            indices = self.table("Uint8Vector", values=np.array(given[1], np.uint8))
+            fields = dict(array_segments=segments, array_segments_type=1, array_indices=indices, array_indices_type=3)
+            return self.table("DimensionMetadata", format=1, **fields)
+
+        levels = list(map(level, levels))
+        return self.table("SparsityParameters", traversal_order=order, block_map=blocked, dim_metadata=levels)
 
     def operator(self, op, indices):
         fields = {}
@@ -205,9 +223,11 @@ class _Writer:
             options = {
                 name: getattr(_ENUMS[name], each) if name in _ENUMS else each for name, each in op.options.items()
             }
-            fields = dict(
-                builtin_options_type=getattr(tflite.BuiltinOptions, kind), builtin_options=self.table(kind, **options)
-            )
+            field = "builtin_options" if hasattr(tflite.BuiltinOptions, kind) else "builtin_options2"
+            fields = {
+                f"{field}_type": getattr(getattr(tflite, camel_case(field)), kind),
+                field: self.table(kind, **options),
+            }
         return self.table(
             "Operator",
             opcode_index=self.codes.setdefault((op.name, op.version), len(self.codes)),

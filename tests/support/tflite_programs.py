@@ -69,6 +69,29 @@ def branch(else_subgraph=2):
     return serialize([main, *arms])
 
 
+def composite():
+    """The negated square of the input, as a composite."""
+    main, parts = Graph([floats(2)]), Graph([floats(2)])
+    parts.outputs = [parts.add("NEG", [parts.add("SQUARE", parts.inputs, floats(2))], floats(2))]
+    options = dict(
+        name="my.layer", decomposition_subgraph_index=1, composite_attributes=np.uint8([0, 0, 1, 0, 0, 36, 1])
+    )
+    main.outputs = [main.add("STABLEHLO_COMPOSITE", main.inputs, floats(2), **options)]
+    return serialize([main, parts])
+
+
+def sparse_blocks(dtype):
+    """A model that adds a matrix to its input, and that matrix. The file has three of its six blocks of 2 x 3."""
+    values, matrix = np.arange(1, 19).reshape(3, 2, 3), np.zeros((6, 6), np.float32)
+    matrix[:2, :3], matrix[:2, 3:], matrix[4:, 3:] = values
+    graph, scale = Graph([floats(6, 6)]), 1.0 if dtype == np.int8 else None
+    sparsity = (0, 1, 2, 3), (0, 1), [3, ([0, 2, 2, 3], [0, 1, 1]), 2, 3]
+    stored = Tensor((6, 6), dtype, scale, data=values.astype(dtype), sparsity=sparsity)
+    dense = graph.add("DENSIFY", [stored], Tensor((6, 6), dtype, scale))
+    dense = dense if dtype == np.float32 else graph.add("DEQUANTIZE", [dense], floats(6, 6))
+    return graph.serialize([graph.add("ADD", [*graph.inputs, dense], floats(6, 6))]), matrix
+
+
 def two_signatures():
     """The ports of "difference" are in another order than its subgraph's."""
     first, second = Graph([floats(1, 2, signature=(-1, 2)) for _ in range(2)]), Graph([floats(3)])

@@ -84,6 +84,53 @@ def transpose_conv(name, sampler, x):
     return sampler.apply(name, inputs, **options, **sampler.activation())
 
 
+@recipe("CONV_3D CONV_3D_TRANSPOSE")
+def volume(name, sampler, _x):
+    size, stride, same = sampler.rng.integers(1, 4, 3), sampler.rng.integers(1, 3, 3), sampler.chance(0.5)
+    x, channels = sampler.input((sampler.size(1, 2), 5, 6, 7, sampler.size(1, 9))), sampler.pick(1, 3, 8, 17)
+    options = dict(zip(("stride_d", "stride_h", "stride_w"), stride, strict=True), padding="SAME" if same else "VALID")
+    if name == "CONV_3D":
+        options |= {f"dilation_{axis}_factor": sampler.size(1, 2) for axis in "dhw"}
+        inputs = [x, *sampler.weights(x, (*size, x.shape[4], channels), 4)]
+    else:
+        pixels = (np.array(x.shape[1:4]) - 1) * stride + (1 if same else size) + sampler.rng.integers(0, stride)
+        filter, bias = sampler.weights(x, (*size, channels, x.shape[4]), 3)
+        inputs = [ints([x.shape[0], *pixels, channels]), filter, x, bias]
+    return sampler.apply(name, inputs, **options, **sampler.activation())
+
+
+@recipe("Convolution2DTransposeBias")
+def transpose_conv_bias(name, sampler, x):
+    size, stride, same = sampler.rng.integers(1, 5, 2), sampler.rng.integers(1, 4, 2), sampler.chance(0.5)
+    inputs, output = [x, *sampler.weights(x, (sampler.pick(1, 3, 17), *size, x.shape[3]), 0)], Tensor((), np.float32)
+    data = np.int32([1 if same else 2, *stride[::-1]]).tobytes()
+    sampler.graph.operators.append(Operator(name, inputs, [output], custom_options=data))
+    return output
+
+
+@recipe("SVDF")
+def svdf(name, sampler, _x, kept=np.int16):
+    batch, units, rank, memory = sampler.size(1, 2), sampler.size(1, 20), sampler.size(1, 2), sampler.size(1, 9)
+    x, peak = sampler.input((batch, sampler.size(1, 40))), np.iinfo(kept).max
+    features, times = (
+        sampler.rng.uniform(-1, 1, (units * rank, x.shape[1])),
+        sampler.rng.uniform(-1, 1, (units * rank, memory)),
+    )
+    bias, state = sampler.rng.normal(0, 1, units), Tensor((batch, times.size), np.float32, variable=True)
+    output, options = Tensor((batch, units), x.dtype), sampler.activation()
+    if x.scale:
+        reach = 150 * x.scale * x.shape[1] ** 0.5
+        state.dtype, state.scale, state.zero_point = kept, reach / peak, 9 * (kept == np.int8)
+        output.scale, output.zero_point = reach * (rank * memory) ** 0.5 / 200, sampler.size(-20, 20)
+        scale, options = state.scale / 4096 * (32 if kept == np.int8 else 1), dict(fused_activation_function="RELU")
+        weights = [constant(features * 127, np.int8, scale=1 / 127), constant(times * state.scale / scale * 0.99, kept)]
+        weights[1].scale = scale / state.scale
+        weights.append(constant(bias / scale, np.int32, scale=scale))
+    else:
+        weights = [constant(each, np.float32) for each in (features, times, bias)]
+    return sampler.graph.add(name, [x, *weights, state], output, rank=rank, **options)
+
+
 @recipe("BATCH_MATMUL")
 def batch_matmul(name, sampler, x):
     adj_x, adj_y = sampler.chance(0.3), sampler.chance(0.5)
@@ -260,7 +307,7 @@ def _types(name):
 
 VARIANTS = [(name, dtype) for name in RECIPES for dtype in _types(name)]
 # These make inputs of their own, and give results that other recipes cannot build on.
-_ALONE = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "TFLite_Detection_PostProcess")
+_ALONE = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "TFLite_Detection_PostProcess", "SVDF", "Convolution2DTransposeBias")
 
 
 def one_op(name, dtype, seed):

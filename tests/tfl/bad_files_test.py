@@ -31,14 +31,14 @@ def ints(*values):
 def test_all_that_is_unsupported_is_listed_at_once():
     graph = Graph([floats(2), Tensor((2,), "STRING"), Tensor((2,), np.int64)])
     x, text, wide = graph.inputs
-    for name in ("SVDF", "FlexErf", "edgetpu-custom-op", "MyOp"):
+    for name in ("SKIP_GRAM", "FlexErf", "edgetpu-custom-op", "MyOp"):
         graph.add(name, [x], floats())
     graph.add("RESHAPE", [text], Tensor((), "STRING"))
     graph.add("TANH", [wide], Tensor((), np.int64))
     with pytest.raises(qfuse.Error) as caught:
         qfuse.interpret(graph.serialize([graph.add("ADD", [x, x], floats(), fused_activation_function="SIGN_BIT")]))
     for cause in (
-        "SVDF",
+        "SKIP_GRAM",
         "Flex operator 'FlexErf'",
         "Edge TPU",
         "'MyOp'",
@@ -74,6 +74,10 @@ def _doubling_calls():
     return serialize(graphs)
 
 
+def sparse(shape, levels):
+    return Tensor(shape, np.float32, data=np.ones(2, np.float32), sparsity=((0, 1), None, levels))
+
+
 IMAGE, STRIDES = floats(1, 4, 4, 2), dict(padding="SAME", stride_h=1, stride_w=1)
 FILTER = constant(np.ones((1, 3, 3, 2)), np.float32)
 BAD = {
@@ -102,6 +106,9 @@ BAD = {
     "from 3 to 5 of 4": one_op("SLICE", [floats(4), ints(3), ints(2)]),
     "tfl.tile.*over the limit": one_op("TILE", [floats(4), ints(2**31 - 1)]),
     "scale of 1 or more": one_op("GREATER", [Tensor((1,), np.int8, 0.5), Tensor((1,), np.int8, 1.5)], Tensor((), bool)),
+    "sparse indices do not fit": one_op("DENSIFY", [sparse((2, 3), [2, ([0, 1, 2], [0, 3])])]),
+    r"sparse indices do not fit the shape \[2, 4": one_op("DENSIFY", [sparse((2, 4), [2, ([0, 2, 1], [0])])]),
+    "describes far more": one_op("DENSIFY", [sparse((2, 2**29), [2, ([0, 1, 2], [0, 3])])]),
     "divides by zero": one_op("DIV", [Tensor((1,), np.int32), ints(0)], Tensor((), np.int32)),
     "read before anything writes it": _cycle(),
     "subgraph 9 does not exist": programs.branch(else_subgraph=9),
@@ -141,6 +148,7 @@ def mutations(seed, count):
     """Files with a few bytes or words changed, or with their end cut off."""
     rng = np.random.default_rng(seed)
     originals = [programs.loop(), programs.branch(), serialize(programs.accumulator_graphs())]
+    originals += [programs.sparse_blocks(np.float32)[0], programs.composite()]
     originals += [
         recipes.one_op(*recipes.VARIANTS[index], seed).model for index in rng.choice(len(recipes.VARIANTS), 12)
     ]

@@ -61,6 +61,17 @@ def test_if(condition, expected):
     assert run_everywhere(programs.branch(), inputs, CPUS[:1])[0].tolist() == expected
 
 
+def test_a_composite_runs_as_its_decomposition():
+    assert run_everywhere(programs.composite(), [np.array([2, 3], np.float32)], CPUS[:1])[0].tolist() == [-4, -9]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
+def test_sparse_weights_become_one_constant(dtype):
+    model, matrix = programs.sparse_blocks(dtype)
+    assert [op.name for op in load(model).walk() if op.name.startswith("tfl.")] == ["tfl.pseudo_const", "tfl.add"]
+    np.testing.assert_array_equal(qfuse.interpret(model)(np.ones((6, 6), np.float32)), matrix + 1)
+
+
 def test_signatures_give_names_and_order():
     model = qfuse.interpret(programs.two_signatures(), entry="difference")
     assert [spec.name for spec in (*model.inputs, *model.outputs)] == ["a", "b", "b_minus_a"]

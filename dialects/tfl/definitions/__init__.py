@@ -14,9 +14,11 @@ from qfuse.dialects.tfl.definitions import (
     layers,
     lstm,
     movement,
+    pools,
     reductions,
     resize,
     softmax,
+    svdf,
 )
 from qfuse.dialects.tfl.definitions.table import Definition
 from qfuse.dialects.tfl.formats import Format, UnfitError, require
@@ -24,6 +26,7 @@ from qfuse.dialects.tfl.tensors import Held
 
 _FAMILIES = (
     layers,
+    pools,
     arithmetic,
     activations,
     softmax,
@@ -33,6 +36,7 @@ _FAMILIES = (
     indexing,
     resize,
     lstm,
+    svdf,
     detection,
 )
 DEFINITIONS: dict[type[ir.Operation], Definition] = {

@@ -24,6 +24,7 @@ def quantize(_op: tfl.QuantizeOp, out: Format, x: Held) -> Held:
         return out.store_whole((value / scale).apply(math.RoundOp).apply(arith.MaxnumfOp, -(2**31)))
 
     if source.is_float:
+        require(out.held != ir.I32, "gives int32 only from integers")
         return elementwise(out, from_float, x)
     if (source.held, source.scale, source.zero_point) == (out.held, scale, out.zero_point):
         return x.viewed(out)

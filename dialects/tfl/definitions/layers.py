@@ -1,16 +1,14 @@
-"""Convolutions, matrix products and pools."""
+"""Convolutions and matrix products."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import phases
 from qfuse.dialects.arrays.geometry import Window, WindowAxis, padded_same
-from qfuse.dialects.linalg.layers import by_cell_count
-from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions import weighted
 from qfuse.dialects.tfl.definitions.table import (
@@ -23,29 +21,26 @@ from qfuse.dialects.tfl.definitions.table import (
     require_rank,
 )
 from qfuse.dialects.tfl.definitions.weighted import Layer
-from qfuse.dialects.tfl.formats import FLOAT, INT32, Format, require
-from qfuse.dialects.tfl.sums import contract, convolve, pool, sum_windows
-from qfuse.dialects.tfl.tensors import Held, elementwise
+from qfuse.dialects.tfl.formats import Format, require
+from qfuse.dialects.tfl.sums import contract, convolve
+from qfuse.dialects.tfl.tensors import Held
 
 defines = Definitions()
 
-_MOST_TRANSPOSED_STRIDE = 64
-# A sum of this many bytes, times a reciprocal of this many bits, fits 32 bits and errs by less than 1 / (2 * cells).
-_MOST_CELLS = 128
-_RECIPROCAL_BITS = 23
-LONGEST_SIDE = 2**24
+_MOST_PHASES = 2**12
 
 
-def window_of(op: Any, image: tuple[int, ...], size: tuple[int, ...]) -> Window:
-    strides = op.stride_h, op.stride_w
-    dilations = getattr(op, "dilation_h_factor", 1), getattr(op, "dilation_w_factor", 1)
+def window_of(op: Any, image: Sequence[int], size: Sequence[int]) -> Window:
+    axes = "dhw"[-len(size) :]
+    strides = [getattr(op, f"stride_{axis}") for axis in axes]
+    dilations = [getattr(op, f"dilation_{axis}_factor", 1) for axis in axes]
     require(min(*size, *strides, *dilations) > 0, "needs a positive filter size, stride and dilation")
     explicit = getattr(op, "explicit_padding", None)
-    pads = explicit or (0,) * 4
-    fits = len(pads) == 4 and all(ir.at_most(0, amount) for amount in pads)
+    pads = explicit or (0, 0) * len(size)
+    fits = len(pads) == 2 * len(size) and all(ir.at_most(0, amount) for amount in pads)
     require(fits, "needs four amounts of padding, none of them negative")
-    window = list(map(WindowAxis, size, strides, pads[::2], pads[1::2], (1, 1), dilations))
-    return window if explicit or op.padding == "VALID" else padded_same(window, image[1:3])
+    window = list(map(WindowAxis, size, strides, pads[::2], pads[1::2], [1] * len(size), dilations))
+    return window if explicit or op.padding == "VALID" else padded_same(window, image[1:-1])
 
 
 def _convolution(op: Any, out: Format, x: Held, filter: Held, bias: Held | None, axis: int) -> Layer:
@@ -61,8 +56,7 @@ def conv_2d(op: tfl.Conv2dOp, out: Format, x: Held, filter: Held, bias: Held | N
     layer = _convolution(op, out, x, filter, bias, 0)
     window, (channels, _, _, depth) = window_of(op, x.shape, filter.shape[1:3]), filter.shape
     groups, rest = divmod(x.shape[3] if ir.is_fixed(x.shape[3]) or not ir.agree(x.shape[3], depth) else depth, depth)
-    fits = groups and not rest and not channels % groups
-    require(fits, f"has a filter of shape {list(filter.shape)}, which does not fit {x.shape[3]} input channels")
+    _require_depth(x, filter, groups and not rest and not channels % groups)
     if depth == 1 < groups:
         return _depthwise(layer, layer.filter.transpose([3, 1, 2, 0]), window)
     return layer.finish(convolve(layer.input, layer.filter, layer.bias, window))
@@ -71,8 +65,7 @@ def conv_2d(op: tfl.Conv2dOp, out: Format, x: Held, filter: Held, bias: Held | N
 @defines(REALS, tfl.DepthwiseConv2dOp)
 def depthwise_conv_2d(op: tfl.DepthwiseConv2dOp, out: Format, x: Held, filter: Held, bias: Held | None = None) -> Held:
     layer = _convolution(op, out, x, filter, bias, 3)
-    fits = filter.shape[0] == 1 and not filter.shape[3] % x.shape[3]
-    require(fits, f"has a filter of shape {list(filter.shape)}, which does not fit {x.shape[3]} input channels")
+    _require_depth(x, filter, filter.shape[0] == 1 and not filter.shape[3] % x.shape[3])
     return _depthwise(layer, layer.filter, window_of(op, x.shape, filter.shape[1:3]))
 
 
@@ -86,24 +79,59 @@ def _depthwise(layer: Layer, filter: Held, window: Window) -> Held:
     return layer.finish(convolve(x, filter, layer.bias, window, depthwise=True))
 
 
-@defines(REALS, tfl.TransposeConvOp, subject=2)
-def transpose_conv(
-    op: tfl.TransposeConvOp, out: Format, sizes: Held, filter: Held, x: Held, bias: Held | None = None
-) -> Held:
-    layer, shape = _convolution(op, out, x, filter, bias, 0), tuple(sizes.listed("output shape", 4))
-    channels, height, width, depth = filter.shape
-    forward = window_of(op, shape, (height, width))
-    fits = all(ir.at_most(1, size) for size in shape) and shape[3] == channels
-    fits = fits and all(map(ir.agree, (shape[0], *map(WindowAxis.output_size, forward, shape[1:]), depth), x.shape))
-    require(fits, f"cannot give the shape {list(shape)} from {list(x.shape)} with a filter of {list(filter.shape)}")
-    require(max(op.stride_h, op.stride_w) <= _MOST_TRANSPOSED_STRIDE, f"has a stride above {_MOST_TRANSPOSED_STRIDE}")
-    layer = layer.channels(np.tile(np.arange(channels), op.stride_h * op.stride_w))
+def _require_depth(x: Held, filter: Held, fits: object) -> None:
+    require(fits, f"has a filter of shape {list(filter.shape)}, which does not fit {x.shape[-1]} input channels")
+
+
+def _volume(op: Any, out: Format, x: Held, filter: Held, bias: Held | None, order: list[int]) -> Layer:
+    require_rank("input", x, 5)
+    require_alike(x.format, filter.format)
+    return weighted.layer(op, out, x, filter.transpose(order), bias, 0)
+
+
+@defines(FLOATS, tfl.Conv3dOp)
+def conv_3d(op: tfl.Conv3dOp, out: Format, x: Held, filter: Held, bias: Held | None = None) -> Held:
+    layer = _volume(op, out, x, filter, bias, [4, 0, 1, 2, 3])
+    _require_depth(x, filter, ir.agree(x.shape[4], filter.shape[3]))
+    return layer.finish(convolve(x, layer.filter, layer.bias, window_of(op, x.shape, filter.shape[:3])))
+
+
+def _transposed(layer: Layer, forward: Window, pixels: Sequence[int]) -> Held:
+    count = math.prod(axis.stride for axis in forward)
+    require(count <= _MOST_PHASES, f"has strides whose product is above {_MOST_PHASES}")
+    require(all(axis.dilation == 1 for axis in forward), "does not support dilation")
+    layer = layer.channels(np.tile(np.arange(layer.filter.shape[0]), count))
 
     def plain(weights: Held, window: Window) -> Held:
         return layer.finish(convolve(layer.input, weights, layer.bias, window))
 
-    axes = list(map(phases.Phases.of, forward, x.shape[1:], shape[1:]))
+    axes = list(map(phases.Phases.of, forward, layer.input.shape[1:], pixels))
     return phases.convolve(layer.filter, layer.filter.format.zero_point, axes, plain)
+
+
+@defines(REALS, tfl.TransposeConvOp, subject=2)
+@defines(FLOATS, tfl.Conv3dTransposeOp, subject=2)
+def transpose_conv(op: ir.Operation, out: Format, sizes: Held, filter: Held, x: Held, bias: Held | None = None) -> Held:
+    if isinstance(op, tfl.Conv3dTransposeOp):
+        layer = _volume(op, out, x, filter, bias, [3, 0, 1, 2, 4])
+    else:
+        layer = _convolution(op, out, x, filter, bias, 0)
+    shape, (channels, *taps, depth) = sizes.listed("output shape", x.rank), layer.filter.shape
+    forward = window_of(op, shape, taps)
+    fits = all(ir.at_most(1, size) for size in shape) and shape[-1] == channels
+    fits = fits and all(map(ir.agree, (shape[0], *map(WindowAxis.output_size, forward, shape[1:]), depth), x.shape))
+    require(fits, f"cannot give the shape {shape} from {list(x.shape)} with a filter of {list(filter.shape)}")
+    return _transposed(layer, forward, shape[1:-1])
+
+
+@defines(FLOATS, tfl.TransposeConvBiasOp)
+def transpose_conv_bias(op: tfl.TransposeConvBiasOp, out: Format, x: Held, filter: Held, bias: Held) -> Held:
+    """It cuts off what a convolution of its input, not of its result, would pad."""
+    require_alike(x.format, filter.format)
+    layer, forward = _convolution(op, out, x, filter, bias, 0), window_of(op, x.shape, filter.shape[1:3])
+    _require_depth(x, filter, ir.agree(x.shape[3], filter.shape[3]))
+    axes = zip(forward, x.shape[1:3], strict=True)
+    return _transposed(layer, forward, [(n - 1) * axis.stride + axis.size - axis.low - axis.high for axis, n in axes])
 
 
 @defines(REALS, tfl.FullyConnectedOp)
@@ -136,75 +164,3 @@ def batch_matmul(op: tfl.BatchMatmulOp, out: Format, lhs: Held, rhs: Held) -> He
     lhs_loops = [*range(len(shape) - lhs.rank, row), *((inner, row) if op.adj_x else (row, inner))]
     rhs_loops = [*range(len(shape) - rhs.rank, row), *((column, inner) if op.adj_y else (inner, column))]
     return layer.finish(contract(shape, (layer.input, lhs_loops), (layer.filter, rhs_loops), layer.bias))
-
-
-def _pool_window(op: Any, out: Format, x: Held) -> Window:
-    require_rank("input", x, 4)
-    require_alike(x.format, out)
-    window = window_of(op, x.shape, (op.filter_height, op.filter_width))
-    sides = *x.shape[1:3], op.filter_height, op.filter_width
-    require(all(ir.at_most(size, LONGEST_SIDE) for size in sides), "has an image or a window wider than 2^24")
-    return window
-
-
-@defines(REALS, tfl.MaxPool2dOp)
-def max_pool_2d(op: tfl.MaxPool2dOp, out: Format, x: Held) -> Held:
-    return weighted.activate(pool("max", out, x, _pool_window(op, out, x)), op.fused_activation_function)
-
-
-def _by_count(x: Held, window: Window, format: Format, formula: Callable[[Scalar], Scalar]) -> Held:
-    """A formula of how many of each window's cells lie inside the image. It broadcasts to the output."""
-    return x.holding(by_cell_count(x.builder, x.value, window, format.held, formula)).viewed(format)
-
-
-def _average(op: Any, out: Format, x: Held, divide: Callable[[Scalar, Scalar], Scalar]) -> Held:
-    """`divide` takes a window's sum, and the number of its cells that lie inside the image."""
-    window, format = _pool_window(op, out, x), FLOAT if out.is_float else INT32
-    sums = pool("sum", format, x, window)
-
-    def formula(total: Scalar, count: Scalar) -> Scalar:
-        return out.activate(divide(total, count), op.fused_activation_function)
-
-    return elementwise(out, formula, sums, _by_count(x, window, format, lambda count: count))
-
-
-def _average_bytes(op: tfl.AveragePool2dOp, out: Format, x: Held, window: Window) -> Held:
-    """The reciprocal of the count is a hair too great, so that ties go away from zero."""
-
-    def reciprocal_of(count: Scalar) -> Any:
-        return 2**_RECIPROCAL_BITS / count + 1
-
-    def start_of(count: Scalar) -> Any:
-        return (x.format.zero_point + out.offset) * count * reciprocal_of(count) + 2 ** (_RECIPROCAL_BITS - 1)
-
-    def formula(total: Scalar, reciprocal: Scalar, start: Scalar) -> Scalar:
-        mean = ((total * reciprocal + start) >> _RECIPROCAL_BITS) - out.offset
-        return mean.clip(*out.activation_limits(op.fused_activation_function)).to(out.held)
-
-    return elementwise(
-        out, formula, sum_windows(x, window), *(_by_count(x, window, INT32, each) for each in (reciprocal_of, start_of))
-    )
-
-
-@defines(REALS, tfl.AveragePool2dOp)
-def average_pool_2d(op: tfl.AveragePool2dOp, out: Format, x: Held) -> Held:
-    window = _pool_window(op, out, x)
-    cells, pixels = op.filter_height * op.filter_width, tuple(map(WindowAxis.output_size, window, x.shape[1:]))
-    if out.held == ir.I8 and x.size and cells <= _MOST_CELLS and pixels != (1, 1):
-        return _average_bytes(op, out, x, window)
-
-    def divide(total: Scalar, count: Scalar) -> Scalar:
-        if out.is_float:
-            return total / count
-        half = count >> 1
-        if out.offset:
-            return ((total + count * out.offset + half) / count - out.offset).to(out.held)
-        return ((total > 0).select(total + half, total - half) / count).to(out.held)
-
-    return _average(op, out, x, divide)
-
-
-@defines(FLOATS, tfl.L2Pool2dOp)
-def l2_pool_2d(op: tfl.L2Pool2dOp, out: Format, x: Held) -> Held:
-    squares = elementwise(FLOAT, lambda value: value * value, x)
-    return _average(op, out, squares, lambda total, count: (total / count).apply(math.SqrtOp))

@@ -9,7 +9,7 @@ from qfuse.dialects.arrays.loops import Formula
 from qfuse.dialects.linalg.layers import Sampling, resample
 from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import ops_gen as tfl
-from qfuse.dialects.tfl.definitions.layers import LONGEST_SIDE
+from qfuse.dialects.tfl.definitions.pools import LONGEST_SIDE
 from qfuse.dialects.tfl.definitions.table import REALS, Definitions, require_rank
 from qfuse.dialects.tfl.formats import INT32, Format, require
 from qfuse.dialects.tfl.tensors import Held

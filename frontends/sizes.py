@@ -12,8 +12,9 @@ from qfuse.frontends.options import ImportOptions
 from qfuse.ir import limits
 from qfuse.ir.binding import UNKNOWNS
 
-# What code is tuned for: a batch of samples that have no other free size, and any other free size.
+# What code is tuned for: a batch of samples that have no other free size, a picture's side, and any other.
 _TYPICAL_BATCH = 16
+_TYPICAL_SIDE = 256
 _TYPICAL_SIZE = 128
 # For a size that must be a number: 0 stands for the file's own value, or 1, which may be too small for its windows.
 _STAND_INS = (0, 32, 256, 4096)
@@ -51,9 +52,10 @@ class InputSizes:
         if given is not None:
             return tuple(given)
         shape, first = list(declared), _TYPICAL_BATCH if list(declared).count(-1) == 1 else 1
+        other = _TYPICAL_SIDE if shape[1:].count(-1) == 2 and len(shape) == 4 else _TYPICAL_SIZE
         for axis, each in enumerate(own):
             if each and self._options.free_sizes and each not in self._fixed:
-                shape[axis] = self._declare(each, first, axis)
+                shape[axis] = self._declare(each, other if axis else first)
             elif each and (value := self._fixed.get(each)) is not None:
                 shape[axis] = value
             elif each:
@@ -61,8 +63,8 @@ class InputSizes:
                 shape[axis] = (self._stand_in if axis or len(own) == 1 else 0) or (stored[axis] if stored else 1)
         return tuple(shape)
 
-    def _declare(self, name: str, first: int, axis: int) -> int:
-        size = self.unknowns.declare(name, _TYPICAL_SIZE if axis else first)
+    def _declare(self, name: str, typical: int) -> int:
+        size = self.unknowns.declare(name, typical)
         if name in self.unknowns.greatest and not ir.at_most(size, self.unknowns.greatest[name]):
             raise ir.Error(f"the model needs the size {name!r} to be {size}, which is more than `max_sizes` allows")
         return size

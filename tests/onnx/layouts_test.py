@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from qfuse.api import pipeline
+from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.onnx_builder import Graph
 from tests.support.plans import general_products
-from tests.support.running import CPUS, assert_same, run_everywhere, run_free
+from tests.support.running import CPUS, assert_same, load_free, run_everywhere, run_free
 
 RANDOM = np.random.default_rng(0)
 
@@ -36,6 +40,16 @@ def test_a_transpose_of_free_sizes():
     g = Graph()
     data = g.bytes(g.Neg(g.Transpose(g.input(["a", "b"]))))
     run_free(data, [[normal(*shape)] for shape in ((19, 33), (1, 1), (3, 17), (16, 2))], CPUS)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_winograds_method_takes_any_image(threads):
+    g = Graph()
+    data = g.bytes(g.ConvInteger(g.input([1, 64, "h", "w"], np.uint8), noise(np.int8, 40, 64, 3, 3) // 2, pads=[1] * 4))
+    pipeline.lower(module := load_free(data), jit_machine("haswell").target, goal := pipeline.Goal(threads))
+    assert any(Plan.of(op).winograd for op in kernels_in(module))
+    calls = [[noise(np.uint8, 1, 64, *size)] for size in ((5, 7), (1, 1), (3, 9), (4, 4), (33, 2), (30, 45))]
+    run_free(data, calls, ("host", "haswell"), goal=goal, stages=False)
 
 
 @pytest.mark.parametrize("seed", range(12))

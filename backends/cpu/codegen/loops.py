@@ -62,6 +62,13 @@ class Loops:
             self._loop(loop, extent // size, lambda index: body(index * size, size))
             self._remainder(loop, extent, size, body)
 
+    def strips(self, loop: int, extent: Index, size: int, body: Callable[[Index, Index], None]) -> None:
+        """As `spans`, for a body that takes a length which is known only at run time."""
+        if not extent.terms:
+            self.spans(loop, extent, size, lambda start, count: body(start, Index.of(count)))
+            return
+        self._loop(loop, extent.ceildiv(size), lambda at: body(at * size, self._code.minimum(extent - at * size, size)))
+
     def _cover_any_extent(
         self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None], least: int
     ) -> None:

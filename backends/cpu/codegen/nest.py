@@ -46,8 +46,8 @@ class Nest:
     `bounds` are the extents of the loops in generated code, and `sizes` the same as the IR states them.
     """
 
-    def __init__(self, op: kernel.FusedOp, target: Target, shares: int, written: Written) -> None:
-        self.target, self.parts, self.plan = target, KernelParts(op), Plan.of(op)
+    def __init__(self, op: kernel.FusedOp, plan: Plan, target: Target, shares: int, written: Written) -> None:
+        self.target, self.parts, self.plan = target, KernelParts(op), plan
         self.code = Function(target)
         self.constants = ConstantPool(8) if target.embedded else ConstantPool()
         self.weights: dict[Value, ir.Array] = {}

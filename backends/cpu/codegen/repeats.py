@@ -33,4 +33,4 @@ def _form(nest: Nest) -> Hashable:
             described[value] = position, value.type, nest.slack(value)
         elif (array := value.constant) is not None and (not array.ndim or value in op.operands):
             described[value] = position, value.type, array.tobytes() if array.size == 1 else None
-    return structure(op, described), nest.shares, *((key.index, own) for key, own in nest.extremes.items())
+    return structure(op, described), nest.plan, nest.shares, *((key.index, own) for key, own in nest.extremes.items())

@@ -4,6 +4,7 @@ A strip of tiles is transformed into scratch. For each group of channels, each p
 and the sums are transformed back and go through the usual epilogue.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -74,11 +75,8 @@ class _Winograd:
         self._loops.divide(row)
 
         def image(tile: Tile) -> None:
-            self._loops.spans(
-                row,
-                self._tiles[0] * self._tiles[1],
-                nest.plan.strip,
-                lambda first, count: self._strip(tile, first, count),
+            self._loops.strips(
+                row, self._tiles[0] * self._tiles[1], nest.plan.strip, functools.partial(self._strip, tile)
             )
 
         self._loops.for_each_pixel(images, {}, nest.origin, image)
@@ -94,7 +92,7 @@ class _Winograd:
         steps = {self._window.row: row, self._window.column: column}
         return tuple(steps.get(loop, 0) for loop in range(len(self._nest.bounds)))
 
-    def _strip(self, image: Tile, first: Index, count: int) -> None:
+    def _strip(self, image: Tile, first: Index, count: Index) -> None:
         code, plan, block = self._code, self._nest.plan, self._nest.target.block
 
         def transform_tile(index: Index, _: object) -> None:
@@ -104,7 +102,7 @@ class _Winograd:
         # The scratch is written again and again, so no load of it may outlive its turn.
         @code.scope()
         def channels(tile: Tile) -> None:
-            groups = -(-count // plan.columns)
+            groups = count.ceildiv(plan.columns)
             code.loop(
                 self._transform.positions,
                 lambda position, _: code.loop(

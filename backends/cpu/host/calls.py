@@ -1,5 +1,6 @@
 """Generates a function for each kernel and each halo, and calls it."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -14,10 +15,12 @@ from qfuse.backends.cpu.codegen.winograd import emit_winograd
 from qfuse.backends.cpu.host import rounding
 from qfuse.backends.cpu.host.frame import Frame, Handlers
 from qfuse.backends.cpu.host.halo import HaloFiller
+from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.dialects import mixed
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.rounding import rounds_down, rounds_to_nearest
 from qfuse.dialects.linalg.structure import loop_sources, shape_of
+from qfuse.ir.sizes import limits
 from qfuse.transforms.bufferize.buffers import layout_of
 
 _GENERATORS = {
@@ -29,9 +32,7 @@ _GENERATORS = {
 
 
 def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
-    code, library = frame.code, frame.library
-    nest = Nest(op, library.target, frame.share[1] if frame.share else 1, library.written)
-    _GENERATORS[nest.plan.generator](nest)
+    code, plan = frame.code, Plan.of(op)
     sizes = [frame.buffers[value].sizes if shape_of(value) else () for value in op.operands]
     bounds = list(map(code.size, op.bounds))
     dynamic = [loop for loop, bound in enumerate(op.bounds) if bound == ir.DYNAMIC]
@@ -42,16 +43,32 @@ def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
         frame.round(rounding.DOWN)
     elif any(map(rounds_to_nearest, op.walk())):
         frame.round(rounding.TO_NEAREST)
+    extents = [bounds[loop] for loop in dynamic]
+    image = op.bounds[op.parallel_loops - 3 : op.parallel_loops - 1] if plan.winograd else ()
+    if sides := [side for side in image if limits(side)[0] < plan.winograd]:
+        # An image may turn out smaller than a tile of Winograd's.
+        least = code.integer(functools.reduce(code.minimum, map(code.size, sides)))
+        for comparison, own in (("sge", plan), ("slt", Plan("contraction", plan.dot, rows=1))):
+            with code.when(code.binary(f"icmp {comparison}", least, plan.winograd)):
+                _call_by_plan(frame, op, own, extents)
+    else:
+        _call_by_plan(frame, op, plan, extents)
+    frame.spend(math.prod(bounds, start=Index.of(1)))
+
+
+def _call_by_plan(frame: Frame, op: kernel.FusedOp, plan: Plan, dynamic_bounds: Sequence[Index]) -> None:
+    code, library = frame.code, frame.library
+    nest = Nest(op, plan, library.target, frame.share[1] if frame.share else 1, library.written)
+    _GENERATORS[plan.generator](nest)
     arguments = [
         code.offset(frame.constants, library.constants.add(nest.constants.contents())),
         frame.status,
         *(frame.buffers[value].pointer if value in frame.buffers else frame.values[value] for value in nest.arguments),
-        *(code.integer(bounds[loop]) for loop in dynamic),
+        *map(code.integer, dynamic_bounds),
         *(frame.share[:1] if frame.share else ()),
         *map(frame.locate, nest.weights.values()),
     ]
-    _call(frame, op, nest.code, nest.plan.generator, arguments)
-    frame.spend(math.prod(bounds, start=Index.of(1)))
+    _call(frame, op, nest.code, plan.generator, arguments)
 
 
 def _check_accesses(

@@ -58,7 +58,7 @@ def _winograd(products: Products, direct: Dot, target: Target) -> Plan | None:
     if not dot or not window or not values or products.activation.operand.value.type.dtype.itemsize > 1:
         return None
     bounds, weights = products.parts.bounds, products.weights
-    image, depth = (bounds[window.row], bounds[window.column]), bounds[window.depth]
+    image, depth = (ir.typical(bounds[window.row]), ir.typical(bounds[window.column])), bounds[window.depth]
     vectors, pieces = -(-len(weights) // target.lanes), -(-len(weights) // target.piece) * target.piece / target.lanes
 
     def slots(dot: Dot, products: float, weight_bytes: int) -> float:

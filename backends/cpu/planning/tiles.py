@@ -121,7 +121,7 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
 def _winograd(products: Products, plan: Plan, target: Target) -> Plan:
     """Each strip reads all the weights, so it is long enough to share them, and otherwise stays in the first cache."""
     bounds, channel, transform = products.parts.bounds, products.channel_loop, TRANSFORMS[plan.winograd]
-    tiles = math.prod(-(-side // plan.winograd) for side in bounds[channel - 2 : channel])
+    tiles = math.prod(-(-ir.typical(side) // plan.winograd) for side in bounds[channel - 2 : channel])
     weight_bytes = 2 * transform.positions * bounds[channel] * bounds[-1]
     longest = 16 if weight_bytes <= 2 * _CACHE_BYTES else 64
     count = _share_count(products.parts)

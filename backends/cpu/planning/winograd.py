@@ -90,7 +90,7 @@ class Window(NamedTuple):
     @staticmethod
     def of(products: Products) -> "Window | None":
         parts, loops = products.parts, ir.dims(len(products.parts.bounds))
-        if len(parts.reduced_loops) != 3 or parts.parallel_loops < 3 or not ir.is_fixed(*parts.bounds[1:]):
+        if len(parts.reduced_loops) != 3 or parts.parallel_loops < 3 or ir.DYNAMIC in parts.bounds[1:]:
             return None
         window = Window(parts.parallel_loops - 3, parts.parallel_loops - 2, *parts.reduced_loops)
         indices = [index - index.constant for index in products.activation.operand.map.results]

@@ -22,6 +22,7 @@ from qfuse.transforms.legalize.hlo import (
     reductions,
     rules_gen,
 )
+from qfuse.transforms.legalize.hlo.channels import choose_layouts
 from qfuse.transforms.legalize.hlo.phases import split_transposed_convolutions
 
 _Table = dict[type[ir.Operation], Callable[[ir.Rewriter, Any], ir.Replacement]]
@@ -88,6 +89,8 @@ def _require_expanded(function: ir.Operation) -> None:
 def propagate_layouts(function: ir.Operation) -> None:
     _require_expanded(function)
     ir.rewrite_greedily(function, layout_rules_gen.PATTERNS)
+    if choose_layouts(function):
+        ir.rewrite_greedily(function, layout_rules_gen.PATTERNS)
 
 
 def lower(function: ir.Operation) -> None:

@@ -14,7 +14,7 @@ PERMUTED = (*ELEMENTWISE, "reverse", "slice", "pad", "concatenate", "reduce", "r
 PLACEMENTS = (mhlo.transpose, mhlo.broadcast_in_dim)
 
 SPEC = Rules(
-    "Convolutions take their channels last. Transposes then move toward the outputs, until they meet and cancel.",
+    "Constants fold. Transposes that keep the last axis move toward the outputs, and those that meet cancel.",
     [
         *(
             Rule(f"fold_{each.mnemonic}", match=each()[op], when=folding.can_fold(op), to=folding.fold(op))
@@ -29,7 +29,6 @@ SPEC = Rules(
             )
             for first, second in itertools.product((mhlo.add, mhlo.subtract), repeat=2)
         ),
-        Rule("channels_last", match=mhlo.convolution()[op], when=layouts.is_unusual(op), to=layouts.channels_last(op)),
         Rule(
             "weights_last",
             match=mhlo.dot_general()[op],
@@ -47,15 +46,9 @@ SPEC = Rules(
             for first, second in itertools.product(PLACEMENTS, repeat=2)
             if not (first is second is mhlo.transpose)
         ),
-        Rule(
-            "sink_rescale",
-            match=tosa.rescale(mhlo.transpose(_)[inner], _, _, _, _)[op],
-            when=layouts.keeps_channels(inner, op),
-            to=layouts.sink_rescale(inner, op),
-        ),
         *(
-            Rule(f"sink_{name}", match=mhlo.ops[name]()[op], when=layouts.can_sink(op), to=layouts.sink(op))
-            for name in PERMUTED
+            Rule(f"sink_{each.mnemonic}", match=each()[op], when=layouts.can_sink(op), to=layouts.sink(op))
+            for each in (tosa.rescale, *(mhlo.ops[name] for name in PERMUTED))
         ),
     ],
 )

@@ -7,13 +7,14 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import ConvDimensions, Dimensions, DotDimensions, dense, integers
-from qfuse.dialects.hlo.shapes import inverse, pick
+from qfuse.dialects.hlo.attributes import ConvDimensions, Dimensions, DotDimensions, GatherDimensions, dense, integers
+from qfuse.dialects.hlo.shapes import inverse, is_elementwise, pick
 from qfuse.dialects.hlo.trace import rebuild
 from qfuse.dialects.tosa import ops_gen as tosa
 
 # Attributes that name dimensions. Any other list has an entry for each dimension.
 _AXES = ("dimensions", "dimension")
+_WITH_AXES = (mhlo.ReverseOp, mhlo.SliceOp, mhlo.PadOp, mhlo.ConcatenateOp, mhlo.ReduceOp, mhlo.ReduceWindowOp)
 
 
 def is_unusual(op: mhlo.ConvolutionOp) -> bool:
@@ -69,35 +70,52 @@ def rebroadcast(builder: ir.Builder, first: ir.Operation, second: ir.Operation) 
     return Tensor(builder, first.operands[0]).broadcast_to(second.results[0].shape, axes).value
 
 
-def keeps_channels(transpose: mhlo.TransposeOp, op: tosa.RescaleOp) -> bool:
-    return not op.per_channel or _permutation(transpose)[-1] == op.input.shaped.rank - 1
-
-
-def sink_rescale(builder: ir.Builder, transpose: mhlo.TransposeOp, op: tosa.RescaleOp) -> ir.Value:
-    type = transpose.operand.shaped.with_element(op.output.shaped.element)
-    return (
-        rebuild(builder, op, [transpose.operand, *op.operands[1:]], [type])[0].transpose(_permutation(transpose)).value
-    )
-
-
-def _has_no_layout(value: ir.Value) -> bool:
+def has_no_layout(value: ir.Value) -> bool:
     return not value.shape or value.constant is not None or isinstance(value.owner, mhlo.BroadcastInDimOp)
 
 
 def _shared_permutation(op: ir.Operation) -> Dimensions | None:
     """The one transpose that all operands have been through, apart from those that can be had in any layout."""
-    owners = [value.owner for value in op.operands if not _has_no_layout(value)]
+    owners = [value.owner for value in op.operands if not has_no_layout(value)]
     found = {_permutation(owner) if isinstance(owner, mhlo.TransposeOp) else None for owner in owners}
     return found.pop() if len(found) == 1 else None
 
 
+def taken_axis(op: ir.Operation) -> int | None:
+    """The axis along which a gather takes whole slices by a vector of indices, if that is all that it does."""
+    numbers, shape = GatherDimensions.of(op), op.operands[0].shape
+    axis = numbers.start_index_map[0] if numbers.start_index_map else 0
+    whole = tuple(1 if each == axis else size for each, size in enumerate(shape))
+    is_take = numbers == _taking(axis, len(shape)) and len(op.operands[1].shape) == 1
+    return axis if is_take and integers(op, "slice_sizes") == whole else None
+
+
+def _taking(axis: int, rank: int) -> GatherDimensions:
+    others = tuple(each for each in range(rank) if each != axis)
+    return GatherDimensions(others, (axis,), start_index_map=(axis,), index_vector_dim=1)
+
+
+def takes_any_order(op: ir.Operation) -> bool:
+    """Whether `permuted` can rewrite the op."""
+    if isinstance(op, tosa.RescaleOp):
+        return not op.per_channel
+    if isinstance(op, mhlo.GatherOp):
+        return taken_axis(op) is not None
+    if isinstance(op, mhlo.BitcastConvertOp):
+        return op.operand.shape == op.result.shape
+    return op.name.startswith("mhlo.") and (is_elementwise(op) or isinstance(op, _WITH_AXES))
+
+
 def can_sink(op: ir.Operation) -> bool:
-    ranks = {value.shaped.rank for value in (*op.operands, *op.results)}
-    return bool(_shared_permutation(op)) and not (isinstance(op, mhlo.BitcastConvertOp) and len(ranks) > 1)
+    """Where a transpose moves the last axis, `channels` has chosen its place."""
+    order = _shared_permutation(op) if takes_any_order(op) else None
+    return bool(order and (len(order) == 2 or order[-1] == len(order) - 1))
 
 
 def _permuted_attributes(op: ir.Operation, permutation: Sequence[int]) -> dict[str, ir.Attribute]:
     changes: dict[str, ir.Attribute] = {}
+    if isinstance(op, mhlo.GatherOp):
+        changes["dimension_numbers"] = _taking(permutation[taken_axis(op) or 0], len(permutation)).attribute()
     for name in op.DEFINITION.attrs:
         match op.attributes.get(name):
             case ir.IntegerAttr(axis) if name in _AXES:
@@ -112,13 +130,18 @@ def _permuted_attributes(op: ir.Operation, permutation: Sequence[int]) -> dict[s
 
 def sink(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
     """op(transpose(x)) becomes transpose(op(x))."""
-    permutation = _shared_permutation(op)
-    assert permutation
+    return permuted(builder, op, _shared_permutation(op) or ())
+
+
+def permuted(builder: ir.Builder, op: ir.Operation, permutation: Sequence[int]) -> list[ir.Value]:
+    """The op on tensors that this permutation turns into its own."""
 
     def untransposed(value: ir.Value) -> ir.Value:
-        if isinstance(value.owner, mhlo.TransposeOp) and value.shape:
+        if len(value.shape) != len(permutation):
+            return value
+        if isinstance(value.owner, mhlo.TransposeOp) and _permutation(value.owner) == tuple(permutation):
             return value.owner.operand
-        return Tensor(builder, value).transpose(inverse(permutation)).value if value.shape else value
+        return Tensor(builder, value).transpose(inverse(permutation)).value
 
     dropped = integers(op, "dimensions") if isinstance(op, mhlo.ReduceOp) else ()
     kept = [source for axis, source in enumerate(permutation) if axis not in dropped]

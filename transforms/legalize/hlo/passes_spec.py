@@ -24,7 +24,7 @@ SPEC = Passes(
         ),
         Pass(
             "hlo-propagate-layouts",
-            "Put the channels of convolutions last, cancel the transposes that this takes, and fold constants.",
+            "Put the channels of convolutions last, place the transposes where they cost least, and fold constants.",
             conversion.propagate_layouts,
         ),
         Pass("hlo-legalize-to-linalg", "Lower mhlo to linalg, tensor, scf and arith ops.", conversion.lower),

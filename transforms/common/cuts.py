@@ -1,0 +1,48 @@
+"""The cheapest way to divide a graph's nodes between two sides, by shortest augmenting paths."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+
+class Cut:
+    """`True` and `False` are nodes that stand for the two sides."""
+
+    def __init__(self) -> None:
+        self._room: dict[Hashable, dict[Hashable, int]] = defaultdict(lambda: defaultdict(int))
+
+    def tie(self, first: Hashable, second: Hashable, cost: int) -> None:
+        """It costs this much to have the two on different sides."""
+        if first != second and cost:
+            self._room[first][second] += cost
+            self._room[second][first] += cost
+
+    def true_side(self) -> set[Hashable]:
+        """The most nodes that a cheapest division has on that side, among those that any tie joins to it."""
+        while True in (before := self._reach()):
+            path: list[Hashable] = [True]
+            while path[-1] is not False:
+                path.append(before[path[-1]])
+            steps = list(zip(path[1:], path, strict=False))
+            flow = min(self._room[start][end] for start, end in steps)
+            for start, end in steps:
+                self._room[start][end] -= flow
+                self._room[end][start] += flow
+        joined: list[Hashable] = [True]
+        for node in joined:
+            fresh = [other for other in self._room[node] if other not in before]
+            before |= dict.fromkeys(fresh, node)
+            joined += fresh
+        return set(joined)
+
+    def _reach(self) -> dict[Hashable, Hashable]:
+        """For each node that more can flow to from `False`, the one before it. It stops at `True`."""
+        before: dict[Hashable, Hashable] = {False: False}
+        queue = list(before)
+        for node in queue:
+            for other, room in self._room[node].items():
+                if room and other not in before:
+                    before[other] = node
+                    queue.append(other)
+            if True in before:
+                break
+        return before

@@ -69,6 +69,18 @@ def test_a_transposed_convolution(seed):
     check(g.bytes(g.Relu(g.Mul(y, normal(channels, *[1] * rank)))), x)
 
 
+@pytest.mark.parametrize("strides", [[1, 1], [1, 2]])
+def test_a_large_pool_keeps_nan_and_the_sign_of_zero(strides):
+    g, x = Graph(), -np.abs(normal(1, 3, 19, 12))
+    x[0, 0, 4, 5], x[0, 1, :9], x[0, 1, 3, 3] = np.nan, -0.0, 0.0
+    data = g.bytes(g.MaxPool(g.input(x.shape), kernel_shape=[7, 9], pads=[3, 2, 1, 4], strides=strides))
+    (y,) = run_everywhere(data, [x], CPUS, tolerance=0)
+    padded = np.pad(x, [(0, 0), (0, 0), (3, 1), (2, 4)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (7, 9), (2, 3))[:, :, :, :: strides[1]]
+    np.testing.assert_array_equal(y, windows.max((4, 5)))
+    assert (np.signbit(y[0, 1]) == np.signbit(windows[0, 1]).all((2, 3))).all()
+
+
 def test_an_infinite_pixel_reaches_only_its_own_outputs():
     g, x = Graph(), normal(1, 1, 4, 4)
     x[0, 0, 1, 2] = np.inf

@@ -12,6 +12,7 @@ import pytest
 
 import qfuse
 from tests.support.onnx_oracle import form_of, in_layers, random_network, rounded_tensors, session
+from tests.support.plans import general_products
 from tests.support.quantized import product_types, quantized_module
 from tests.support.running import assert_same
 
@@ -45,26 +46,29 @@ def check_layers(model, form, x, tensors):
     assert any(len(np.unique(array)) > 4 for array in expected), "the tensors hardly vary"
 
 
+@pytest.mark.filterwarnings("error:.*compiled again")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_network(seed):
     network, form = random_network(seed), form_of(seed)
     print(network.description)
     data, inputs = network.model.SerializeToString(), network.inputs()
-    first = dict(input_shapes=network.shapes[:1])
     goals = {}, dict(threads=2), dict(optimize="memory")
-    builds = [qfuse.compile(data, cache=False, **first, **goal) for goal in goals]
+    builds = [qfuse.compile(data, cache=False, **goal) for goal in goals]
+
+    # No dot product sums in 64 bits.
+    assert all(sums == "i64" for sums, _ in general_products(data, inputs[:1]))
 
     inner = rounded_tensors(network.model)
     names = [*(port.name for port in network.model.graph.output), *inner]
-    is_integer = form in ("qdq", "qoperator") and "floats" not in product_types(quantized_module(data, **first))
+    is_integer = form in ("qdq", "qoperator") and "floats" not in product_types(quantized_module(data, inputs[:1]))
     # Only the sums of 16-bit activations can overflow.
     has_16_bits = any(each.data_type == onnx.TensorProto.UINT16 for each in network.model.graph.initializer)
     assert is_integer or form != "qdq" or has_16_bits
     if is_integer:
-        showing = qfuse.interpret(data, outputs=names, **first)
+        showing = qfuse.interpret(data, outputs=names)
     else:
         # Sums of float products are taken in another order by the interpreter.
-        showing = qfuse.compile(data, cache=False, outputs=names, **first) if inner else builds[0]
+        showing = qfuse.compile(data, cache=False, outputs=names) if inner else builds[0]
 
     for x in inputs:
         tensors = as_list(showing(x))

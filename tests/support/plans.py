@@ -9,7 +9,11 @@ from tests.support.running import SPEED, load
 
 
 def general_products(source, inputs):
-    """The loops of each sum of products that is left to the general loop nest."""
+    """The type and the loops of each sum of products that is left to the general loop nest."""
     pipeline.lower(module := load(source, inputs), jit_machine().target, SPEED)
     sums = [op for op in kernels_in(module) if KernelParts(op).init and not Plan.of(op).dot]
-    return [op.bounds for op in sums if getattr(Reduction.of(op.reduction.block), "factors", None)]
+    return [
+        (str(op.epilogue.block.arguments[0].type), op.bounds)
+        for op in sums
+        if getattr(Reduction.of(op.reduction.block), "factors", None)
+    ]

@@ -6,12 +6,16 @@ from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.arith import ops_gen as arith
 
+_IDENTITIES: dict[object, float] = {arith.AddiOp: 0, arith.AddfOp: -0.0, arith.MuliOp: 1, arith.MulfOp: 1.0}
+
 
 class Folding:
     """Terms `enter` the form, and the result of combining them `leave`s it. This one keeps them as they are."""
 
     def __init__(self, combiner: ir.Operation, scalars: ScalarEmitter) -> None:
         self._combiner, self._scalars, self._code = combiner, scalars, scalars.code
+        # What changes no total. None where a term may as well be taken twice.
+        self.identity = _IDENTITIES.get(type(combiner))
 
     def enter(self, term: Value) -> Value:
         return term

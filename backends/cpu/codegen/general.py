@@ -1,5 +1,6 @@
 """Generates any kernel, vectorized along its output's last loop, or along a reduction that runs through rows."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ import numpy as np
 from qfuse.backends.cpu.codegen.body import Body
 from qfuse.backends.cpu.codegen.epilogue import Epilogue
 from qfuse.backends.cpu.codegen.folding import folding_for
-from qfuse.backends.cpu.codegen.function import Index, Value
+from qfuse.backends.cpu.codegen.function import Index, Value, constants, like
 from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.loop_tiles import choose_tile
 from qfuse.backends.cpu.codegen.loops import SHORT_VECTOR, Loops
@@ -18,6 +19,7 @@ from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.transposes import turning_loop
 from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.linalg.structure import Reduction
+from qfuse.ir.sizes import limits
 
 # A reduction needs no loop if all its steps have this many ops.
 _UNROLLED_OPS = 150
@@ -61,12 +63,16 @@ class _LoopNest:
         self._nest, self._reduced, self._dense = nest, reduced, dense
         self._epilogue, self._body = Epilogue(nest), Body(nest, nest.parts.inputs)
         self._most_unrolled = _UNROLLED_OPS // len(list(nest.parts.op.reduction.block)) if nest.parts.init else 0
+        reduction = Reduction.of(nest.parts.op.reduction.block) if nest.parts.init else None
+        self._term = reduction.term if reduction else None
+        self._folding = folding_for(reduction.combiner if reduction else nest.parts.op, self._body.scalars, nest.target)
 
     def emit_tile(self, tile: Tile) -> None:
         vectors, sums = self._vectors(tile), []
         if init := self._nest.parts.init:
             self._body.move_to(tile.point)
-            sums = self._reduce(tile.point, vectors, [self._body.load(init, each) for each in vectors])
+            first = [self._folding.enter(self._body.load(init, each)) for each in vectors]
+            sums = list(map(self._folding.leave, self._reduce(tile.point, vectors, first)))
         self._epilogue.finish(tile, dict(enumerate(sums)), dict(enumerate(vectors)))
 
     def _vectors(self, tile: Tile) -> list[Lanes]:
@@ -83,7 +89,10 @@ class _LoopNest:
 
         def step(point: Point, sums: list[Value]) -> list[Value]:
             self._body.move_to(point)
-            return self._body.evaluate(block.terminator.operands[0], lanes, {block.arguments[-1]: sums})
+            if not self._term:
+                return self._body.evaluate(block.terminator.operands[0], lanes, {block.arguments[-1]: sums})
+            terms = map(self._folding.enter, self._body.evaluate(self._term, lanes, {}))
+            return list(map(self._folding.combine, sums, terms))
 
         bounds = [self._nest.bounds[loop] for loop in self._reduced]
         is_short = (
@@ -121,71 +130,63 @@ class _RowReduction(_LoopNest):
 
     def __init__(self, nest: Nest, reduced: Sequence[int]) -> None:
         super().__init__(nest, reduced)
-        reduction = Reduction.of(nest.parts.op.reduction.block)
-        assert reduction
-        self._row, self._term = reduced[-1], reduction.term
+        self._row = reduced[-1]
         # A short term is taken several vectors at a time, so that each step need not wait for the last.
         is_short = len(list(nest.parts.op.reduction.block)) <= _SHORT_TERM
         self._widest = nest.target.lanes * (_CHAINS if is_short and nest.target.packs else 1)
-        self._folding = folding_for(reduction.combiner, self._body.scalars, nest.target)
 
     def _reduce(self, point: Point, lanes: Sequence[Lanes], sums: list[Value]) -> list[Value]:
-        def step(point: Point, sums: list[Value]) -> list[Value]:
-            if self._nest.bounds[self._row].terms:
-                return [self._add_dynamic_row(point, sums[0])]
-            return [self._folding.combine(sums[0], self._fold_row(point))]
+        return self._over(self._reduced[:-1], point, sums, self._add_row)
 
-        (total,) = self._over(self._reduced[:-1], point, [self._folding.enter(sums[0])], step)
-        return [self._folding.leave(total)]
+    def _add_row(self, point: Point, sums: list[Value]) -> list[Value]:
+        """In vectors of the greatest width that the row reaches."""
+        code, length, lanes = self._nest.code, self._nest.bounds[self._row], self._nest.target.lanes
+        least, taken = limits(self._nest.sizes[self._row])[0] if length.terms else length.constant, Index()
 
-    def _fold_row(self, point: Point) -> Value:
-        length, start, folded = self._nest.bounds[self._row].constant, 0, list[Value]()
-        # Whole vectors, then what is left in ever narrower ones.
-        width = self._widest if length >= 2 * self._widest else self._nest.target.lanes
-        while start < length:
-            if count := (length - start) // width:
-                total = self._fold_vectors(point, Index.of(start), width, Index.of(count))
-                folded = [self._folding.combine(total, *folded)] if folded else [total]
-                start += count * width
-            folded, width = list(map(self._halve, folded)), width // 2
-        return self._fold_lanes(*folded)
+        def add(width: int, _: Index, carried: list[Value]) -> list[Value]:
+            return [self._folding.combine(carried[0], self._fold_row(point, width, carried[0]))]
 
-    def _add_dynamic_row(self, point: Point, total: Value) -> Value:
-        """Whole vectors, then what is left in short ones and in single terms. There may be none of each."""
-        code, start, rest = self._nest.code, Index(), self._nest.bounds[self._row]
+        for width in sorted({lanes, min(SHORT_VECTOR, lanes), 1}, reverse=True):
+            if least >= width:
+                return code.loop(Index.of(1) - taken, functools.partial(add, width), sums)
+            if length.terms:
+                reached = code.minimum(length // width, 1)
+                sums, taken = code.loop(reached - taken, functools.partial(add, width), sums), reached
+        return sums
 
-        def add(start: Index, width: int, count: Index, total: Value) -> Value:
-            def step(_: Index, carried: list[Value]) -> list[Value]:
-                folded = self._fold_lanes(self._fold_vectors(point, start, width, count))
-                return [self._folding.combine(carried[0], folded)]
+    def _fold_row(self, point: Point, width: int, so_far: Value) -> Value:
+        """The last vector steps back to end with the row. Its lanes that another has taken must change nothing."""
+        code, length, folding = self._nest.code, self._nest.bounds[self._row], self._folding
+        chained = self._widest if width == self._nest.target.lanes > 1 else width
+        many = length // chained if chained > width else Index()
+        done, is_even = many * chained, length % width == Index()
 
-            return code.loop(code.minimum(count, 1), step, [total])[0]
+        def whole(index: Index, carried: list[Value]) -> list[Value]:
+            return [folding.combine(carried[0], self._terms(point, index * chained, chained))]
 
-        lanes = self._nest.target.lanes
-        for width in sorted({self._widest, lanes, min(SHORT_VECTOR, lanes), 1}, reverse=True):
-            if rest != Index():
-                total = add(start, width, rest // width, total)
-                start, rest = start + rest // width * width, rest % width
-        return total
+        def rest(index: Index, carried: list[Value]) -> list[Value]:
+            wanted = done + index * width
+            start = wanted if is_even else code.minimum(wanted, length - width)
+            terms = self._terms(point, start, width)
+            if not is_even and folding.identity is not None:
+                repeated = code.splat(code.integer(wanted - start, "i32"), width)
+                is_new = code.binary("icmp sge", constants(range(width), "i32"), repeated)
+                terms = code.select(is_new, terms, like(folding.identity, terms))
+            return [folding.combine(carried[0], terms)]
 
-    def _fold_lanes(self, total: Value) -> Value:
-        while total.lanes > 1:
-            total = self._halve(total)
-        return total
-
-    def _fold_vectors(self, point: Point, start: Index, width: int, count: Index) -> Value:
-        def step(index: Index, carried: list[Value]) -> list[Value]:
-            return [self._folding.combine(carried[0], self._terms(point, (index + 1) * width + start, width))]
-
-        return self._nest.code.loop(count - 1, step, [self._terms(point, start, width)])[0]
+        first = so_far if folding.identity is None else like(folding.identity, so_far)
+        total = code.shuffle([0] * (width if many == Index() else chained), first)
+        total = self._halved(code.loop(many, whole, [total])[0], width)
+        return self._halved(code.loop((length - done).ceildiv(width), rest, [total])[0], 1)
 
     def _terms(self, point: Point, start: Index, width: int) -> Value:
+        assert self._term
         self._body.move_to(placed(point, self._row, start))
         lanes = Lanes((0,) * len(point), self._row, tuple(range(width)), width)
         return self._folding.enter(*self._body.evaluate(self._term, [lanes], {}))
 
-    def _halve(self, value: Value) -> Value:
-        half, shuffle = value.lanes // 2, self._nest.code.shuffle
-        if not half:
-            return value
-        return self._folding.combine(shuffle(range(half), value), shuffle(range(half, 2 * half), value))
+    def _halved(self, value: Value, lanes: int) -> Value:
+        shuffle = self._nest.code.shuffle
+        while (half := value.lanes // 2) >= lanes:
+            value = self._folding.combine(shuffle(range(half), value), shuffle(range(half, 2 * half), value))
+        return value

@@ -13,6 +13,8 @@ from qfuse.backends.cpu.targets import Dot, Target
 # Costs are in issue slots of a dot product, of which current cores have two a cycle.
 _LATENCY = 8
 _EPILOGUE = 3
+# The usual epilogue of integers shrinks to a few instructions. One of more ops than this does not.
+_LONG_EPILOGUE, _OPS_IN_A_SLOT = 40, 2
 _TILE_OVERHEAD = 4
 # A tile that takes more code must save at least this share.
 _WORTH_MORE_CODE = 0.03
@@ -34,6 +36,8 @@ class Product(NamedTuple):
     shares: tuple[int, int, int] = (1, 1, 1)
     # The instructions that widen a vector of weights.
     widening: int = 0
+    # The ops of the epilogue.
+    finishing: int = 0
 
 
 class Tile(NamedTuple):
@@ -58,6 +62,8 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
     per_block, together = target.block // target.lanes, target.lanes // target.piece
     extents = product.rows, product.columns, -(-product.channels // target.block)
     last_pieces = (product.channels - 1) % target.block // target.piece + 1
+
+    epilogue = product.finishing / _OPS_IN_A_SLOT if product.finishing > _LONG_EPILOGUE else _EPILOGUE
 
     def cost_of_one(tile: Tile, blocks: int, pieces: int) -> float:
         """The last of the blocks is in pieces, if there are any."""
@@ -85,7 +91,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
             loads = read + 2 * whole
         step = max(dots, loads, (dots + shuffles) / 2, _LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
         step += product.widening * vectors / 2
-        finish = dots * _EPILOGUE + pixels * bool(pieces) + 2 * vectors + _TILE_OVERHEAD
+        finish = dots * epilogue + pixels * bool(pieces) + 2 * vectors + _TILE_OVERHEAD
         return product.steps * step + finish + blocks * _store_cost(tile.rows, tile.columns, target)
 
     def cost(tile: Tile) -> float:

@@ -106,7 +106,8 @@ def _contraction(products: Products, plan: Plan, target: Target) -> Plan:
     count = _share_count(parts)
     shares = (1, 1, count) if plan.shares_channels else (count, 1, 1) if rows > 1 else (1, count, 1)
     widening = 2 * products.weight.is_widened + len(products.weight.operands) - 1
-    product = Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares, widening)
+    finishing = len(list(parts.op.epilogue.block))
+    product = Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares, widening, finishing)
     tile = contraction_tile(product, dot, target)
     activations = max(ir.typical(products.activation.operand.value.shaped.size), 0) * dot.activation.dtype.itemsize
     channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, _CACHE_BYTES)

@@ -9,9 +9,10 @@ from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import integers, window_of
+from qfuse.dialects.hlo.attributes import WindowAxis, integers, window_of
 from qfuse.dialects.hlo.scalars import compute_region
 from qfuse.dialects.hlo.shapes import require
+from qfuse.dialects.hlo.syntax import sole_combiner
 from qfuse.dialects.linalg.builders import Body, elementwise, generic
 from qfuse.dialects.linalg.layers import fold_windows
 from qfuse.dialects.scf.builders import for_loop
@@ -26,8 +27,8 @@ def _combine(op: ir.Operation, position: int, *arguments: Scalar) -> Scalar:
     return compute_region(op.regions[0], arguments, functools.partial(element_of, arguments[0].builder))[position]
 
 
-def _initial(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
-    inits, sizes = op.operands[len(op.results) :], op.results[0].shape
+def _initial(builder: ir.Builder, op: ir.Operation, shape: Sequence[int] = ()) -> list[ir.Value]:
+    inits, sizes = op.operands[len(op.results) :], shape or op.results[0].shape
     return [elementwise(builder, [init], init.shaped.element, lambda init: init, sizes) for init in inits]
 
 
@@ -69,11 +70,25 @@ def _reduce_together(builder: ir.Builder, op: mhlo.ReduceOp, inputs: Sequence[Te
 
 def reduce_window(builder: ir.Builder, op: mhlo.ReduceWindowOp) -> ir.Value:
     require(op, len(op.results) == 1, "one input: several are unsupported")
-    (source, init), window = op.operands, window_of(op)
+    source, window = op.operands[0], window_of(op)
+    taps, steps = ([getattr(each, name) for each in window if each.size != 1] for name in ("size", "stride"))
+    is_extreme = isinstance(sole_combiner(op), mhlo.MaximumOp | mhlo.MinimumOp)
+    if not (is_extreme and ir.is_fixed(*taps) and math.prod(taps) > 2 * sum(taps) * math.prod(steps)):
+        return _slide(builder, op, source, window)
+    # The extreme of a large window is that of its rows' extremes.
+    for axis in (axis for axis, each in enumerate(window) if each != WindowAxis(1)):
+        source = _slide(
+            builder, op, source, [each if own == axis else WindowAxis(1) for own, each in enumerate(window)]
+        )
+    return source
+
+
+def _slide(builder: ir.Builder, op: mhlo.ReduceWindowOp, source: ir.Value, window: Sequence[WindowAxis]) -> ir.Value:
+    init, shape = op.operands[1], [each.output_size(size) for each, size in zip(window, source.shape, strict=True)]
     # The narrow form can be padded only with its zero.
     if init.constant is not None and not init.constant and source.type.dtype.kind == "i" and 0 not in source.shape:
         input = narrow(builder, source)
         image = pad_for(builder, *input[:2], window)
     else:
         input, image = Factor(source), pad_for(builder, source, init, window)
-    return fold_windows(builder, image, window, _initial(builder, op)[0], _accumulating(op, input))
+    return fold_windows(builder, image, window, _initial(builder, op, shape)[0], _accumulating(op, input))

@@ -104,7 +104,7 @@ class Compiler:
         file.release()
         is_bounded = options.max_sizes is not None
         executable = Executable(artifact, machine, signature.unknowns, is_bounded, self._loaded_weights)
-        del artifact
+        file.release()
         system.return_freed_memory()
         return _CompiledInstance(signature, executable, slow_path)
 

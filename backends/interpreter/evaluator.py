@@ -122,4 +122,6 @@ def _cast(array: ir.Array, type: ir.Type) -> ir.Array:
     if isinstance(element, ir.IntegerType) and element.width < 8 * element.dtype.itemsize and array.dtype != bool:
         low, _ = element.limits
         array = np.asarray((array.astype(np.int64) - low) % 2**element.width + low)
+    if {array.dtype.kind, element.dtype.kind} == {"i", "u"} and array.itemsize == element.dtype.itemsize:
+        return array.view(element.dtype)
     return array if element.dtype == object else array.astype(element.dtype, copy=False)

@@ -6,7 +6,6 @@ Which arithmetic is used depends on types alone. Known ranges only drop steps th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -54,17 +53,26 @@ class Steps(NamedTuple):
         if len(axes) > 1:
             return None
         own, other = np.broadcast_arrays(self.scales, scales_of(type, self.stored))
-        ties = any(_has_ties(Fraction(a) / Fraction(b)) for a, b in set(zip(own, other, strict=True)))
-        return None if ties else (own / other, next(iter(axes), None))
+        return None if _has_ties(own, other) else (own / other, next(iter(axes), None))
 
 
-def _has_ties(ratio: Fraction) -> bool:
+def _odd_and_twos(numbers: ir.Array) -> tuple[ir.Array, ir.Array]:
+    """Each float is an odd number times 2 to a power."""
+    fractions, exponents = np.frexp(numbers.astype(float))
+    whole = np.ldexp(fractions, 53).astype(np.int64)
+    lowest = np.maximum(whole & -whole, 1)
+    return whole // lowest, exponents - 54 + np.frexp(lowest)[1]
+
+
+def _has_ties(above: ir.Array, below: ir.Array) -> bool:
     """Whether a ratio of round scales, like 1/4 or 5/6, puts results exactly halfway between two steps.
 
     The specification rounds those to even, and `tosa.rescale` up. With other scales, float32 rounding blurs any tie.
     """
-    twos = ratio.denominator & -ratio.denominator
-    return 1 < twos <= 2**24 and ratio.denominator // twos < 256
+    (top, top_twos), (bottom, twos) = _odd_and_twos(above), _odd_and_twos(below)
+    # The denominator is 2^twos times an odd number.
+    twos, odd = twos - top_twos, bottom // np.gcd(top, bottom)
+    return bool(((top != 0) & (twos > 0) & (twos <= 24) & (odd < 256)).any())
 
 
 def peak_of(type: ir.QuantizedType) -> int:

@@ -44,11 +44,12 @@ def few_collections() -> Iterator[None]:
     if not 0 < before[0] < _YOUNG_OBJECTS:
         yield
         return
-    gc.set_threshold(_YOUNG_OBJECTS)
+    # No object reaches the oldest generation, so all that the work leaves behind is found at its end.
+    gc.set_threshold(_YOUNG_OBJECTS, 2**30)
     try:
         yield
     finally:
-        gc.set_threshold(before[0])
+        gc.set_threshold(*before)
         gc.collect(1)
 
 

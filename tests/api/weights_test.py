@@ -23,7 +23,7 @@ from tests.support.running import load, run_everywhere
 
 RNG = np.random.default_rng(0)
 TABLE = RNG.integers(-99, 99, (300, 128), np.int32)
-MATRIX = RNG.integers(-128, 128, (128, 1024), np.int8)
+MATRIX = RNG.integers(-128, 128, (128, 8192), np.int8)
 
 
 def looked_up_and_multiplied():
@@ -81,13 +81,13 @@ def test_a_file_that_is_cut_short_is_refused(length):
 
 
 def test_programs_share_their_weights():
-    model = qfuse.compile(looked_up_and_multiplied(), input_shapes=[(1,)], cache=False)
-    for count in (2, 7, 64):
+    model = qfuse.compile(looked_up_and_multiplied(), input_shapes=[(1,)], target_cpu="znver4", cache=False)
+    for count in (2, 4, 64):
         check(model, count)
     instances = [model._dispatcher.first, *model._dispatcher._instances.values()]
     held = {data.ctypes.data: data.size for instance in instances for data in weights_of(instance)}
     assert len(instances) == 4
-    assert sum(held.values()) <= TABLE.nbytes + 2 * MATRIX.nbytes
+    assert sum(held.values()) == TABLE.nbytes + MATRIX.nbytes
 
 
 def test_a_large_model_outlives_its_file_and_its_entry_in_the_cache(all_is_large, tmp_path):

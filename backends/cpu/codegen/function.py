@@ -7,6 +7,7 @@ A free size becomes one more parameter, after all the others, unless the functio
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -89,14 +90,16 @@ class Function:
         self._count = 0
         self._emitted: dict[str, Value] = {}
         self._variables: list[Value] = []
+        self._exits: dict[str, str] = {}
         self.size_parameters: dict[ir.FreeSize, Value] = {}
         self.compute_size: Callable[[int], Value] | None = None
 
     def text(self, name: str, result: str = "void", linkage: str = "internal") -> str:
         parameters = ", ".join(map(str, (*self.parameters, *self.size_parameters.values())))
         header = f"define {linkage} {result} @{name}({parameters}) noinline nounwind {{"
+        exits = (f"{label}:\n{statement}\nret void" for statement, label in self._exits.items())
         end = [] if self._lines[-1].startswith(("ret", "br", "unreachable")) else ["ret void"]
-        return "\n".join([header, *self._lines, *end, "}\n"])
+        return "\n".join([header, *self._lines, *end, *exits, "}\n"])
 
     def parameter(self, element: str) -> Value:
         self.parameters.append(Value(f"%p{len(self.parameters)}", element))
@@ -303,6 +306,19 @@ class Function:
         if not self._lines[-1].startswith(("ret", "br")):
             self.statement(f"br label %{after}")
         self.label(after)
+
+    def return_if(self, conditions: Sequence[Value], result: Value, pointer: Value) -> None:
+        """Stores the result through a pointer from the entry block, and returns, if any holds.
+
+        The exits are shared, since LLVM takes long over thousands of them.
+        """
+        new = [each for each in dict.fromkeys(conditions) if f"not {each}" not in self._emitted]
+        if new:
+            self._emitted |= {f"not {each}": each for each in new}
+            any_holds, after = functools.reduce(functools.partial(self.binary, "or"), new), self.fresh("after")
+            exit = self._exits.setdefault(f"store {result}, {pointer}", self.fresh("exit"))
+            self.statement(f"br {any_holds}, label %{exit}, label %{after}")
+            self.label(after)
 
     def loop(
         self,

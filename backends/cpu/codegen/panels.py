@@ -24,6 +24,8 @@ _DOTS_IN_A_CHUNK = 3
 _UNROLLED_DOTS = 4
 # Beyond this many bytes, 16-bit weights that fit in 8 are stored so: memory then costs more than widening them.
 _CACHED_WEIGHTS = 192 * 1024
+# From this many bytes on, panels have one width for most tiles, so that a model's programs can share them.
+_SHARED_WEIGHTS = 2**20
 _PACKED_AT_ONCE = 2**19
 _CACHE_LINE = 64
 _READ_INTO_SECOND_CACHE = (0, 2, 1)
@@ -60,7 +62,8 @@ class Panels:
             plan.blocks % 2 == 0
             and kernel.nest.period_of(plan.blocks * target.block) % (plan.blocks * target.block) == 0
         )
-        self._together = plan.blocks // 2 if is_even else 1
+        is_large = layers[0].size * self._bits >= 8 * _SHARED_WEIGHTS
+        self._together = 1 if not is_even else 2 if is_large else plan.blocks // 2
         packed = self._pack(sources)
         self._panel, self._matrix = packed[0].size, packed[0, 0].size
         self._packed = kernel.nest.constant(packed := widening.finish(packed) if widening else packed)

@@ -86,8 +86,10 @@ class Widening:
             packed -= np.array(self.shift).astype(packed.dtype)
         if self.bits != 4:
             return packed
-        pairs = packed.view(np.uint8).reshape(-1, 4, 2, self._words)
-        return np.asarray(pairs[:, :, 0] & 15 | pairs[:, :, 1] << 4).swapaxes(1, 2)
+        pairs, words = packed.view(np.uint8).reshape(-1, 4, 2, self._words), np.empty(packed.size // 2, np.uint8)
+        for word, byte in np.ndindex(self._words, 4):
+            words[4 * word + byte :: 4 * self._words] = pairs[:, byte, 0, word] & 15 | pairs[:, byte, 1, word] << 4
+        return words
 
     @property
     def facts(self) -> tuple[object, ...]:

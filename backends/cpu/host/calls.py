@@ -75,12 +75,14 @@ def _check_accesses(
     frame: Frame, op: kernel.FusedOp, bounds: Sequence[Index], sizes: Sequence[Sequence[Index]]
 ) -> None:
     """Checks at run time the axes that the verifier could not."""
+    limited = []
     for map, own, operand in zip(op.indexing_maps, sizes, op.operands, strict=True):
         for index, size, stated in zip(map.results, own, shape_of(operand), strict=True):
             if ir.DYNAMIC in (stated, *(op.bounds[loop] for loop in index.dimensions)):
                 reach = Index.of(index.evaluate([bound - 1 for bound in bounds])) + 1
                 if reach != size:
-                    frame.require(frame.at_least_zero(reach), size)
+                    limited.append((frame.at_least_zero(reach), size))
+    frame.require(*limited)
 
 
 def _fill_halo(frame: Frame, op: kernel.FillHaloOp) -> None:
@@ -102,8 +104,7 @@ def _fill_halo(frame: Frame, op: kernel.FillHaloOp) -> None:
     for axis, (before, after, size) in enumerate(zip(low, high, buffer.sizes, strict=True)):
         stated = op.static_low[axis], op.static_high[axis], op.buffer.shape[axis]
         if ir.DYNAMIC in stated or not all(map(ir.at_most, (0, 0, stated[0] + stated[1]), stated)):
-            frame.require(before, size)
-            frame.require(after, size - before)
+            frame.require((before, size), (after, size - before))
     filler = HaloFiller(code, frame.library.target, fill, list(map(passed, buffer.sizes)), layout_of(op.buffer).strides)
     filler.emit(pointer, list(map(passed, low)), list(map(passed, high)))
     _call(frame, op, code, "halo", arguments)

@@ -11,7 +11,7 @@ from qfuse.dialects.scf import ops_gen as scf
 
 
 def trip_count(frame: Frame, lower: Index, upper: Index, step: Index) -> Index:
-    frame.require(step - 1, Index.of(2**62))
+    frame.require((step - 1, Index.of(2**62)))
     return frame.at_least_zero(upper - lower).ceildiv(step)
 
 

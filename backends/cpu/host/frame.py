@@ -104,15 +104,15 @@ class Frame:
         weight = library.weights.setdefault(digest.hex(), Weight(library.constants.add(digest), data))
         return code.load(code.offset(self.constants, weight.slot), "ptr")
 
-    def require(self, index: Index, bound: Index) -> None:
-        """Fails the run unless 0 <= index <= bound."""
-        if index.terms or bound.terms or not 0 <= index.constant <= bound.constant:
-            self.fail_if(self.code.binary("icmp ugt", self.code.integer(index), self.code.integer(bound)))
+    def require(self, *limited: tuple[Index, Index]) -> None:
+        """Fails the run unless 0 <= index <= bound, for each such pair."""
+        doubtful = (
+            pair for pair in limited if pair[0].terms or pair[1].terms or not 0 <= pair[0].constant <= pair[1].constant
+        )
+        self.fail_if(*(self.code.binary("icmp ugt", *map(self.code.integer, pair)) for pair in doubtful))
 
-    def fail_if(self, condition: Value) -> None:
-        with self.code.when(condition):
-            self.code.store(constant(OUT_OF_BOUNDS, "i32"), self.status)
-            self.code.statement("ret void")
+    def fail_if(self, *conditions: Value) -> None:
+        self.code.return_if(conditions, constant(OUT_OF_BOUNDS, "i32"), self.status)
 
     def spend(self, work: Index | int) -> None:
         """The run may be interrupted here."""

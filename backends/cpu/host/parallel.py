@@ -45,7 +45,7 @@ def _parallel(frame: Frame, op: ParallelLoop) -> None:
     if frame.library.threads == 1 or frame.worker:
         frame.code.loop(total, lambda index, _: _iteration(frame, op, loops, index))
         return
-    frame.require(total, Index.of(2**31))
+    frame.require((total, Index.of(2**31)))
     task, captured = Function(), list[Value]()
     context, index, worker = map(task.parameter, ("ptr", "i64", "i64"))
 

@@ -8,7 +8,7 @@ pointer, last, through which it can be interrupted: see `watch.py`. It runs in t
 `weights` outside the pool, named by their digests.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from qfuse import ir
@@ -27,7 +27,7 @@ _HANDLERS = {**calls.HANDLERS, **views.HANDLERS, **control.HANDLERS, **parallel.
 class Program(NamedTuple):
     text: str
     constants: bytes
-    weights: Mapping[str, Weight]
+    weights: dict[str, Weight]
     # 1 if the program has no parallel loop.
     threads: int
     # For each call of a kernel or a halo, in order: the op, and the name of its function.

@@ -28,8 +28,10 @@ def _view(frame: Frame, op: memref.ViewOp) -> None:
     frame.place(op.result, frame.code.offset(source.pointer, shift))
     # Free sizes were given their room in the arena. Checking that again at each call would only take time.
     if op.source.shaped.is_fixed or not is_arena(op.source):
-        frame.require(shift, source.sizes[0])
-        frame.require(shift + frame.code.size(op.result.shaped.size * op.result.type.dtype.itemsize), source.sizes[0])
+        frame.require(
+            (shift, source.sizes[0]),
+            (shift + frame.code.size(op.result.shaped.size * op.result.type.dtype.itemsize), source.sizes[0]),
+        )
 
 
 def _element(frame: Frame, buffer: ir.Value, indices: Sequence[Index]) -> Value:
@@ -48,9 +50,7 @@ def _subview(frame: Frame, op: memref.SubviewOp) -> None:
         if ir.DYNAMIC not in known and ir.has_free_sizes(known):
             # The verifier has made this a condition of the call.
             continue
-        frame.require(size, whole)
-        frame.require(offset, whole)
-        frame.require(frame.at_least_zero(offset + (size - 1) * step + 1), whole)
+        frame.require((size, whole), (offset, whole), (frame.at_least_zero(offset + (size - 1) * step + 1), whole))
     kept = kept_dimensions(op.static_sizes, op.result.shape) or ()
     frame.place(op.result, _element(frame, op.source, offsets), [sizes[axis] for axis in kept])
 
@@ -68,7 +68,7 @@ def _cast(frame: Frame, op: memref.CastOp) -> None:
         for size, static in zip(sizes, op.result.shape, strict=True)
     ]
     for size, new_size in zip(sizes, new_sizes, strict=True):
-        frame.require(size - new_size, Index())
+        frame.require((size - new_size, Index()))
     frame.place(op.result, pointer, new_sizes)
 
 
@@ -81,8 +81,7 @@ def _dim(frame: Frame, op: memref.DimOp) -> None:
 def _checked_element(frame: Frame, op: memref.LoadOp | memref.StoreOp) -> Value:
     indices = list(map(frame.index, op.indices))
     for index, size in zip(indices, frame.buffers[op.memref].sizes, strict=True):
-        frame.require(index, size)
-        frame.require(index + 1, size)
+        frame.require((index, size), (index + 1, size))
     return _element(frame, op.memref, indices)
 
 

@@ -24,6 +24,5 @@ def spend(code: Function, watch: Value, work: Index | int, status: Value) -> Non
     code.store(left, code.offset(watch, BUDGET))
     with code.when(code.binary("icmp slt", left, 0)):
         poll = code.load(code.offset(watch, POLL), "ptr")
-        with code.when(code.binary("icmp ne", code.effect(f"call i32 {poll.name}({watch}) cold", "i32"), 0)):
-            code.store(constant(INTERRUPTED, "i32"), status)
-            code.statement("ret void")
+        ends = code.binary("icmp ne", code.effect(f"call i32 {poll.name}({watch}) cold", "i32"), 0)
+        code.return_if([ends], constant(INTERRUPTED, "i32"), status)

@@ -9,6 +9,7 @@ of the chain looks across, such as a batch or the heads of attention, are *sampl
 """
 
 import bisect
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -202,6 +203,8 @@ def _read(op: kernel.FusedOp, operand: Operand, loop: int) -> _Read:
 class _Planner:
     def __init__(self, layers: Sequence[_Layer], threads: int) -> None:
         self._layers, self._threads = layers, threads
+        # Each chain, and each size of band, asks again.
+        self._bytes, self._traffic = functools.cache(_bytes), functools.cache(_traffic)
         self._position: dict[ir.Operation, int] = {layer.op: index for index, layer in enumerate(layers)}
         self._last_read = [max([index + 1, *self._reading(layer.result)]) for index, layer in enumerate(layers)]
         self._live: list[list[int]] = [[] for _ in range(len(layers) + 1)]
@@ -219,12 +222,12 @@ class _Planner:
 
     def segments_ending_at(self, end: int) -> Iterator[_Segment]:
         last = self._layers[end]
-        touched = sum(map(_traffic, (last.result, *last.inputs)))
+        touched = sum(map(self._traffic, (last.result, *last.inputs)))
         alone = last.cycles + _CALL + (touched * _FAR_BYTE if touched > CACHE_BYTES * self._threads else 0)
         if worth_sharing(last.cycles, self._threads):
             # Half of what a thread reads was written by another.
             alone = (alone + touched * _FAR_BYTE / 2) / self._threads + FORK_CYCLES
-        yield _Segment(end, {}, alone, self._held(end) + _bytes(last.result))
+        yield _Segment(end, {}, alone, self._held(end) + self._bytes(last.result))
         roles = {loop: {last: loop} for loop in last.cuts}
         for start in range(end - 1, max(end - _LONGEST_CHAIN, -1), -1):
             first, *rest = self._layers[start : end + 1]
@@ -246,7 +249,7 @@ class _Planner:
 
     def _held(self, position: int) -> int:
         """The bytes of the earlier results that are still needed when a layer starts."""
-        return sum(_bytes(self._layers[index].result) for index in self._live[position])
+        return sum(self._bytes(self._layers[index].result) for index in self._live[position])
 
     def _banded(self, start: int, role: _Role, samples: Sequence[int], band: int) -> _Segment:
         chain = list(reversed(role))
@@ -256,7 +259,9 @@ class _Planner:
             rows[layer.result] = min(rows[layer.result], extents[layer])
             for read in layer.cuts[loop]:
                 rows[read.value] = max(rows.get(read.value, 0), (rows[layer.result] - 1) * read.step + read.span)
-        sizes = [_bytes(layer.result) * (rows[layer.result] + 1) // (extents[layer] * count) for layer in chain[:-1]]
+        sizes = [
+            self._bytes(layer.result) * (rows[layer.result] + 1) // (extents[layer] * count) for layer in chain[:-1]
+        ]
         scratch = max(
             sum(size for index, size in enumerate(sizes[: step + 1]) if self._last_read[start + index] >= start + step)
             for step in range(len(chain))
@@ -264,8 +269,8 @@ class _Planner:
         each = sum(layer.cycles * rows[layer.result] / (extents[layer] * count) + 2 * _CALL for layer in chain)
         constants = sum(layer.constant_bytes for layer in chain)
         each += (constants + 2 * sum(sizes)) * _FAR_BYTE if constants + scratch > CACHE_BYTES else constants / 64
-        ends, bands = sum(map(_traffic, (last.result, *chain[0].inputs))), -(-extents[last] // band) * count
+        ends, bands = sum(map(self._traffic, (last.result, *chain[0].inputs))), -(-extents[last] // band) * count
         total = each * -(-bands // self._threads) + (ends * _FAR_BYTE / self._threads if ends > CACHE_BYTES else 0)
-        held = self._held(start) + _bytes(last.result) + scratch * self._threads
+        held = self._held(start) + self._bytes(last.result) + scratch * self._threads
         cut = dict.fromkeys(samples, 1) | {role[last]: band}
         return _Segment(start, cut, total + FORK_CYCLES * (self._threads > 1), held)

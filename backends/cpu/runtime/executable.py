@@ -1,8 +1,8 @@
 """A compiled model: its code and constants, and their life in this process."""
 
 import ctypes
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Artifact:
 
     object_code: bytes
     constants: bytes
-    weights: Mapping[str, Weight]
+    weights: dict[str, Weight]
     arena_bytes: int
     initial_arena: bytes
     threads: int
@@ -58,7 +58,7 @@ class Executable:
         largest: bool = False,
         loaded: MutableMapping[str, ir.Array] | None = None,
     ) -> None:
-        artifact = replace(artifact, weights=load_weights(artifact.weights, {} if loaded is None else loaded))
+        load_weights(artifact.weights, {} if loaded is None else loaded)
         self.artifact, self._machine, self._unknowns = artifact, machine, unknowns
         self.arena_bytes = _arena_bytes(artifact.arena_bytes, unknowns, largest)
         # The last is the current one. A call may still be on its way to an earlier one.

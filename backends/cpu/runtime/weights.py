@@ -1,15 +1,16 @@
 """Brings a program's large constants into memory. They lie outside its pool, so that a model's programs share them."""
 
 import itertools
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, MutableMapping
 
-from qfuse import ir
+from qfuse import ir, system
 from qfuse.backends.cpu.codegen.memory import Weight
 from qfuse.backends.cpu.runtime.memory import allocate
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 
 # Up to this many bytes, mapped weights are copied all the same: huge pages are worth more than sharing with others.
 _MOST_COPIED = 2**25
+_FREED_AT_ONCE = 2**25
 
 
 def starts_of(arrays: Iterable[ir.Array]) -> list[int]:
@@ -17,15 +18,19 @@ def starts_of(arrays: Iterable[ir.Array]) -> list[int]:
     return list(itertools.accumulate((each.size + -each.size % ARENA_ALIGNMENT for each in arrays), initial=0))
 
 
-def load_weights(weights: Mapping[str, Weight], loaded: MutableMapping[str, ir.Array]) -> dict[str, Weight]:
-    """`loaded` has those of other programs, by their digests, and gains the rest."""
+def load_weights(weights: dict[str, Weight], loaded: MutableMapping[str, ir.Array]) -> None:
+    """Moves them to where they stay. `loaded` has those of other programs, by their digests, and gains the rest."""
     found = {name: data for name in weights if (data := loaded.get(name)) is not None}
-    new = {name: weight.data for name, weight in weights.items() if name not in found}
-    *starts, size = starts_of(new.values())
-    if size <= _MOST_COPIED or not all(weights[name].is_mapped for name in new):
-        memory = allocate(size)
-        for (name, data), start in zip(new.items(), starts, strict=True):
-            new[name] = memory[start : start + data.size]
-            new[name][:] = data
-    loaded.update(new)
-    return {name: weights[name]._replace(data=data) for name, data in (found | new).items()}
+    weights |= {name: weights[name]._replace(data=data) for name, data in found.items()}
+    new = [name for name in weights if name not in found]
+    starts = starts_of(weights[name].data for name in new)
+    if starts[-1] <= _MOST_COPIED or not all(weights[name].is_mapped for name in new):
+        memory = allocate(starts[-1])
+        for name, (start, end) in zip(new, itertools.pairwise(starts), strict=True):
+            copy = memory[start : start + weights[name].data.size]
+            copy[:] = weights[name].data
+            weights[name] = Weight(weights[name].slot, copy)
+            # So that they never all take their room twice.
+            if start // _FREED_AT_ONCE < end // _FREED_AT_ONCE:
+                system.return_freed_memory()
+    loaded.update((name, weights[name].data) for name in new)

@@ -5,10 +5,10 @@
 // The argument cannot change its form, so a copy is stored in blocks of the type that the dot product takes.
 // VNNI-LABEL: @pointwise
 // VNNI: (tensor<1x64x64x32xi8>, tensor<1x2x64x64x16xi8>) -> tensor<1x2x64x64x16xi8>
-// VNNI: dot = "ui8xi8", generator = "contraction"
+// VNNI: dot = "ui8xi8", {{.*}}generator = "contraction"
 // AVX2-LABEL: @pointwise
 // AVX2: (tensor<1x64x64x32xi8>, tensor<1x2x64x64x16xi16>) -> tensor<1x2x64x64x16xi16>
-// AVX2: dot = "i16xi16", generator = "contraction"
+// AVX2: dot = "i16xi16", {{.*}}generator = "contraction"
 // SHARED-LABEL: @pointwise
 // SHARED: scf.forall (%[[PART:.*]]) in (2)
 // SHARED-NEXT: "kernel.share"(%[[PART]]) <{count = 2 : i64}>
@@ -33,7 +33,7 @@ func.func @pointwise(%x: tensor<1x64x64x32xi8>, %sums: tensor<1x64x64x48xi32>) -
 
 // No dot product sums in 64 bits, and so little work is not worth a second thread.
 // VNNI-LABEL: @wide_sums
-// VNNI: dot = "", generator = "general"
+// VNNI: dot = "", {{.*}}generator = "general"
 // SHARED-LABEL: @wide_sums
 // SHARED-NOT: kernel.share
 func.func @wide_sums(%x: tensor<8xi8>, %sums: tensor<4xi64>) -> tensor<4xi64> {

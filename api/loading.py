@@ -43,7 +43,7 @@ class ModelFile(NamedTuple):
 
     def with_external_data(self) -> "ModelFile":
         """Reads the data files from beside the path that `name` holds."""
-        if self.data.find(_EXTERNAL_DATA) < 0:
+        if self.is_tflite or self.data.find(_EXTERNAL_DATA) < 0:
             return self
         from qfuse.frontends.onnx import importer
 

@@ -14,6 +14,7 @@ from tests.support import packed_weights
 from tests.support.onnx_builder import Graph
 from tests.support.running import CPUS, assert_same, load, run_compiled, run_everywhere, run_free
 
+EVERYWHERE = (*CPUS, "cortex-a72", "cortex-m55", "cortex-m4", "cortex-m0")
 RNG = np.random.default_rng(0)
 
 
@@ -57,7 +58,9 @@ def test_dequantized_weights(dtype, zero_point, axis, size, rows):
     scale, zero = scales(*shape), integers(dtype, *shape) if zero_point == "each" else np.full(shape, zero_point, dtype)
     y = graph.MatMul(graph.input(x.shape), graph.DequantizeLinear(stored, scale, zero, axis=axis or 0))
     real = (stored - zero.reshape(-1, *[1] * (axis == 0)).astype(float)) * scale.reshape(-1, *[1] * (axis == 0))
-    check(graph.bytes(y), x, x @ real, size, stored.size, CPUS if zero_point == "each" and size == 1 else ["host"])
+    check(
+        graph.bytes(y), x, x @ real, size, stored.size, EVERYWHERE if zero_point == "each" and size == 1 else ["host"]
+    )
 
 
 @pytest.mark.parametrize("group", [1, 2])
@@ -72,6 +75,19 @@ def test_a_convolution_with_a_bias(group):
 
     expected = qfuse.interpret(model(lambda _: stored * scale[:, None, None, None]))(x)
     check(model(lambda graph: graph.DequantizeLinear(stored, scale, axis=0)), x, expected, 1, stored.size)
+
+
+@pytest.mark.parametrize("dtype, zero_point", [(np.int8, 0), (np.uint8, 130), (np.uint8, "each")])
+def test_no_pass_copies_the_weights_of_an_integer_product(dtype, zero_point):
+    graph, x, stored = Graph(), integers(np.uint8, 3, 256), integers(dtype, 256, 160)
+    zero = integers(dtype, 160) if zero_point == "each" else dtype(zero_point)
+    model = graph.bytes(graph.MatMulInteger(graph.input(x.shape, np.uint8), stored, np.uint8(0), zero))
+    assert_same(run_everywhere(model, [x], ["host"]), [x @ (stored.astype(np.int32) - zero)], "by the definition")
+    generate(module := load(model), jit_machine(), Goal())
+    constants = [value.constant for op in module.walk() for value in op.results if value.constant is not None]
+    largest = max(constants, key=np.size)
+    # A zero point for each channel is taken off once.
+    assert np.shares_memory(largest, np.frombuffer(model, np.uint8)) == (zero_point != "each")
 
 
 def test_a_result_that_is_read_in_another_order():
@@ -96,7 +112,14 @@ def test_half_floats():
       %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<5x256xf32>, tensor<256x130xf32>) -> tensor<5x130xf32>
       return %y : tensor<5x130xf32>
     }}"""  # noqa: E501
-    check(text, x, x @ stored.astype(float), 2 if jit_machine().target.has_halves else 4, stored.size, CPUS)
+    check(text, x, x @ stored.astype(float), 2 if jit_machine().target.has_halves else 4, stored.size, EVERYWHERE)
+
+
+@pytest.mark.parametrize("last, size", [(0.5, 2), (0.1, 4), (1e5, 4)])
+def test_wide_weights_are_narrowed_only_if_each_is_a_half(last, size):
+    graph, x, weights = Graph(), floats(5, 256), floats(256, 144).astype(np.float16).astype(np.float32)
+    weights[-1, -1], size = last, size if jit_machine().target.has_halves else 4
+    check(graph.bytes(graph.MatMul(graph.input(x.shape), weights)), x, x @ weights.astype(float), size, weights.size)
 
 
 @pytest.mark.parametrize("rows", [1, 9])
@@ -107,7 +130,9 @@ def test_half_floats():
 def test_matmul_n_bits(bits, depth, block, zeros, rows):
     x, (model, real) = floats(rows, depth), packed_weights.matmul_n_bits(["rows", depth], 140, bits, block, zeros)
     size = max(bits, 4) / 8 + (4 + 4 * bool(zeros)) / block
-    check(model, x, x @ real[:-1] + real[-1], size, real.size, CPUS if zeros == "packed" and bits == 4 else ["host"])
+    check(
+        model, x, x @ real[:-1] + real[-1], size, real.size, EVERYWHERE if zeros == "packed" and bits == 4 else ["host"]
+    )
 
 
 def test_blocks_through_every_pass_with_free_sizes_and_two_threads():

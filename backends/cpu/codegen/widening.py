@@ -20,6 +20,8 @@ from qfuse.dialects.kernel.parts import Operand
 
 # With shorter runs, the scales would take about as much room as wide weights.
 _SHORTEST_RUN = 8
+# Fewer stay in a cache even as they are.
+_MANY_WEIGHTS = 2**15
 
 
 class _Side(NamedTuple):
@@ -30,12 +32,20 @@ class _Side(NamedTuple):
     run: int
 
 
+@np.errstate(over="ignore")
+def _as_halves(weights: ir.Array) -> ir.Array | None:
+    """For many weights that 16 bits hold exactly, as where a frontend has widened them."""
+    if weights.size < _MANY_WEIGHTS or (weights[0].astype(np.float16) != weights[0]).any():
+        return None
+    return halves if ((halves := weights.astype(np.float16)) == weights).all() else None
+
+
 class Widening:
     """`stored` is [channel, input], and is packed less `shift`, in `bits`. `run` divides the runs of all sides."""
 
-    def __init__(self, kernel: DotKernel, inputs: ir.Array) -> None:
+    def __init__(self, kernel: DotKernel, stored: ir.Array, inputs: ir.Array) -> None:
         """`inputs` has the input of each step."""
-        self._kernel, self.stored, weight = kernel, kernel.products.stored_weights, kernel.products.weight
+        self._kernel, self.stored, weight = kernel, stored, kernel.products.weight
         self._words = max(kernel.nest.target.lanes // 8, 1)
         zero, scale = (self._side(each, inputs) if each else None for each in (weight.zero, weight.scale))
         self.bits, self.shift = 8 * self.stored.itemsize, 0
@@ -51,10 +61,13 @@ class Widening:
     @staticmethod
     def of(kernel: DotKernel, offsets: ir.Array) -> "Widening | None":
         """None if the weights are better packed wide. `offsets` says where each input lies."""
-        weight = kernel.products.weight
-        if not weight.is_widened or (weight.operand.value.type.dtype.kind == "f" and not kernel.nest.target.has_halves):
+        if kernel.dot.weight != ir.F32:
             return None
-        widening = Widening(kernel, np.argsort(offsets, kind="stable"))
+        products = kernel.products
+        stored = products.stored_weights if products.weight.is_widened else _as_halves(products.weights)
+        if stored is None or (stored.dtype.kind == "f" and not kernel.nest.target.has_halves):
+            return None
+        widening = Widening(kernel, stored, np.argsort(offsets, kind="stable"))
         return widening if widening.run >= _SHORTEST_RUN else None
 
     def _side(self, operand: Operand, inputs: ir.Array) -> _Side:

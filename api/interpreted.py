@@ -78,7 +78,7 @@ class _InterpretedInstance:
     def _run(self, inputs: Sequence[ir.Array]) -> list[ir.Array]:
         results = [np.array(result, order="C") for result in run_function(self._function, [*inputs, *self._state])]
         self._state = results[len(self.signature.outputs) :]
-        return results[: len(self.signature.outputs)]
+        return [array.view(spec.dtype) for array, spec in zip(results, self.signature.outputs, strict=False)]
 
     def state(self) -> list[ir.Array]:
         return self._state

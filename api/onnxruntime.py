@@ -138,7 +138,7 @@ def _need_cpu(device_type: str) -> None:
 def _array_at(device_type: str, element_type: Any, shape: Sequence[int], address: int) -> ir.Array:
     _need_cpu(device_type)
     dtype = importer.dtype_of(element_type) if isinstance(element_type, int) else np.dtype(element_type)
-    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    memory: Any = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
     return np.frombuffer(memory, dtype).reshape(shape)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import importlib
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -39,6 +40,14 @@ def as_array(value: Any) -> Any:
         return value
 
 
+def _bfloat16() -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    except ImportError:
+        raise ir.Error("inputs and outputs of bfloat16 need the ml_dtypes package: pip install ml_dtypes") from None
+    return dtype
+
+
 def _shape(type: ir.Type) -> tuple[int, ...]:
     return tuple(-1 if size == ir.DYNAMIC else size for size in type.shape) if isinstance(type, ir.ShapedType) else ()
 
@@ -73,7 +82,8 @@ class TensorSpec:
         element, any_rank = ir.element_type(type), attrs.get(ANY_RANK) is not None
         any_rank |= isinstance(type, ir.UnrankedType)
         if not isinstance(element, ir.QuantizedType):
-            return TensorSpec(name, shape, type.dtype, None, None, any_rank, names)
+            is_bfloat16 = isinstance(held := attrs.get(interface.TYPE), ir.Type) and ir.element_type(held) == ir.BF16
+            return TensorSpec(name, shape, _bfloat16() if is_bfloat16 else type.dtype, None, None, any_rank, names)
         if element.axis is None:
             return TensorSpec(name, shape, type.dtype, element.scales[0], element.zero_points[0], any_rank, names)
         return TensorSpec(name, shape, type.dtype, element.scales, element.zero_points, any_rank, names)

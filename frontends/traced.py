@@ -16,6 +16,7 @@ from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.weights import widens_many
+from qfuse.frontends.bfloat16 import is_bfloat16, widen_bfloat16
 from qfuse.frontends.sizes import InputSizes
 from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.shapes.arithmetic import fold_sizes
@@ -88,6 +89,7 @@ class TracedFunction(ir.Builder):
         module = builtin.ModuleOp(body=ir.Region(ir.Block()))
         module.body.block.insert(function)
         ir.erase_dead_ops(function)
+        widen_bfloat16(module)
         ir.verify(module)
         return module
 
@@ -102,6 +104,8 @@ def _is_worth_folding(op: ir.Operation, operands: Sequence[ir.Array]) -> bool:
     if widens_many(op) or any(
         isinstance(value.shaped.element, ir.QuantizedType) for value in (*op.operands, *op.results)
     ):
+        return False
+    if any(map(is_bfloat16, (*op.operands, *op.results))):
         return False
     stored = sum(ir.compact(array).size for array in dict(zip(op.operands, operands, strict=True)).values())
     return max(value.shaped.size for value in (*op.operands, *op.results)) <= max(_SMALL, stored)

@@ -31,6 +31,7 @@ from qfuse.ir.printer import Printer, print_op
 from qfuse.ir.rewrite import Patterns, Replacement, Rewriter, erase_dead_ops, is_dead, is_pure, rewrite_greedily
 from qfuse.ir.sizes import FreeSize, NeedsFixedSize, maximum, minimum
 from qfuse.ir.types import (
+    BF16,
     DYNAMIC,
     F16,
     F32,
@@ -68,6 +69,7 @@ from qfuse.ir.verifier import verify
 from qfuse.tools.tblgen.records import Trait
 
 __all__ = [
+    "BF16",
     "DYNAMIC",
     "F16",
     "F32",

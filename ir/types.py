@@ -233,6 +233,7 @@ class OpaqueType(Type):
 I1, I8, I16, I32, I48, I64 = map(IntegerType, (1, 8, 16, 32, 48, 64))
 UI8 = IntegerType(8, "ui")
 F16, F32, F64 = FloatType("f16", 16), FloatType("f32", 32), FloatType("f64", 64)
+BF16 = FloatType("bf16", 16)
 INDEX = IndexType()
 
 

@@ -32,6 +32,7 @@ def _meaning(cls: type[ir.Operation]) -> Callable[..., Any] | None:
 
 def run_function(function: ir.Operation, arguments: Sequence[ir.Array]) -> list[ir.Array]:
     """The results of a `func.func`. Arrays that stand for memrefs are updated in place."""
+    arguments = [each.view(np.uint16) if each.dtype.name == "bfloat16" else each for each in map(np.asarray, arguments)]
     if (unknowns := ir.unknowns_of(function)) is None:
         return Evaluator().run(function.regions[0].block, arguments)
     samples, types = interface.samples_of(function), [value.type for value in function.regions[0].block.arguments]

@@ -113,9 +113,7 @@ def extreme_positions(x: Tensor, axis: int, count: int, largest: bool) -> Tensor
     """Where the least or the largest elements lie along an axis, from the most extreme on."""
 
     def is_less(a: Scalar, b: Scalar) -> Scalar:
-        if a.is_float:
-            return (a < b) | (b.is_nan() & ~a.is_nan())
-        return scalars.arithmetic("minimum", a, b).to(ir.I64).differs(b.to(ir.I64))
+        return (a < b) | (b.is_nan() & ~a.is_nan()) if a.is_float else scalars.is_less(a, b)
 
     def by_rankings(rows: Tensor) -> Tensor:
         return _first(rankings(rows, largest), count, lambda _: Scalar.__lt__).apply(mhlo.AndOp, POSITION)

@@ -22,6 +22,7 @@ FIXED_BECAUSE = "qfuse.fixed_because"
 UNORDERED = "qfuse.unordered"
 # On a stage, whose first result is needed to compile the rest of its model: the name and type of the model's outputs.
 FINAL_RESULTS = "qfuse.final_results"
+# In those, and on an argument or a result that holds the bits of another type: that type.
 TYPE = "qfuse.type"
 # Marks a stage whose first result holds sizes, which the next stage can leave free.
 GIVES_SIZES = "qfuse.gives_sizes"

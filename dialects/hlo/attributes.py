@@ -14,6 +14,10 @@ from qfuse.dialects.arrays.geometry import WindowAxis
 Dimensions = tuple[int, ...]
 _FIELD = re.compile(r"(\w+)=(?:\[((?:[0-9]{1,9},?)*)\]|([0-9]{1,9})),?")
 _LAYOUTS = re.compile(r"\[([\w,]+)\]x\[([\w,]+)\]->\[([\w,]+)\]")
+_SCATTER_FIELDS = (
+    *("update_window_dims", "inserted_window_dims", "input_batching_dims", "scatter_indices_batching_dims"),
+    *("scatter_dims_to_operand_dims", "index_vector_dim"),
+)
 
 # Ops whose last operands give what a static op has as these attributes, or as the "shape" of its result.
 DYNAMIC_FORMS = {
@@ -24,6 +28,10 @@ DYNAMIC_FORMS = {
     "dynamic_pad": ("pad", ["edge_padding_low", "edge_padding_high", "interior_padding"]),
     "dynamic_gather": ("gather", ["slice_sizes"]),
     "dynamic_conv": ("convolution", ["padding"]),
+    "dynamic_reduce_window": (
+        "reduce_window",
+        ["window_dimensions", "window_strides", "base_dilations", "window_dilations", "padding"],
+    ),
 }
 
 
@@ -109,6 +117,12 @@ class GatherDimensions(NamedTuple):
     @staticmethod
     def of(op: ir.Operation) -> GatherDimensions:
         return GatherDimensions(**_fields(op, "dimension_numbers", "gather", GatherDimensions._field_defaults))
+
+    @staticmethod
+    def of_scatter(op: ir.Operation) -> GatherDimensions:
+        """Those of the gather that reads what a scatter writes."""
+        defaults: dict[str, Any] = dict(zip(_SCATTER_FIELDS, GatherDimensions(), strict=True))
+        return GatherDimensions(*(defaults | _fields(op, "scatter_dimension_numbers", "scatter", defaults)).values())
 
     def attribute(self, dialect: str = "mhlo") -> ir.Attribute:
         return _record(dialect, "gather", self._asdict())

@@ -68,12 +68,18 @@ def _verify_structure(op: ir.Operation) -> None:
     name, results = mnemonic(op), [result.type for result in op.results]
     require(op, all(len(region.blocks) == 1 for region in op.regions), "one block in each region")
     signatures: list[tuple[Sequence[ir.Type], Sequence[ir.Type]]] = [([], results)] * len(op.regions)
+    scalars = [ir.TensorType((), ir.element_type(type)) for type in results]
     if name in ("while", "optimization_barrier"):
         _match(op, "its operands", op.operands, results)
         signatures = [(results, [_PREDICATE]), (results, results)]
-    elif name in ("reduce", "reduce_window"):
-        scalars = [ir.TensorType((), ir.element_type(type)) for type in results]
+    elif name in ("reduce", "reduce_window", "dynamic_reduce_window"):
         signatures = [(scalars * 2, scalars)]
+    elif name in ("scatter", "sort"):
+        data, types = (op.operands, results) if name == "sort" else (op.operands[::2], results * 2)
+        alike = [ir.element_type(each.type) for each in data] == list(map(ir.element_type, types))
+        require(op, alike and results, "operands and results of the same element types")
+        pairs = [type for type in scalars for _ in range(2)]
+        signatures = [(pairs, [_PREDICATE] if name == "sort" else scalars)]
     else:
         _match(op, "its operand", op.operands, [ir.TensorType((), ir.element_type(op.operands[0].type))])
     for region, (arguments, yields) in zip(op.regions, signatures, strict=False):

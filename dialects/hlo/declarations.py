@@ -280,6 +280,22 @@ def _movement(dialect: str, stable: bool, integers: AttrKind) -> Iterator[Op]:
         dict(dimension_numbers=AnyAttr, slice_sizes=integers, indices_are_sorted=Optional(Bool, False)),
     )
     yield operator(
+        "scatter",
+        "Combine each update with the element that its corner and its place in the window give, if there is one.",
+        one | dict(scatter_indices=Integers, updates=AnyTensor),
+        dict(scatter_dimension_numbers=AnyAttr)
+        | dict.fromkeys(("indices_are_sorted", "unique_indices"), Optional(Bool, False)),
+        regions=["update_computation"],
+    )
+    yield operator(
+        "sort",
+        "Put tensors in one order along a dimension. Equal elements keep theirs.",
+        dict(inputs=Tensors),
+        dict(dimension=Optional(I64, -1), is_stable=Optional(Bool, False)),
+        regions=["comparator"],
+        results=dict(outputs=Tensors),
+    )
+    yield operator(
         "get_dimension_size", "The size of one dimension.", one, dict(dimension=I64), _keywords(stable, dim="dimension")
     )
 
@@ -330,6 +346,14 @@ def _sums(dialect: str, stable: bool, integers: AttrKind) -> Iterator[Op]:
         regions=["body"],
         results=outputs,
     )
+    if not stable:
+        yield operator(
+            "dynamic_reduce_window",
+            "`reduce_window` with a window that is given by operands. JAX writes it as a custom call.",
+            reduced,
+            regions=["body"],
+            results=outputs,
+        )
     yield operator(
         "batch_norm_inference",
         "(operand - mean) / sqrt(variance + epsilon) * scale + offset, with vectors along one dimension.",

@@ -10,10 +10,11 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.dialects.arith.semantics import width_of
+from qfuse.dialects.arrays.activations import TRIGONOMETRY
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo import quantized
+from qfuse.dialects.hlo import quantized, serial
 from qfuse.dialects.hlo.attributes import DYNAMIC_FORMS, DotDimensions, dense, integers, mnemonic
 from qfuse.dialects.hlo.requantization import cast
 from qfuse.dialects.hlo.shapes import STRUCTURAL, merge, placements, require, result_shape
@@ -45,7 +46,7 @@ def as_mhlo(op: ir.Operation, name: str, operands: Sequence[ir.Value]) -> ir.Ope
     return cls.create(operands, (result.type for result in op.results), attributes, map(ir.Region.take, op.regions))
 
 
-def as_call(op: mhlo.CompositeOp) -> func.CallOp:
+def as_call(op: Any) -> func.CallOp:
     return func.CallOp(op.inputs, [result.type for result in op.results], callee=op.decomposition)
 
 
@@ -88,15 +89,13 @@ def _broadcast_operands(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     return builder.value(explicit)
 
 
-def _erfc(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+def _erfc(x: Tensor) -> Tensor:
     """In the tail, where 1 - erf(x) loses its digits, Laplace's continued fraction."""
-    if quantized.type_of(op.results[0]):
-        return quantized.through_floats(builder, op).value
-    x = fraction = Tensor(builder, op.operands[0])
+    fraction = x
     for depth in range(_ERFC_TERMS, 0, -1):
         fraction = x + x.like(depth / 2) / fraction
     tail = (x * x).apply(mhlo.NegateOp).apply(mhlo.ExponentialOp) / (fraction * math.sqrt(math.pi))
-    return x.compare("GT", _ERFC_TAIL).select(tail, x.like(1) - x.apply(mhlo.ErfOp)).value
+    return x.compare("GT", _ERFC_TAIL).select(tail, x.like(1) - x.apply(mhlo.ErfOp))
 
 
 def _fake_quant(builder: ir.Builder, op: ir.Operation) -> ir.Value:
@@ -145,10 +144,23 @@ def _promote_inputs(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
     return [each.value for each in rebuild(builder, op, operands, [result.type for result in op.results])]
 
 
+def _of_floats(function: Callable[[Tensor], Tensor]) -> Expansion:
+    def expansion(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+        if quantized.type_of(op.results[0]):
+            return quantized.through_floats(builder, op).value
+        return function(Tensor(builder, op.operands[0])).value
+
+    return expansion
+
+
 _SHORTHAND: dict[str, Expansion] = {
     "chlo.erf": lambda builder, op: builder.value(mhlo.ErfOp(op.operand, op.result.type)),
-    "chlo.erfc": _erfc,
+    "chlo.erfc": _of_floats(_erfc),
     "chlo.square": lambda builder, op: builder.value(mhlo.MultiplyOp(op.operand, op.operand, op.result.type)),
+    **{f"chlo.{name.lower()}": _of_floats(function) for name, function in TRIGONOMETRY.items()},
+    "chlo.top_k": serial.top_k,
+    "mhlo.sort": serial.sort,
+    "mhlo.scatter": serial.scatter,
     "mhlo.copy": lambda builder, op: cast(Tensor(builder, op.operand), op.result.shaped.element).value,
     "mhlo.dot": _dot,
     "mhlo.batch_norm_inference": _batch_norm,
@@ -172,7 +184,13 @@ def expansion_of(op: ir.Operation) -> Expansion | None:
     if op.regions:
         if elements != [result.shaped.element for result in op.results * 2]:
             return _promote_inputs
-        return quantized.expand if quantized.simple_reduction(op) else None
+        if quantized.simple_reduction(op):
+            return quantized.expand
+        return (
+            None
+            if any(map(quantized.type_of, op.operands)) or serial.running_axis(op) is None
+            else serial.running_total
+        )
     if any(map(quantized.type_of, (*op.operands, *op.results))):
         return quantized.expand
     sums = isinstance(op, mhlo.ConvolutionOp | mhlo.DotGeneralOp)

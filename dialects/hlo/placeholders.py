@@ -11,7 +11,7 @@ UNSUPPORTED = (
     "collective_permute complex create_token einsum fft imag infeed outfeed "
     "partition_id real recv reduce_precision replica_id rng rng_bit_generator send "
     "set_dimension_size torch_index_select triangular_solve",
-    "all_reduce collective_reduce map reduce_scatter scatter sort",
+    "all_reduce collective_reduce map reduce_scatter",
     "select_and_scatter",
 )
 

@@ -168,6 +168,12 @@ def _ordered_bits(value: Scalar) -> Scalar:
     return (bits < 0).select(bits ^ (2 ** (width - 1) - 1), bits)
 
 
+def is_less(lhs: Scalar, rhs: Scalar) -> Scalar:
+    """In the total order, for floats."""
+    bits = _ordered_bits if lhs.is_float else _signless
+    return _compare(bits(lhs), "ult" if _is_unsigned(lhs.type) else "slt", bits(rhs))
+
+
 def _comparison(op: Any, lhs: Scalar, rhs: Scalar) -> Scalar:
     direction = op.comparison_direction.lower()
     if lhs.is_float and op.compare_type != "TOTALORDER":

@@ -178,7 +178,31 @@ def _dynamic_update_slice(op: ir.Operation, shape: Shape, update: Shape, *starts
 
 
 def _gather(op: ir.Operation, shape: Shape, indices: Shape) -> Shape:
-    numbers, sizes = GatherDimensions.of(op), integers(op, "slice_sizes")
+    return _gathered(op, GatherDimensions.of(op), integers(op, "slice_sizes"), shape, indices)
+
+
+def _scatter(op: ir.Operation, shape: Shape, indices: Shape, updates: Shape) -> Shape:
+    numbers = GatherDimensions.of_scatter(op)
+    kept = numbers.kept(len(shape))
+    window = _axes(op, "update_window_dims", numbers.offset_dims, len(updates), len(kept))
+    sizes = dict(zip(kept, pick(updates, window), strict=True))
+    box = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
+    merge(op, "the updates and the indices", updates, _gathered(op, numbers, box, shape, indices))
+    return shape
+
+
+def _sort(op: ir.Operation, *shapes: Shape) -> Shape:
+    shape = merge(op, "the inputs' shapes", *shapes)
+    require(op, -len(shape) <= integer(op, "dimension") < len(shape), "a dimension that its inputs have")
+    return shape
+
+
+def _top_k(op: ir.Operation, shape: Shape) -> Shape:
+    _fits(op, "k", (integer(op, "k"),), shape[-1:])
+    return (*shape[:-1], integer(op, "k"))
+
+
+def _gathered(op: ir.Operation, numbers: GatherDimensions, sizes: Shape, shape: Shape, indices: Shape) -> Shape:
     vector, paired = numbers.index_vector_dim, numbers.start_indices_batching_dims
     dropped = _axes(op, "the dropped ones", numbers.collapsed_slice_dims + numbers.operand_batching_dims, len(shape))
     _axes(op, "start_index_map", numbers.start_index_map + numbers.operand_batching_dims, len(shape))
@@ -263,6 +287,9 @@ _RULES: dict[str, Callable[..., Shape]] = {
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update_slice,
     "gather": _gather,
+    "scatter": _scatter,
+    "sort": _sort,
+    "top_k": _top_k,
     "get_dimension_size": _dimension_size,
     **dict.fromkeys(("dot", "dot_general"), _dot),
     "convolution": _convolution,

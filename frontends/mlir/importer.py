@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from qfuse import ir
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.expansions import as_call
+from qfuse.dialects.hlo.support import is_hlo
 from qfuse.dialects.kernel.convention import state_of
 from qfuse.dialects.registry import DIALECTS
+from qfuse.frontends.bfloat16 import is_bfloat16, widen_bfloat16
 from qfuse.frontends.mlir.attributes import refuse_ignored_attributes
 from qfuse.frontends.mlir.names import exported_names, port_names
 from qfuse.frontends.options import ImportOptions
@@ -29,12 +33,15 @@ def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation
         raise ir.Error("MLIR text has no tensor names for `outputs` to choose from", ir.Location(file))
     module = ir.parse(ir.decode_text(data, file), DIALECTS, file, free_sizes=False)
     function = _keep_entry(module, options.entry, ir.Location(file))
+    _read_window_calls(module)
     ir.verify(module)
     refuse_ignored_attributes(module)
     for op in module.walk():
         for value in (*op.operands, *op.results):
             check_limits(op, value.type)
     if options.input_shapes is not None or needs_specializing(module):
+        for op in [op for op in module.walk() if op.name.endswith("hlo.composite")]:
+            op.replace_with(ir.Builder.before(op).add(as_call(op)).results)
         inline_calls(module)
     is_copied = any(map(is_open, function.function_type.inputs))
     return import_function(options, file, lambda sizes: _sized(module.clone() if is_copied else module, sizes))
@@ -60,7 +67,27 @@ def _sized(module: ir.Operation, sizes: InputSizes) -> ir.Operation:
     function.res_attrs = _describe(
         function, "outputs", function.res_attrs, declared.results, function.function_type.results
     )
+    users = (op for op in module.walk() if any(map(is_bfloat16, (*op.operands, *op.results))))
+    if all(is_hlo(op) or op.name.startswith("func.") for op in users) and any(map(is_hlo, module.walk())):
+        widen_bfloat16(module)
     return module
+
+
+def _read_window_calls(module: ir.Operation) -> None:
+    """JAX writes a `reduce_window` whose window has free sizes as a custom call that names its body."""
+    for op in list(module.walk()):
+        if getattr(op, "call_target_name", None) == "stablehlo.dynamic_reduce_window":
+            names = getattr(op.attributes.get("called_computations"), "items", ())
+            callee = symbol_table(module).get(getattr(next(iter(names), None), "name", ""))
+            if not isinstance(callee, func.FuncOp) or len(callee.body.blocks) != 1 or len(op.operands) < 7:
+                raise op.error("expects a window, and a function to call")
+            end = (body := callee.body.clone({})).block.terminator
+            ir.Builder.before(end).add(mhlo.ReturnOp(end.operands))
+            end.erase()
+            types = [result.type for result in op.results]
+            op.replace_with(
+                ir.Builder.before(op).add(mhlo.DynamicReduceWindowOp(op.operands, types, body=body)).results
+            )
 
 
 def _declared_shape(type: ir.Type, sizes: InputSizes) -> list[int]:

@@ -20,7 +20,8 @@ def entries_of(tensor: onnx.TensorProto) -> dict[str, str]:
 
 def read_files(model: onnx.ModelProto, file: str) -> dict[str, Contents]:
     """The contents of each file, by the name that the graph has for it."""
-    nodes = list(scopes.nodes_within(node for body in (model.graph, *model.functions) for node in body.node))
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    nodes = list(scopes.nodes_within(node for body in bodies for node in body))
     graphs = [model.graph, *(graph for node in nodes for graph in scopes.subgraphs(node))]
     sparse = [part for graph in graphs for each in graph.sparse_initializer for part in (each.values, each.indices)]
     tensors = [*(each for graph in graphs for each in graph.initializer), *sparse]

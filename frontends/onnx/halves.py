@@ -53,6 +53,8 @@ class Halves:
         return results
 
     def _widened(self, x: Tensor | None) -> Tensor | None:
+        if x and x.element == ir.BF16 and x.constant is not None:
+            return x.like(x.constant, ir.F32)
         return self._unrounded.get(x.value) or x.to(ir.F32) if x and _is_half(x) else x
 
 

@@ -349,7 +349,7 @@ def _global_average_pool(x: Tensor, *, channels_last: int = 0) -> Tensor:
     return _channels_first(lambda x: reductions.mean(x, range(2, x.rank), True), x, channels_last)
 
 
-def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor | Sequence[Tensor]:
+def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Any:
     return layers.OPERATORS["Softmax"](x, axis=axis, operator_set=opset)
 
 

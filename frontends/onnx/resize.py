@@ -76,7 +76,7 @@ def resize(
     if sizes and sizes.size and keep_aspect_ratio_policy != "stretch":
         ratios = (np.float32(int(new)) / np.float32(int(old)) for old, (new, _) in zip(olds, targets, strict=True))
         ratio = (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios)
-        targets = [(math.floor(ratio * int(old) + 0.5), x.like(ratio, ir.F32)) for old in olds]
+        targets = [(math.floor(ratio * int(old) + 0.5), x.like(float(ratio), ir.F32)) for old in olds]
     if not crops and all(new == old for old, (new, _) in zip(olds, targets, strict=True)):
         return x
     # Integers are rounded once, at the end, as by `onnx.reference`. ONNX Runtime truncates them.

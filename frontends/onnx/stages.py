@@ -5,6 +5,9 @@ stage is the same model, read again with those given: the tensors are arguments,
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arrays.tensor import NotConstant, Tensor
@@ -49,11 +52,15 @@ class Stages:
         if numbers is None:
             return self._function.add_argument(name, x.value.shaped)
         names = (interface.size_input(name, position) for position in range(len(numbers)))
-        known = [
+        known: list[Any] = [
             self._function.add_input(own, [-1, 0], ir.I8, [own, ""]).shape[0] if number is None else number
             for own, number in zip(names, numbers, strict=True)
         ]
-        return (x.sizes(known, x.element) if None in numbers else x.like(known)).reshape(x.shape)
+        return (
+            x.sizes(known, x.element).reshape(x.shape)
+            if None in numbers
+            else x.like(np.array(known, x.element.dtype).reshape(x.shape))
+        )
 
     def count(self, count: Tensor, *kept: Tensor) -> tuple[int, list[Tensor]]:
         """For a node that finds a size itself. It goes on with what this gives for the size and for `kept`."""
@@ -71,7 +78,8 @@ class Stages:
 
     def can_decide(self, x: Tensor) -> bool:
         small = ir.is_fixed(*x.shape) and x.size <= _MOST_NUMBERS
-        return self._are_allowed and self._source(x).value in self._names and small
+        name = self._names.get(self._source(x).value)
+        return self._are_allowed and small and name is not None and self._given.get(name) is None
 
     def is_setting(self, x: Tensor) -> bool:
         """Whether it follows from sizes and from inputs that are single numbers."""
@@ -86,10 +94,10 @@ class Stages:
         }
         # A call gives a tuple only for several results.
         outputs = [(self._names[needed.value], needed), *(kept.items() or [("", needed)])]
-        module = self._function.module(outputs)
+        gives_sizes, module = need.what in _SIZES and not needed.is_float, self._function.module(outputs)
         function = module.regions[0].block.first
         assert function
         function.attributes[interface.FINAL_RESULTS] = ir.ArrayAttr(tuple(final))
-        if need.what in _SIZES and not needed.is_float:
+        if gives_sizes:
             function.attributes[interface.GIVES_SIZES] = ir.UNIT
         return module

@@ -16,6 +16,7 @@ from qfuse.ir.limits import WIDENED_BYTES
 _ELEMENTS: dict[int, ir.Type] = {
     onnx.TensorProto.FLOAT: ir.F32,
     onnx.TensorProto.FLOAT16: ir.F16,
+    onnx.TensorProto.BFLOAT16: ir.BF16,
     onnx.TensorProto.DOUBLE: ir.F64,
     onnx.TensorProto.BOOL: ir.I1,
     onnx.TensorProto.INT8: ir.I8,
@@ -93,8 +94,10 @@ def contents(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: 
         raw = _external_data(tensor, -(-type.size // 2), files, location)
         array = unpacked(np.frombuffer(raw, type.dtype), 4)[: type.size].reshape(type.shape)
     elif tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raw = _external_data(tensor, type.size * type.dtype.itemsize, files, location)
-        array = np.frombuffer(raw, type.dtype).reshape(type.shape)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        array = np.frombuffer(_external_data(tensor, type.size * dtype.itemsize, files, location), dtype).reshape(
+            type.shape
+        )
     else:
         try:
             array = onnx.numpy_helper.to_array(tensor)

@@ -45,10 +45,10 @@ def test_all_that_is_unsupported_is_named_at_once(load, fft):
 def test_unsupported_types_and_call_targets(load):
     error = error_of(
         load,
-        "%h = stablehlo.convert %x : (tensor<4xf32>) -> tensor<4xbf16>",
-        "%s = stablehlo.custom_call @lapack_sgetrf(%h) : (tensor<4xbf16>) -> tensor<4xf32>",
+        "%h = stablehlo.convert %x : (tensor<4xf32>) -> tensor<4xf8E5M2>",
+        "%s = stablehlo.custom_call @lapack_sgetrf(%h) : (tensor<4xf8E5M2>) -> tensor<4xf32>",
     )
-    assert error.message == "unsupported: the type bf16, 'stablehlo.custom_call @lapack_sgetrf'"
+    assert error.message == "unsupported: the type f8E5M2, 'stablehlo.custom_call @lapack_sgetrf'"
 
 
 @pytest.mark.parametrize(

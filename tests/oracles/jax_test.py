@@ -78,7 +78,28 @@ def integer(x):
     return filtered, sums, jnp.clip(sums >> 8, -128, 127).astype(jnp.int8), sums // 7, sums % 7
 
 
+def ranking(x):
+    ties, rows = jnp.round(x * 2), jnp.arange(x.shape[0])
+    best, places = lax.top_k(ties, 3)
+    counts = jnp.zeros((x.shape[0], 6)).at[rows[:, None], places].add(best, mode="drop")
+    segments = jax.ops.segment_max(x.T, jnp.arange(20) % 5 - 1, 3)
+    patched = jax.vmap(lambda row, at: row.at[at].set(7))(x, places[:, 0]).at[:, 2:4].mul(3)
+    return best, places, jnp.argsort(ties, 1), jnp.sort(x, 0), counts, segments, patched
+
+
+def running(x):
+    return jnp.cumsum(x, 0), jnp.cumsum(x, 1), lax.cummax(x, 1, reverse=True), jnp.arcsinh(x), jnp.cosh(x)
+
+
+def halved(x):
+    hidden = x.astype(jnp.bfloat16) @ jnp.asarray(normal(12, 8), jnp.bfloat16)
+    return (hidden * 0.1).astype(jnp.float32), lax.bitcast_convert_type(hidden, jnp.int16)
+
+
 NETWORKS = {
+    ranking: lambda rng, batch: rng.standard_normal((batch, 20), np.float32),
+    running: lambda rng, batch: rng.standard_normal((batch, 20), np.float32),
+    halved: lambda rng, batch: rng.standard_normal((batch, 12), np.float32),
     mlp: lambda rng, batch: rng.standard_normal((batch, 12), np.float32),
     convolutional: lambda rng, batch: rng.standard_normal((batch, 12, 12, 3), np.float32),
     channels_first: lambda rng, batch: rng.standard_normal((batch, 3, 6, 5), np.float32),
@@ -101,7 +122,9 @@ def test_exported_network(network):
 
 
 @pytest.mark.parametrize("run", [qfuse.interpret, qfuse.compile])
-@pytest.mark.parametrize("network", [mlp, convolutional, channels_first], ids=lambda network: network.__name__)
+@pytest.mark.parametrize(
+    "network", [mlp, convolutional, channels_first, ranking, running], ids=lambda network: network.__name__
+)
 def test_symbolic_batch(network, run):
     inputs = [NETWORKS[network](np.random.default_rng(batch), batch) for batch in (1, 3)]
     example = jax.ShapeDtypeStruct((*export.symbolic_shape("batch"), *inputs[0].shape[1:]), np.float32)
@@ -109,6 +132,14 @@ def test_symbolic_batch(network, run):
     for x in inputs:
         outputs, expected = model(x), list(map(np.asarray, network(jnp.asarray(x))))
         assert_same(outputs if len(expected) > 1 else [outputs], expected, "against JAX")
+
+
+@pytest.mark.parametrize("run", [qfuse.interpret, qfuse.compile])
+def test_lowered_text_with_chlo_and_bfloat16_arrays(run):
+    function = jax.jit(lambda x: (*lax.top_k(x * 3, 4), jnp.arctan(x)))
+    x = np.asarray(normal(2, 9), jnp.bfloat16)
+    for actual, wanted in zip(run(function.lower(x).as_text().encode())(x), function(x), strict=True):
+        np.testing.assert_array_equal(actual, np.asarray(wanted), strict=True)
 
 
 def reference_interpreter(text, inputs):

@@ -112,11 +112,9 @@ def _is_tosa_shape(type: ir.Type) -> bool:
 
 
 def _may_be_size(value: ir.Value) -> bool:
-    """Whether it is a number or a short list of them."""
-    type = value.type
-    short = not is_open(type) and (
-        not isinstance(type, ir.ShapedType) or (type.rank <= 1 and type.is_fixed and type.size <= limits.RANK)
-    )
+    """Whether it is a number, or a short list of them or of pairs, as for padding."""
+    type, shape = value.type, getattr(value.type, "shape", ())
+    short = not is_open(type) and ir.is_fixed(*shape) and shape[1:] in ((), (2,)) and sum(shape[:1]) <= limits.RANK
     return _is_tosa_shape(type) or (short and isinstance(ir.element_type(type), ir.IntegerType | ir.IndexType))
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays.geometry import WindowAxis
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import WindowAxis, integers, window_of
+from qfuse.dialects.hlo.attributes import integers, window_of
 from qfuse.dialects.hlo.scalars import compute_region
 from qfuse.dialects.hlo.shapes import require
 from qfuse.dialects.hlo.syntax import sole_combiner

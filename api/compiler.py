@@ -17,7 +17,7 @@ from qfuse.api import cache as disk_cache
 from qfuse.api import pickles_format1
 from qfuse.api.backend import Instance, Recipe
 from qfuse.api.loading import ModelFile, Source, entry_function, import_options
-from qfuse.api.model import Model
+from qfuse.api.model import Model, model_of
 from qfuse.api.signature import Signature
 from qfuse.backends.cpu.runtime.entry import Port
 from qfuse.backends.cpu.runtime.executable import Artifact, Executable
@@ -48,13 +48,14 @@ def compile(
     config: str | os.PathLike[str] | bytes | None = None,
     input_shapes: Sequence[Sequence[int]] | None = None,
     max_sizes: Mapping[str, int] | None = None,
+    state: Mapping[str, str] | None = None,
     cache: bool = True,
 ) -> Model:
     """Compiles a model, given as a path or as bytes. See docs/python.md for the keywords."""
     threads = int(threads) if isinstance(threads, np.integer) else threads
     with system.forks.postponed():
-        options = import_options(entry, outputs, reference, config, input_shapes, max_sizes, free_sizes=True)
-        return Model(Recipe(ModelFile.read(source), options, Compiler(target_cpu, threads, optimize, cache)))
+        options = import_options(entry, outputs, reference, config, input_shapes, max_sizes, state, free_sizes=True)
+        return model_of(Recipe(ModelFile.read(source), options, Compiler(target_cpu, threads, optimize, cache)))
 
 
 @ir.labelling_failures()

@@ -1,7 +1,7 @@
 """Runs a model on the interpreter."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from qfuse import ir, system
 from qfuse.api import pickles_format1
 from qfuse.api.backend import Instance, Recipe
 from qfuse.api.loading import ModelFile, Source, entry_function, import_options
-from qfuse.api.model import Model
+from qfuse.api.model import Model, model_of
 from qfuse.api.pipeline import has_marks, spell_out
 from qfuse.api.signature import Signature
 from qfuse.backends.interpreter.evaluator import run_function
@@ -32,14 +32,15 @@ def interpret(
     reference: Literal["litert", "tflm"] = "litert",
     config: str | os.PathLike[str] | bytes | None = None,
     input_shapes: Sequence[Sequence[int]] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Model:
     """Like `compile`, but calls run the model's own ops on NumPy. It is slow, and it defines the right answer.
 
     A QDQ or fake-quantized model runs the integer layers that it compiles to.
     """
     with system.forks.postponed():
-        options = import_options(entry, outputs, reference, config, input_shapes, free_sizes=True)
-        return Model(Recipe(ModelFile.read(source), options, Interpreter()))
+        options = import_options(entry, outputs, reference, config, input_shapes, state=state, free_sizes=True)
+        return model_of(Recipe(ModelFile.read(source), options, Interpreter()))
 
 
 class Interpreter:

@@ -67,6 +67,10 @@ class ModelFile(NamedTuple):
         data = self.data if format in ("tflite", "onnx") else self.data[:]
         with ir.labelling_failures(ir.Location(self.name)):
             module: ir.Operation = _importer(format).import_model(data, self.name, options, *external)
+            if options.state:
+                from qfuse.transforms.shapes.appending import append_in_place
+
+                append_in_place(entry_function(module), dict(options.state))
         return module
 
     @property
@@ -95,6 +99,7 @@ def import_options(
     config: str | os.PathLike[str] | bytes | None = None,
     input_shapes: Sequence[Sequence[int]] | None = None,
     max_sizes: Mapping[str, int] | None = None,
+    state: Mapping[str, str] | None = None,
     free_sizes: bool = False,
 ) -> ImportOptions:
     if reference not in ("litert", "tflm"):
@@ -107,11 +112,21 @@ def import_options(
     if shapes is not None and max_sizes is not None:
         raise ir.Error("give `input_shapes` or `max_sizes`, not both")
     options = ImportOptions(entry, names, reference, None, shapes, free_sizes or bool(max_sizes), _bounds(max_sizes))
+    options = replace(options, state=_pairs(state))
     if config is None or isinstance(config, bytes):
         return replace(options, config=config)
     if not isinstance(config, str | os.PathLike):
         raise ir.Error(f"expected a path or bytes as the config, but got a {type(config).__name__}")
     return replace(options, config=read_file(config, "config")[:], config_name=os.fspath(config))
+
+
+def _pairs(state: Mapping[str, str] | None) -> tuple[tuple[str, str], ...]:
+    if state is None:
+        return ()
+    names = [*state, *state.values()] if isinstance(state, Mapping) else [None]
+    if not all(isinstance(name, str) for name in names) or len(set(state.values())) < len(state):
+        raise ir.Error(f"expected an output of its own for each state, as in {{'h_in': 'h_out'}}, but got {state!r}")
+    return tuple(sorted((str(name), str(following)) for name, following in state.items()))
 
 
 def _bounds(max_sizes: Mapping[str, int] | None) -> tuple[tuple[str, int], ...] | None:

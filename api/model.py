@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from qfuse import ir
 from qfuse.api import pickles, pickles_format1
 from qfuse.api.backend import Recipe
+from qfuse.api.carried import Carrier
 from qfuse.api.dispatch import Dispatcher
 from qfuse.api.signature import Shapes
 from qfuse.api.stages import Stages
@@ -51,7 +52,8 @@ class Model:
         dispatcher = self._dispatcher
         with dispatcher.turn:
             signature, state = dispatcher.current.signature, dispatcher.current.state()
-        return unpickle_model, (pickles.record_of(dispatcher.recipe, signature, state),)
+        named = {spec.name: array for spec, array in zip(signature.state, state, strict=True)}
+        return unpickle_model, (pickles.record_of(dispatcher.recipe, signature.input_shapes, named),)
 
     def __setstate__(self, format1: tuple[Shapes, bytes]) -> None:
         instance = self._dispatcher.resume(format1[0])
@@ -62,11 +64,33 @@ class Model:
         return f"<qfuse.Model ({inputs}) -> ({outputs})>"
 
 
+class _CarryingModel(Model):
+    __slots__ = ("_carrier",)
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._carrier = carrier = Carrier(recipe)
+        self.inputs, self.outputs = carrier.signature.inputs, carrier.signature.outputs
+        self.arena_bytes = carrier.arena_bytes
+        setattr(self, "__call__", carrier.call)  # noqa: B010
+
+    def reset(self) -> None:
+        self._carrier.restore({})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unpickle_model, (self._carrier.record(),)
+
+
+def model_of(recipe: Recipe) -> Model:
+    return _CarryingModel(recipe) if recipe.options.state else Model(recipe)
+
+
 def unpickle_model(record: Mapping[str, Any]) -> Model:
     """What a pickled model calls. See docs/pickles.md for the record."""
     with forks.postponed():
-        model = Model(pickles.recipe_of(record))
-    if record["state"]:
+        model = model_of(pickles.recipe_of(record))
+    if isinstance(model, _CarryingModel):
+        model._carrier.restore(pickles.arrays_of(record))
+    elif record["state"]:
         instance = model._dispatcher.resume(record["last_input_shapes"])
         instance.restore(pickles.state_of(record, instance.signature))
     return model

@@ -3,7 +3,7 @@
 Users store these. A record holds only Python's plain types, and any change to it needs a new format and a migration.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,29 +12,30 @@ import qfuse
 from qfuse import ir
 from qfuse.api.backend import Recipe
 from qfuse.api.loading import ModelFile, import_options
-from qfuse.api.signature import Signature
+from qfuse.api.signature import Shapes, Signature
 from qfuse.frontends.files import contents_of
 
 FORMAT = 2
 IMPORT_KEYWORDS = ("entry", "outputs", "reference", "config", "input_shapes")
 
 
-def record_of(recipe: Recipe, signature: Signature, state: Sequence[ir.Array]) -> dict[str, Any]:
+def record_of(recipe: Recipe, shapes: Shapes | None, state: Mapping[str, ir.Array]) -> dict[str, Any]:
     file, options, backend = recipe
     copy = file.converted(lambda data: data[:])
     file.release()
-    bounds = {} if options.max_sizes is None else {"max_sizes": dict(options.max_sizes)}
+    pairs = {"max_sizes": options.max_sizes, "state": options.state or None}
+    mappings = {keyword: dict(value) for keyword, value in pairs.items() if value is not None}
     return {
         "format": FORMAT,
         "name": file.name,
         "model": copy.data,
         "external_data": dict(copy.external),
-        "import_keywords": {keyword: _plain(getattr(options, keyword)) for keyword in IMPORT_KEYWORDS} | bounds,
+        "import_keywords": {keyword: _plain(getattr(options, keyword)) for keyword in IMPORT_KEYWORDS} | mappings,
         "compile_keywords": backend.keywords and {name: _plain(value) for name, value in backend.keywords.items()},
-        "last_input_shapes": _plain(signature.input_shapes) if state else None,
+        "last_input_shapes": _plain(shapes) if state else None,
         "state": {
-            spec.name: {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()}
-            for spec, array in zip(signature.state, state, strict=True)
+            name: {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()}
+            for name, array in state.items()
         },
     }
 
@@ -70,4 +71,9 @@ def state_of(record: Mapping[str, Any], signature: Signature) -> list[ir.Array]:
     wanted = {spec.name: (spec.dtype.name, spec.shape) for spec in signature.state}
     if found != wanted:
         raise ir.Error(f"the pickle holds the state {found}, but the model has {wanted}", ir.Location(record["name"]))
-    return [np.frombuffer(stored[spec.name]["data"], spec.dtype).reshape(spec.shape) for spec in signature.state]
+    return list(map(arrays_of(record).__getitem__, wanted))
+
+
+def arrays_of(record: Mapping[str, Any]) -> dict[str, ir.Array]:
+    stored = record["state"].items()
+    return {name: np.frombuffer(each["data"], each["dtype"]).reshape(each["shape"]) for name, each in stored}

@@ -20,6 +20,8 @@ class ImportOptions:
     max_sizes: tuple[tuple[str, int], ...] | None = None
     # Sizes that are fixed all the same, by name, and their values if those are given.
     fixed_sizes: tuple[tuple[str, int | None], ...] = ()
+    # Inputs that are state, each with the output that is its next value.
+    state: tuple[tuple[str, str], ...] = ()
     # What earlier stages have computed, by name: None for a tensor, or else its numbers, with None for a free size.
     given: tuple[tuple[str, tuple[float | None, ...] | None], ...] = ()
     # What messages call the config.

@@ -33,6 +33,11 @@ def size_input(name: str, position: int) -> str:
     return f"{name}[{position}]"
 
 
+def room_for(size: str) -> str:
+    """The name of the size of a buffer that a growing state lies in, and of the ports that say how much is filled."""
+    return f"room for {size}"
+
+
 def typed_port(name: str, type: ir.Type) -> ir.Dictionary:
     return ir.Dictionary.of({NAME: ir.StringAttr(name), TYPE: type})
 

@@ -74,7 +74,9 @@ class Products:
     @property
     def _is_matrix_product(self) -> bool:
         maps = self.activation.operand.map, self.weight.operand.map
-        plain = all(index.dimension is not None or not index.terms for map in maps for index in map.results)
+        uneven = (index.dimensions for map in maps for index in map.results if index.dimension is None)
+        # Only what picks a whole matrix, such as a group of heads, may be more than a loop's counter.
+        plain = all(loops <= maps[0].dimensions & maps[1].dimensions - {self.depth_loop} for loops in uneven)
         shared = len(self.parts.reduced_loops) == 1 and all(self.depth_loop in map.dimensions for map in maps)
         return plain and shared and self.channel_loop in maps[1].dimensions - maps[0].dimensions
 

@@ -1,6 +1,6 @@
 """Lowers convolutions and dots to sums of products that widen and centre their factors themselves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith.trace import Scalar, constant_tensor
 from qfuse.dialects.arrays.geometry import Window, over_all_axes
+from qfuse.dialects.arrays.movement import replaced
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import DotDimensions, window_of
+from qfuse.dialects.hlo.attributes import DotDimensions, integers, window_of
 from qfuse.dialects.hlo.scalars import arithmetic
 from qfuse.dialects.hlo.trace import rebuild, repeated_constant
 from qfuse.dialects.hlo.weights import as_stored, is_deferred
@@ -112,17 +114,48 @@ def _zeros(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     return filled(builder, op.results[0].shape, 0, op.results[0].shaped.element)
 
 
+def _unrepeated(builder: ir.Builder, value: ir.Value, axes: Sequence[int]) -> tuple[ir.Value, int] | None:
+    """If each slice along the one axis stands there several times in a row: the value with each once, and how often.
+
+    That is how grouped heads of attention share their keys and values.
+    """
+    op, x = value.owner, Tensor(builder, value)
+    if not axes or not isinstance(op, ir.Operation):
+        return None
+    (axis,) = axes
+    if isinstance(op, mhlo.ReshapeOp) and isinstance(spread := op.operand.owner, mhlo.BroadcastInDimOp):
+        few, many = spread.operand.shape, spread.result.shape
+        is_whole = list(integers(spread, "broadcast_dimensions")) == list(range(x.rank + 1))
+        if is_whole and ir.is_fixed(count := many[axis + 1]) and few == replaced(many, axis + 1, 1) and count > 1:
+            source = (
+                spread.operand.owner.operand if isinstance(spread.operand.owner, mhlo.ReshapeOp) else spread.operand
+            )
+            if x.shape == (*many[:axis], many[axis] * count, *many[axis + 2 :]):
+                return Tensor(builder, source).reshape(replaced(few, axis + 1)).value, count
+    if isinstance(op, mhlo.TransposeOp):
+        order = integers(op, "permutation")
+        found = _unrepeated(builder, op.operand, [order[axis]])
+        return found and (Tensor(builder, found[0]).transpose(order).value, found[1])
+    if isinstance(op, mhlo.MultiplyOp) and (factor := repeated_constant(op.rhs)) is not None and factor.size == 1:
+        found = _unrepeated(builder, op.lhs, axes)
+        return found and ((Tensor(builder, found[0]) * factor.reshape(())).value, found[1])
+    return None
+
+
 def dot_general(builder: ir.Builder, op: mhlo.DotGeneralOp) -> ir.Value:
     if 0 in op.lhs.shape:
         return _zeros(builder, op)
     numbers, rank = DotDimensions.of(op), op.result.shaped.rank
     loops, inputs = ir.dims(rank + len(numbers.lhs_contracting_dimensions)), []
-    factors = narrow(builder, op.lhs), _weights(builder, op.rhs)
+    rhs, repeats = _unrepeated(builder, op.rhs, numbers.rhs_batching_dimensions[-1:]) or (op.rhs, 1)
+    factors = narrow(builder, op.lhs), _weights(builder, rhs)
     for side, operand in enumerate(op.operands):
         batching, free, contracting = numbers.split(side, operand.shaped.rank)
         first = rank - len(free) if side else len(batching)
         used = (*loops[: len(batching)], *loops[first : first + len(free)], *loops[rank:])
         by_axis = dict(zip(batching + free + contracting, used, strict=True))
+        if side and repeats > 1:
+            by_axis[batching[-1]] //= repeats
         inputs += with_sides(
             factors[side].stored, [by_axis[axis] for axis in sorted(by_axis)], factors[side].sides.values()
         )

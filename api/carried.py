@@ -1,0 +1,150 @@
+"""A model that feeds some of its outputs back to its inputs: the keyword `state`.
+
+A state that only grows lies in a buffer with room to spare, and a call writes past its end. Any other is the array
+that the last call gave. Either way nothing is copied, and the state changes only once a call has succeeded.
+"""
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.api import pickles
+from qfuse.api.backend import Recipe
+from qfuse.api.dispatch import Dispatcher
+from qfuse.api.signature import Signature, TensorSpec
+from qfuse.dialects.func import interface
+from qfuse.ir.sizes import substitute
+from qfuse.system import forks
+
+_MISFIT = object()
+_LEAST_ROOM = 64
+
+
+class _Held(NamedTuple):
+    """`arrays` has each state by its name, and `filled` the value of each size that grows in place."""
+
+    arrays: Mapping[str, ir.Array]
+    filled: Mapping[str, int]
+
+
+class Carrier:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self._pairs = recipe, dict(recipe.options.state)
+        self._make_lock()
+        forks.repair_in_child(self, Carrier._make_lock)
+        self._instance = recipe.backend(recipe.file, recipe.options, lambda *_: _MISFIT, together=True)
+        self._whole, self.arena_bytes = self._instance.signature, self._instance.arena_bytes
+        whole = self._whole
+        if whole.state or whole.final_outputs:
+            reason = "has state of its own" if whole.state else "has sizes that its data decides"
+            raise ir.Error(f"`state` cannot be used on a model that {reason}", ir.Location(recipe.file.name))
+        self._states = {spec.name: spec for spec in whole.inputs if spec.name in self._pairs}
+        # For each state that grows in place: the axis, and the name of its size.
+        self._growing = {
+            spec.name: (axis, name)
+            for spec, shape in zip(whole.inputs, whole.input_shapes, strict=True)
+            for axis, (name, size) in enumerate(zip(spec.size_names, shape, strict=False))
+            if name and getattr(size, "name", None) == interface.room_for(name)
+        }
+        self._sizes = {interface.room_for(name): name for _, name in self._growing.values()}
+        shapes = zip(whole.outputs, whole.output_shapes, strict=True)
+        self._totals = {self._sizes[spec.name]: shape[0] for spec, shape in shapes if spec.name in self._sizes}
+        inputs = tuple(spec for spec in whole.inputs if spec.name not in (*self._states, *self._sizes))
+        outputs = tuple(spec for spec in whole.outputs if spec.name not in (*self._pairs.values(), *self._sizes))
+        self.signature = Signature(inputs, outputs, (), (), (), whole.unordered, ())
+        self.restore({})
+
+    def _make_lock(self) -> None:
+        self._turn = threading.RLock()
+
+    def restore(self, arrays: Mapping[str, ir.Array]) -> None:
+        """Without arrays, the next call starts from zeros."""
+        filled = {name: arrays[state].shape[axis] if arrays else 0 for state, (axis, name) in self._growing.items()}
+        with self._turn:
+            self._held = _Held({name: np.array(array) for name, array in arrays.items()}, filled)
+
+    def record(self) -> dict[str, Any]:
+        with self._turn:
+            held = self._held
+            return pickles.record_of(self.recipe, None, {name: self._contents(held, name) for name in held.arrays})
+
+    def _contents(self, held: _Held, state: str) -> ir.Array:
+        if state not in self._growing:
+            return held.arrays[state]
+        axis, name = self._growing[state]
+        return held.arrays[state][(slice(None),) * axis + (slice(held.filled[name]),)]
+
+    def call(self, /, *inputs: object, **named_inputs: object) -> Any:
+        signature = self.signature
+        arrays = signature.check(signature.order(inputs, named_inputs))
+        given = {spec.name: array for spec, array in zip(signature.inputs, arrays, strict=True)}
+        with self._turn:
+            held = self._held if self._held.arrays else self._held._replace(arrays=self._zeros(given))
+            outputs = self._in_place(held, given) or self._by_hand(held, given)
+        return signature.pack([outputs[spec.name] for spec in signature.outputs])
+
+    def _zeros(self, given: Mapping[str, ir.Array]) -> dict[str, ir.Array]:
+        """A size that no input has starts at 0."""
+        sizes = {
+            name: size
+            for spec in self.signature.inputs
+            for name, size in zip(spec.size_names, given[spec.name].shape, strict=False)
+        }
+
+        def zeros(spec: TensorSpec) -> ir.Array:
+            shape = [
+                sizes.get(name, 0) if name else size for name, size in zip(spec.size_names, spec.shape, strict=True)
+            ]
+            return spec.quantize(np.zeros(shape)) if spec.scale is not None else np.zeros(shape, spec.dtype)
+
+        return {name: zeros(spec) for name, spec in self._states.items()}
+
+    def _in_place(self, held: _Held, given: Mapping[str, ir.Array]) -> dict[str, ir.Array] | None:
+        """None if the call does not fit the program."""
+        sizes = {port: np.empty((held.filled[name], 0), np.int8) for port, name in self._sizes.items()}
+        ports = {**given, **held.arrays, **sizes}
+        values = self._whole.values_for(tuple(ports[spec.name].shape for spec in self._whole.inputs))
+        filled = {name: substitute(total, values) for name, total in self._totals.items()}
+        arrays = {state: self._with_room(held, state, filled) for state in held.arrays}
+        ports |= arrays
+        ordered = [ports[spec.name] for spec in self._whole.inputs]
+        if (results := self._instance.call(*ordered)) is _MISFIT:
+            if self.recipe.options.max_sizes is not None:
+                reason = self._whole.misfit(tuple(array.shape for array in ordered))
+                raise ir.Error(str(reason), ir.Location(self.recipe.file.name))
+            return None
+        outputs = _by_name(self._whole, results)
+        arrays |= {state: outputs[name] for state, name in self._pairs.items() if state not in self._growing}
+        self._held = _Held(arrays, filled)
+        return outputs
+
+    def _with_room(self, held: _Held, state: str, filled: Mapping[str, int]) -> ir.Array:
+        """Growing by half keeps the copies rare."""
+        array, (axis, name) = held.arrays[state], self._growing.get(state, (0, ""))
+        if not name or filled[name] <= array.shape[axis]:
+            return array
+        room = max(filled[name] * 3 // 2, _LEAST_ROOM)
+        larger = np.empty((*array.shape[:axis], room, *array.shape[axis + 1 :]), array.dtype)
+        self._contents(held._replace(arrays={state: larger}), state)[...] = self._contents(held, state)
+        return larger
+
+    @functools.cached_property
+    def _plain(self) -> Dispatcher:
+        return Dispatcher(self.recipe._replace(options=replace(self.recipe.options, state=())))
+
+    def _by_hand(self, held: _Held, given: Mapping[str, ir.Array]) -> dict[str, ir.Array]:
+        """As a caller would without `state`. That finds the code for these shapes, or says what is wrong with them."""
+        ports = {**given, **{state: self._contents(held, state) for state in held.arrays}}
+        outputs = _by_name(self._plain.signature, self._plain.call(**ports))
+        self.restore({state: outputs[name] for state, name in self._pairs.items()})
+        return outputs
+
+
+def _by_name(signature: Signature, results: Any) -> dict[str, ir.Array]:
+    arrays: Sequence[ir.Array] = [results] if len(signature.outputs) == 1 else results
+    return {spec.name: array for spec, array in zip(signature.outputs, arrays, strict=True)}

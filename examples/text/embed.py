@@ -1,0 +1,37 @@
+"""Ranks sentences by how near their meaning is to that of the first, with a quantized all-MiniLM-L6-v2.
+
+usage: python embed.py QUERY SENTENCE ...
+
+It needs the `tokenizers` and `huggingface_hub` packages, and downloads the model.
+"""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+import qfuse
+
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+
+
+def embed(texts: Sequence[str]) -> NDArray[np.float32]:
+    """A vector of length 1 for each text."""
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    model = qfuse.compile(hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx"))
+    encodings = tokenizer.encode_batch(list(texts))
+    ids, mask = np.array([each.ids for each in encodings]), np.array([each.attention_mask for each in encodings])
+    states = model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
+    sums: NDArray[np.float32] = (states * mask[..., None].astype(np.float32)).sum(1)
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    query, *others = embed(sys.argv[1:])
+    for cosine, text in sorted(zip(np.array(others) @ query, sys.argv[2:], strict=True), reverse=True):
+        print(f"{cosine:.3f}  {text}")

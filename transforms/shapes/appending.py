@@ -1,0 +1,95 @@
+"""Lets a state that only grows, such as a key-value cache, grow in place.
+
+    next = concatenate(state, new)        becomes        buffer[past : past + n] = new;  next = buffer[: past + n]
+
+The state's argument becomes a buffer with room to spare along that axis, and `next` is no longer a result. An empty
+argument of the shape [past, 0] tells how much of such buffers is filled, and an empty result how much will be.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qfuse import ir
+from qfuse.dialects.bufferization import ops_gen as bufferization
+from qfuse.dialects.func import interface
+from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.shaped import Slice
+from qfuse.dialects.tensor.builders import empty
+from qfuse.ir import limits
+from qfuse.transforms.bufferize.buffers import subview
+
+
+def append_in_place(function: func.FuncOp, state: Mapping[str, str]) -> None:
+    """`state` maps the name of an argument to that of the result which is its next value."""
+    block, returned = function.body.block, function.body.block.terminator
+    arguments = dict(
+        zip(interface.names_of(function.arg_attrs, len(block.arguments), "input"), block.arguments, strict=True)
+    )
+    names = interface.names_of(function.res_attrs, len(returned.operands), "output")
+    results, totals = dict(zip(names, returned.operands, strict=True)), dict[Any, int]()
+    arg_attrs = list(function.arg_attrs or interface.named(list(arguments)))
+    res_attrs = dict(zip(names, function.res_attrs or interface.named(names), strict=True))
+    for name, following in state.items():
+        argument = _find(arguments, name, "input", function.location)
+        result = _find(results, following, "output", function.location)
+        if not _can_follow(argument.type, result.type):
+            message = f"the output {following!r}, a {result.type}, cannot follow the input {name!r}, a {argument.type}"
+            raise ir.Error(message, function.location)
+        op = result.owner
+        if not (isinstance(op, ir.Operation) and op.name.endswith("hlo.concatenate") and op.operands[0] is argument):
+            continue
+        axis = op.attributes["dimension"].value  # type: ignore[attr-defined]
+        past, total = argument.shape[axis], op.results[0].shape[axis]
+        is_free = isinstance(past, ir.FreeSize) and past.name and len(argument.uses) == 1
+        if is_free and op.parent is block and totals.setdefault(past, total) == total:
+            _append(op, argument, axis)
+            del results[following], res_attrs[following]
+    builder = ir.Builder.before(returned)
+    kept = [returned.operands[names.index(name)] for name in results]
+    for past, total in totals.items():
+        block.add_argument(ir.TensorType((past, 0), ir.I8))
+        kept.append(empty(builder, (total, 0), ir.I8))
+        arg_attrs.append(port := interface.port(interface.room_for(past.name), (-1, 0)))
+        res_attrs[interface.room_for(past.name)] = port
+    builder.add(func.ReturnOp(kept))
+    returned.erase()
+    sides = block.arguments, block.terminator.operands
+    function.function_type = ir.FunctionType(*(tuple(value.type for value in side) for side in sides))
+    function.arg_attrs, function.res_attrs = tuple(arg_attrs), tuple(res_attrs.values())
+
+
+def _find(values: Mapping[str, ir.Value], name: str, side: str, location: ir.Location) -> ir.Value:
+    if name not in values:
+        raise ir.Error(f"`state` names the {side} {name!r}, but the model has {list(values)}", location)
+    return values[name]
+
+
+def _can_follow(now: ir.Type, then: ir.Type) -> bool:
+    """It becomes a condition of each call that the next state keeps within the bounds of this one."""
+    if not (isinstance(now, ir.TensorType) and isinstance(then, ir.TensorType)):
+        return False
+
+    def fits(size: int, following: int) -> bool:
+        if not isinstance(size, ir.FreeSize):
+            return ir.agree(size, following)
+        return ir.at_most(following, size.unknowns.greatest.get(size.name or "", limits.ELEMENTS))
+
+    return (now.element, now.rank) == (then.element, then.rank) and all(map(fits, now.shape, then.shape))
+
+
+def _append(op: ir.Operation, argument: ir.Value, axis: int) -> None:
+    builder, (joined,), start = ir.Builder.before(op), op.results, argument.shape[axis]
+    assert isinstance(start, ir.FreeSize) and start.name
+    room = start.unknowns.declare(interface.room_for(start.name), 2 * ir.typical(start))
+    argument.type = ir.MemRefType((*argument.shape[:axis], room, *argument.shape[axis + 1 :]), argument.shaped.element)
+    ir.at_most(joined.shape[axis], room)
+    ir.at_most(argument.shaped.size, limits.ELEMENTS)
+
+    def part(start: int, like: ir.Value) -> ir.Value:
+        corner = [start if each == axis else 0 for each in range(len(like.shape))]
+        return subview(builder, argument, Slice(corner, like.shape, [1] * len(corner)), like.shape)
+
+    for new in op.operands[1:]:
+        builder.add(bufferization.MaterializeInDestinationOp(new, part(start, new)))
+        start += new.shape[axis]
+    op.replace_with([builder.value(bufferization.ToTensorOp(part(0, joined), joined.type))])

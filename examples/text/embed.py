@@ -2,7 +2,7 @@
 
 usage: python embed.py QUERY SENTENCE ...
 
-It needs the `tokenizers` and `huggingface_hub` packages, and downloads the model.
+It needs the packages `tokenizers`, from 1.0 on, and `huggingface_hub`, and downloads the model.
 """
 
 import sys
@@ -20,10 +20,11 @@ REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
 def embed(texts: Sequence[str]) -> NDArray[np.float32]:
     """A vector of length 1 for each text."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     model = qfuse.compile(hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx"))
-    encodings = tokenizer.encode_batch(list(texts))
-    ids, mask = np.array([each.ids for each in encodings]), np.array([each.attention_mask for each in encodings])
+    rows = [tokenizer.encode(text, padding=None).ids for text in texts]
+    ids = np.array([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows], np.int64)
+    mask = np.array([np.arange(ids.shape[1]) < len(row) for row in rows], np.int64)
     states = model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
     sums: NDArray[np.float32] = (states * mask[..., None].astype(np.float32)).sum(1)
     return sums / np.linalg.norm(sums, axis=1, keepdims=True)

@@ -2,8 +2,8 @@
 
 usage: python generate.py MODEL.onnx TOKENIZER.json PROMPT
 
-It needs the `tokenizers` package. `optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct FOLDER` writes
-both files.
+It needs the `tokenizers` package, from 1.0 on. `optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M FOLDER`
+writes both files.
 """
 
 import sys
@@ -38,6 +38,6 @@ def generate(model: qfuse.Model, prompt: Sequence[int], count: int) -> Iterator[
 if __name__ == "__main__":
     if len(sys.argv) != 4:
         sys.exit(__doc__)
-    tokenizer = Tokenizer.from_file(sys.argv[2])
+    tokenizer = Tokenizer.from_file(sys.argv[2]).compile()
     prompt = tokenizer.encode(sys.argv[3]).ids
     print(tokenizer.decode([*prompt, *generate(load(sys.argv[1]), prompt, NEW_TOKENS)]))

@@ -5,9 +5,8 @@ candidate is monotone by construction. The reference is, because each of its ops
 for monotone ops shows at the two ends of the input's range.
 """
 
-import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ Parameters = Mapping[ir.Value, ir.Array]
 _SCALES = (tosa.ApplyScaleOp, arith.MulfOp, arith.MuliOp, arith.ShliOp)
 # Channels are checked a few at a time, so that the arrays stay in cache.
 _CHANNELS_AT_ONCE = 64
+_KEPT_CHANNELS = 1024
 
 
 class Steps(NamedTuple):
@@ -106,6 +106,8 @@ class StepFunction:
     slope: ir.Array
     limits: tuple[int, int]
     zero_point: int
+    # The steps of the first channels. Where one search fails, the next starts over.
+    _kept: dict[int, Steps | None] = field(default_factory=dict)
 
     @staticmethod
     def of(chain: Chain, parameters: Parameters, ends: ir.Array) -> "StepFunction | None":
@@ -123,16 +125,13 @@ class StepFunction:
         """What the search finds for each channel, unless it fails for any."""
         rows = []
         for start in range(0, len(self.ends), _CHANNELS_AT_ONCE):
-            steps = self._recent_steps(start)
+            steps = self._kept[start] if start in self._kept else self._steps(start)
+            if start < _KEPT_CHANNELS:
+                self._kept[start] = steps
             if steps is None or (found := search(steps)) is None:
                 return None
             rows.append(found)
         return np.concatenate(rows)
-
-    @functools.cached_property
-    def _recent_steps(self) -> Callable[[int], Steps | None]:
-        """Where one search fails, the next starts over."""
-        return functools.lru_cache(16)(self._steps)
 
     def _steps(self, start: int) -> Steps | None:
         channels = slice(start, start + _CHANNELS_AT_ONCE)

@@ -26,6 +26,7 @@ from qfuse.transforms.fusion.passes_gen import (
     LinalgFuseElementwiseOps,
     LinalgLowerIrregularOps,
     LinalgSinkReshapes,
+    NarrowSums,
 )
 from qfuse.transforms.math.passes_gen import MathExpand
 from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
@@ -84,6 +85,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         LinalgFuseElementwiseOps(),
         LinalgFoldCopies(),
         FormKernels(),
+        NarrowSums(),
         SimplifyEpilogues(float_scale=target.float_scale, integer_scale=target.embedded),
         CpuLayOut(target=target.name, optimize=goal.optimize),
         CpuPlanBands(target=target.name, threads=goal.threads, optimize=goal.optimize),

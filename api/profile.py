@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,9 +59,16 @@ def time_kernels(build: Build, seconds: float, sample: Sample | None = None) -> 
             continue
         plan, loops = Plan.of(op), "x".join(str(bound) if bound >= 0 else "?" for bound in op.bounds)
         macs = build.origin(op).macs
-        share = macs / elapsed / peaks[plan.dot] if plan.dot and macs and elapsed else None
+        # A product on the general loop nest is held against the slowest dot product.
+        share = macs / elapsed / peaks.get(plan.dot, min(peaks.values())) if macs and elapsed else None
         timings[op] = KernelTiming(label(op.location), str(plan), loops, macs, elapsed, share)
     return timings
+
+
+def cliff(timings: Sequence[KernelTiming]) -> KernelTiming | None:
+    """A kernel that takes over a third of the time, at under a tenth of its peak."""
+    total = sum(each.seconds for each in timings)
+    return next((each for each in timings if 3 * each.seconds > total and (each.share_of_peak or 1) < 0.1), None)
 
 
 def _seconds_of_calls(runner: Runner, count: int, seconds: float) -> list[float]:

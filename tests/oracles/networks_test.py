@@ -55,8 +55,7 @@ def test_a_random_network(seed):
     goals = {}, dict(threads=2), dict(optimize="memory")
     builds = [qfuse.compile(data, cache=False, **goal) for goal in goals]
 
-    # No dot product sums in 64 bits.
-    assert all(sums == "i64" for sums, _ in general_products(data, inputs[:1]))
+    assert not general_products(data, inputs[:1])
 
     inner = rounded_tensors(network.model)
     names = [*(port.name for port in network.model.graph.output), *inner]

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import qfuse
-from qfuse.api.profile import profile
+from qfuse.api.profile import KernelTiming, profile
 from qfuse.api.reports import stages
+from qfuse.tools.cli import bench
 from qfuse.tools.cli.main import main
 from tests.support.reported_models import MARKUP, residual_block
 from tests.support.running import CPUS
@@ -161,6 +162,18 @@ def test_every_command_serves_every_target(cpu, goal, capsys):
 def test_profile_checks_its_options():
     with pytest.raises(qfuse.Error, match="expected the reference"):
         profile("m.tflite", reference="other")
+
+
+@pytest.mark.parametrize(("seconds", "share", "warns"), [(2, 0.09, True), (2, 0.11, False), (1, 0.09, False)])
+def test_bench_warns_of_a_cliff(seconds, share, warns, capsys, monkeypatch):
+    def timed(build, *_):
+        first, *others = build.kernels
+        rest = KernelTiming("fine", "general", "", 0, 2.5 / len(others), None)
+        return {first: KernelTiming("slow layer", "general", "", 9, seconds, share), **dict.fromkeys(others, rest)}
+
+    monkeypatch.setattr(bench, "time_kernels", timed)
+    assert main(["bench", "m.tflite", "--seconds=0"]) == 0
+    assert ("warning: slow layer takes 44% of the time, at 9.0% of its peak" in capsys.readouterr().out) == warns
 
 
 def test_bench_and_profile_list_the_kernels(capsys):

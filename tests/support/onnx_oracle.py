@@ -27,7 +27,8 @@ def session(model, optimized=False):
         options.add_session_config_entry("session.x64quantprecision", "1")
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    run = onnxruntime.InferenceSession(model, options)
+    # That one would round the float weights of a layer between marks, and so change the model.
+    run = onnxruntime.InferenceSession(model, options, disabled_optimizers=["WeightBiasQuantization"])
     return lambda *inputs: run.run(None, {port.name: x for port, x in zip(run.get_inputs(), inputs, strict=True)})
 
 

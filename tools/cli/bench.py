@@ -13,7 +13,7 @@ import time
 from absl import flags
 
 from qfuse.api.pipeline import Goal
-from qfuse.api.profile import time_kernels
+from qfuse.api.profile import cliff, time_kernels
 from qfuse.api.reports.build import Build
 from qfuse.system import cpu_name
 from qfuse.tools.cli import compile_flags, inputs
@@ -52,6 +52,7 @@ def _kernel_table(job: Job, arguments: inputs.Arguments, seconds: float) -> str:
     build = Build(job.source(sample), job.machine, Goal(1, job.goal.optimize))
     timings = time_kernels(build, seconds, sample)
     total = sum(timing.seconds for timing in timings.values()) or 1
+    slow = cliff(list(timings.values()))
     rows = [["#", "us", "share", "GMAC/s", "of peak", "plan", "loops", "layer"]]
     for number, op in enumerate(build.kernels):
         each = timings.pop(op)
@@ -63,4 +64,9 @@ def _kernel_table(job: Job, arguments: inputs.Arguments, seconds: float) -> str:
         )
     if halos := sum(timing.seconds for timing in timings.values()):
         rows.append(["", f"{halos * 1e6:,.2f}", f"{halos / total:.1%}", "", "", "padding", "", "all layers"])
-    return table(">>>>><<<", rows)
+    if not slow:
+        return table(">>>>><<<", rows)
+    return (
+        f"{table('>>>>><<<', rows)}\n\nwarning: {printable(slow.layer, 50) or 'one kernel'} takes "
+        f"{slow.seconds / total:.0%} of the time, at {slow.share_of_peak:.1%} of its peak"
+    )

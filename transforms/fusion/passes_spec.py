@@ -29,5 +29,10 @@ SPEC = Passes(
             "Turn each linalg.generic into a kernel.fused; a reduction takes its initial value and its consumer along.",
             Module("qfuse.transforms.fusion.kernels").form_kernels,
         ),
+        Pass(
+            "narrow-sums",
+            "Take a kernel's sum of products in 48 or 64 bits as one or several in 32, where its weights allow.",
+            Module("qfuse.transforms.fusion.wide_sums").narrow_sums,
+        ),
     ],
 )

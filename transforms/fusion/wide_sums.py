@@ -1,0 +1,96 @@
+"""Takes a sum of products in 48 or 64 bits as sums in 32, which dot products have, where the weights prove it exact.
+
+If the whole sum could overflow, each of several kernels gets a stretch of the weights, with zeros for the rest. A dot
+product reads no input whose weights are all zero, so together they do the work of one.
+"""
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.dialects.arith.intervals import Range
+from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
+from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in
+from qfuse.dialects.tensor.builders import empty
+from qfuse.transforms.analysis.products import Products
+
+_MOST_PARTS = 16
+
+
+def narrow_sums(function: ir.Operation) -> None:
+    for op in kernels_in(function):
+        parts = KernelParts(op)
+        is_wide = parts.init and ir.element_type(parts.init.value.type) in (ir.I48, ir.I64)
+        products = Products.of(parts) if is_wide and op.results and ir.DYNAMIC not in op.bounds else None
+        if products and products.has_constant_weights and (ends := _ends_of_stretches(products)):
+            _narrow(products, ends)
+    ir.erase_dead_ops(function)
+
+
+def _ends_of_stretches(products: Products) -> list[int] | None:
+    """Along the points of the reduced loops. No sum over one stretch leaves 32 bits."""
+    values = products.activation.range
+    if not values or values.peak > 2**16 or not Range.of_array(products.weights).within(ir.I16.limits):
+        return None
+    reach = np.pad(np.cumsum(np.abs(products.weights.astype(np.int64)), 1), [(0, 0), (1, 0)]) * values.peak
+    ends = [0]
+    while ends[-1] < products.weights.shape[1] and len(ends) <= _MOST_PARTS:
+        ends.append(int(((reach - reach[:, ends[-1], None]).max(0) < 2**31).sum()) - 1)
+    return ends if ends[-1] == products.weights.shape[1] else None
+
+
+def _narrow(products: Products, ends: list[int]) -> None:
+    parts, builder = products.parts, ir.Builder.before(products.parts.op)
+    assert parts.init and parts.init.argument
+    loops, epilogue, whole = ir.dims(len(parts.bounds)), parts.op.epilogue.block, parts.init.argument
+    weight_map = ir.AffineMap.of(len(loops), loops[products.channel_loop :])
+    element = ir.I8 if Range.of_array(products.weights).within(ir.I8.limits) else ir.I16
+    zero = Operand(constant(builder, 0, ir.I32), ir.AffineMap.of(len(loops), []), whole)
+
+    def inputs(start: int, end: int) -> list[Operand]:
+        weights = np.zeros(products.weights.shape, element.dtype)
+        weights[:, start:end] = products.weights[:, start:end]
+        value = constant_tensor(builder, weights.reshape(parts.bounds[products.channel_loop :]), element)
+        return [products.activation.operand, Operand(value, weight_map)]
+
+    *earlier, last = map(inputs, ends, ends[1:])
+    wide, uses, whole.type = whole.type, list(whole.uses), ir.I32
+    inner, terms = ir.Builder(epilogue, epilogue.first, parts.op.location), [whole]
+    terms += [parts.add_extra(_partial_sums(builder, products, [*each, zero]), parts.output.map) for each in earlier]
+    total = Scalar(inner, parts.add_extra(parts.init.value, parts.init.map))
+    for term in terms:
+        total += Scalar(inner, term).to(wide)
+    for user, position in uses:
+        user.set_operand(position, total.value)
+    parts.inputs, parts.init = last, zero
+    parts.op.reduction.take()
+    parts.op.reduction.add(_multiply_add(builder, products, element))
+    parts.commit()
+
+
+def _multiply_add(builder: ir.Builder, products: Products, weights: ir.Type) -> ir.Block:
+    factor = products.activation
+    block = ir.Block([ir.element_type(factor.operand.value.type), weights, ir.I32])
+    x, weight, total = (Scalar(builder.inside(block), argument) for argument in block.arguments)
+    x = x.to(ir.I32, factor.unsigned)
+    x.builder.add(kernel.YieldOp((total + (x + factor.offset if factor.offset else x) * weight.to(ir.I32)).value))
+    return block
+
+
+def _partial_sums(builder: ir.Builder, products: Products, operands: list[Operand]) -> ir.Value:
+    parts, epilogue = products.parts, ir.Block([ir.I32])
+    builder.inside(epilogue).add(kernel.YieldOp(epilogue.arguments[0]))
+    output = empty(builder, parts.output.value.shape, ir.I32)
+    return builder.value(
+        kernel.FusedOp(
+            [each.value for each in operands],
+            [],
+            output,
+            [output.type],
+            indexing_maps=tuple(each.map for each in (*operands, parts.output)),
+            bounds=parts.bounds,
+            parallel_loops=parts.parallel_loops,
+            reduction=ir.Region(_multiply_add(builder, products, operands[1].value.shaped.element)),
+            epilogue=ir.Region(epilogue),
+        )
+    )

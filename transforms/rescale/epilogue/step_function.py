@@ -20,8 +20,8 @@ from qfuse.transforms.rescale.epilogue.idealized import CASTS, IDEAL, LIMITS, un
 Parameters = Mapping[ir.Value, ir.Array]
 
 _SCALES = (tosa.ApplyScaleOp, arith.MulfOp, arith.MuliOp, arith.ShliOp)
-# Channels are checked a few at a time, so that the arrays stay in cache.
-_CHANNELS_AT_ONCE = 64
+# Channels are checked a few at a time, so that the arrays stay in cache, and need no fresh pages from the system.
+_CHANNELS_AT_ONCE = 32
 _KEPT_CHANNELS = 1024
 
 

@@ -117,6 +117,14 @@ def test_damage_to_cached_weights_is_noticed(all_is_large, tmp_path):
         assert cache.load(entry.stem) is None
 
 
+def test_a_compile_leaves_the_garbage_collector_as_it_was():
+    before = gc.get_threshold()
+    qfuse.compile(looked_up_and_multiplied(), cache=False)
+    with pytest.raises(qfuse.Error):
+        qfuse.compile(looked_up_and_multiplied()[:100])
+    assert gc.get_threshold() == before
+
+
 def blocks(count, change=lambda block, constants: None, width=80):
     """Each is a product and a shift, then a division by a constant and a product with another."""
     graph, rng = Graph(), np.random.default_rng(1)

@@ -81,18 +81,12 @@ def scatter(
 
         if not width:
             return [put(whole, merged(at(whole, place), at(values, step)), place)]
-        row, box = _row_of(values, step), Slice([place.value, 0], [1, *width], [1, 1]).arguments()
+        row, box = serial.run_of(values, step, 0, *width), Slice([place.value, 0], [1, *width], [1, 1]).arguments()
         if combine or skip:
-            row = elementwise(step.builder, [_row_of(whole, place), row], x.element, merged)
+            row = elementwise(step.builder, [serial.run_of(whole, place, 0, *width), row], x.element, merged)
         return [step.emit(tensor.InsertSliceOp(row, whole.value, **box))]
 
     return Tensor(x.builder, serial.count(count, [whole], write)[0].value).reshape(x.shape)
-
-
-def _row_of(matrix: Scalar, step: Scalar) -> ir.Value:
-    type = ir.TensorType((1, matrix.value.shape[1]), matrix.element)
-    box = Slice([step.value, 0], type.shape, [1, 1]).arguments()
-    return matrix.builder.value(tensor.ExtractSliceOp(matrix.value, result_type=type, **box))
 
 
 def true_positions(truths: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,15 +3,18 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from qfuse import ir
-from qfuse.dialects.arrays import control, movement
+from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays import control, loops, movement, serial
 from qfuse.dialects.arrays.geometry import Window, WindowAxis, output_sizes
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo import scalars
 from qfuse.dialects.hlo.attributes import dense
 from qfuse.dialects.hlo.trace import BinaryOp, combining
+from qfuse.dialects.linalg.builders import at
 
 
 def _extremes(element: ir.Type) -> tuple[float, float]:
@@ -51,18 +54,33 @@ def mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     return movement.unsqueeze(result, reduced) if keep else result
 
 
-def running(
-    x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], start: Tensor, exclusive: bool, reverse: bool
-) -> Tensor:
-    """Such as `numpy.cumsum`, as a loop over the axis. An `exclusive` total leaves out the element in its own place."""
-
-    def step(before: Tensor, row: Tensor) -> Sequence[Tensor]:
-        return (after := combine(before, row)), before if exclusive else after
-
-    rows = movement.move_axis(x, axis, 0)
+def running(x: Tensor, axis: int, operation: str, start: Tensor, exclusive: bool, reverse: bool) -> Tensor:
+    """Such as `numpy.cumsum`, for the mhlo op of this name. An `exclusive` total leaves out its own element."""
+    axis, combine = x.axis(axis), functools.partial(scalars.arithmetic, operation)
     if 0 in x.shape:
         return x
+    if axis == x.rank - 1:
+        flat = x.reshape([math.prod(x.shape[:-1]), x.shape[-1]])
+        return _running_in_rows(flat, combine, start, exclusive, reverse).reshape(x.shape)
+
+    def step(before: Tensor, row: Tensor) -> Sequence[Tensor]:
+        return (after := loops.elementwise(x.element, combine, before, row)), before if exclusive else after
+
+    rows = movement.move_axis(x, axis, 0)
     return movement.move_axis(control.scan([rows], [start.broadcast_to(rows.shape[1:])], step, reverse)[1], 0, axis)
+
+
+def _running_in_rows(x: Tensor, combine: loops.Formula, start: Tensor, exclusive: bool, reverse: bool) -> Tensor:
+    (source, first), (count, length) = serial.enter(x, start), x.shape
+
+    def of_row(row: Scalar, totals: Scalar) -> Sequence[Scalar]:
+        def step(counter: Scalar, totals: Scalar, before: Scalar) -> Sequence[Scalar]:
+            after = combine(before, at(source, row, place := -1 - counter + length if reverse else counter))
+            return serial.put(totals, before if exclusive else after, row, place), after
+
+        return serial.count(length, [totals, at(first)], step)[:1]
+
+    return x.holding(serial.count(count, [serial.unset(source, x.shape, x.element)], of_row)[0].value)
 
 
 def position_of(x: Tensor, extreme: Tensor, axis: int, keep: bool, last: bool = False) -> Tensor:

@@ -10,6 +10,7 @@ from qfuse.dialects.arith.trace import Scalar, as_value
 from qfuse.dialects.arrays.control import fill, for_scalars
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.scf import ops_gen as scf
+from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
 
@@ -32,6 +33,13 @@ def index(near: Scalar, at: Index) -> Scalar:
 
 def put(x: Scalar, element: Scalar, *place: Index) -> Scalar:
     return x.emit(tensor.InsertOp(element.value, x.value, [index(x, at).value for at in place]))
+
+
+def run_of(matrix: Scalar, row: Index, start: Index, length: int) -> ir.Value:
+    """Part of a row, as a matrix."""
+    corner = [each.value if isinstance(each, Scalar) else each for each in (row, start)]
+    type, box = ir.TensorType((1, length), matrix.element), Slice(corner, [1, length], [1, 1]).arguments()
+    return matrix.builder.value(tensor.ExtractSliceOp(matrix.value, result_type=type, **box))
 
 
 def _region(near: Scalar, types: Sequence[ir.Type], end: Callable[..., ir.Operation]) -> ir.Region:

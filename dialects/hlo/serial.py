@@ -1,6 +1,5 @@
 """Expands the HLO ops that work through their elements one after another into loops."""
 
-import operator
 from collections.abc import Callable
 
 from qfuse import ir
@@ -17,13 +16,8 @@ from qfuse.dialects.linalg.builders import at
 
 # A shorter window is as fast when each element is worked out on its own.
 _LONG_WINDOW = 16
-# How a running total combines, and the start that changes nothing, unless any will do.
-_RUNNING: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], int | None]] = {
-    "add": (operator.add, 0),
-    "multiply": (operator.mul, 1),
-    "maximum": (Tensor.maximum, None),
-    "minimum": (Tensor.minimum, None),
-}
+# The ops of running totals, each with the start that changes nothing, unless any will do.
+_RUNNING = {"add": 0, "multiply": 1, "maximum": None, "minimum": None}
 
 
 def _operands(builder: ir.Builder, op: ir.Operation) -> list[Tensor]:
@@ -83,7 +77,7 @@ def running_axis(op: ir.Operation) -> int | None:
     combiner = sole_combiner(op)
     if mnemonic(op) != "reduce_window" or not combiner or mnemonic(combiner) not in _RUNNING:
         return None
-    (x, start), neutral = op.operands, _RUNNING[mnemonic(combiner)][1]
+    (x, start), neutral = op.operands, _RUNNING[mnemonic(combiner)]
     while isinstance(start.owner, mhlo.BroadcastInDimOp):
         start = start.owner.operand
     moving = [(axis, each) for axis, each in enumerate(window_of(op)) if each != WindowAxis(1)]
@@ -98,5 +92,4 @@ def running_axis(op: ir.Operation) -> int | None:
 def running_total(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     (x, start), axis, combiner = _operands(builder, op), running_axis(op), sole_combiner(op)
     assert combiner and axis is not None
-    combine, _ = _RUNNING[mnemonic(combiner)]
-    return reductions.running(x, axis, combine, start, False, bool(window_of(op)[axis].high)).value
+    return reductions.running(x, axis, mnemonic(combiner), start, False, bool(window_of(op)[axis].high)).value

@@ -150,10 +150,10 @@ def dropout(
     return x, x.like(True, ir.I1).broadcast_to(x.shape)
 
 
-def _cumulative(combine: Callable[[Tensor, Tensor], Tensor], start: int) -> Handler:
+def _cumulative(operation: str, start: int) -> Handler:
     def handler(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         (along,) = x.counted(x.integers(axis, "axis"), 1, "axis")
-        return reductions.running(x, along, combine, x.like(start), bool(exclusive), bool(reverse))
+        return reductions.running(x, along, operation, x.like(start), bool(exclusive), bool(reverse))
 
     return handler
 
@@ -194,8 +194,8 @@ OPERATORS.update(
     ReduceL1=_reduction(lambda x, axes, keep: reductions.total(x.apply(mhlo.AbsOp), axes, keep)),
     ReduceL2=_reduction(lambda x, axes, keep: reductions.total(x * x, axes, keep).apply(mhlo.SqrtOp)),
     ReduceLogSumExp=_reduction(_log_sum_exp),
-    CumSum=_cumulative(operator.add, 0),
-    CumProd=_cumulative(operator.mul, 1),
+    CumSum=_cumulative("add", 0),
+    CumProd=_cumulative("multiply", 1),
     ArgMax=_arg_reduction(reductions.maximum),
     ArgMin=_arg_reduction(reductions.minimum),
 )

@@ -8,12 +8,14 @@ from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import movement, serial, sorting
 from qfuse.dialects.arrays.serial import put
 from qfuse.dialects.arrays.tensor import Tensor
-from qfuse.dialects.linalg.builders import at
+from qfuse.dialects.linalg.builders import at, loop_index, reduce
 from qfuse.frontends.onnx.indexing import leading, unravelled
 from qfuse.frontends.onnx.stages import Stages
 from qfuse.frontends.traced import Operators
 
 OPERATORS = Operators()
+# How many kept boxes a candidate is compared with at once.
+_GROUP = 32
 
 
 def _corners(boxes: Tensor, by_centre: int) -> Tensor:
@@ -45,39 +47,49 @@ def _suppress(boxes: Tensor, scores: Tensor, is_candidate: Tensor, most: int, th
     )
     zero, is_later, limit = serial.index(edges, 0), Scalar.__gt__, at(limit)
 
-    def of_class(row: Scalar, heap: Scalar, kept: Scalar, first: Scalar) -> Sequence[Scalar]:
-        def box_at(position: Scalar) -> list[Scalar]:
-            return [at(edges, row / classes, position, edge) for edge in range(4)]
+    def overlaps_any(box: Sequence[Scalar], rivals: Scalar, start: Scalar, count: Scalar) -> Scalar:
+        """Compares a box with a group of the first `count` columns, in one kernel."""
 
+        def add(*elements: Scalar) -> Scalar:
+            *other, so_far = elements
+            own = [so_far.like(edge.value) for edge in box]
+            is_rival = (loop_index(so_far, 1) + start.value < count.value) & (_overlap(own, other) > limit.value)
+            return so_far.maximum(is_rival.to(ir.I32))
+
+        group = [serial.run_of(rivals, edge, start, _GROUP) for edge in range(4)]
+        return at(start.like(reduce(start.builder, group, [1], 0, ir.I32, add)), 0, 0) > 0
+
+    def of_class(row: Scalar, heap: Scalar, rivals: Scalar, kept: Scalar, first: Scalar) -> Sequence[Scalar]:
         def collect(place: Scalar, heap: Scalar, size: Scalar) -> Sequence[Scalar]:
             return put(heap, at(ranked, row, place), size), size + at(eligible, row, place).to(ir.INDEX)
 
         def order(back: Scalar, heap: Scalar) -> Sequence[Scalar]:
             return [sorting.sift(heap, size, place := size - 1 - back, at(heap, place), is_later)]
 
-        def try_best(heap: Scalar, size: Scalar, kept: Scalar, end: Scalar) -> Sequence[Scalar]:
-            box = box_at(best := (at(heap, 0) & sorting.POSITION).to(ir.INDEX))
-            # The search for a kept box that overlaps it ends at the latest at its own place.
-            kept = put(kept, (row * length + best).to(ir.I32), end)
-            (rival,) = serial.repeat(
-                [first],
-                lambda place: (
-                    (place < end) & ~(_overlap(box, box_at(at(kept, place).to(ir.INDEX) - row * length)) > limit)
-                ),
-                lambda place: [place + 1],
+        def try_best(size: Scalar, count: Scalar, heap: Scalar, rivals: Scalar, kept: Scalar) -> Sequence[Scalar]:
+            """The best box is noted in any case, but counted only if it overlaps no kept one."""
+            best = (at(heap, 0) & sorting.POSITION).to(ir.INDEX)
+            box = [at(edges, row / classes, best, edge) for edge in range(4)]
+            _, is_beaten = serial.repeat(
+                [zero, zero > 0],
+                lambda start, is_beaten: (start < count) & ~is_beaten,
+                lambda start, _: [start + _GROUP, overlaps_any(box, rivals, start, count)],
             )
+            for edge, value in enumerate(box):
+                rivals = put(rivals, value, edge, count)
+            kept = put(kept, (row * length + best).to(ir.I32), first + count)
             heap = sorting.sift(heap, size - 1, 0, at(heap, size - 1), is_later)
-            return heap, size - 1, kept, end + rival.equals(end).to(ir.INDEX)
+            return size - 1, is_beaten.select(count, count + 1), heap, rivals, kept
 
         heap, size = serial.count(length, [heap, zero], collect)
         (heap,) = serial.count(size, [heap], order)
-        heap, _, kept, end = serial.repeat(
-            [heap, size, kept, first], lambda _, size, kept, end: (size > 0) & (end - first < most), try_best
+        _, count, *tensors = serial.repeat(
+            [size, zero, heap, rivals, kept], lambda size, count, *_: (size > 0) & (count < most), try_best
         )
-        return heap, kept, end
+        return *tensors, first + count
 
-    start = [serial.unset(edges, [length], ir.I64), serial.unset(edges, [batch * classes * most], ir.I32), zero]
-    _, kept, count = serial.count(batch * classes, start, of_class)
+    rooms = ([length], ir.I64), ([4, most + _GROUP], boxes.element), ([batch * classes * most], ir.I32)
+    *_, kept, count = serial.count(batch * classes, [*(serial.unset(edges, *room) for room in rooms), zero], of_class)
     return [Tensor(scores.builder, each.value) for each in (put(total, count.to(ir.I64)), kept)]
 
 

@@ -238,7 +238,7 @@ class _Reader:
         attributes = {each.name: each for each in (*body.attribute_proto, *node.attribute)}
         setting = Setting({**outer.opsets, **scopes.opsets_of(body.opset_import)}, attributes, outer.is_standard)
         wanted = [inner for inner, output in zip(body.output, node.output, strict=False) if output]
-        scope = Scope(body, body.input, wanted, setting, f"{path}/", self._function.location)
+        scope = Scope(body, body.input, wanted, setting, f"{path} > ", self._function.location)
         scope.tensors = dict.fromkeys(body.input) | dict(zip(body.input, inputs, strict=False))
         self._build_all(scope)
         return list(map(scope.tensors.get, body.output))
@@ -249,7 +249,7 @@ class _Reader:
         def build(*inputs: Tensor, trip: int = 0) -> list[Tensor]:
             if len(inputs) != len(names) or not wanted:
                 raise self._error(f"its subgraph must have outputs, and {len(inputs)} inputs")
-            scope = Scope(graph, names, wanted, outer.setting, f"{path}{trip}/", self._function.location)
+            scope = Scope(graph, names, wanted, outer.setting, f"{path} {trip} > ", self._function.location)
             scope.tensors = {name: outer.tensors[name] for name in scopes.captured_by(graph) if name in outer.tensors}
             scope.tensors.update(zip(names, inputs, strict=True))
             return self._build_all(scope)
@@ -263,7 +263,7 @@ class _Reader:
             raise self._error(f"its attribute {attribute.name!r} has no value")
         value = onnx.helper.get_attribute_value(attribute)
         if isinstance(value, onnx.GraphProto):
-            return self._subgraph(scope, value, f"{path}/{attribute.name}/")
+            return self._subgraph(scope, value, f"{path} > {attribute.name}")
         if isinstance(value, scopes.Initializer):
             return self._constant(value)
         if attribute.type == onnx.AttributeProto.STRINGS:

@@ -13,9 +13,9 @@ from qfuse.frontends.onnx.tensors import type_name
 
 Inputs = Sequence[Tensor | None]
 # These take a tensor as it is stored.
-_TYPED = ("If", "Loop", "Scan", "Identity", "BitCast")
+_TYPED = ("If", "Loop", "Scan", "Identity", "BitCast", "EyeLike")
 # These say themselves what type their result has.
-_CASTS = ("Cast", "CastLike", "EyeLike")
+_CASTS = ("Cast", "CastLike")
 # These only move elements. A table that they read stays small.
 _MOVES = ("Gather", "GatherND", "GatherElements", "Slice", "Transpose", "Reshape")
 
@@ -40,7 +40,8 @@ class Halves:
         if not half or is_stored or node.op_type in _TYPED:
             return build(inputs)
         if node.op_type in _CASTS:
-            return build([self._widened(first) if node.op_type != "EyeLike" else first, *inputs[1:]])
+            (cast,), unrounded = build(inputs), first and self._unrounded.get(first.value)
+            return [unrounded if unrounded and cast.element == ir.F32 else cast]
         results = list(build(list(map(self._widened, inputs))))
         for position, result in enumerate(results):
             if (

@@ -64,7 +64,7 @@ class Stages:
 
     def count(self, count: Tensor, *kept: Tensor) -> tuple[int, list[Tensor]]:
         """For a node that finds a size itself. It goes on with what this gives for the size and for `kept`."""
-        count, *self._shared = (self.name(f"{self.place}:{at}", x) for at, x in enumerate((count, *kept)))
+        count, *self._shared = (self.name(f"{self.place} #{at}", x) for at, x in enumerate((count, *kept)))
         self._varying.update({each.value: True for each in self._shared if each.value.known is None})
         return count.numbers("count")[0], self._shared
 

@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import qfuse
 from tests.support.builds import count_builds
@@ -118,6 +120,34 @@ def test_a_function_takes_attributes_and_their_defaults():
 def test_a_bad_function_is_refused(body, message):
     with pytest.raises(qfuse.Error, match=message):
         qfuse.interpret(model(CALLER + FUNCTION.format(body)))
+
+
+NESTED = model(
+    """main (float[4, 3] x) => (float[3] y) <float[3] start = {1, 2, 3}, int64[1] k = {3}> {
+        y = Scan(start, x) <num_scan_inputs = 1, body = step (float[3] sum, float[3] row) => (float[3] next) {
+            most = ReduceMax<keepdims = 0>(row)
+            flag = Cast<to = 9>(most)
+            next = If(flag) <
+                then_branch = a () => (float[3] r) { r = my.Leak<slope = 0.5>(row) },
+                else_branch = b () => (float[3] r) { r, at = TopK(sum, k) }>
+        }>
+    }"""
+    + FUNCTION.format("Celu<alpha: float = @slope>(a)")
+)
+
+
+@settings(max_examples=200)
+@given(st.integers(0, len(NESTED) - 1), st.integers(0, 255))
+def test_a_damaged_subgraph_or_function_runs_or_is_refused(place, byte):
+    try:
+        nested = qfuse.interpret(NESTED[:place] + bytes([byte]) + NESTED[place + 1 :])
+        nested(*(np.ones(np.abs(spec.shape).astype(int), spec.dtype) for spec in nested.inputs))
+    except qfuse.Error as error:
+        assert str(error).startswith("<bytes>: ")
+
+
+def test_subgraphs_and_functions_nest():
+    np.testing.assert_array_equal(run_everywhere(NESTED, [X * F([[1], [1], [1], [0]])], cpus=("host",))[0], [7, 0, 0])
 
 
 FILTER = model("""main (float[n, 3] x) => (float[] scaled, int64[] places) <int64 first = {0}> {

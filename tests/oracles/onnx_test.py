@@ -1,5 +1,6 @@
 """ONNX models against onnx.reference, the onnx package's node tests, and ONNX Runtime."""
 
+import ast
 import collections
 import pydoc_data.topics
 import warnings
@@ -17,6 +18,7 @@ from tests.support import onnx_oracle
 from tests.support.builds import count_builds
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module, steps_apart
+from tests.support.running import assert_same
 from tests.support.shared import SHARED
 
 MODELS = SHARED / "models/onnx"
@@ -71,6 +73,15 @@ def test_minilm_embeds_texts_of_any_length_with_one_program(monkeypatch):
     print(f"cosines of at least {min(cosines):.4f}, and {np.mean(cosines):.4f} on average")
     assert min(cosines) >= 0.99 and np.mean(cosines) >= 0.998
     assert builds == ["batch_size sequence_length"]
+
+
+@pytest.mark.parametrize("name", ["if_on_a_size", "lstm_dynamic", "detector_nms"])
+def test_exports_with_branches_loops_and_counts(name):
+    path = SHARED / f"models/exports/{name}.onnx"
+    x = np.random.default_rng(0).standard_normal(ast.literal_eval(onnx.load(path).doc_string), np.float32)
+    expected, actual = onnx_oracle.session(path)(x), qfuse.compile(path)(x)
+    assert expected[0].size > 50
+    assert_same(actual if len(expected) > 1 else [actual], expected, "against ONNX Runtime")
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -81,7 +81,10 @@ def _dim(frame: Frame, op: memref.DimOp) -> None:
 def _checked_element(frame: Frame, op: memref.LoadOp | memref.StoreOp) -> Value:
     indices = list(map(frame.index, op.indices))
     for index, size in zip(indices, frame.buffers[op.memref].sizes, strict=True):
-        frame.require((index, size), (index + 1, size))
+        if index.terms:
+            frame.fail_if(frame.code.binary("icmp uge", frame.code.integer(index), frame.code.integer(size)))
+        else:
+            frame.require((index, size), (index + 1, size))
     return _element(frame, op.memref, indices)
 
 

@@ -22,16 +22,25 @@ def _types(op: ir.Operation) -> list[ir.Type]:
 
 def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
     # JAX passes weights and other fixed tensors through its loops. Read from outside, they need no copy.
-    for index, yielded in enumerate(list(op.body.block.terminator.operands)):
-        if yielded is op.body.block.arguments[index]:
-            for value in (yielded, op.cond.block.arguments[index], op.results[index]):
-                value.replace_uses(op.inputs[index])
-            op.body.block.terminator.set_operand(index, yielded)
-    end = op.cond.block.terminator
+    test, step = op.cond.block, op.body.block
+    changing = [at for at, value in enumerate(step.terminator.operands) if value is not step.arguments[at]]
+    yielded = step.terminator
+    ir.Builder.before(yielded).add(scf.YieldOp([yielded.operands[at] for at in changing]))
+    yielded.erase()
+    for block in (test, step):
+        for at in set(range(len(op.inputs))).difference(changing):
+            block.arguments[at].replace_uses(op.inputs[at])
+        block.arguments = [block.arguments[at] for at in changing]
+        for position, argument in enumerate(block.arguments):
+            argument.index = position
+    end = test.terminator
     inner = ir.Builder.before(end)
-    inner.add(scf.ConditionOp(element_of(inner, end.operands[0]).value, op.cond.block.arguments))
+    inner.add(scf.ConditionOp(element_of(inner, end.operands[0]).value, test.arguments))
     end.erase()
-    return builder.add(scf.WhileOp(op.inputs, _types(op), before=op.cond.take(), after=_yielding(op.body))).results
+    inits = [op.inputs[at] for at in changing]
+    new = builder.add(scf.WhileOp(inits, [each.type for each in inits], before=op.cond.take(), after=op.body.take()))
+    results = dict(zip(changing, new.results, strict=True))
+    return [results.get(at, init) for at, init in enumerate(op.inputs)]
 
 
 def branch(builder: ir.Builder, op: mhlo.IfOp) -> Sequence[ir.Value]:

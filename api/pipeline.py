@@ -86,7 +86,9 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         LinalgFoldCopies(),
         FormKernels(),
         NarrowSums(),
-        SimplifyEpilogues(float_scale=target.float_scale, integer_scale=target.embedded),
+        SimplifyEpilogues(
+            float_scale=target.float_scale, integer_scale=target.integer_scale, float64=not target.embedded
+        ),
         CpuLayOut(target=target.name, optimize=goal.optimize),
         CpuPlanBands(target=target.name, threads=goal.threads, optimize=goal.optimize),
         TileBands(),

@@ -1,6 +1,7 @@
 """What the back end knows of each kind of CPU. A target is data; nothing else depends on its name."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from qfuse import ir
 
@@ -21,8 +22,8 @@ class Dot:
     group: int
     intrinsic: str | None = None
     accumulates: bool = True
-    # Whether the intrinsic takes the weights first, since only its last operand can be one lane of a register.
-    weights_first: bool = False
+    # For AArch64, where a pixel's bytes are loaded a register at a time. `codegen/neon.py` tells what each one does.
+    style: Literal["lane", "pairs", "matrix"] | None = None
     # If each sum is in a scalar register: LLVM's constraint for each that a tile may have.
     sum_registers: tuple[str, ...] = ()
     # Likewise for the pointers to the weights and to the activations.
@@ -30,7 +31,8 @@ class Dot:
 
     @property
     def name(self) -> str:
-        return f"{self.activation}x{self.weight}{f'/{self.group}' * bool(self.scalar_sums)}"
+        detail = self.group if self.scalar_sums else self.style != "lane" and self.style
+        return f"{self.activation}x{self.weight}" + (f"/{detail}" if detail else "")
 
     @property
     def scalar_sums(self) -> int:
@@ -82,6 +84,11 @@ class Target:
     @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
+
+    @property
+    def integer_scale(self) -> int:
+        """How many low bits of a 32-bit product one instruction drops, or 0."""
+        return 31 if self.high_halves else 32 * self.embedded
 
     @property
     def slack(self) -> int:
@@ -152,13 +159,14 @@ AVX512_VBMI = replace(
     byte_lookup=("x86.avx512.vpermi2var.qi.512", 128),
 )
 # A product of 16-bit elements that is added to 32 bits becomes `smlal`.
+_NEON_DOTS = (Dot(ir.I16, ir.I16, 1), Dot(ir.I8, ir.I16, 1), Dot(ir.F32, ir.F32, 1, "fma.v4f32"))
 NEON = Target(
     "neon",
     frozenset({"neon"}),
     4,
     32,
     16,
-    (Dot(ir.I16, ir.I16, 1), Dot(ir.I8, ir.I16, 1), Dot(ir.F32, ir.F32, 1, "fma.v4f32")),
+    (Dot(ir.I8, ir.I8, 4, "aarch64.neon.saddlp.v4i32.v8i16", style="pairs"), *_NEON_DOTS),
     FOUND_BY_LLVM,
     architecture="aarch64",
     high_halves=("aarch64.neon.sqdmulh.v4i32", "aarch64.neon.sqrdmulh.v4i32"),
@@ -168,7 +176,13 @@ NEON_DOT = replace(
     NEON,
     name="neondot",
     features=NEON.features | {"dotprod"},
-    dots=(Dot(ir.I8, ir.I8, 4, "aarch64.neon.sdot.v4i32.v16i8", weights_first=True), *NEON.dots),
+    dots=(Dot(ir.I8, ir.I8, 4, "aarch64.neon.sdot.v4i32.v16i8", style="lane"), *_NEON_DOTS),
+)
+NEON_MATRIX = replace(
+    NEON_DOT,
+    name="neonmatrix",
+    features=NEON_DOT.features | {"i8mm"},
+    dots=(Dot(ir.I8, ir.I8, 8, "aarch64.neon.smmla.v4i32.v16i8", style="matrix"), *NEON_DOT.dots),
 )
 # For CPUs without vectors and with little memory. Bytes stay bytes.
 _ONE_AT_A_TIME = (*(Dot(each, each, 1, accumulates=False) for each in (ir.I8, ir.I16)), _FLOAT)
@@ -221,7 +235,7 @@ HELIUM = Target(
 )
 
 # From the best to the most common.
-_LARGE = (AVX512_VBMI, AVX512_VNNI, AVX_VNNI, AVX2, NEON_DOT, NEON, PORTABLE)
+_LARGE = (AVX512_VBMI, AVX512_VNNI, AVX_VNNI, AVX2, NEON_MATRIX, NEON_DOT, NEON, PORTABLE)
 TARGETS = {target.name: target for target in (*_LARGE, HELIUM, DSP, COMPACT, RISCV, THUMB1)}
 
 _CPUS = {
@@ -231,9 +245,9 @@ _CPUS = {
     AVX_VNNI: "alderlake raptorlake meteorlake arrowlake lunarlake pantherlake gracemont sierraforest",
     AVX2: "x86-64-v3 x86-64-v4 haswell broadwell skylake skylake-avx512 cannonlake znver1 znver2 znver3",
     PORTABLE: "generic x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
-    NEON_DOT: "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a510 cortex-a520 cortex-a710 cortex-a715 "
-    "cortex-a720 cortex-x1 cortex-x2 cortex-x3 cortex-x4 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 ampere1 "
-    "apple-m1 apple-m2 apple-m3 apple-m4",
+    NEON_MATRIX: "cortex-a510 cortex-a520 cortex-a710 cortex-a715 cortex-a720 cortex-x2 cortex-x3 cortex-x4 "
+    "neoverse-n2 neoverse-v1 neoverse-v2 ampere1 apple-m2 apple-m3 apple-m4",
+    NEON_DOT: "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-x1 neoverse-n1 apple-m1",
     NEON: "cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73",
     HELIUM: "cortex-m52 cortex-m55 cortex-m85",
     DSP: "cortex-m4 cortex-m7 cortex-m33 cortex-m35p",

@@ -66,6 +66,14 @@ SPEC = Dialect(
             traits=[Pure, Elementwise],
         ),
         Op(
+            "high_product",
+            "The 64-bit product without its `dropped` low bits, which are 31 or 32. `multiplier` is not negative.",
+            operands=dict(value=Scalar("i32"), multiplier=Scalar("i32")),
+            attrs=dict(dropped=I64),
+            results=dict(result=SameAs("value")),
+            traits=[Pure, Elementwise],
+        ),
+        Op(
             "share",
             "Of the work in the region, do part `index` of `count`. Which outputs a part has is up to the back end.",
             operands=dict(index=Index),

@@ -84,6 +84,11 @@ def bits_scale(value: ir.Array, slope: ir.Array, offset: ir.Array) -> Any:
 SEMANTICS.plain({kernel.FloatScaleOp: float_scale, kernel.BitsScaleOp: bits_scale, kernel.WorkerOp: lambda: 0})
 
 
+@SEMANTICS.of(kernel.HighProductOp)
+def high_product(op: kernel.HighProductOp, value: ir.Array, multiplier: ir.Array) -> list[ir.Array]:
+    return [np.asarray(value.astype(np.int64) * multiplier >> op.dropped).astype(np.int32)]
+
+
 @SEMANTICS.of(kernel.FillHaloOp)
 def fill_halo(op: kernel.FillHaloOp, buffer: ir.Array, value: ir.Array, *dynamic: ir.Array) -> list[ir.Array]:
     amounts = map(int, dynamic)

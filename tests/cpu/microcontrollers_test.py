@@ -151,7 +151,7 @@ def test_a_requantization_is_one_high_product():
     layers = Layers()
     case = layers.case([layers.conv(layers.input((1, 4, 4, 16)), 24, activation="RELU")])
     names = op_names(*lowered_kernels(case.model, "cortex-m4"))
-    assert names.count("arith.muli") == 1 and "tosa.apply_scale" not in names
+    assert "kernel.high_product" in names and "tosa.apply_scale" not in names
 
 
 @pytest.mark.parametrize("cpu", CPUS)

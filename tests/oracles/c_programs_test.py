@@ -48,6 +48,7 @@ def case(name):
         pytest.param(HOST, TINY + STATEFUL + LARGE, id="host"),
         pytest.param(x86("haswell", "max"), TINY[:1], id="avx2", marks=on_x86),
         pytest.param(x86("generic", "qemu64"), TINY[:1], id="sse2", marks=on_x86),
+        pytest.param(aarch64("neoverse-v1", "max"), TINY[:2] + STATEFUL[:1], id="neon-matrix"),
         pytest.param(aarch64("cortex-a76"), TINY + STATEFUL + LARGE, id="neon-dot"),
         pytest.param(aarch64("cortex-a53"), TINY + STATEFUL, id="neon"),
         pytest.param(cortex_m("cortex-m0plus", "soft"), FEW, id="cortex-m0plus"),
@@ -128,6 +129,7 @@ def test_double_precision_is_used_only_if_it_is_named(tmp_path, named):
         pytest.param(x86("cascadelake", "max,-avx512f"), marks=on_x86),
         pytest.param(x86("cascadelake,haswell", "Nehalem"), marks=on_x86),
         aarch64("cortex-a76", "cortex-a53"),
+        aarch64("neoverse-v1", "cortex-a76"),
     ],
     ids=lambda where: where.runner[-1],
 )

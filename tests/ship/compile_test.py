@@ -160,6 +160,7 @@ def test_each_part_of_a_triple_gets_its_place(triple, expected):
         (("riscv32imc-unknown-none-elf",), "riscv"),
         (("x86_64-linux-gnu", None, "+avx2"), "avx2"),
         (("x86_64-linux-gnu", "znver4", "-avx512f"), "avx2"),
+        (("aarch64-linux-gnu", None, "+i8mm"), "neonmatrix"),
         (("aarch64-linux-gnu", None, "+dotprod"), "neondot"),
         (("aarch64-linux-gnu", "cortex-a76", "-dotprod"), "neon"),
     ],

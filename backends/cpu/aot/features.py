@@ -28,7 +28,7 @@ _CPUID_BITS = {
 # The bits of XCR0 by which the operating system says that it saves the vector registers.
 _AVX_STATE, _AVX512_STATE = 0x06, 0xE6
 # ID_AA64ISAR0_EL1 by its encoding, and its field for the dot product. Linux answers this read for user code.
-_ARM_FEATURE_REGISTER, _DOT_PRODUCT_FIELD = "3:0:0:6:0", 0xF << 44
+_ARM_FIELDS = {"dotprod": ("3:0:0:6:0", 0xF << 44), "i8mm": ("3:0:0:6:1", 0xF << 52)}
 
 Question = Callable[[Function], None]
 
@@ -43,7 +43,7 @@ def question(machine: Machine) -> Question | None:
             )
         return functools.partial(_ask_x86, features | {"osxsave", "avx"})
     if "dotprod" in features and llvm.get_triple_parts(machine.triple).OS in ("linux", "unknown"):
-        return _ask_arm
+        return functools.partial(_ask_arm, features)
     return None
 
 
@@ -70,6 +70,7 @@ def _ask_x86(features: frozenset[str], code: Function) -> None:
     _require_bits(code, state, _AVX512_STATE if "avx512f" in features else _AVX_STATE)
 
 
-def _ask_arm(code: Function) -> None:
-    word = code.call("@llvm.read_volatile_register.i64", "i64", Value(f'!{{!"{_ARM_FEATURE_REGISTER}"}}', "metadata"))
-    _refuse_if(code, code.binary("icmp eq", code.binary("and", word, _DOT_PRODUCT_FIELD), 0))
+def _ask_arm(features: frozenset[str], code: Function) -> None:
+    for register, field in (_ARM_FIELDS[feature] for feature in sorted(features & _ARM_FIELDS.keys())):
+        word = code.call("@llvm.read_volatile_register.i64", "i64", Value(f'!{{!"{register}"}}', "metadata"))
+        _refuse_if(code, code.binary("icmp eq", code.binary("and", word, field), 0))

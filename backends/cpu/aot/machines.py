@@ -19,6 +19,7 @@ _TARGET_OF_FEATURE = {
     "avxvnni": targets.AVX_VNNI,
     "avx512vnni": targets.AVX512_VNNI,
     "dotprod": targets.NEON_DOT,
+    "i8mm": targets.NEON_MATRIX,
 }
 # What the CPU "any" stands for, by architecture and system. Elsewhere it is "generic".
 _X86_FAMILIES = "cascadelake,alderlake,haswell,generic"

@@ -12,6 +12,7 @@ from qfuse.backends.cpu.codegen.function import Value
 from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.memory import Cursor
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
+from qfuse.backends.cpu.codegen.short_sums import ShortSums
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
 from qfuse.backends.cpu.planning.windows import Use, cover
 
@@ -20,7 +21,7 @@ _SPARE_REGISTERS = 7
 
 
 def emit_depthwise(nest: Nest) -> None:
-    generator = _Depthwise(nest)
+    generator = ShortSums(nest) if nest.target.dot(nest.plan.dot).style else _Depthwise(nest)
     Loops(nest).for_each_tile(generator.pixel_loops, (nest.plan.rows, nest.plan.columns, 1), True, generator.prepare)
 
 

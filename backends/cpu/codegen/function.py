@@ -191,6 +191,15 @@ class Function:
         text = f'call {value.type} asm sideeffect "", "={registers},0"({value})'
         return self.effect(text, value.element, value.lanes)
 
+    def pinned_together(self, values: Sequence[Value], registers: str) -> list[Value]:
+        """As `pinned`, but none is used before all are computed."""
+        if len(values) == 1:
+            return [self.pinned(values[0], registers)]
+        constraints = ",".join([f"={registers}"] * len(values) + list(map(str, range(len(values)))))
+        type, arguments = f"{{{', '.join(each.type for each in values)}}}", ", ".join(map(str, values))
+        whole = self.effect(f'call {type} asm sideeffect "", "{constraints}"({arguments})', type)
+        return [self.effect(f"extractvalue {whole}, {index}", *each[1:]) for index, each in enumerate(values)]
+
     def blend(self, parts: Sequence[Value], sources: Sequence[int]) -> Value:
         """Each lane comes from the same lane of the part that `sources` names."""
         result = parts[0]

@@ -1,6 +1,7 @@
 """The target's special instructions: each as its intrinsic, and as the portable definition that can stand in for it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -21,8 +22,16 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
         return code.binary("fadd", total, code.binary("fmul", activations, weights))
     if activations.bits < weights.bits:
         activations = code.resize(activations, weights.element, dot.activation.unsigned)
+    if dot.style == "pairs":
+        products = code.binary("mul", code.resize(activations, "i16"), code.resize(weights, "i16"))
+        return add_pairs(
+            code, dot, total, code.binary("add", *(code.shuffle(half, products) for half in (range(8), range(8, 16))))
+        )
+    if dot.style == "matrix":
+        return add_matrix_product(code, dot, total, *(code.shuffle(range(16), each) for each in (activations, weights)))
     if dot.intrinsic and dot.accumulates:
-        factors = (weights, activations) if dot.weights_first else (activations, weights)
+        # Only the last operand can be one lane of a register.
+        factors = (weights, activations) if dot.style == "lane" else (activations, weights)
         return code.intrinsic(dot.intrinsic, total, total, *factors)
     if dot.intrinsic:
         total = code.binary("add", total, code.intrinsic(dot.intrinsic, total, activations, weights))
@@ -33,6 +42,23 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
     for other in others:
         sums = code.binary("add", sums, other)
     return code.binary("add", total, sums)
+
+
+def add_pairs(code: Function, dot: Dot, total: Value, shorts: Value) -> Value:
+    """Arm's `sadalp`: adds two neighbouring 16-bit numbers to each lane."""
+    if dot.intrinsic:
+        return code.binary("add", total, code.intrinsic(dot.intrinsic, total, shorts))
+    even, odd = (code.shuffle(range(first, shorts.lanes, 2), code.resize(shorts, "i32")) for first in range(2))
+    return code.binary("add", total, code.binary("add", even, odd))
+
+
+def add_matrix_product(code: Function, dot: Dot, total: Value, first: Value, second: Value) -> Value:
+    """Arm's `smmla`: each operand is two rows of 8 bytes, and lane 2i + j gets the product of their rows i and j."""
+    if dot.intrinsic:
+        return code.intrinsic(dot.intrinsic, total, total, first, second)
+    low, high = list(range(8)), list(range(8, 16))
+    rows = code.shuffle(low * 2 + high * 2, first), code.shuffle((low + high) * 2, second)
+    return dot_product(code, replace(dot, style=None), total, *rows, fused=False)
 
 
 def scalar_dot_product(code: Function, dot: Dot, total: Value, activations: Value, weights: Value) -> Value:

@@ -14,6 +14,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, constant, like
+from qfuse.backends.cpu.codegen.neon import LaneProducts, in_pairs
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.codegen.widening import Widening
 from qfuse.backends.cpu.planning.addresses import Distances
@@ -22,6 +23,9 @@ from qfuse.dialects.arith.intervals import Range
 # For each register of the target: the dot products in the loop's body, and those in a reduction that needs no loop.
 _DOTS_IN_A_CHUNK = 3
 _UNROLLED_DOTS = 4
+# Where activations are loaded a register at a time: how many of a pixel a chunk may take, and its most products.
+_BYTES_IN_A_CHUNK = (48, 32, 16, 24, 12, 8)
+_LANE_PRODUCTS = 288
 # Beyond this many bytes, 16-bit weights that fit in 8 are stored so: memory then costs more than widening them.
 _CACHED_WEIGHTS = 192 * 1024
 # From this many bytes on, panels have one width for most tiles, so that a model's programs can share them.
@@ -65,6 +69,7 @@ class Panels:
         is_large = layers[0].size * self._bits >= 8 * _SHARED_WEIGHTS
         self._together = 1 if not is_even else 2 if is_large else plan.blocks // 2
         packed = self._pack(sources)
+        packed = in_pairs(packed) if kernel.dot.style == "pairs" else packed
         self._panel, self._matrix = packed[0].size, packed[0, 0].size
         self._packed = kernel.nest.constant(packed := widening.finish(packed) if widening else packed)
         self._step_size, self._lane_of = self._together * target.block * group, np.argsort(np.ravel(kernel.orders))
@@ -107,6 +112,9 @@ class Panels:
         run = self._widening.run if self._widening else 0
         if len(starts) * size <= _UNROLLED_DOTS * registers and run in (0, len(starts)):
             return steps.in_order(starts, [len(starts)]), False
+        if kernel.dot.style:
+            lengths = (count // kernel.dot.group for count in _BYTES_IN_A_CHUNK)
+            return steps.in_order(starts, [each for each in lengths if each * size <= _LANE_PRODUCTS]), False
         most = min(_DOTS_IN_A_CHUNK * registers, 48)
         return steps.in_order(
             starts, [length for length in (8, 4, 3, 2) if length * size <= most and run % length == 0]
@@ -121,6 +129,9 @@ class Panels:
         panel, offsets = code.offset(self._packed, first * self._bits // 8), self._chunks.offsets
         keys, chunk_bytes = streaming_order(arranged.contents), len(offsets) * self._step_size * self._bits // 8
         places = [(inputs[each], self._places(each.channels)) for each in map(arranged.contents.__getitem__, keys)]
+        if kernel.dot.style and all(np.ptp(reads) == 0 for reads, _ in places):
+            firsts = {key: (int(reads[0]), int(own[0])) for key, (reads, own) in zip(keys, places, strict=True)}
+            return self._by_lanes(LaneProducts(kernel, firsts), origin, panel, initial)
         products = [
             (position, (reads + offset).tolist(), tuple((own + step * self._step_size).tolist()))
             for step, offset in enumerate(offsets)
@@ -166,6 +177,17 @@ class Panels:
             return {key: kernel.accumulate(initial[key], total, side(key, Index(), "fmul")) for key, total in scaled}
         sums = code.loop(len(self._chunks.starts), chunk, [initial[key] for key in keys])
         return dict(zip(keys, sums, strict=True))
+
+    def _by_lanes(self, products: LaneProducts, origin: Value, panel: Value, initial: Sums) -> Sums:
+        code, offsets = self._kernel.code, self._chunks.offsets
+
+        def chunk(index: Index, carried: list[Value]) -> list[Value]:
+            start = code.offset(origin, self._chunk_offset(index))
+            weights = code.offset(panel, index * (len(offsets) * self._step_size))
+            own = [(offset, code.offset(weights, step * self._step_size)) for step, offset in enumerate(offsets)]
+            return products.add(carried, lambda offset: code.offset(start, self._distances.elements(offset)), own)
+
+        return products.leave(code.loop(len(self._chunks.starts), chunk, products.enter(initial)))
 
     def _prefetch(self, weights: Value, size: int, panels: int) -> None:
         """Asks for this chunk's weights for the next group of channels, which would otherwise stall its first tile."""

@@ -56,8 +56,6 @@ class ScalarEmitter:
         if name == "subi" and (number := op.operands[1].constant) is not None:
             # LLVM's code generator gathers constants only across additions.
             return code.binary("add", operands[0], -int(number) % 2 ** operands[0].bits)
-        if name == "muli" and element == "i64" and self._target.minimal and all(map(self._fits_32_bits, op.operands)):
-            return wide_product(code, self._target, *(code.resize(each, "i32") for each in operands))
         if name in _BINARY:
             return code.binary(_BINARY[name], *operands)
         if name in _INTRINSICS:
@@ -70,9 +68,6 @@ class ScalarEmitter:
         if method is None or not op.name.startswith(("arith.", "math.", "builtin.", "tosa.", "kernel.")):
             raise op.error("cannot be compiled")
         return method(op, *operands)
-
-    def _fits_32_bits(self, value: ir.Value) -> bool:
-        return self.ranges.of(value).within(ir.I32.limits)
 
     def _unrealized_conversion_cast(self, op: ir.Operation, value: Value) -> Value:
         return self.code.cast("bitcast", value, element_name(op.results[0].type))
@@ -195,6 +190,12 @@ class ScalarEmitter:
             return code.intrinsic(target.rounding_shift, value, high, code.binary("sub", like(31, shift), shift))
         halves = code.binary("ashr", high, code.binary("sub", shift, 32))
         return code.binary("ashr", code.binary("add", halves, 1), 1)
+
+    def _high_product(self, op: Any, value: Value, multiplier: Value) -> Value:
+        code, target = self.code, self._target
+        if op.dropped == 31 and target.high_halves and target.native and value.lanes == target.lanes:
+            return code.intrinsic(target.high_halves[0], value, value, multiplier)
+        return code.resize(code.binary("ashr", wide_product(code, target, value, multiplier), op.dropped), "i32")
 
     def _float_scale(self, _: ir.Operation, value: Value, high: Value, low: Value, offset: Value) -> Value:
         x = self.code.cast("sitofp", value, "float")

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from qfuse import ir
 from qfuse.backends.cpu.planning.addresses import distances_in, stride_along
 from qfuse.backends.cpu.planning.groups import channel_group
@@ -17,6 +19,7 @@ from qfuse.transforms.analysis.products import Products
 _MOST_TAPS = 512
 # A contraction shuffles each channel's own inputs into its lane if they lie at most this far from the next one's.
 _NEAR_INPUTS = 8
+_MOST_SECOND_STEPS = 0.15
 # A layer's weights come from a cache up to this size, and beyond it from memory, four times as slowly.
 _CACHED_WEIGHTS = 2**21
 _SLOTS_FOR_A_WEIGHT_BYTE = 1 / 32
@@ -38,10 +41,7 @@ def classify(products: Products | None, target: Target, small: bool) -> Plan:
         and all(term.lhs.dimension == channel for term in compounds)
     ):
         return (not small and _winograd(products, dot, target)) or Plan("contraction", dot.name)
-    own_channel = (
-        [index.dimension for index in indices if channel in index.dimensions] == [channel] == [indices[-1].dimension]
-    )
-    if own_channel and not compounds and math.prod(parts.bounds[channel + 1 :]) <= _MOST_TAPS:
+    if _is_depthwise(products):
         return Plan("depthwise", dot.name)
     if (
         not compounds
@@ -49,6 +49,24 @@ def classify(products: Products | None, target: Target, small: bool) -> Plan:
     ):
         return Plan("contraction", dot.name)
     return Plan()
+
+
+def _is_depthwise(products: Products) -> bool:
+    channel, indices = products.channel_loop, products.activation.operand.map.results
+    own = [index.dimension for index in indices if channel in index.dimensions] == [channel] == [indices[-1].dimension]
+    is_small = math.prod(products.parts.bounds[channel + 1 :]) <= _MOST_TAPS
+    return own and channel_group(products) == 1 and all(index.is_linear for index in indices) and is_small
+
+
+def _suits_style(products: Products, dot: Dot, target: Target) -> bool:
+    if dot.style == "lane" or _is_depthwise(products):
+        return True
+    if channel_group(products) % target.lanes:
+        return False
+    if dot.style == "matrix":
+        return math.prod(products.parts.bounds[: products.channel_loop]) != 1
+    # An input with any weight that could overflow a pair takes a second step.
+    return bool((np.abs(products.weights, dtype=np.int32) > 127).any(0).mean() < _MOST_SECOND_STEPS)
 
 
 def _winograd(products: Products, direct: Dot, target: Target) -> Plan | None:
@@ -93,5 +111,7 @@ def _fits(products: Products, dot: Dot, target: Target) -> bool:
         # With no weights to fold them into, both zero points are removed from what is stored.
         ranges = (factor.range for factor in (products.activation, products.weight))
         return dot.activation == dot.weight == ir.I16 and all(each and each.within(ir.I16.limits) for each in ranges)
+    if dot.style and not _suits_style(products, dot, target):
+        return False
     low, high = dot.weight.limits
     return stored.width <= dot.activation.width and Range.of_array(products.weights).within((2 * low, 2 * high + 1))

@@ -44,8 +44,11 @@ def layers_of(weights: ir.Array, dot: Dot) -> list[ir.Array]:
     Weights with a zero point overflow 8 bits, but only their few extremes do.
     """
     layers = []
-    while isinstance(dot.weight, ir.IntegerType) and not Range.of_array(weights).within(dot.weight.limits):
-        layers.append(weights.clip(*dot.weight.limits))
+    while isinstance(dot.weight, ir.IntegerType):
+        low, high = dot.weight.limits
+        if Range.of_array(weights).within(limits := (low + (dot.style == "pairs"), high)):
+            break
+        layers.append(weights.clip(*limits))
         weights = weights - layers[-1]
     return [*layers, weights]
 

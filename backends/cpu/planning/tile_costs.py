@@ -19,6 +19,8 @@ _TILE_OVERHEAD = 4
 # A tile that takes more code must save at least this share.
 _WORTH_MORE_CODE = 0.03
 _MOST_DOTS_IN_A_TILE = 256
+# For a step of each style: the instructions for a vector and for a pixel, and the registers for weights and products.
+_LANE_STYLES = {"lane": (1, 0.25, 4), "pairs": (3, 2.25, 10), "matrix": (1, 1, 2)}
 
 
 class Product(NamedTuple):
@@ -57,6 +59,17 @@ def _store_cost(rows: int, columns: int, target: Target) -> int:
     return rows * (2 * (columns // 4 + 1) if columns % 4 else columns // 4) * target.block // target.lanes
 
 
+def _by_lanes(product: Product, dot: Dot, target: Target, pixels: int, vectors: int) -> float:
+    """A tile's instructions on AArch64. Beside the sums, each pixel has a register of activations."""
+    pixels += pixels % 2 * (dot.style == "matrix")
+    each, per_pixel, spare = _LANE_STYLES[dot.style or ""]
+    if pixels * vectors + pixels + spare > target.registers:
+        return math.inf
+    step = pixels * vectors * each + pixels * per_pixel + vectors * dot.group / 8
+    # A sum must be ready before its next step.
+    return product.steps * max(step, _LATENCY) + vectors * (5 * pixels + 3) + 3 * _TILE_OVERHEAD
+
+
 @functools.lru_cache(256)
 def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
     per_block, together = target.block // target.lanes, target.lanes // target.piece
@@ -70,6 +83,8 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
         pixels, whole = tile.rows * tile.columns, (blocks - bool(pieces)) * per_block
         mixed = -(-pixels // together) * bool(pieces)
         dots, vectors = pixels * whole + mixed * pieces, whole + pieces
+        if dot.style:
+            return _by_lanes(product, dot, target, pixels, vectors) if not tile.slides else math.inf
         # Beside the accumulators: the product's smaller side, one of the other, and a sum before its addition.
         spare = (
             (vectors * tile.slides or min(pixels, vectors))

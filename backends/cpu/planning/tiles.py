@@ -26,6 +26,8 @@ _SOME_LENGTH = 64
 # What a free number of pixels is taken to be. Most tiles divide it, so none wins for the sake of one value.
 _MANY_PIXELS = 240
 _MOST_SLIDING_TAPS = 7
+# Pixels in a depthwise tile on AArch64.
+_MOST_SHORT_SUMS = 7
 _SHORTEST_STRIP = 96
 
 
@@ -137,6 +139,11 @@ def _depthwise(products: Products, plan: Plan, target: Target) -> Plan:
     parts, operand = products.parts, products.activation.operand
     if target.embedded:
         return replace(plan, rows=1, columns=scalar_tiles.depthwise_columns(_extent(parts)[1], target))
+    if target.dot(plan.dot).style:
+        # Each pixel is finished on its own, so a longer tile only shares more loads.
+        columns = _extent(parts)[1]
+        sizes = range(1, min(columns, _MOST_SHORT_SUMS) + 1)
+        return replace(plan, rows=1, columns=min(sizes, key=lambda size: -(-columns // size) * (size + 0.3), default=1))
     address = distances_in(operand, parts)
     taps = reduction_offsets(address, parts)
     strides = [0, 0, *(stride_along(address, loop) or 0 for loop in _pixel_loops(parts))][-2:]

@@ -1,4 +1,4 @@
-"""Requantizations in integers alone, for CPUs whose floats are slow or missing."""
+"""Requantizations in integers alone, for CPUs whose floats are slow, or cannot be made to round down."""
 
 from collections.abc import Callable
 
@@ -18,21 +18,23 @@ _PART = 18
 PRODUCT_BITS = 44
 
 
-def shifts_for(slope: ir.Array) -> ir.Array:
-    """The longest with which slope * 2^(32 + shift) fits 31 bits. It is negative for a slope of a half or more."""
-    return np.asarray(np.minimum(-np.frexp(np.maximum(slope * (1 + 2.0**-20), 2.0**-64))[1] - 1, LONGEST_SHIFT))
+def shifts_for(slope: ir.Array, dropped: int) -> ir.Array:
+    """The longest with which slope * 2^(dropped + shift) fits 31 bits. It is negative for too steep a slope."""
+    return np.asarray(
+        np.minimum(-np.frexp(np.maximum(slope * (1 + 2.0**-20), 2.0**-64))[1] + 31 - dropped, LONGEST_SHIFT)
+    )
 
 
-def fit_high_product(steps: Steps, most_shift: int = LONGEST_SHIFT) -> ir.Array | None:
-    """Columns for `((x + move) * multiplier >> 32) + offset >> shift`, which is a multiply-add and a shift.
+def fit_high_product(steps: Steps, dropped: int, most_shift: int = LONGEST_SHIFT) -> ir.Array | None:
+    """Columns for `((x + move) * multiplier >> dropped) + offset >> shift`, which is a multiply-add and a shift.
 
     The offset is far too coarse to place the edges. The move, which costs nothing in a bias, places them.
     """
     points, values, (low, high) = steps.points, steps.values.astype(np.int64), steps.limits
-    shift = np.minimum(shifts_for(steps.slope), most_shift).astype(np.int64)
+    shift = np.minimum(shifts_for(steps.slope, dropped), most_shift).astype(np.int64)
     if shift.min() < 0:
         return None
-    unit, far = 2 ** (32 + shift), 2**62
+    unit, far = 2 ** (dropped + shift), 2**62
     multiplier = nearest = np.round(steps.slope * unit).astype(np.int64)
     least, room = np.zeros_like(nearest), np.full_like(nearest, -1)
     for nudge in _MULTIPLIER_NUDGES:
@@ -49,9 +51,9 @@ def fit_high_product(steps: Steps, most_shift: int = LONGEST_SHIFT) -> ir.Array 
     if room.min() < 0:
         return None
     rows = np.hstack([multiplier, least, room]).tolist()
-    move = np.array([[first_hit(step, 2**32, start % 2**32, length)] for step, start, length in rows])
-    offset = -((move * multiplier - least) >> 32)
-    total = ((points + move) * multiplier >> 32) + offset
+    move = np.array([[first_hit(step, 2**dropped, start % 2**dropped, length)] for step, start, length in rows])
+    offset = -((move * multiplier - least) >> dropped)
+    total = ((points + move) * multiplier >> dropped) + offset
     wraps = np.abs(points + move).max() >= 2**31 or np.abs(total).max() >= 2**31 - (2**8 << LONGEST_SHIFT)
     fits = not wraps and ((total >> shift).clip(low, high) == values).all()
     return np.hstack([move, multiplier, offset, shift]) if fits else None

@@ -10,7 +10,10 @@ SPEC = Passes(
             Module("qfuse.transforms.rescale.epilogue.simplify").simplify_epilogues,
             options={
                 "float-scale": Option(True, "Allow the float forms, which need a fused multiply-add."),
-                "integer-scale": Option(False, "Without the float forms, allow those that use no floats at all."),
+                "integer-scale": Option(
+                    0, "Otherwise use an integer product without its low 31 or 32 bits. 0 for none."
+                ),
+                "float64": Option(True, "Whether a rounding in float64 may stay, where no cheaper form fits."),
             },
         ),
     ],

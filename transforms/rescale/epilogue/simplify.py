@@ -1,7 +1,7 @@
 """Cuts each epilogue at its 8-bit values, and replaces each piece with the cheapest form that is proven equal.
 
 A piece that reads only one or two 8-bit values becomes a linear sum, or a table. One that scales a wide integer
-becomes `kernel.bits_scale`, or else `kernel.float_scale`, or on a small CPU the high half of an integer product.
+becomes `kernel.bits_scale`, or else `kernel.float_scale`, or on other CPUs the high half of an integer product.
 Any other keeps its literal arithmetic.
 """
 
@@ -35,12 +35,12 @@ _Parameter = Callable[[ir.Array, ir.Type], Scalar]
 _Form = Callable[[StepFunction, Scalar, _Parameter], Scalar | None]
 
 
-def simplify_epilogues(function: ir.Operation, float_scale: bool, integer_scale: bool) -> None:
+def simplify_epilogues(function: ir.Operation, float_scale: bool, integer_scale: int, float64: bool) -> None:
     # Floats computed between kernels could be moved into a stretch of code that rounds down.
     between = (op for op in function.walk() if not isinstance(op.parent_op, kernel.FusedOp))
     float_scale = float_scale and not any(map(rounds_to_nearest, between))
     for op in kernels_in(function):
-        _Epilogue(KernelParts(op)).simplify(float_scale, integer_scale)
+        _Epilogue(KernelParts(op)).simplify(float_scale, integer_scale, float64)
     ir.erase_dead_ops(function)
 
 
@@ -65,15 +65,16 @@ def _in_floats(function: StepFunction, x: Scalar, parameter: _Parameter) -> Scal
     return scaled.clip(*function.limits) + function.zero_point
 
 
-def _in_integers(function: StepFunction, x: Scalar, parameter: _Parameter) -> Scalar | None:
+def _in_integers(dropped: int, function: StepFunction, x: Scalar, parameter: _Parameter) -> Scalar | None:
     """Best with one shift for all channels, which is then part of an instruction."""
-    common = int(integer_forms.shifts_for(function.slope).min())
-    fit = function.fit(functools.partial(integer_forms.fit_high_product, most_shift=common))
-    if fit is None and (fit := function.fit(integer_forms.fit_high_product)) is None:
+    common = int(integer_forms.shifts_for(function.slope, dropped).min())
+    search = functools.partial(integer_forms.fit_high_product, dropped=dropped)
+    fit = function.fit(functools.partial(search, most_shift=common))
+    if fit is None and (fit := function.fit(search)) is None:
         return None
     fit[:, 2] += function.zero_point << fit[:, 3]
     move, multiplier, offset, shift = (parameter(column, ir.I32) for column in fit.T)
-    high = ((x + move).to(ir.I64) * multiplier.to(ir.I64) >> 32).to(ir.I32)
+    high = x.emit(kernel.HighProductOp((x + move).value, multiplier.value, dropped=dropped))
     return (high + offset >> shift).clip(*(limit + function.zero_point for limit in function.limits))
 
 
@@ -88,7 +89,7 @@ class _Epilogue:
         constants = ((extra.argument, extra.constant_over(parts.bounds)) for extra in parts.extras)
         self._parameters = {argument: array for argument, array in constants if argument and array is not None}
 
-    def simplify(self, float_scale: bool, integer_scale: bool) -> None:
+    def simplify(self, float_scale: bool, integer_scale: int, float64: bool) -> None:
         # From the end, so that a table takes in all that depends on its one input.
         for op in reversed(list(self._block)):
             if op.parent and len(op.results) == 1 and _is_byte(op.results[0]) and op.is_used:
@@ -96,7 +97,9 @@ class _Epilogue:
         if float_scale:
             self._use_float_scales()
         elif integer_scale:
-            self._use_integers()
+            self._use_integers(integer_scale)
+        if not float64:
+            self._avoid_float64()
         if float_scale or integer_scale:
             ir.erase_dead_ops(self._parts.op)
             self._fold_into_bias()
@@ -170,9 +173,11 @@ class _Epilogue:
             for value, scaled in fits.items():
                 value.replace_uses(scaled.to(value.type).value)
 
-    def _use_integers(self) -> None:
-        for value, scaled in self._fit_chains(_in_integers)[0].items():
+    def _use_integers(self, dropped: int) -> None:
+        for value, scaled in self._fit_chains(functools.partial(_in_integers, dropped))[0].items():
             value.replace_uses(scaled.to(value.type).value)
+
+    def _avoid_float64(self) -> None:
         for op in [op for op in self._block if isinstance(op, arith.FptosiOp)]:
             if op.parent:
                 self._replace(op.result, self._without_float64(op))

@@ -40,8 +40,8 @@ _LEGALIZATION = (
     ({"tf"}, "legalize.tf"),
     ({"quant", "mhlo.custom_call"}, "quantize"),
     ({"lmhlo"}, "bufferize"),
-    ({"mhlo", "stablehlo", "chlo"}, "legalize.hlo"),
     ({"tfl"}, "legalize.tfl"),
+    ({"mhlo", "stablehlo", "chlo"}, "legalize.hlo"),
     ({"tosa"}, "legalize.tosa"),
 )
 

@@ -96,49 +96,41 @@ def _row(counter: ir.Value, shape: Sequence[int]) -> Slice:
     return Slice([counter, *[0] * (len(shape) - 1)], shape, [1] * len(shape))
 
 
-def scan_slices(
+def scan(
     inputs: Sequence[TensorT],
     carried: Sequence[TensorT],
     step: Callable[..., Sequence[TensorT]],
     backward: bool = False,
 ) -> list[TensorT]:
-    """Runs `step(*carried, *rows)` for each index along the first axis of the inputs, which rows keep.
+    """Runs `step(*carried, *rows)` for each index along the first axis of the inputs, which rows lack.
 
-    It gives the next carried tensors, and then rows. The results are the last carried tensors, and those rows joined.
+    It gives the next carried tensors, and then rows. The results are the last carried tensors, and those rows stacked.
     """
     near, builder, inits = inputs[0], inputs[0].builder, _values(carried)
     count = near.of_rank(1).shape[0]
     if not all(ir.agree(each.of_rank(1).shape[0], count) for each in inputs):
         raise near.error(f"cannot step through tensors of the shapes {[list(each.shape) for each in inputs]} together")
     if count == 1:
-        return list(step(*carried, *inputs))
+        results = list(step(*carried, *(each.reshape(each.shape[1:]) for each in inputs)))
+        return [*results[: len(inits)], *(row.reshape([1, *row.shape]) for row in results[len(inits) :])]
     lower, upper, stride = (as_value(builder, bound) for bound in (0, count, 1))
-    block, results = ir.Block([ir.INDEX, *_types(inits)]), list[TensorT]()
+    block, results = ir.Block([ir.INDEX, *_types(inits)]), []
 
     def row_of(x: TensorT, place: ir.Value) -> TensorT:
         type = x.typed([1, *x.shape[1:]])
-        return x.emit(tensor.ExtractSliceOp(x.value, result_type=type, **_row(place, type.shape).arguments()))
+        row = x.emit(tensor.ExtractSliceOp(x.value, result_type=type, **_row(place, type.shape).arguments()))
+        return row.reshape(x.shape[1:])
 
     def body() -> ir.Operation:
         place, *before = block.arguments
         place = (-1 - Scalar(for_scalars(near), place) + count).value if backward else place
         results.extend(step(*_holding(carried, before), *(row_of(each, place) for each in inputs)))
         after = _alike(near, results[: len(inits)], inits, "carried values")
-        for row in results[len(inits) :]:
+        for row in (each.reshape([1, *each.shape]) for each in results[len(inits) :]):
             joined = block.add_argument(row.typed([count, *row.shape[1:]]))
             after.append(builder.value(tensor.InsertSliceOp(row.value, joined, **_row(place, row.shape).arguments())))
         return scf.YieldOp(after)
 
     region = fill(builder, block, body)
-    inits += [empty(builder, [count, *row.shape[1:]], row.element) for row in results[len(inits) :]]
+    inits += [empty(builder, [count, *row.shape], row.element) for row in results[len(inits) :]]
     return _holding(results, builder.add(scf.ForOp(lower, upper, stride, inits, _types(inits), body=region)).results)
-
-
-def scan(inputs: Tensors, carried: Tensors, step: Callable[..., Tensors], backward: bool = False) -> list[Tensor]:
-    """Like `scan_slices`, but rows lack the first axis."""
-
-    def on_slices(*given: Tensor) -> Tensors:
-        results = step(*given[: len(carried)], *(row.reshape(row.shape[1:]) for row in given[len(carried) :]))
-        return *results[: len(carried)], *(row.reshape([1, *row.shape]) for row in results[len(carried) :])
-
-    return scan_slices(inputs, carried, on_slices, backward)

@@ -1,10 +1,9 @@
-"""Tensors from formulas on their elements, and loops over an axis. These build linalg and scf ops at once."""
+"""Tensors from formulas on their elements. They are linalg ops at once."""
 
 from collections.abc import Callable, Sequence
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays import control
 from qfuse.dialects.arrays.tensor import TensorT
 from qfuse.dialects.linalg import builders
 from qfuse.dialects.shaped import broadcast_shapes
@@ -26,16 +25,3 @@ def elementwise(
 
     inputs = (builders.broadcast(each.value, common) for each in operands)
     return first.derive(common, element, lambda _: builders.generate(first.builder, common, element, body, *inputs))
-
-
-def scan(
-    x: TensorT, step: Callable[..., tuple[TensorT, Sequence[TensorT]]], carried: Sequence[TensorT]
-) -> list[TensorT]:
-    """`control.scan_slices` for one input and one row, which here come before the carried tensors."""
-
-    def reordered(*given: TensorT) -> Sequence[TensorT]:
-        row, following = step(given[-1], *given[:-1])
-        return *following, row
-
-    *last, joined = control.scan_slices([x], carried, reordered)
-    return [joined, *last]

@@ -138,12 +138,26 @@ LAYERS = [
     operator(
         "detection_postprocess",
         "box_encodings class_scores anchors",
-        "Decode SSD boxes and suppress those that overlap, in the fast way, with one class for each.",
+        "Decode SSD boxes and suppress those that overlap, by their best class or within each class.",
         "boxes classes scores count",
         **dict.fromkeys(("max_detections", "max_classes_per_detection", "num_classes"), I32),
         **dict.fromkeys(("nms_score_threshold", "nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale"), F32),
         use_regular_nms=Off,
+        detections_per_class=Optional(I32, 100),
     ),
+    operator(
+        "non_max_suppression_v4",
+        "boxes scores most iou_threshold score_threshold",
+        "The best of the boxes that overlap, and then zeros. Of equal scores, the first wins; the reference picks any.",
+        "indices count",
+    ),
+    operator(
+        "non_max_suppression_v5",
+        "boxes scores most iou_threshold score_threshold sigma",
+        "As NON_MAX_SUPPRESSION_V4, with the scores. Sigma must be 0.",
+        "indices kept_scores count",
+    ),
+    operator("rfft2d", "input lengths", "The Fourier transform along the last two axes, as complex64."),
 ]
 
 ARITHMETIC = [
@@ -214,6 +228,9 @@ ACTIVATIONS = [
         "From floats: divide in float32, with ties away from zero. From integers: rescale, to an int32 output too.",
     ),
     unary("dequantize", "The real numbers, in float32."),
+    unary("real", "The real part of a complex64, whose bits an int64 holds."),
+    unary("imag", "The imaginary part of a complex64, whose bits an int64 holds."),
+    unary("complex_abs", "The magnitude of a complex64, whose bits an int64 holds."),
     unary("cast", "Convert the stored numbers. Floats round toward zero."),
 ]
 
@@ -225,6 +242,10 @@ REDUCTIONS = [
     reduction("reduce_min", "The minimum along axes."),
     reduction("reduce_any", "Whether any holds along axes."),
     reduction("reduce_all", "Whether all hold along axes."),
+    operator("cumsum", "input axis", "The running sum along an axis.", exclusive=Off, reverse=Off),
+    operator(
+        "topk_v2", "input k", "The k greatest along the last axis. Equal ones keep their order.", "values indices"
+    ),
     operator("arg_max", "input axis", "The position of the first maximum."),
     operator("arg_min", "input axis", "The position of the first minimum."),
 ]
@@ -263,6 +284,7 @@ MOVEMENT = [
     operator("resize_bilinear", "input size", "Interpolate: uint8 in float32, int8 and int16 in 1024ths.", **RESIZE),
     operator("gather", "input indices", "The slices at indices along an axis.", axis=Zero, batch_dims=Zero),
     operator("gather_nd", "input indices", "The slices at indices into the leading axes."),
+    operator("scatter_nd", "indices updates shape", "Add stored values into zeros, at indices into the leading axes."),
     operator("embedding_lookup", "indices table", "Rows of a table, dequantized if the result is float."),
     operator("one_hot", "indices depth on off", "`on` at each index along a new axis.", axis=Zero),
     operator("dynamic_update_slice", "input update starts", "Overwrite a box, which is moved to fit."),

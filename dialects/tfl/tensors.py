@@ -14,6 +14,7 @@ from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import loops
 from qfuse.dialects.arrays.loops import Formula
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.linalg import builders as linalg
 from qfuse.dialects.linalg.builders import at
 from qfuse.dialects.tfl.fixed_point import Multiplier
@@ -46,6 +47,11 @@ class Held(TosaTensor):
 
     def viewed(self, format: Format) -> Held:
         return replace(self, format=format)
+
+    @property
+    def plain(self) -> Tensor:
+        """For what TOSA lacks, such as sorting. Operations on it are mhlo's."""
+        return Tensor(self.builder, self.value)
 
     def listed(self, what: str, count: int | None = None) -> list[int]:
         """The values of an operand on which a shape depends."""

@@ -24,6 +24,9 @@ from qfuse.transforms.shapes.arithmetic import fold_sizes
 # Each level of WHILE and IF takes several Python frames in every pass.
 _MOST_NESTED = 32
 _MOST_UNROLLED = 256
+# The interpreter takes these an element at a time, so each costs as much to fold as this many of another op.
+_SERIAL = tfl.CumsumOp, tfl.ScatterNdOp, tfl.TopkV2Op, tfl.NonMaxSuppressionV4Op, tfl.NonMaxSuppressionV5Op
+_SERIAL_COST = 2**12
 
 
 @dataclass
@@ -140,6 +143,7 @@ class GraphBuilder:
             return [make_constant(self._builder, np.array(sizes), op.output.shaped.element)]
         known = [array for array in operands if array is not None]
         size = sum(value.shaped.size for value in (*op.operands, *op.results))
+        size *= _SERIAL_COST if isinstance(op, _SERIAL) or getattr(op, "use_regular_nms", False) else 1
         if len(known) < len(operands) or "padding" in op.attributes or not ir.is_fixed(size):
             arrays = fold_sizes(op)
         elif size <= self._function.foldable:

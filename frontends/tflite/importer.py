@@ -41,6 +41,9 @@ def _checked_entry(file: File, options: ImportOptions) -> Signature:
         if missing := [name for name in options.outputs if name not in known]:
             raise ir.Error(f"the model has no tensor named {', '.join(map(repr, missing))}", file.location)
         entry = entry._replace(outputs=[(name, known[name]) for name in options.outputs])
+    for _, port in (*entry.inputs, *entry.outputs):
+        if port.is_complex:
+            raise port.error("complex inputs and outputs are not supported")
     if options.input_shapes is not None and len(options.input_shapes) != len(entry.inputs):
         raise ir.Error(f"expected a shape for each of the {len(entry.inputs)} inputs", file.location)
     return entry

@@ -43,6 +43,17 @@ STATEFUL: dict[type[ir.Operation] | None, tuple[tuple[int, ...], range]] = {
     tfl.SvdfOp: ((0, 1, 2, 4, 3), range(3, 4)),
 }
 _LSTM_FEATURES = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer normalization": range(20, 24)}
+_ON_COMPLEX = {
+    "RFFT2D",
+    "REAL",
+    "IMAG",
+    "COMPLEX_ABS",
+    "RESHAPE",
+    "SQUEEZE",
+    "EXPAND_DIMS",
+    "TRANSPOSE",
+    "STRIDED_SLICE",
+}
 _MOST_LISTED = 100
 
 
@@ -144,6 +155,8 @@ def _problems(file: File, operator: Operator, for_micro: bool) -> Iterator[str]:
     cls, name = op_class(operator), operator.name
     lacking = [tensor.unsupported for tensor in (*operator.inputs, *operator.outputs) if tensor and tensor.unsupported]
     yield from lacking
+    if name not in _ON_COMPLEX and any(each and each.is_complex for each in (*operator.inputs, *operator.outputs)):
+        yield f"{name} on complex64"
     if any(tensor and tensor.sparsity and "INT" in tensor.type_name for tensor in operator.inputs):
         yield f"{name} on sparse integers with no DENSIFY before it"
     if cls is None:

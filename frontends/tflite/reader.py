@@ -26,6 +26,8 @@ _ELEMENTS: dict[str, ir.Type] = {
     "INT32": ir.I32,
     "INT64": ir.I64,
     "BOOL": ir.I1,
+    # As its bits. Only some operators are allowed to take it.
+    "COMPLEX64": ir.I64,
 }
 # What `spend` is told for a table, which takes some dozens of bytes in a file that does not share it.
 TABLE_COST = 64
@@ -216,6 +218,10 @@ class Tensor:
     def sparsity(self) -> Any:
         """The table that says which elements the file stores, unless it has them all."""
         return self._file.read(self._table.Sparsity)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type_name == "COMPLEX64"
 
     @property
     def is_variable(self) -> bool:

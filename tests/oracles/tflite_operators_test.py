@@ -56,6 +56,25 @@ def test_detection_scores_are_equal_with_any_zero_point(seed):
     assert_same(qfuse.compile(model)(*calls[0]), answer.outputs, "against LiteRT", tolerance=0)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_regular_suppression_of_many_boxes_with_equal_scores(seed):
+    sampler = tflite_random.Sampler(seed, np.uint8)
+    recipes.detection("TFLite_Detection_PostProcess", sampler, None, use_regular_nms=True, detections_per_class=3)
+    check(*sampler.case(), make=qfuse.compile)
+
+
+def test_suppression_repeats_an_empty_box():
+    graph = Graph([programs.floats(40, 4), programs.floats(40)])
+    limits = [constant(25, np.int32), *(constant(number, np.float32) for number in (0.5, 0.2, 0))]
+    outputs = [Tensor((), dtype) for dtype in (np.int32, np.float32, np.int32)]
+    model, rng = (
+        graph.serialize(graph.add("NON_MAX_SUPPRESSION_V5", [*graph.inputs, *limits], outputs)),
+        np.random.default_rng(0),
+    )
+    calls = [[rng.integers(0, 4 + call, (40, 4)).astype(np.float32), rng.random(40, np.float32)] for call in range(40)]
+    check(model, calls, make=qfuse.compile)
+
+
 def _matches_micro(name, dtype):
     return dtype in MATCHED.get(name.partition("/")[0], ()) and "hybrid" not in name
 

@@ -162,10 +162,15 @@ def lstm(name, sampler, _x, extent=None):
     return output
 
 
+@recipe("TFLite_Detection_PostProcess/regular", only=["uint8"])
+def regular_detection(name, sampler, x):
+    return detection(name, sampler, x, boxes=6, use_regular_nms=True, detections_per_class=sampler.pick(1, 2, 100))
+
+
 @recipe("TFLite_Detection_PostProcess")
-def detection(name, sampler, _x):
+def detection(name, sampler, _x, boxes=None, **more):
     """So many boxes survive that all outputs are filled: the reference leaves the rest undefined."""
-    boxes, classes, quantized = sampler.size(100, 200), sampler.size(1, 5), sampler.dtype == np.uint8
+    boxes, classes, quantized = boxes or sampler.size(100, 200), sampler.size(1, 5), sampler.dtype == np.uint8
     anchors = np.hstack([sampler.rng.integers(0, 256, (boxes, 2)), sampler.rng.integers(20, 90, (boxes, 2))])
     codes = sampler.input((1, boxes, 4), like=Tensor((), np.uint8, 0.03, 120) if quantized else None)
     like = sampler.pick(fraction(sampler.dtype), None)
@@ -173,11 +178,52 @@ def detection(name, sampler, _x):
     anchors = constant(anchors, np.uint8, scale=1 / 256) if quantized else constant(anchors / 256, np.float32)
     options = dict(max_detections=sampler.size(1, 6), max_classes_per_detection=1, num_classes=classes)
     options |= dict(nms_score_threshold=-99.0, nms_iou_threshold=sampler.pick(0.1, 0.5))
-    options |= dict(y_scale=10.0, x_scale=9.0, h_scale=5.0, w_scale=6.0)
+    options |= dict(y_scale=10.0, x_scale=9.0, h_scale=5.0, w_scale=6.0, **more)
     outputs = [Tensor((), np.float32) for _ in range(4)]
     data = bytes(flexbuffers.Dumps(options))
     sampler.graph.operators.append(Operator(name, [codes, scores, anchors], outputs, custom_options=data))
     return outputs[-1]
+
+
+@recipe("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5")
+def suppression(name, sampler, _x):
+    """The scores are distinct, since the reference orders equal ones by chance."""
+    count, is_soft = sampler.size(4, 12), name.endswith("5")
+    scores, numbers = constant(sampler.rng.permutation(count) / count, np.float32), [sampler.pick(0.1, 0.5), 0.3, 0]
+    inputs = [sampler.input((count, 4)), scores, ints(sampler.size(1, 9))]
+    inputs += [constant(number, np.float32) for number in numbers[: 2 + is_soft]]
+    outputs = [Tensor((), np.int32), *[Tensor((), np.float32)] * is_soft, Tensor((), np.int32)]
+    return sampler.graph.add(name, inputs, outputs)[0]
+
+
+@recipe("TOPK_V2")
+def top_k(name, sampler, _x):
+    """Small, as are the next: the interpreter takes their loops an element at a time."""
+    x = sampler.input((2, sampler.size(1, 9)), limits=(1, 5))
+    outputs = [Tensor((), x.dtype, x.scale, x.zero_point), Tensor((), np.int32)]
+    return sampler.graph.add(name, [x, ints(sampler.size(1, x.shape[-1]))], outputs)[0]
+
+
+@recipe("CUMSUM")
+def running_total(name, sampler, x):
+    options = dict(exclusive=sampler.chance(0.5), reverse=sampler.chance(0.5))
+    return sampler.apply(name, [x, ints(sampler.size(-4, 3))], **options)
+
+
+@recipe("SCATTER_ND", only=["float32", "int8", "uint8", "int32", "int64", "bool"])
+def scatter(name, sampler, _x):
+    x, rank, depth = sampler.input((2, 1, 3, 2)), sampler.size(1, 4), sampler.size(1, 2)
+    indices = sampler.input((*x.shape[:rank], depth), np.int32, limits=(0, 2))
+    return sampler.apply(name, [indices, x, ints([*[3] * depth, *x.shape[rank:]])], x)
+
+
+@recipe("RFFT2D REAL IMAG COMPLEX_ABS", only=["float32"])
+def spectrum(name, sampler, x):
+    # A flat input would have no imaginary parts, and so nothing for the tolerance to go by.
+    x = sampler.apply("MUL", [x, constant(sampler.rng.random(x.shape), np.float32)])
+    lengths = [sampler.pick(1, 2, 8), sampler.pick(4, 32, 512)]
+    spectrum = sampler.graph.add("RFFT2D", [x, ints(lengths)], Tensor((), np.complex64))
+    return sampler.graph.add(name.replace("RFFT2D", "COMPLEX_ABS"), [spectrum], Tensor((), np.float32))
 
 
 @recipe("RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 ABS ELU EXP SIN COS SQUARE NEG SIGN FLOOR CEIL ROUND LOGICAL_NOT")
@@ -308,6 +354,7 @@ def _types(name):
 VARIANTS = [(name, dtype) for name in RECIPES for dtype in _types(name)]
 # These make inputs of their own, and give results that other recipes cannot build on.
 _ALONE = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "TFLite_Detection_PostProcess", "SVDF", "Convolution2DTransposeBias")
+_ALONE += ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TOPK_V2", "RFFT2D", "REAL", "IMAG", "COMPLEX_ABS")
 
 
 def one_op(name, dtype, seed):
@@ -315,5 +362,5 @@ def one_op(name, dtype, seed):
 
 
 def graph(dtype, seed):
-    usable = {name: RECIPES[name] for name, kind in VARIANTS if kind == dtype and name not in _ALONE}
+    usable = {name: RECIPES[name] for name, kind in VARIANTS if kind == dtype and name.partition("/")[0] not in _ALONE}
     return layers.graph(seed, dtype, usable)

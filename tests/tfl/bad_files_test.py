@@ -109,6 +109,8 @@ BAD = {
     "sparse indices do not fit": one_op("DENSIFY", [sparse((2, 3), [2, ([0, 1, 2], [0, 3])])]),
     r"sparse indices do not fit the shape \[2, 4": one_op("DENSIFY", [sparse((2, 4), [2, ([0, 2, 1], [0])])]),
     "describes far more": one_op("DENSIFY", [sparse((2, 2**29), [2, ([0, 1, 2], [0, 3])])]),
+    "ADD on complex64": one_op("ADD", [Tensor((2,), np.complex64)] * 2),
+    "complex inputs and outputs": one_op("RFFT2D", [floats(2, 2), ints(2, 2)], Tensor((), np.complex64)),
     "divides by zero": one_op("DIV", [Tensor((1,), np.int32), ints(0)], Tensor((), np.int32)),
     "read before anything writes it": _cycle(),
     "subgraph 9 does not exist": programs.branch(else_subgraph=9),

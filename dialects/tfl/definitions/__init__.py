@@ -18,6 +18,7 @@ from qfuse.dialects.tfl.definitions import (
     reductions,
     resize,
     softmax,
+    spectra,
     svdf,
 )
 from qfuse.dialects.tfl.definitions.table import Definition
@@ -37,6 +38,7 @@ _FAMILIES = (
     resize,
     lstm,
     svdf,
+    spectra,
     detection,
 )
 DEFINITIONS: dict[type[ir.Operation], Definition] = {

@@ -6,11 +6,19 @@ import operator
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays import indexing, movement, sorting
 from qfuse.dialects.linalg.builders import at, loop_index
 from qfuse.dialects.tfl import ops_gen as tfl
-from qfuse.dialects.tfl.definitions.table import ANY, FLOATS, INTEGERS, Definitions, broadcast_shape, require_alike
-from qfuse.dialects.tfl.formats import Format, UnfitError, require
+from qfuse.dialects.tfl.definitions.table import (
+    ANY,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    Definitions,
+    broadcast_shape,
+    require_alike,
+)
+from qfuse.dialects.tfl.formats import BOOL, Format, UnfitError, require
 from qfuse.dialects.tfl.tensors import Held, elementwise
 
 defines = Definitions()
@@ -100,6 +108,30 @@ def gather_nd(_op: tfl.GatherNdOp, _out: Format, x: Held, indices: Held) -> Held
         return at(source, *chosen, *_positions(source, outer, len(shape)))
 
     return elementwise(x.format, formula, reads=[x, indices], shape=shape)
+
+
+@defines(ANY, tfl.ScatterNdOp, subject=1)
+def scatter_nd(_op: tfl.ScatterNdOp, out: Format, indices: Held, updates: Held, shape: Held) -> Held:
+    """It adds the stored values, whatever their zero point."""
+    _require_indices(indices.format)
+    offset, places = updates.format.offset, movement.unstack(indices, indices.shape[indices.axis(-1)], -1)
+    require(updates.shape[: indices.rank - 1] == indices.shape[:-1], "needs an update for each of its indices")
+    zeros = updates.beside(-offset, updates.format).broadcast_to(shape.listed("shape"))
+
+    def add(old: Scalar, new: Scalar) -> Scalar:
+        return old | new if out == BOOL else old + (new ^ -offset if offset else new)
+
+    coordinates = [each.plain.to(ir.I64) for each in places]
+    return updates.holding(indexing.scatter(zeros.plain, coordinates, updates.plain, add).value)
+
+
+@defines(NUMBERS, tfl.TopkV2Op)
+def top_k(op: tfl.TopkV2Op, _out: Format, x: Held, k: Held) -> list[Held]:
+    format = Format(op.indices.shaped.element)
+    _require_indices(format)
+    positions = sorting.extreme_positions(x.plain, -1, k.listed("count", 1)[0], largest=True)
+    values = movement.look_up(x, positions, x.rank - 1, batch_axes=x.rank - 1)
+    return [values, Held(x.builder, positions.to(format.held).value, format)]
 
 
 @defines(ANY, tfl.OneHotOp, subject=2)

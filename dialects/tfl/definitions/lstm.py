@@ -9,7 +9,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import movement
-from qfuse.dialects.arrays.loops import scan
+from qfuse.dialects.arrays.control import scan
 from qfuse.dialects.hlo.scalars import logistic
 from qfuse.dialects.linalg.builders import at
 from qfuse.dialects.math import ops_gen as math
@@ -123,8 +123,7 @@ def lstm(op: Lstm, out: Format, x: Held, *operands: Held) -> list[Held]:
     )
     formulas = _float_cell(op) if x.format.is_float else _integer_cell(op, output.format, cell.format)
 
-    def step(from_input: Held, output: Held, cell: Held) -> tuple[Held, list[Held]]:
-        from_input = movement.squeeze(from_input, [0])
+    def step(output: Held, cell: Held, from_input: Held) -> list[Held]:
         gates, multiplier = _gates(op, output, recurrent, output.beside(np.zeros(4 * units), sums))
         if multiplier is None:
             gates = elementwise(FLOAT, Scalar.__add__, from_input, gates)
@@ -137,9 +136,9 @@ def lstm(op: Lstm, out: Format, x: Held, *operands: Held) -> list[Held]:
         curves = [output.beside(table, INT16) for table in formulas.tables]
         cell = elementwise(cell.format, formulas.next_cell, cell, *first, reads=curves)
         output = elementwise(output.format, formulas.next_output, cell, last, reads=curves)
-        return movement.unsqueeze(output, [0]), [output, cell]
+        return [output, cell, output]
 
     from_input, multiplier = _gates(op, x, weights, movement.concatenate(biases, 0))
     from_input = from_input if multiplier is None else from_input.rescale(multiplier, INT16)
-    outputs, *states = scan(from_input, step, [output, cell])
+    *states, outputs = scan([from_input], [output, cell], step)
     return [outputs if op.time_major else outputs.transpose([1, 0, 2]), *states]

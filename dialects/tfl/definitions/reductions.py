@@ -8,6 +8,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays.geometry import WindowAxis
+from qfuse.dialects.arrays.reductions import running
 from qfuse.dialects.linalg.builders import loop_index
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.table import ANY, FLOATS, INTEGERS, NUMBERS, Definitions, require_alike
@@ -61,6 +62,12 @@ def total(op: tfl.SumOp | tfl.MeanOp, out: Format, x: Held, axes: Held) -> Held:
         return sums.rescale(multiplier.over(np.array([count])), out)
     require(ir.at_most(count, 2**31), "sums too many elements")
     return elementwise(out, lambda total: out.store(multiplier.over(total.like(count, ir.I64))(total)), sums)
+
+
+@defines(FLOATS + INTEGERS, tfl.CumsumOp)
+def running_total(op: tfl.CumsumOp, _out: Format, x: Held, axis: Held) -> Held:
+    along, plain = x.axis(*axis.listed("axis", 1)), x.plain
+    return x.holding(running(plain, along, "add", plain.like(0), op.exclusive, op.reverse).value)
 
 
 def first_extreme(fold: Fold, x: Held, axis: int, keep_dims: bool) -> Held:

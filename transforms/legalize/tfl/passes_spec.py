@@ -14,7 +14,7 @@ SPEC = Passes(
         ),
         Pass(
             "tfl-to-tosa",
-            "Lower tfl ops to TOSA on plain integers, and to linalg where TOSA cannot round as LiteRT does.",
+            "Lower tfl ops to TOSA on plain integers, to linalg where TOSA rounds otherwise, and a few to mhlo.",
             conversion.lower_tfl,
             anchor="builtin.module",
         ),

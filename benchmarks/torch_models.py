@@ -6,6 +6,7 @@ It needs torch, onnxscript and onnxruntime. Each is exported with and without `d
 The weights are random: the files are for timing and agreement.
 """
 
+import itertools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -87,7 +88,7 @@ def u_net() -> Any:
 
 def reader() -> Any:
     layers, widths = [conv(3, 16, 3, 2, activation=nn.Hardswish)], (16, 32, 64, 64, 128, 128, 240)
-    for place, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False)):
+    for place, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
         layers.append(conv(inputs, inputs, 3 if place < 3 else 5, (1 + place % 2, 1), inputs, nn.Hardswish))
         layers.append(conv(inputs, outputs, 1, activation=nn.Hardswish))
     steps = Wired(lambda x, dense: dense(x.mean(2).transpose(1, 2)).softmax(2), nn.Linear(240, 97))

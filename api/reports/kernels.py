@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from qfuse import ir
 from qfuse.api.reports.layers import Layer, label
-from qfuse.backends.cpu.planning.classify import classify
+from qfuse.backends.cpu.generators.choice import classify
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel

@@ -1,1 +1,1 @@
-"""Writes LLVM IR for planned kernels and for the function that calls them."""
+"""Writes LLVM IR: the loops, loads, dot products and epilogues that generators share."""

@@ -22,11 +22,11 @@ Sums = dict[tuple[int, int], Value]
 class DotKernel:
     """The dot product takes activations as they are stored. Their offset from the real ones goes into the bias."""
 
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, grouped: bool = True) -> None:
+        """Unless `grouped`, each channel has inputs of its own, so that all tiles are alike."""
         products, init = Products.of(nest.parts), nest.parts.init
-        dot = next((dot for dot in nest.target.dots if dot.name == nest.plan.dot), None)
-        if not (products and init and dot and products.activation.is_stored_as(dot.activation)):
-            raise nest.parts.op.error(f"does not fit its plan on the target '{nest.target.name}'")
+        dot = nest.target.dot(nest.plan.dot)
+        assert products and init
         self.nest, self.code, self.dot, self.products = nest, nest.code, dot, products
         self.activation, self.orders = products.activation.operand, lane_orders(nest.target)
         self.pixel_loops = nest.merge_loops(nest.parallel[:-1], shortest=nest.plan.columns)
@@ -34,7 +34,7 @@ class DotKernel:
         self.epilogue = Epilogue(nest)
         if products.has_constant_weights:
             nest.packed.update(products.weight.operands)
-            nest.group = channel_group(products) if nest.plan.generator != "depthwise" else 0
+            nest.group = channel_group(products) if grouped else 0
 
         bias = np.zeros(1, init.value.type.dtype)
         if products.activation.offset:

@@ -22,7 +22,9 @@ TileEmitter = Callable[[Tile], Callable[[Tile], None]]
 
 
 class Loops:
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, short_spans: bool = False) -> None:
+        """With `short_spans`, a span costs so much that the end of a free extent is worth code for a shorter one."""
+        self._has_short_spans = short_spans
         self._nest, self._code, self._channel = nest, nest.code, nest.channel
         self._divided: int | None = None
 
@@ -74,7 +76,7 @@ class Loops:
     ) -> None:
         """What is left after the whole spans takes one more that steps back, or shorter ones if that wastes less."""
         code = self._code
-        short = -(-size // 3) if self._nest.plan.generator == "contraction" else size
+        short = -(-size // 3) if self._has_short_spans else size
         done = Index()
         for span in sorted({size, short, 1}, reverse=True):
             # Up to this many are left to shorter spans.

@@ -5,13 +5,10 @@ import math
 from collections.abc import Sequence
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.contraction import emit_contraction
-from qfuse.backends.cpu.codegen.depthwise import emit_depthwise
 from qfuse.backends.cpu.codegen.function import Function, Index, Value
-from qfuse.backends.cpu.codegen.general import emit_general
 from qfuse.backends.cpu.codegen.memory import to_stored
 from qfuse.backends.cpu.codegen.nest import Nest
-from qfuse.backends.cpu.codegen.winograd import emit_winograd
+from qfuse.backends.cpu.generators.choice import generator_of
 from qfuse.backends.cpu.host import rounding
 from qfuse.backends.cpu.host.frame import Frame, Handlers
 from qfuse.backends.cpu.host.halo import HaloFiller
@@ -21,14 +18,8 @@ from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.rounding import rounds_down, rounds_to_nearest
 from qfuse.dialects.linalg.structure import loop_sources, shape_of
 from qfuse.ir.sizes import limits
+from qfuse.transforms.analysis.products import Products
 from qfuse.transforms.bufferize.buffers import layout_of
-
-_GENERATORS = {
-    "contraction": emit_contraction,
-    "depthwise": emit_depthwise,
-    "general": emit_general,
-    "winograd": emit_winograd,
-}
 
 
 def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
@@ -44,12 +35,12 @@ def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
     elif any(map(rounds_to_nearest, op.walk())):
         frame.round(rounding.TO_NEAREST)
     extents = [bounds[loop] for loop in dynamic]
-    image = op.bounds[op.parallel_loops - 3 : op.parallel_loops - 1] if plan.winograd else ()
-    if sides := [side for side in image if limits(side)[0] < plan.winograd]:
-        # An image may turn out smaller than a tile of Winograd's.
+    needed = generator_of(plan).least_image(plan)
+    image = op.bounds[op.parallel_loops - 3 : op.parallel_loops - 1] if needed else ()
+    if sides := [side for side in image if limits(side)[0] < needed]:
         least = code.integer(functools.reduce(code.minimum, map(code.size, sides)))
         for comparison, own in (("sge", plan), ("slt", Plan("contraction", plan.dot, rows=1))):
-            with code.when(code.binary(f"icmp {comparison}", least, plan.winograd)):
+            with code.when(code.binary(f"icmp {comparison}", least, needed)):
                 _call_by_plan(frame, op, own, extents)
     else:
         _call_by_plan(frame, op, plan, extents)
@@ -59,7 +50,10 @@ def _call_kernel(frame: Frame, op: kernel.FusedOp) -> None:
 def _call_by_plan(frame: Frame, op: kernel.FusedOp, plan: Plan, dynamic_bounds: Sequence[Index]) -> None:
     code, library = frame.code, frame.library
     nest = Nest(op, plan, library.target, frame.share[1] if frame.share else 1, library.written)
-    _GENERATORS[plan.generator](nest)
+    generator = generator_of(plan)
+    if reason := generator.misfit(Products.of(nest.parts) if plan.dot else None, plan, library.target):
+        raise op.error(f"does not fit its plan: {reason}")
+    generator.emit(nest)
     arguments = [
         code.offset(frame.constants, library.constants.add(nest.constants.contents())),
         frame.status,

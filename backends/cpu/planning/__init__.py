@@ -1,1 +1,1 @@
-"""Decides how each kernel runs and how each tensor is stored. Nothing here needs LLVM."""
+"""Plans, and the addresses and costs that generators choose them by."""

@@ -1,24 +1,21 @@
 """Finds the cheapest register tile for the sizes of a kernel, by a count of instructions."""
 
 import functools
-import itertools
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from qfuse.backends.cpu.planning.windows import cover
 from qfuse.backends.cpu.targets import Dot, Target
 
+# What the second-level cache holds beside everything else.
+TILE_CACHE_BYTES = 256 * 1024
 # Costs are in issue slots of a dot product, of which current cores have two a cycle.
-_LATENCY = 8
-_EPILOGUE = 3
+LATENCY = 8
+EPILOGUE = 3
 # The usual epilogue of integers shrinks to a few instructions. One of more ops than this does not.
 _LONG_EPILOGUE, _OPS_IN_A_SLOT = 40, 2
-_TILE_OVERHEAD = 4
+TILE_OVERHEAD = 4
 # A tile that takes more code must save at least this share.
 _WORTH_MORE_CODE = 0.03
-_MOST_DOTS_IN_A_TILE = 256
 # For a step of each style: the instructions for a vector and for a pixel, and the registers for weights and products.
 _LANE_STYLES = {"lane": (1, 0.25, 4), "pairs": (3, 2.25, 10), "matrix": (1, 1, 2)}
 
@@ -50,11 +47,11 @@ class Tile(NamedTuple):
     slides: int
 
 
-def _tile_count(extents: tuple[int, ...], tile: tuple[int, ...]) -> int:
+def tile_count(extents: tuple[int, ...], tile: tuple[int, ...]) -> int:
     return math.prod(-(-extent // size) for extent, size in zip(extents, tile, strict=True))
 
 
-def _store_cost(rows: int, columns: int, target: Target) -> int:
+def store_cost(rows: int, columns: int, target: Target) -> int:
     """Four pixels of a block make one store. If any are left over, those of the next tile straddle cache lines."""
     return rows * (2 * (columns // 4 + 1) if columns % 4 else columns // 4) * target.block // target.lanes
 
@@ -67,7 +64,7 @@ def _by_lanes(product: Product, dot: Dot, target: Target, pixels: int, vectors: 
         return math.inf
     step = pixels * vectors * each + pixels * per_pixel + vectors * dot.group / 8
     # A sum must be ready before its next step.
-    return product.steps * max(step, _LATENCY) + vectors * (5 * pixels + 3) + 3 * _TILE_OVERHEAD
+    return product.steps * max(step, LATENCY) + vectors * (5 * pixels + 3) + 3 * TILE_OVERHEAD
 
 
 @functools.lru_cache(256)
@@ -76,7 +73,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
     extents = product.rows, product.columns, -(-product.channels // target.block)
     last_pieces = (product.channels - 1) % target.block // target.piece + 1
 
-    epilogue = product.finishing / _OPS_IN_A_SLOT if product.finishing > _LONG_EPILOGUE else _EPILOGUE
+    epilogue = product.finishing / _OPS_IN_A_SLOT if product.finishing > _LONG_EPILOGUE else EPILOGUE
 
     def cost_of_one(tile: Tile, blocks: int, pieces: int) -> float:
         """The last of the blocks is in pieces, if there are any."""
@@ -104,10 +101,10 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
             loads, shuffles = (read + 2) * whole, read * whole
         elif tile.slides:
             loads = read + 2 * whole
-        step = max(dots, loads, (dots + shuffles) / 2, _LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
+        step = max(dots, loads, (dots + shuffles) / 2, LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
         step += product.widening * vectors / 2
-        finish = dots * epilogue + pixels * bool(pieces) + 2 * vectors + _TILE_OVERHEAD
-        return product.steps * step + finish + blocks * _store_cost(tile.rows, tile.columns, target)
+        finish = dots * epilogue + pixels * bool(pieces) + 2 * vectors + TILE_OVERHEAD
+        return product.steps * step + finish + blocks * store_cost(tile.rows, tile.columns, target)
 
     def cost(tile: Tile) -> float:
         others, last = divmod(extents[2] - 1, tile.blocks)
@@ -118,7 +115,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
         total = max(total + (whole * math.floor(turns) if turns >= 1 else 0), whole * math.ceil(turns))
         is_longer = tile.pieces or tile.slides or (others and last + 1 < tile.blocks)
         pixels = tile.rows * product.shares[0], tile.columns * product.shares[1]
-        return _tile_count(extents[:2], pixels) * total / (1 - _WORTH_MORE_CODE * bool(is_longer))
+        return tile_count(extents[:2], pixels) * total / (1 - _WORTH_MORE_CODE * bool(is_longer))
 
     forms = [(False, 0)] + [(False, product.taps)] * (product.taps > 1)
     gains_by_pieces = extents[2] == 1 or last_pieces * target.piece < target.block
@@ -131,25 +128,3 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
         for blocks in range(1, min(extents[2], 8, target.registers * together // (rows * columns) or 1) + 1)
     )
     return min(tiles, key=cost)
-
-
-@functools.lru_cache(256)
-def depthwise_tile(
-    extents: tuple[int, int], strides: tuple[int, ...], taps: tuple[int, ...], dot: Dot, target: Target
-) -> tuple[int, ...]:
-    per_block = target.block // target.lanes
-
-    def cost(tile: tuple[int, ...]) -> float:
-        groups = cover([row * strides[0] + column * strides[1] for row, column in np.ndindex(*tile)], taps, dot.group)
-        dots, pixels = sum(map(len, groups.values())), tile[0] * tile[1]
-        weights = len({use.taps for uses in groups.values() for use in uses})
-        reloads = weights if (pixels + weights + 1) * per_block + 4 > target.registers else 0
-        work = max(dots + len(groups), _LATENCY * dots / pixels / per_block) + reloads / 2 + pixels * _EPILOGUE
-        return _tile_count(extents, tile) * (work * per_block + _store_cost(tile[0], tile[1], target) + _TILE_OVERHEAD)
-
-    most = min(
-        (target.registers - 6) // per_block * 2 // 3 + 1,
-        max(_MOST_DOTS_IN_A_TILE * dot.group // len(taps) // per_block, 1),
-    )
-    tiles = itertools.product(range(1, min(extents[0], 4) + 1), range(1, min(extents[1], 16) + 1))
-    return min((tile for tile in tiles if tile[0] * tile[1] <= most), key=cost)

@@ -9,14 +9,14 @@ import numpy as np
 
 from qfuse.backends.cpu.codegen.body import Body
 from qfuse.backends.cpu.codegen.epilogue import Epilogue
-from qfuse.backends.cpu.codegen.folding import folding_for
 from qfuse.backends.cpu.codegen.function import Index, Value, constants, like
 from qfuse.backends.cpu.codegen.lanes import Lanes
-from qfuse.backends.cpu.codegen.loop_tiles import choose_tile
 from qfuse.backends.cpu.codegen.loops import SHORT_VECTOR, Loops
 from qfuse.backends.cpu.codegen.memory import Point
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.transposes import turning_loop
+from qfuse.backends.cpu.generators.general.folding import folding_for
+from qfuse.backends.cpu.generators.general.tiles import choose_tile
 from qfuse.dialects.kernel.parts import Operand
 from qfuse.dialects.linalg.structure import Reduction
 from qfuse.ir.sizes import limits

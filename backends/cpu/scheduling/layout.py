@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from qfuse import ir
-from qfuse.backends.cpu.planning.classify import classify
+from qfuse.backends.cpu.generators.choice import classify, generator_of
 from qfuse.backends.cpu.planning.plan import Plan
-from qfuse.backends.cpu.planning.storage import Encoding, Storage
+from qfuse.backends.cpu.scheduling.storage import Encoding, Storage
 from qfuse.backends.cpu.targets import TARGETS, Target
 from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import as_value
@@ -95,7 +95,7 @@ def _choose_generator(op: kernel.FusedOp, target: Target, small: bool) -> list[_
         for factor, loop in zip(factors, (products.depth_loop, products.channel_loop), strict=True):
             _make_innermost(ir.Builder.before(op), factor.operand, loop)
         op = parts.commit()
-    constant, exact = len(factors) == 1, len(factors) == 2 or plan.generator == "winograd"
+    constant, exact = len(factors) == 1, len(factors) == 2 or generator_of(plan).needs_exact_encoding
     source = factors[0].operand.value
     is_outside = target.embedded and not isinstance(source.owner, tensor.PadOp) and not _family(source)
     if is_outside and constant and factors[0].is_stored_as(dot.activation):
@@ -185,24 +185,25 @@ def _can_block(family: list[ir.Value], target: Target) -> bool:
         return False
     if all(math.prod(value.shape[1:-1]) == 1 for value in family):
         return False
-    generators = set()
+    is_written_whole = wants_blocks = False
     for value in family:
         if isinstance(op := value.owner, kernel.FusedOp):
-            generators.add(Plan.of(op).generator if Plan.of(op).dot else "")
+            is_written_whole |= bool(Plan.of(op).dot)
+            wants_blocks |= generator_of(Plan.of(op)).wants_blocks
         elif not _keeps_blocks(op, target.block):
             return False
         for user, position in value.uses:
             if isinstance(user, kernel.FusedOp):
-                generator, loop = Plan.of(user).generator, user.indexing_maps[position].results[-1].dimension
-                reduced = generator in ("contraction", "winograd") and position < len(user.inputs) - 1
+                generator, loop = generator_of(Plan.of(user)), user.indexing_maps[position].results[-1].dimension
+                reduced = generator.sums_channels and position < len(user.inputs) - 1
                 if loop is None or not (loop >= user.parallel_loops if reduced else loop == user.parallel_loops - 1):
                     return False
-                generators.add("depthwise" if generator == "depthwise" else "")
-    if "depthwise" not in generators and all(len(v.shape) == 3 and not ir.is_fixed(*v.shape[:1]) for v in family):
+                wants_blocks |= generator.wants_blocks
+    if not wants_blocks and all(len(v.shape) == 3 and not ir.is_fixed(*v.shape[:1]) for v in family):
         # Without blocks, the rows of all the samples are one long run of rows.
         return False
     # A few channels that only a contraction reads are denser side by side: a window's row is then one run.
-    return all(value.shape[-1] % target.block == 0 for value in family) or generators != {""}
+    return all(value.shape[-1] % target.block == 0 for value in family) or is_written_whole or wants_blocks
 
 
 def _keeps_blocks(op: object, block: int) -> bool:

@@ -1,4 +1,4 @@
-"""Generates 3x3 convolutions with fewer multiplications: see `planning.winograd`.
+"""Generates 3x3 convolutions with fewer multiplications: see `transforms`.
 
 A strip of tiles is transformed into scratch. For each group of channels, each position is then a small contraction,
 and the sums are transformed back and go through the usual epilogue.
@@ -16,8 +16,8 @@ from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
+from qfuse.backends.cpu.generators.winograd.transforms import TRANSFORMS, Matrix, Scratch, Window
 from qfuse.backends.cpu.planning.addresses import Distances
-from qfuse.backends.cpu.planning.winograd import TRANSFORMS, Matrix, Scratch, Window
 
 
 def emit_winograd(nest: Nest) -> None:
@@ -56,8 +56,7 @@ class _Winograd:
     def __init__(self, nest: Nest) -> None:
         self._kernel = kernel = DotKernel(nest)
         self._nest, self._code, plan, window = nest, nest.code, nest.plan, Window.of(kernel.products)
-        if not window or plan.winograd not in TRANSFORMS:
-            raise nest.parts.op.error("does not fit its plan")
+        assert window
         self._window, self._transform = window, TRANSFORMS[plan.winograd]
         self._depth, block = nest.parts.bounds[window.depth], nest.target.block
         self._scratch = Scratch.of(plan, self._depth, nest.target)

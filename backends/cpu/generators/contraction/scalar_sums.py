@@ -59,7 +59,7 @@ class ScalarSums:
         return tiles.reshape(*tiles.shape[:2], width // 2, 2, 2, 2).transpose(0, 1, 5, 2, 4, 3)
 
     def emit(self) -> None:
-        nest, loops, pixel_loops = self._nest, Loops(self._nest), self._kernel.pixel_loops
+        nest, loops, pixel_loops = self._nest, Loops(self._nest, short_spans=True), self._kernel.pixel_loops
 
         def emit_pixels(outer: Tile) -> None:
             if nest.group:

@@ -9,10 +9,9 @@ from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
-from qfuse.backends.cpu.codegen.scalar_sums import ScalarSums
 from qfuse.backends.cpu.codegen.widening import Widening
+from qfuse.backends.cpu.generators.contraction.scalar_sums import ScalarSums
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
-from qfuse.ir.affine import Compound
 
 
 def emit_contraction(nest: Nest) -> None:
@@ -24,14 +23,14 @@ def emit_contraction(nest: Nest) -> None:
     shape = (plan.rows, plan.columns, plan.blocks)
     # Loops that change the weights go outside, so that a tile's pixels share theirs.
     loops = sorted(kernel.pixel_loops, key=lambda loop: loop not in kernel.products.weight.operand.map.dimensions)
-    Loops(nest).emit(loops, shape, plan.channels_outer, generator.emit_tile, (kernel.facts, generator.facts))
+    Loops(nest, short_spans=True).emit(
+        loops, shape, plan.channels_outer, generator.emit_tile, (kernel.facts, generator.facts)
+    )
 
 
 class _ByConstants:
     def __init__(self, kernel: DotKernel) -> None:
         address = kernel.nest.address(kernel.activation)
-        if any(isinstance(term, Compound) and len(term.lhs.dimensions) > 1 for term, _ in address.terms):
-            raise kernel.nest.parts.op.error("does not fit its plan: its inputs do not lie alike for all outputs")
         offsets = reduction_offsets(address, kernel.nest.parts)
         widening = Widening.of(kernel, offsets)
         layers = [layer[:, None] for layer in ([widening.stored] if widening else kernel.layers())]

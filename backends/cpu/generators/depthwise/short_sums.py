@@ -19,7 +19,7 @@ _RESIDENT_TAPS = 9
 
 class ShortSums(DotKernel):
     def __init__(self, nest: Nest) -> None:
-        super().__init__(nest)
+        super().__init__(nest, grouped=False)
         layers = layers_of(self.products.weights, replace(self.dot, style=None))
         weights = np.hstack(layers)
         used = np.flatnonzero(weights.any(0))

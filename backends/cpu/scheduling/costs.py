@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from qfuse import ir
+from qfuse.backends.cpu.generators.choice import generator_of
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
@@ -40,7 +41,7 @@ def cycles(op: kernel.FusedOp, target: Target) -> float:
         sizes = (expected_size(value) * value.type.dtype.itemsize for value in op.operands)
         return max(computing, sum(sizes) / _BYTES_IN_A_CYCLE)
     channels = bounds[op.parallel_loops - 1]
-    steps = terms / (1 if target.embedded else target.dot(plan.dot).group) * (2 if plan.generator == "depthwise" else 1)
+    steps = terms / (1 if target.embedded else target.dot(plan.dot).group) * generator_of(plan).slots_for_a_step
     return vectors * (channels + -channels % block) / channels * (epilogue + steps / 2)
 
 

@@ -16,8 +16,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from qfuse import ir
+from qfuse.backends.cpu.generators.choice import generator_of
 from qfuse.backends.cpu.planning.addresses import stride_along
-from qfuse.backends.cpu.planning.costs import (
+from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.scheduling.costs import (
     CACHE_BYTES,
     FORK_CYCLES,
     cycles,
@@ -25,8 +27,7 @@ from qfuse.backends.cpu.planning.costs import (
     useful_threads,
     worth_sharing,
 )
-from qfuse.backends.cpu.planning.layout import find_target
-from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.scheduling.layout import find_target
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, Operand
@@ -184,7 +185,11 @@ def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
     # The last loop holds the lanes, unless each of its steps folds a row of its own.
     along_rows = all(each.map.results[-1].dimension == len(op.bounds) - 1 for each in inputs if each.map.results)
     folds_rows = not plan.dot and bool(op.inputs) and along_rows
-    loops = range(op.parallel_loops - (not folds_rows)) if ir.DYNAMIC not in op.bounds and not plan.winograd else ()
+    loops = (
+        range(op.parallel_loops - (not folds_rows))
+        if ir.DYNAMIC not in op.bounds and generator_of(plan).suits_bands
+        else ()
+    )
     cuts = {loop: [_read(op, each, loop) for each in inputs] for loop in loops if nest and nest.partitions(loop)}
     products = Products.of(KernelParts(op)) if plan.dot else None
     right = products.weight.operand.value if products and not products.has_constant_weights else None

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from qfuse import ir
-from qfuse.backends.cpu.planning.costs import cycles, expected_size, useful_threads, worth_sharing
-from qfuse.backends.cpu.planning.layout import find_target
 from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.scheduling.costs import cycles, expected_size, useful_threads, worth_sharing
+from qfuse.backends.cpu.scheduling.layout import find_target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
 from qfuse.dialects.scf import ops_gen as scf
@@ -49,7 +49,7 @@ def _share(op: kernel.FusedOp, threads: int) -> None:
         )
     )
     # If tiles were planned first, Winograd's method has its scratch by now, and each thread needs its own.
-    if Plan.of(op).strip and Plan.of(op).winograd and isinstance(scratch := op.extras[-1].owner, ir.Operation):
+    if Plan.of(op).rows and Plan.of(op).winograd and isinstance(scratch := op.extras[-1].owner, ir.Operation):
         shared.insert(scratch.detach())
     shared.insert(op.detach())
     builder.inside(shared).add(scf.YieldOp([]))

@@ -12,9 +12,9 @@ from qfuse.backends.cpu.codegen.function import Value
 from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.memory import Cursor
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
-from qfuse.backends.cpu.codegen.short_sums import ShortSums
+from qfuse.backends.cpu.generators.depthwise.short_sums import ShortSums
+from qfuse.backends.cpu.generators.depthwise.windows import Use, cover
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
-from qfuse.backends.cpu.planning.windows import Use, cover
 
 # Registers that the epilogue's constants and the values in flight take.
 _SPARE_REGISTERS = 7
@@ -27,7 +27,7 @@ def emit_depthwise(nest: Nest) -> None:
 
 class _Depthwise(DotKernel):
     def __init__(self, nest: Nest) -> None:
-        super().__init__(nest)
+        super().__init__(nest, grouped=False)
         self._offsets = reduction_offsets(nest.address(self.activation), nest.parts).tolist()
         self._layers = self.layers()
         self.code.hides_pointers = nest.target.embedded

@@ -1,0 +1,94 @@
+"""Accepts sums of products whose channels read the same activations, or near ones, and chooses their tiles."""
+
+import math
+from dataclasses import replace
+
+from qfuse import ir
+from qfuse.backends.cpu.codegen.nest import Nest
+from qfuse.backends.cpu.generators.contraction.emission import emit_contraction
+from qfuse.backends.cpu.generators.interface import Generator
+from qfuse.backends.cpu.planning import scalar_tiles
+from qfuse.backends.cpu.planning.addresses import address_of, distances_in, stride_along
+from qfuse.backends.cpu.planning.groups import channel_group, shares_inputs
+from qfuse.backends.cpu.planning.pixels import pixel_extent, pixel_loops, share_count
+from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.planning.tile_costs import TILE_CACHE_BYTES, Product, contraction_tile
+from qfuse.backends.cpu.targets import Dot, Target
+from qfuse.ir.affine import Compound
+from qfuse.transforms.analysis.products import Products
+
+# A contraction shuffles each channel's own inputs into its lane if they lie at most this far from the next one's.
+_NEAR_INPUTS = 8
+# What a dynamic number of channels, or a depth, is taken to be.
+_SOME_LENGTH = 64
+_MOST_SLIDING_TAPS = 7
+_SHORTEST_STRIP = 96
+
+
+class Contraction(Generator):
+    sums_channels = True
+
+    def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:
+        operand = products.activation.operand
+        if products.has_constant_weights and not shares_inputs(products):
+            stride = stride_along(distances_in(operand, products.parts), products.channel_loop) or 0
+            if not (all(index.is_linear for index in operand.map.results) and 1 < stride <= _NEAR_INPUTS):
+                return None
+        return Plan("contraction", dot.name)
+
+    def misfit(self, products: Products | None, plan: Plan, target: Target) -> str | None:
+        terms = address_of(products.activation.operand).terms if products and products.has_constant_weights else ()
+        if any(isinstance(term, Compound) and len(term.lhs.dimensions) > 1 for term, _ in terms):
+            return "its inputs do not lie alike for all outputs"
+        return super().misfit(products, plan, target)
+
+    def tile(self, products: Products, plan: Plan, target: Target, small: bool) -> Plan:
+        if target.dot(plan.dot).scalar_sums:
+            return scalar_tiles.choose(products, plan, target, pixel_extent(products.parts), small)
+        return _in_vectors(products, plan, target)
+
+    def scratch_bytes(self, products: Products, plan: Plan, target: Target) -> int:
+        if not plan.gathers:
+            return 0
+        size = scalar_tiles.Depth(products, target.dot(plan.dot)).gathered_bytes(plan.rows * plan.columns)
+        return size if size > scalar_tiles.MOST_ON_THE_STACK else 0
+
+    def emit(self, nest: Nest) -> None:
+        emit_contraction(nest)
+
+
+def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:
+    parts, dot = products.parts, target.dot(plan.dot)
+    channels, *reduced = (each if ir.is_fixed(each) else _SOME_LENGTH for each in parts.bounds[products.channel_loop :])
+    depth = math.prod(reduced)
+    rows, columns = pixel_extent(parts, products.weight.operand.map.dimensions)
+    group, steps = channel_group(products), -(-depth // dot.group)
+    loops, address = (
+        pixel_loops(parts, products.weight.operand.map.dimensions),
+        distances_in(products.activation.operand, parts),
+    )
+    if loops and isinstance(parts.bounds[loops[-1]], ir.FreeSize):
+        # What is left over at the end of a row takes code of its own, for each shape of tile.
+        rows = 1
+    stride = loops and stride_along(address, loops[-1])
+    pixel_bytes = stride * dot.activation.dtype.itemsize if stride and products.has_constant_weights else 0
+    sliding = (
+        reduced[loop - parts.parallel_loops] for loop in parts.reduced_loops if stride_along(address, loop) == stride
+    )
+    # Sliding changes the order of the terms, which floats would notice.
+    may_slide = pixel_bytes and pixel_bytes % 4 == 0 and isinstance(dot.activation, ir.IntegerType)
+    taps = next((count for count in sliding if 1 < count <= _MOST_SLIDING_TAPS), 1) if may_slide else 1
+    count = share_count(parts)
+    shares = (1, 1, count) if plan.shares_channels else (count, 1, 1) if rows > 1 else (1, count, 1)
+    widening = 2 * products.weight.is_widened + len(products.weight.operands) - 1
+    finishing = len(list(parts.op.epilogue.block))
+    product = Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares, widening, finishing)
+    tile = contraction_tile(product, dot, target)
+    activations = max(ir.typical(products.activation.operand.value.shaped.size), 0) * dot.activation.dtype.itemsize
+    channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, TILE_CACHE_BYTES)
+    # However many rows come, those of a strip stay in the cache while the weights pass, and so do their outputs.
+    has_free_rows = channels_outer and products.has_constant_weights and ir.has_free_sizes(parts.bounds)
+    has_free_rows = has_free_rows and channels > tile.blocks * target.block
+    row_bytes = depth * dot.activation.dtype.itemsize + channels
+    strip = max(TILE_CACHE_BYTES // row_bytes, _SHORTEST_STRIP) // tile.columns * tile.columns if has_free_rows else 0
+    return replace(plan, **tile._asdict(), channels_outer=channels_outer, strip=strip)

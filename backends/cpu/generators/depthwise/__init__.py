@@ -1,0 +1,1 @@
+"""Windows that each channel has to itself."""

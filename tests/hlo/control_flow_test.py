@@ -154,3 +154,16 @@ def test_text_reads_back_in_both_dialects_and_both_forms(text):
         assert str(ir.parse(str(module), DIALECTS)) == str(module)
         ir.PassManager(stage.PASSES[:1]).run(module)
     assert "stablehlo" not in str(module)
+
+
+def test_a_window_of_one_element_is_still_combined_with_the_initial_value():
+    text = """func.func @main(%x: tensor<3xi32>) -> tensor<3xi32> {
+      %init = stablehlo.constant dense<0> : tensor<i32>
+      %y = "stablehlo.reduce_window"(%x, %init) <{window_dimensions = array<i64: 1>}> ({
+      ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+        %c = stablehlo.maximum %a, %b : tensor<i32>
+        stablehlo.return %c : tensor<i32>
+      }) : (tensor<3xi32>, tensor<i32>) -> tensor<3xi32>
+      return %y : tensor<3xi32>
+    }"""
+    assert run_everywhere(text, [np.int32([-1, 0, 1])], CPUS[:1])[0].tolist() == [0, 0, 1]

@@ -74,7 +74,7 @@ def reduce_window(builder: ir.Builder, op: mhlo.ReduceWindowOp) -> ir.Value:
     source, window = op.operands[0], window_of(op)
     taps, steps = ([getattr(each, name) for each in window if each.size != 1] for name in ("size", "stride"))
     is_extreme = isinstance(sole_combiner(op), mhlo.MaximumOp | mhlo.MinimumOp)
-    if not (is_extreme and ir.is_fixed(*taps) and math.prod(taps) > 2 * sum(taps) * math.prod(steps)):
+    if not (is_extreme and taps and ir.is_fixed(*taps) and math.prod(taps) > 2 * sum(taps) * math.prod(steps)):
         return _slide(builder, op, source, window)
     # The extreme of a large window is that of its rows' extremes.
     for axis in (axis for axis, each in enumerate(window) if each != WindowAxis(1)):

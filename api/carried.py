@@ -16,7 +16,7 @@ from qfuse import ir
 from qfuse.api import pickles
 from qfuse.api.backend import Recipe
 from qfuse.api.dispatch import Dispatcher
-from qfuse.api.signature import Signature, TensorSpec
+from qfuse.api.signature import Signature, TensorSpec, as_array
 from qfuse.dialects.func import interface
 from qfuse.ir.sizes import substitute
 from qfuse.system import forks
@@ -64,9 +64,12 @@ class Carrier:
 
     def restore(self, arrays: Mapping[str, ir.Array]) -> None:
         """Without arrays, the next call starts from zeros."""
-        filled = {name: arrays[state].shape[axis] if arrays else 0 for state, (axis, name) in self._growing.items()}
         with self._turn:
-            self._held = _Held({name: np.array(array) for name, array in arrays.items()}, filled)
+            self._held = self._holding({name: np.array(array) for name, array in arrays.items()})
+
+    def _holding(self, arrays: Mapping[str, ir.Array]) -> _Held:
+        growing = self._growing.items() if arrays else ()
+        return _Held(arrays, {name: arrays[state].shape[axis] for state, (axis, name) in growing})
 
     def record(self) -> dict[str, Any]:
         with self._turn:
@@ -81,10 +84,10 @@ class Carrier:
 
     def call(self, /, *inputs: object, **named_inputs: object) -> Any:
         signature = self.signature
-        arrays = signature.check(signature.order(inputs, named_inputs))
+        arrays = signature.check(list(map(as_array, signature.order(inputs, named_inputs))))
         given = {spec.name: array for spec, array in zip(signature.inputs, arrays, strict=True)}
         with self._turn:
-            held = self._held if self._held.arrays else self._held._replace(arrays=self._zeros(given))
+            held = self._held if self._held.arrays else self._holding(self._zeros(given))
             outputs = self._in_place(held, given) or self._by_hand(held, given)
         return signature.pack([outputs[spec.name] for spec in signature.outputs])
 

@@ -116,6 +116,15 @@ def test_a_window_that_slides_is_fed_back():
     assert [model(np.float32(x)).item() for x in ([1, 2], [4, 8], [16])] == [3, 15, 30]
 
 
+def test_a_cache_starts_with_the_length_that_an_input_gives_it():
+    g = Graph()
+    x, mask, past = g.input(["n"]), g.input(["past"]), g.input(["past"])
+    joined = g.Concat(past, x, axis=0)
+    model = qfuse.compile(g.bytes(g.Neg(joined), g.Neg(mask), joined), state={past: joined})
+    assert model(np.float32([1]), normal(2))[0].tolist() == [0, 0, -1]
+    assert model(memoryview(np.float32([2])), normal(3))[0].tolist() == [0, 0, -1, -2]
+
+
 @pytest.mark.parametrize(
     ("state", "message"),
     [

@@ -100,6 +100,11 @@ def unpickle_model(record: Mapping[str, Any]) -> Model:
 unpickle_model.__module__ = "qfuse"
 
 
+def example_shapes(model: Model) -> Shapes | None:
+    """Those of a first call that the model takes. None if its state has a say in them."""
+    return None if isinstance(model, _CarryingModel) else model._dispatcher.signature.example_shapes()
+
+
 def direct_call(model: Model, arrays: Sequence[ir.Array]) -> Callable[..., Any]:
     """The code for arrays like these, in the order of `model.inputs`. It is for a model that has no other caller."""
     dispatcher = model._dispatcher

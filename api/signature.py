@@ -187,6 +187,11 @@ class Signature:
         pairs = itertools.chain(*map(zip, self.input_shapes, shapes))
         return self.unknowns.values_from(pairs) if self.unknowns else {}
 
+    def example_shapes(self) -> Shapes:
+        """Those of a call that the function takes. A size that it knows nothing of, a -1, becomes 1."""
+        values = self.unknowns.example_values() if self.unknowns else {}
+        return tuple(tuple(abs(substitute(size, values)) for size in shape) for shape in self.input_shapes)
+
     def misfit(self, shapes: Shapes) -> str | None:
         """Why the function does not take inputs of these shapes, if it does not."""
         if list(map(len, shapes)) != list(map(len, self.input_shapes)):

@@ -1,7 +1,7 @@
 """Gives the free sizes of a model's inputs their unknowns, and describes them on its function."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from qfuse.dialects.kernel import convention
 from qfuse.frontends.options import ImportOptions
 from qfuse.ir import limits
 from qfuse.ir.binding import UNKNOWNS
+from qfuse.ir.sizes import substitute
 
 # What code is tuned for: a batch of samples that have no other free size, a picture's side, and any other.
 _TYPICAL_BATCH = 16
@@ -115,8 +116,8 @@ def import_function(options: ImportOptions, file: str, build: Callable[[InputSiz
 
     def attempt(options: ImportOptions, fixed_because: str) -> ir.Operation:
         errors = []
-        for stand_in in _STAND_INS:
-            sizes, outcome = _with_solutions(options, stand_in, build)
+        for guess, stand_in in _guesses(options, build):
+            sizes, outcome = _with_solutions(guess, stand_in, build)
             if not isinstance(outcome, ir.Error):
                 _check_bounds(options, sizes, ir.Location(file))
                 function = outcome.regions[0].block.first
@@ -131,6 +132,19 @@ def import_function(options: ImportOptions, file: str, build: Callable[[InputSiz
         raise ir.Error(f"{errors[0].message} {hint}", errors[0].location)
 
     return fixing_as_needed(options, attempt)
+
+
+def _guesses(
+    options: ImportOptions, build: Callable[[InputSizes], ir.Operation]
+) -> Iterator[tuple[ImportOptions, int]]:
+    """Where sizes depend on each other, no one number suits them all. The model's conditions then tell which do."""
+    yield from ((options, stand_in) for stand_in in _STAND_INS)
+    if not options.free_sizes:
+        sizes, outcome = _with_solutions(replace(options, free_sizes=True), 0, build)
+        if not isinstance(outcome, ir.Error):
+            values, declare = sizes.unknowns.example_values(), sizes.unknowns.declare
+            found = ((name, substitute(declare(name), values)) for name in sorted(sizes.declared))
+            yield replace(options, fixed_sizes=tuple(found)), 0
 
 
 def _with_solutions(

@@ -17,6 +17,7 @@ from qfuse.ir.types import Attribute
 _NO_LIMIT = 2**512
 # A greater limit comes from the range of a type, and not from the model.
 _OWN_LIMIT = 2**20
+_MOST_STEPS = 4096
 _LINE = re.compile(r"(?:(?P<low>-?\d{1,40}) <= )?(?P<size>.+) (?P<relation>~|<=|>=|==) (?P<number>-?\d{1,40})")
 _OPERATORS: dict[object, Callable[..., int]] = {
     ast.Add: operator.add,
@@ -151,6 +152,19 @@ class Unknowns(Attribute):
 
     def greatest_values(self) -> dict[str, int]:
         return {name: limits(self.declare(name))[1] for name in self.typical}
+
+    def example_values(self) -> dict[str, int]:
+        """Values that meet the conditions, if a short search finds any: small ones, or large ones if there are bounds."""
+        ends = {name: limits(self.declare(name)) for name in self.typical}
+        start = {name: high if self.greatest else min(max(low, 1), high) for name, (low, high) in ends.items()}
+        values, conditions = dict(start), self.conditions
+        for _ in range(_MOST_STEPS):
+            if (broken := next((each for each in conditions if not each.holds_for(values)), None)) is None:
+                return values
+            # The one that has moved least is next.
+            name = min(sorted(names_in(broken.size)), key=lambda name: abs(values[name] - start[name]))
+            values[name] += -1 if self.greatest else 1
+        return start
 
     def required_of(self, size: FreeSize) -> tuple[int, int]:
         """The limits that conditions set on this very expression."""

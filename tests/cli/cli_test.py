@@ -17,6 +17,7 @@ from qfuse.api.signature import TensorSpec
 from qfuse.tools.cli import compile_flags
 from qfuse.tools.cli.main import COMMANDS, main
 from qfuse.tools.cli.timing import format_seconds, time_in_turns
+from tests.support.onnx_builder import Graph
 
 MODEL = """
 !T = tensor<4xi32>
@@ -235,6 +236,37 @@ def test_the_compiler_s_flags_are_its_keywords():
     assert values.flag_values_dict().items() <= {(keyword.name, keyword.default) for keyword in keywords}
     values(["qfuse", "--input_shapes=1, 8,3::4", "--outputs=a,b"])
     assert (values.input_shapes, values.outputs) == ([(1, 8, 3), (), (4,)], ["a", "b"])
+
+
+def save_model_with_conditions():
+    """Its sizes cannot all be 1, nor all the same."""
+    g = Graph()
+    x, past, whole = g.input(["n", 2]), g.input(["past", 2]), g.input(["total", 2])
+    joined = g.Concat(g.Concat(past, x, axis=0), whole, axis=1)
+    Path("sizes.onnx").write_bytes(g.bytes(g.Neg(g.Reshape(joined, [-1, 5, 4]))))
+
+
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("run", "float32[1, 5, 4]"),
+        ("run --max_sizes=n=7,past=9", "float32[3, 5, 4]"),
+        ("inspect", "float32[1, 5, 4]"),
+        ("inspect --max_sizes=n=7,past=9", "float32[3, 5, 4]"),
+        ("verify", "all agree"),
+        ("bench --seconds=0", "20th percentile"),
+    ],
+)
+def test_free_sizes_that_nobody_gives_meet_the_conditions(capsys, command, printed):
+    save_model_with_conditions()
+    assert main([*command.split(), "sizes.onnx"]) == 0
+    assert printed in capsys.readouterr().out
+
+
+def test_a_state_runs_through_a_stack():
+    np.save("stack.npy", np.stack([A, B, B]))
+    assert run("--state=a=file", "--input=stack.npy", "--output=out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy"), [0 * A, -A * B, (-A - B) * B])
 
 
 def test_version(capsys):

@@ -12,6 +12,7 @@ import time
 
 from absl import flags
 
+from qfuse.api.model import example_shapes
 from qfuse.api.pipeline import Goal
 from qfuse.api.profile import cliff, time_kernels
 from qfuse.api.reports.build import Build
@@ -35,7 +36,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
     start = time.perf_counter()
     model = compile_flags.compile_model(path, values)
     compile_seconds = time.perf_counter() - start
-    arguments = inputs.arguments(model.inputs, values)
+    arguments = inputs.arguments(model.inputs, values, example_shapes(model))
     (timing,) = time_in_turns([functools.partial(model, *arguments.positional, **arguments.named)], values.seconds)
     print(f"model    {printable(path)}")
     print(f"cpu      {cpu_name()}")

@@ -1,7 +1,7 @@
 """The keywords of `qfuse.compile`, as flags that every command shares."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from absl import flags
@@ -27,6 +27,14 @@ class _BoundsParser(flags.ArgumentParser[dict[str, int]]):
         return {name.strip(): int(size) for name, _, size in pairs}
 
 
+class _PairsParser(flags.ArgumentParser[dict[str, str]]):
+    def parse(self, argument: str) -> dict[str, str]:
+        pairs = [each.partition("=") for each in argument.split(",")]
+        if not all(name.strip() and following.strip() for name, _, following in pairs):
+            raise ValueError("expected an output for each input that is a state, as in h_in=h_out,c_in=c_out")
+        return {name.strip(): following.strip() for name, _, following in pairs}
+
+
 _TEXT = flags.ArgumentParser[str]()
 _KEYWORDS: dict[str, tuple[flags.ArgumentParser[Any], object, str]] = {
     "threads": (flags.IntegerParser(), 1, "How many threads a call may use."),
@@ -49,10 +57,15 @@ def define(values: flags.FlagValues, without: Collection[str] = ()) -> None:
         flags.DEFINE_bool("cache", True, "Keep compiled code on disk, and use it again.", values)
 
 
+def define_state(values: flags.FlagValues) -> None:
+    help = "Inputs that are fed the last call's outputs, as in h_in=h_out,c_in=c_out."
+    flags.DEFINE(_PairsParser(), "state", None, help, values)
+
+
 def options_of(values: flags.FlagValues) -> ImportOptions:
     names = "entry", "outputs", "reference", "config", "input_shapes", "max_sizes"
     return import_options(**{name: getattr(values, name) for name in names})
 
 
-def compile_model(path: str, values: flags.FlagValues) -> qfuse.Model:
-    return qfuse.compile(path, **{name: getattr(values, name) for name in (*_KEYWORDS, "cache")})
+def compile_model(path: str, values: flags.FlagValues, state: Mapping[str, str] | None = None) -> qfuse.Model:
+    return qfuse.compile(path, state=state, **{name: getattr(values, name) for name in (*_KEYWORDS, "cache")})

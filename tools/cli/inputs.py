@@ -9,7 +9,7 @@ from absl import flags
 
 from qfuse import ir
 from qfuse.api.samples import random_inputs
-from qfuse.api.signature import TensorSpec
+from qfuse.api.signature import Shapes, TensorSpec
 from qfuse.tools.cli import arrays
 
 
@@ -31,14 +31,15 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("input", [], help, flag_values=values)
 
 
-def arguments(specs: Sequence[TensorSpec], values: flags.FlagValues) -> Arguments:
+def arguments(specs: Sequence[TensorSpec], values: flags.FlagValues, shapes: Shapes | None = None) -> Arguments:
+    """`shapes` are those of random data."""
     if values.input or not specs:
         given = _from_files(specs, values.input)
         if given.positional or sorted(given.named) != sorted(spec.name for spec in specs):
             return given
         return Arguments.of(specs, [given.named[spec.name] for spec in specs])
     print("No --input was given: using seeded random data.", file=sys.stderr)
-    return Arguments.of(specs, random_inputs(specs, values.input_shapes))
+    return Arguments.of(specs, random_inputs(specs, values.input_shapes or shapes))
 
 
 def _from_files(specs: Sequence[TensorSpec], sources: Sequence[str]) -> Arguments:

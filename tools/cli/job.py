@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from absl import flags
 
-from qfuse.api.loading import ModelFile
+from qfuse.api.loading import ModelFile, entry_function
 from qfuse.api.pipeline import Goal
 from qfuse.api.reports.layers import Sample, SourceModel
 from qfuse.api.samples import unstack
@@ -24,9 +24,12 @@ class Job(NamedTuple):
 
     @staticmethod
     def of(path: str, values: flags.FlagValues, machine: Machine | None = None) -> "Job":
-        options = replace(compile_flags.options_of(values), free_sizes=False, max_sizes=None)
+        file, options = ModelFile.read(path), compile_flags.options_of(values)
+        if options.max_sizes is not None:
+            largest = Signature.of(entry_function(file.load(options))).example_shapes()
+            options = replace(options, free_sizes=False, max_sizes=None, input_shapes=largest)
         machine = machine or jit_machine(values.target_cpu)
-        return Job(ModelFile.read(path), options, machine, Goal(values.threads, values.optimize))
+        return Job(file, options, machine, Goal(values.threads, values.optimize))
 
     def source(self, sample: Sample | None = None) -> SourceModel:
         return SourceModel.load(self.file, self.options, sample)

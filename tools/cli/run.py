@@ -15,7 +15,7 @@ import numpy as np
 from absl import flags
 
 from qfuse import ir
-from qfuse.api.model import Model
+from qfuse.api.model import Model, example_shapes
 from qfuse.api.samples import unstack
 from qfuse.tools.cli import arrays, compile_flags, inputs
 from qfuse.tools.cli.terminal import printable, progress
@@ -28,11 +28,12 @@ def define_flags(values: flags.FlagValues) -> None:
     help = "Save the outputs by name in this .npz file, or a single one in this .npy file, instead of printing them."
     flags.DEFINE_string("output", None, help, flag_values=values)
     compile_flags.define(values)
+    compile_flags.define_state(values)
 
 
 def execute(path: str, values: flags.FlagValues) -> None:
-    model = compile_flags.compile_model(path, values)
-    outputs = _call_on_each(model, inputs.arguments(model.inputs, values))
+    model = compile_flags.compile_model(path, values, values.state)
+    outputs = _call_on_each(model, inputs.arguments(model.inputs, values, example_shapes(model)))
     if values.output is not None:
         arrays.write(values.output, outputs)
         return

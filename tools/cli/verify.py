@@ -34,7 +34,7 @@ def execute(path: str, values: flags.FlagValues) -> None:
     job = Job.of(path, values)
     signature = job.source().signature
     if values.expected is None:
-        samples = samples_of(signature, inputs.arguments(signature.inputs, values))
+        samples = samples_of(signature, inputs.arguments(signature.inputs, values, signature.example_shapes()))
         verdict = verification.against_interpreter(job.source(samples[0]), job.machine, job.goal, samples, progress)
     else:
         samples, recorded = _recording(signature, values)

@@ -69,8 +69,12 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The 1 that the greatest element adds to the sum is kept apart, so that a result near 0 keeps its digits."""
     shifted = x - reductions.maximum(x, [axis], True)
-    return shifted - reductions.total(shifted.apply(mhlo.ExponentialOp), [axis], True).apply(mhlo.LogOp)
+    is_less = shifted.compare("NE", 0)
+    rest = reductions.total(is_less.select(shifted.apply(mhlo.ExponentialOp), 0), [axis], True)
+    ties = reductions.total(is_less.select(x.like(0), 1), [axis], True) - 1
+    return shifted - (rest + ties).apply(mhlo.LogPlusOneOp)
 
 
 def batch_norm(

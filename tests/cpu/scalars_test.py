@@ -164,3 +164,14 @@ def test_the_extreme_of_a_row_heeds_nan_and_the_sign_of_zero(combiner, extreme, 
         (actual,) = run_compiled(load(text), inputs, jit_machine(cpu))
         np.testing.assert_array_equal(actual, extreme(pairs, axis=1))
         np.testing.assert_array_equal(np.signbit(actual)[numbers], negative[numbers])
+
+
+@pytest.mark.parametrize(("element", "count"), [("i64", 18), ("f64", 34)])
+def test_a_select_keeps_the_last_of_two_wide_lanes(element, count):
+    type, x = f"tensor<{count}x{element}>", np.arange(1, count + 1, dtype=DTYPES[element])
+    text = f"""func.func @main(%mask: tensor<{count}xi1>, %x: {type}) -> {type} {{
+      %zeros = arith.constant dense<{DTYPES[element](0)}> : {type}
+      %y = arith.select %mask, %zeros, %x : tensor<{count}xi1>, {type}
+      return %y : {type}
+    }}"""
+    np.testing.assert_array_equal(qfuse.compile(text.encode())(x == 3, x), np.where(x == 3, 0, x))

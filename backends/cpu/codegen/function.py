@@ -173,17 +173,27 @@ class Function:
         """A lane that picks None must not be used."""
         if list(picks) == list(range(first.lanes)):
             return first
+        # LLVM 22 gives a wrong second lane if it selects from 8 lanes of 64 bits whose last 7 are copies.
+        is_wide = self._has_512_bits and first.element in ("i64", "double") and len(picks) % 8 == 0
+        groups = [picks[start : start + 8] for start in range(0, len(picks), 8)] if is_wide else []
+        is_at_risk = any(group[0] != group[1] and len(set(group[1:])) == 1 and None not in group for group in groups)
+        if is_at_risk and len(groups) > 1:
+            return self.concatenate([self.shuffle(group, first, second) for group in groups])
         mask = ", ".join([f"i32 {'poison' if pick is None else pick}" for pick in picks])
-        return self.pure(
+        shuffled = self.pure(
             f"shufflevector {first}, {second or first.type + ' poison'}, <{len(picks)} x i32> <{mask}>",
             first.element,
             len(picks),
         )
+        return self._hidden(shuffled) if is_at_risk else shuffled
 
     def apart(self, value: Value) -> Value:
         """The value, hidden from LLVM 22 if it is 64 bytes: it never finishes some shuffles of arithmetic on those."""
         if not self._has_512_bits or (value.element, value.lanes) != ("i8", 64):
             return value
+        return self._hidden(value)
+
+    def _hidden(self, value: Value) -> Value:
         return self.pure(f'call {value.type} asm "", "=v,0"({value})', value.element, value.lanes)
 
     def pinned(self, value: Value, registers: str = "r") -> Value:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from qfuse import ir
+from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.tensor.builders import empty
+
+Product = Callable[[Scalar, Scalar], Scalar]
 
 
 @dataclass(eq=False)
@@ -111,6 +115,36 @@ def copy_kernel(
             ),
             parallel_loops=rank,
             epilogue=ir.Region(body),
+        )
+    )
+
+
+def multiply_add(builder: ir.Builder, operands: Sequence[Operand], product: Product) -> ir.Block:
+    """The reduction of two factors and an initial value."""
+    block = ir.Block(ir.element_type(each.value.type) for each in operands)
+    x, weight, total = (Scalar(builder.inside(block), argument) for argument in block.arguments)
+    total.builder.add(kernel.YieldOp((total + product(x, weight)).value))
+    return block
+
+
+def sums_kernel(
+    builder: ir.Builder, operands: Sequence[Operand], bounds: Sequence[int], parallel_loops: int, product: Product
+) -> ir.Value:
+    """One with no epilogue."""
+    epilogue = ir.Block([element := ir.element_type(operands[-1].value.type)])
+    builder.inside(epilogue).add(kernel.YieldOp(epilogue.arguments[0]))
+    output = empty(builder, bounds[:parallel_loops], element)
+    return builder.value(
+        kernel.FusedOp(
+            [each.value for each in operands],
+            [],
+            output,
+            [output.type],
+            indexing_maps=(*(each.map for each in operands), ir.AffineMap.of(len(bounds), ir.dims(parallel_loops))),
+            bounds=tuple(bounds),
+            parallel_loops=parallel_loops,
+            reduction=ir.Region(multiply_add(builder, operands, product)),
+            epilogue=ir.Region(epilogue),
         )
     )
 

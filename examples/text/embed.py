@@ -26,8 +26,8 @@ def embed(texts: Sequence[str]) -> NDArray[np.float32]:
     ids = np.array([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows], np.int64)
     mask = np.array([np.arange(ids.shape[1]) < len(row) for row in rows], np.int64)
     states = model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
-    sums: NDArray[np.float32] = (states * mask[..., None].astype(np.float32)).sum(1)
-    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    sums = (states * mask[..., None]).sum(1)
+    return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True), np.float32)
 
 
 if __name__ == "__main__":

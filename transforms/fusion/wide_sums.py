@@ -9,9 +9,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
-from qfuse.dialects.kernel import ops_gen as kernel
-from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in
-from qfuse.dialects.tensor.builders import empty
+from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in, multiply_add, sums_kernel
 from qfuse.transforms.analysis.products import Products
 
 _MOST_PARTS = 16
@@ -53,10 +51,16 @@ def _narrow(products: Products, ends: list[int]) -> None:
         value = constant_tensor(builder, weights.reshape(parts.bounds[products.channel_loop :]), element)
         return [products.activation.operand, Operand(value, weight_map)]
 
+    def product(x: Scalar, weight: Scalar) -> Scalar:
+        wide, offset = x.to(ir.I32, products.activation.unsigned), products.activation.offset
+        return (wide + offset if offset else wide) * weight.to(ir.I32)
+
     *earlier, last = map(inputs, ends, ends[1:])
     wide, uses, whole.type = whole.type, list(whole.uses), ir.I32
     inner, terms = ir.Builder(epilogue, epilogue.first, parts.op.location), [whole]
-    terms += [parts.add_extra(_partial_sums(builder, products, [*each, zero]), parts.output.map) for each in earlier]
+    for each in earlier:
+        sums = sums_kernel(builder, [*each, zero], parts.bounds, parts.parallel_loops, product)
+        terms.append(parts.add_extra(sums, parts.output.map))
     total = Scalar(inner, parts.add_extra(parts.init.value, parts.init.map))
     for term in terms:
         total += Scalar(inner, term).to(wide)
@@ -64,33 +68,5 @@ def _narrow(products: Products, ends: list[int]) -> None:
         user.set_operand(position, total.value)
     parts.inputs, parts.init = last, zero
     parts.op.reduction.take()
-    parts.op.reduction.add(_multiply_add(builder, products, element))
+    parts.op.reduction.add(multiply_add(builder, [*last, zero], product))
     parts.commit()
-
-
-def _multiply_add(builder: ir.Builder, products: Products, weights: ir.Type) -> ir.Block:
-    factor = products.activation
-    block = ir.Block([ir.element_type(factor.operand.value.type), weights, ir.I32])
-    x, weight, total = (Scalar(builder.inside(block), argument) for argument in block.arguments)
-    x = x.to(ir.I32, factor.unsigned)
-    x.builder.add(kernel.YieldOp((total + (x + factor.offset if factor.offset else x) * weight.to(ir.I32)).value))
-    return block
-
-
-def _partial_sums(builder: ir.Builder, products: Products, operands: list[Operand]) -> ir.Value:
-    parts, epilogue = products.parts, ir.Block([ir.I32])
-    builder.inside(epilogue).add(kernel.YieldOp(epilogue.arguments[0]))
-    output = empty(builder, parts.output.value.shape, ir.I32)
-    return builder.value(
-        kernel.FusedOp(
-            [each.value for each in operands],
-            [],
-            output,
-            [output.type],
-            indexing_maps=tuple(each.map for each in (*operands, parts.output)),
-            bounds=parts.bounds,
-            parallel_loops=parts.parallel_loops,
-            reduction=ir.Region(_multiply_add(builder, products, operands[1].value.shaped.element)),
-            epilogue=ir.Region(epilogue),
-        )
-    )

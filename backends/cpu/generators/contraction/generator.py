@@ -29,12 +29,8 @@ class Contraction(Generator):
     sums_channels = True
 
     def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:
-        operand = products.activation.operand
-        if products.has_constant_weights and not shares_inputs(products):
-            stride = stride_along(distances_in(operand, products.parts), products.channel_loop) or 0
-            if not (all(index.is_linear for index in operand.map.results) and 1 < stride <= _NEAR_INPUTS):
-                return None
-        return Plan("contraction", dot.name)
+        fits = not products.has_constant_weights or shares_inputs(products) or _has_near_inputs(products)
+        return Plan("contraction", dot.name) if fits else None
 
     def misfit(self, products: Products | None, plan: Plan, target: Target) -> str | None:
         terms = address_of(products.activation.operand).terms if products and products.has_constant_weights else ()
@@ -55,6 +51,15 @@ class Contraction(Generator):
 
     def emit(self, nest: Nest) -> None:
         emit_contraction(nest)
+
+
+def _has_near_inputs(products: Products) -> bool:
+    """Each channel's lie a little after the last one's, for ever or in turns of a few."""
+    address, channel = distances_in(products.activation.operand, products.parts), products.channel_loop
+    if address.is_linear:
+        return 1 < (stride_along(address, channel) or 0) <= _NEAR_INPUTS
+    own = ir.AffineExpr(tuple(item for item in address.terms if channel in ir.AffineExpr((item,)).dimensions))
+    return (address - own).is_linear and own in [ir.dims(channel + 1)[-1] % turn for turn in (2, 4)]
 
 
 def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:

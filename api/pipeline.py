@@ -8,7 +8,7 @@ from typing import Literal
 
 from qfuse import ir
 from qfuse.api.loading import entry_function
-from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanBands, CpuPlanTiles, CpuShareKernels
+from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanBands, CpuPlanTiles, CpuShareKernels, CpuSpreadChannels
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.quant.grid import is_fake_quant
 from qfuse.ir import limits
@@ -86,6 +86,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         LinalgFoldCopies(),
         FormKernels(),
         NarrowSums(),
+        CpuSpreadChannels(target=target.name),
         SimplifyEpilogues(
             float_scale=target.float_scale, integer_scale=target.integer_scale, float64=not target.embedded
         ),

@@ -11,6 +11,7 @@ from qfuse.api.loading import entry_function
 from qfuse.api.reports.kernels import Origin
 from qfuse.api.reports.layers import Sample, SourceModel
 from qfuse.backends.cpu.host.program import Program, emit_program
+from qfuse.backends.cpu.passes_gen import CpuSpreadChannels
 from qfuse.backends.cpu.runtime.executable import load_constants
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.backends.cpu.runtime.memory import allocate
@@ -18,7 +19,6 @@ from qfuse.dialects.kernel import convention
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.dialects.quant.specs import WHY_FLOAT
-from qfuse.transforms.fusion.passes_gen import FormKernels
 from qfuse.transforms.quantize.passes_gen import XlaHloMaterializeQuant
 
 # On a kernel: its positions among the origins and among the kernels. Copies keep them, and no generator reads them.
@@ -41,7 +41,7 @@ class Build:
             for op in module.walk() if isinstance(finished, XlaHloMaterializeQuant) else ():
                 if isinstance(reason := op.attributes.get(WHY_FLOAT), ir.StringAttr):
                     reasons.setdefault(op.location, reason.value)
-            for op in kernels_in(module) if isinstance(finished, FormKernels) else ():
+            for op in kernels_in(module) if isinstance(finished, CpuSpreadChannels) else ():
                 op.attributes[_ORIGIN] = ir.IntegerAttr(len(self._origins), ir.I64)
                 self._origins.append(Origin.of(op, source.layers, machine.target, reasons))
 

@@ -9,6 +9,12 @@ SPEC = Passes(
     "Passes that decide how kernels run on a CPU.",
     [
         Pass(
+            "cpu-spread-channels",
+            "Give each channel of a float product that has only a few of them several lanes of a vector.",
+            Module("qfuse.backends.cpu.scheduling.few_channels").spread_few_channels,
+            options=TARGET,
+        ),
+        Pass(
             "cpu-lay-out",
             "Choose each kernel's generator and dot product, and store tensors in the form that those read best.",
             Module("qfuse.backends.cpu.scheduling.layout").lay_out,

@@ -4,9 +4,12 @@ Along an axis, pixel `cell * stride + phase - low` is the sum over taps of input
 phase]. The phases of a cell are computed side by side, as channels, and then spread over the pixels.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arrays import movement
@@ -51,4 +54,19 @@ def convolve(
     weights = weights.reshape([outputs, *interleaved(taps, strides), inputs])
     weights = weights.transpose([*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)])
     weights = movement.reverse(weights.reshape([math.prod(strides) * outputs, *taps, inputs]), range(1, count + 1))
-    return spread(plain(weights, [axis.window for axis in axes]), axes)
+    if not (weights.is_float and any(axis.zeros for axis in axes)):
+        return spread(plain(weights, [axis.window for axis in axes]), axes)
+
+    # A weight of 0 would turn an infinite input into NaN, so each phase is computed without those of its own.
+    def alone(index: int, phase: tuple[int, ...]) -> TensorT:
+        cut = [
+            int(own >= axis.stride - axis.zeros and axis.window.low > 0) for own, axis in zip(phase, axes, strict=True)
+        ]
+        window = [
+            axis.window._replace(size=axis.window.size - n, low=axis.window.low - n)
+            for axis, n in zip(axes, cut, strict=True)
+        ]
+        kept = [Picked(index * outputs, outputs), *map(Picked, cut, (axis.size for axis in window)), Picked(0, inputs)]
+        return plain(movement.pick(weights, kept), window)
+
+    return spread(movement.concatenate(list(itertools.starmap(alone, enumerate(np.ndindex(*strides)))), -1), axes)

@@ -147,6 +147,16 @@ def test_only_independent_samples_are_batchwise(build, batchwise):
 
 
 @both_ways
+def test_an_infinite_pixel_reaches_only_its_own_outputs(make):
+    graph, image = Graph([floats(1, 4, 4, 1)]), np.ones((1, 4, 4, 1), np.float32)
+    inputs = [_axes(1, 9, 9, 2), constant(np.ones((2, 3, 3, 1)), np.float32), *graph.inputs]
+    output = graph.add("TRANSPOSE_CONV", inputs, floats(), padding="VALID", stride_h=2, stride_w=2)
+    image[0, 1, 2] = np.inf
+    reached = ~np.isfinite(make(graph.serialize([output]))(image)[0, ..., 1])
+    assert np.argwhere(reached).tolist() == [[row, column] for row in (2, 3, 4) for column in (4, 5, 6)]
+
+
+@both_ways
 def test_a_free_height_may_be_too_small_as_stored(make):
     graph = Graph([Tensor((1, 1, 1, 1), np.float32, signature=(1, -1, -1, 1))])
     options = dict(padding="VALID", stride_h=1, stride_w=1, filter_height=3, filter_width=3)

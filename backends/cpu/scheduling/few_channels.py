@@ -10,17 +10,24 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.planning.groups import channel_group
+from qfuse.backends.cpu.scheduling.layout import find_target
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
-from qfuse.dialects.kernel.parts import KernelParts, Operand, sums_kernel
+from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in, sums_kernel
 from qfuse.transforms.analysis.products import Products
 
 _MOST_LANES = 4
-# Fewer inputs to a pixel lie so close that a vector takes several pixels. Shorter sums do not pay for the second kernel.
+# With fewer inputs to a pixel, a vector takes several pixels. Shorter sums do not pay for the second kernel.
 _LEAST_DEPTH, _LEAST_TERMS = 16, 32
 
 
-def spread_few_channels(parts: KernelParts, target: Target) -> None:
+def spread_few_channels(function: ir.Operation, target: str) -> None:
+    for op in kernels_in(function):
+        _spread(KernelParts(op), find_target(function, target))
+    ir.erase_dead_ops(function)
+
+
+def _spread(parts: KernelParts, target: Target) -> None:
     products = Products.of(parts) if parts.op.results and ir.DYNAMIC not in parts.bounds else None
     if not products or not products.has_constant_weights or products.weight.is_widened or not parts.reduced_loops:
         return

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from qfuse import ir
 from qfuse.backends.cpu.generators.choice import classify, generator_of
 from qfuse.backends.cpu.planning.plan import Plan
-from qfuse.backends.cpu.scheduling.few_channels import spread_few_channels
 from qfuse.backends.cpu.scheduling.storage import Encoding, Storage
 from qfuse.backends.cpu.targets import TARGETS, Target
 from qfuse.dialects import mixed
@@ -51,8 +50,6 @@ class _Wish(NamedTuple):
 
 def lay_out(function: ir.Operation, target: str, optimize: str) -> None:
     machine = find_target(function, target)
-    for op in kernels_in(function):
-        spread_few_channels(KernelParts(op), machine)
     wishes = [wish for op in kernels_in(function) for wish in _choose_generator(op, machine, optimize == "memory")]
     encodings = _choose_encodings(wishes)
     for op in kernels_in(function):

@@ -100,10 +100,10 @@ def _transposed(layer: Layer, forward: Window, pixels: Sequence[int]) -> Held:
     count = math.prod(axis.stride for axis in forward)
     require(count <= _MOST_PHASES, f"has strides whose product is above {_MOST_PHASES}")
     require(all(axis.dilation == 1 for axis in forward), "does not support dilation")
-    layer = layer.channels(np.tile(np.arange(layer.filter.shape[0]), count))
 
     def plain(weights: Held, window: Window) -> Held:
-        return layer.finish(convolve(layer.input, weights, layer.bias, window))
+        own = layer.channels(np.arange(weights.shape[0]) % layer.filter.shape[0])
+        return own.finish(convolve(own.input, weights, own.bias, window))
 
     axes = list(map(phases.Phases.of, forward, layer.input.shape[1:], pixels))
     return phases.convolve(layer.filter, layer.filter.format.zero_point, axes, plain)

@@ -1,6 +1,5 @@
 """Lowers the TOSA operators that are sums of products."""
 
-import math
 from typing import Any
 
 from qfuse import ir
@@ -66,7 +65,7 @@ def lower_transpose_convolution(op: tosa.TransposeConv2dOp, rewriter: ir.Rewrite
     x, bias = TosaTensor(rewriter, op.input), TosaTensor(rewriter, op.bias)
 
     def convolve(weights: TosaTensor, window: Window) -> TosaTensor:
-        biases = bias if bias.shape == (1,) else bias.operator(tosa.TileOp, [math.prod(op.stride)])
+        biases = bias if bias.shape == (1,) else bias.operator(tosa.TileOp, [weights.shape[0] // bias.shape[0]])
         attrs = dict(dilation=(1, 1), acc_type=op.acc_type, element=op.output.shaped.element)
         operands = weights.value, biases.value, op.input_zp, op.weight_zp
         return x.operator(tosa.Conv2dOp, *operands, **attrs, **window_attributes(window))

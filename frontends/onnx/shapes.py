@@ -137,13 +137,14 @@ def _in_blocks(x: Tensor, blocksize: int) -> tuple[int, ...]:
 
 @OPERATORS.of("DepthToSpace")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    batch, _, height, width = _in_blocks(x, blocksize)
+    batch, total, height, width = _in_blocks(x, blocksize)
+    depth = total // blocksize**2
     channels, order = {
-        "DCR": ((blocksize, blocksize, -1), (0, 3, 4, 1, 5, 2)),
-        "CRD": ((-1, blocksize, blocksize), (0, 1, 4, 2, 5, 3)),
+        "DCR": ((blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)),
+        "CRD": ((depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)),
     }[mode]
     blocks = x.reshape([batch, *channels, height, width]).transpose(order)
-    return blocks.reshape([batch, -1, height * blocksize, width * blocksize])
+    return blocks.reshape([batch, depth, height * blocksize, width * blocksize])
 
 
 @OPERATORS.of("SpaceToDepth")
@@ -151,7 +152,7 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
     batch, channels, height, width = _in_blocks(x, blocksize)
     blocks = x.reshape([batch, channels, height // blocksize, blocksize, width // blocksize, blocksize])
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return blocks.transpose(order).reshape([batch, -1, height // blocksize, width // blocksize])
+    return blocks.transpose(order).reshape([batch, channels * blocksize**2, height // blocksize, width // blocksize])
 
 
 @OPERATORS.of("Trilu")

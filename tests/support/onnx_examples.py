@@ -125,7 +125,8 @@ EXAMPLES = [
     *(example("Pad", MATRIX, [1, -1, 0, 1], mode=mode) for mode in ("constant", "reflect", "edge")),
     example("Pad", MATRIX, pads=[1, 0, 0, 2], value=2.0, opset=10),
     *(example("DepthToSpace", floats(1, 8, 2, 3), blocksize=2, mode=mode) for mode in ("DCR", "CRD")),
-    example("SpaceToDepth", floats(1, 2, 4, 6), blocksize=2),
+    example("DepthToSpace", floats(0, 8, 2, 3), blocksize=2),
+    *(example("SpaceToDepth", floats(batch, 2, 4, 6), blocksize=2) for batch in (1, 0)),
     example("SpaceToDepth", floats(1, 2, 4, 6), blocksize=2, mode="CRD", opset=28),
     example("Trilu", MATRIX, -1, upper=0),
     *(

@@ -154,7 +154,7 @@ class Unknowns(Attribute):
         return {name: limits(self.declare(name))[1] for name in self.typical}
 
     def example_values(self) -> dict[str, int]:
-        """Values that meet the conditions, if a short search finds any: small ones, or large ones if there are bounds."""
+        """Values that meet the conditions, if a short search finds any: small ones, or large ones under bounds."""
         ends = {name: limits(self.declare(name)) for name in self.typical}
         start = {name: high if self.greatest else min(max(low, 1), high) for name, (low, high) in ends.items()}
         values, conditions = dict(start), self.conditions

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import qfuse
-from qfuse.transforms.rescale.epilogue import simplify
+from qfuse.transforms.rescale.epilogue import integer_forms, simplify
 from tests.support.layers import lowered_kernels, op_names
 from tests.support.running import CPUS, run_everywhere
 from tests.support.tflite_builder import Graph, Tensor, constant
@@ -305,6 +305,56 @@ def test_a_16x8_layer_sums_in_64_bits_if_it_must():
     operands = [*graph.inputs, constant(np.full((2, 600), 127), np.int8, scale=1.0), constant([0, 0], np.int64)]
     model = graph.serialize([graph.add("FULLY_CONNECTED", operands, Tensor((1, 2), np.int16, 2.0**18))])
     assert (check(model, [np.full((1, 600), 32767, np.int16)]) == round(600 * 127 * 32767 / 2**18)).all()
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "widen"),
+    [
+        (np.int8(-128), np.int32(40000), "%u = arith.extsi %a : i8 to i64"),
+        (np.int16(-(2**15)), np.int16(-(2**15)), "%u = arith.extsi %a : i16 to i64"),
+        (np.int16(-1), np.int16(3000), "%u = arith.extui %a : i16 to i64"),
+        (np.int16(-(2**15)), np.int16(2500), "%s = arith.extsi %a : i16 to i64 \n %u = arith.subi %s, 30000:i64 : i64"),
+    ],
+    ids=["wide weights", "too many stretches", "unsigned", "zero point"],
+)
+def test_a_sum_in_64_bits_is_split_only_into_sums_that_32_can_hold(x, weight, widen):
+    x, weights = np.full((2, 24), x), np.full((4, 24), weight)
+    body = f"""{widen}
+      %v = arith.extsi %b : {TYPES[weight.dtype.name]} to i64
+      %p = arith.muli %u, %v : i64
+      %r = arith.addi %sum, %p : i64"""
+    assert check(function([x], ["tensor<2x4xi64>"], product("y0", x, weights, body, total="i64")), [x]).all()
+
+
+def test_a_sum_in_64_bits_of_variable_weights_stays_whole():
+    inputs = [np.full((2, 24), -(2**15), np.int16)] * 2
+    body = product("y0", *inputs, products("i16", "i16").replace("i32", "i64"), total="i64")
+    text = function(inputs, ["tensor<2x2xi64>"], body.replace("ins(%x0, %w", "ins(%x0, %x1"))
+    assert (check(text, inputs) == 24 * 2**30).all()
+
+
+def check_integer_form(cpu, multiplier, shift, most, zero_point=0):
+    """On both sides of each step, and at the ends of a range."""
+    edges = np.rint((np.arange(-256, 257) - 0.5) * 2.0**shift / multiplier).astype(int)
+    inputs = [np.append(np.add.outer(edges, np.arange(-2, 2)), [-most, most]).astype(np.int32)]
+    body = f"""%floor = arith.maxsi %a, {-most}:i32 : i32
+      %v = arith.minsi %floor, {most}:i32 : i32
+      %scaled = {scale("%v", f"{multiplier}:i32", shift, "SINGLE_ROUND")}
+      %s = arith.addi %scaled, {zero_point}:i32 : i32 {to_byte("%s")}"""
+    run_everywhere(elementwise(inputs, "i8", body), inputs, cpus=(cpu,))
+
+
+def test_an_integer_form_whose_input_wraps_around_is_not_used():
+    check_integer_form("cortex-m4", 1200595193, 32, 2**31 - 1)
+
+
+def test_an_integer_form_whose_sum_wraps_around_is_not_used():
+    check_integer_form("cortex-a76", 2**31 - 2**13, 45, 2**31 - 2**19, zero_point=127)
+
+
+def test_an_integer_form_that_misses_a_step_is_not_used(monkeypatch):
+    monkeypatch.setattr(integer_forms, "first_hit", lambda *_: 0)
+    check_integer_form("cortex-m4", 1200595193, 32, 2**20)
 
 
 def test_a_factor_that_is_limited_is_not_read_as_it_is_stored():

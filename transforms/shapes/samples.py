@@ -51,6 +51,11 @@ def _uses_of_a_weight(function: ir.Operation, batch: str) -> float:
     return products / weights if weights else math.inf
 
 
+def _numbers_in_maps(op: ir.Operation) -> list[int]:
+    indices = [index for map in op.indexing_maps for index in map.results] if isinstance(op, linalg.GenericOp) else []
+    return [n for index in indices for n in (index.constant, *(factor for _, factor in index.terms))]
+
+
 class _Proof:
     def __init__(self, batch: ir.FreeSize) -> None:
         self._batch = batch
@@ -75,9 +80,9 @@ class _Proof:
         if not all(map(self._holds_samples_in_turn, values)):
             return False
         if all(self._axis(value) is None for value in values):
-            return not self._mentions(*numbers)
+            return not self._mentions(*numbers, *_numbers_in_maps(op))
         if isinstance(op, linalg.GenericOp):
-            return self._has_a_loop_over_samples(op)
+            return not self._mentions(*_numbers_in_maps(op)) and self._has_a_loop_over_samples(op)
         if isinstance(op, tensor.PadOp | tensor.ExtractSliceOp | tensor.InsertSliceOp):
             return self._takes_all_samples(op, numbers)
         # A loop nest answers for what its body reads.
@@ -107,8 +112,7 @@ class _Proof:
             return alone and (own is None or value.shape[own] == size)
 
         for operand, map in zip(op.operands, op.indexing_maps, strict=True):
-            factors = (n for index in map.results for n in (index.constant, *(factor for _, factor in index.terms)))
-            if self._mentions(*factors) or any(loop in i.dimensions and i.dimension != loop for i in map.results):
+            if any(loop in i.dimensions and i.dimension != loop for i in map.results):
                 return False
             if not is_in_step(operand, [index.dimension == loop for index in map.results]):
                 return False

@@ -15,6 +15,7 @@ from qfuse.frontends.options import ImportOptions
 from tests.support import c_program
 
 PLATFORMS = {
+    "neoverse-v1": c_program.aarch64("neoverse-v1", "max"),
     "cortex-a76": c_program.aarch64("cortex-a76"),
     "cortex-a72": c_program.aarch64("cortex-a72"),
     "cortex-m55": c_program.cortex_m("cortex-m55"),

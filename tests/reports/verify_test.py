@@ -8,7 +8,7 @@ import qfuse
 from qfuse import ir
 from qfuse.api import pipeline
 from qfuse.api.reports.differences import difference
-from qfuse.backends.cpu.host import calls
+from qfuse.backends.cpu.generators import choice
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.tools.cli.main import main
 from qfuse.transforms.analysis.products import Products
@@ -51,7 +51,8 @@ def break_generator(monkeypatch, name):
 
         return emit_kernel
 
-    monkeypatch.setattr(calls, "_GENERATORS", {key: wrapped(emit) for key, emit in calls._GENERATORS.items()})
+    for generator in choice._GENERATORS.values():
+        monkeypatch.setattr(generator, "emit", wrapped(generator.emit))
 
 
 def test_right_code_agrees(capsys):

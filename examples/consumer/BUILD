@@ -39,7 +39,9 @@ qfuse_library(
     model = MODEL,
     optimize = "memory",
     reference = "tflm",
+    target_abi = "hard",
     target_cpu = "cortex-m4",
+    target_features = "+strict-align",
     target_triple = "thumbv7em-none-eabihf",
 )
 

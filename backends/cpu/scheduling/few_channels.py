@@ -33,7 +33,7 @@ def _spread(parts: KernelParts, target: Target) -> None:
         return
     source, depth, channels = products.activation.operand, parts.bounds[-1], parts.bounds[products.channel_loop]
     lanes = min(target.lanes >> (channels - 1).bit_length(), _MOST_LANES) if not target.embedded else 0
-    runs_along_depth = [index.dimensions for index in source.map.results].count({products.depth_loop}) == 1
+    runs_along_depth = [index.dimensions for index in source.map.results].count(frozenset({products.depth_loop})) == 1
     runs_along_depth = runs_along_depth and source.map.results[-1].dimension == products.depth_loop
     is_worth_it = depth >= _LEAST_DEPTH and products.weights.shape[1] >= _LEAST_TERMS and not channel_group(products)
     if source.value.shaped.element == ir.F32 and lanes > 1 and depth % lanes == 0 and runs_along_depth and is_worth_it:

@@ -308,12 +308,16 @@ EXAMPLES += [
         for x, k in [(TIES, 5), (TIES.astype(float), 8), (INTEGERS.astype(np.int64) << 40, 1)]
         for largest in (0, 1)
     ),
-    example("TopK", floats(200, 2), k=20, axis=0, count=2, opset=9),
+    example("TopK", floats(200, 2), [20], axis=0, largest=1, count=2),
+    example("TopK", floats(4, 2), [2], axis=0, largest=0, count=2),
+    example("TopK", floats(4, 2), k=2, axis=0, count=2, opset=9),
     *(example("NonZero", x) for x in (TIES, TIES[1], F([0, np.nan]))),
     example("Compress", MATRIX, [True, False, True], axis=1),
     example("Compress", MATRIX, [False, True]),
     example("NonMaxSuppression", _BOXES, floats(2, 3, 30).round(1), [9], F([0.2]), F([0])),
-    example("NonMaxSuppression", _BOXES, floats(2, 3, 30), [2**63 - 1], F([0.1]), center_point_box=1),
+    example("NonMaxSuppression", abs(floats(1, 90, 4)), floats(1, 1, 90), [90], F([0.2]), F([-9])),
+    example("NonMaxSuppression", _BOXES[:1, :3], floats(1, 1, 3), [2], F([0.2]), F([-9])),
+    example("NonMaxSuppression", _BOXES[:1, :4], floats(1, 1, 4), [2**63 - 1], F([0.1]), center_point_box=1),
     *(
         example("GridSample", IMAGE, floats(1, 3, 7, 2), mode=mode, padding_mode=padding, align_corners=index % 2)
         for mode in ("nearest", "linear", "cubic")

@@ -14,6 +14,7 @@ from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.scf import ops_gen as scf
 from tests.support.layers import Layers, lowered_kernels
 from tests.support.running import CPUS, run_everywhere
+from tests.support.small_models import DIGITS
 from tests.support.tflite_builder import constant
 
 
@@ -96,3 +97,10 @@ def test_padding_may_be_taller_than_a_band(goal):
     padded = layers.apply("PAD", [x, constant([[0, 0], [2, 20], [0, 0], [0, 0]], np.int32)], x)
     case = layers.case([layers.conv(padded, 8)])
     run_everywhere(case.model, case.calls[0], cpus=CPUS[-1:], goal=goal)
+
+
+@pytest.mark.parametrize("keywords", [dict(threads=2), dict(optimize="memory")])
+def test_bands_of_a_free_batch_may_hold_a_pad_and_a_residual(keywords):
+    model = qfuse.compile(DIGITS, target_cpu="x86-64", **keywords)
+    images = np.random.default_rng(0).integers(-128, 128, (9, 8, 8, 1), np.int8)
+    np.testing.assert_array_equal(model(images), qfuse.interpret(DIGITS)(images))

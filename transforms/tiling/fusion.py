@@ -128,8 +128,10 @@ class Fusion:
         """The part of the source that lies in the wanted box of a pad's result."""
         indices, box = self._indices, list(self._indices.whole(op.source))
         wanted = zip(self._wanted[op.result], indices.whole(op.result), indices.padding(op), strict=True)
-        for axis, (span, whole, (low, _)) in enumerate(wanted):
-            if not indices.covers(span, whole):
+        for axis, (span, whole, (low, high)) in enumerate(wanted):
+            if low == high == ZERO:
+                box[axis] = span
+            elif not indices.covers(span, whole):
                 ends = (
                     indices.minimum(indices.maximum(end - low, 0), box[axis].size) for end in (span.start, span.stop)
                 )
@@ -143,7 +145,7 @@ class Fusion:
         box, inner = self._wanted[op.result], self._unpadded(op)
         sides = indices.padding(op)
         for axis, (span, part, whole) in enumerate(zip(box, inner, indices.whole(op.result), strict=True)):
-            if not indices.covers(span, whole):
+            if sides[axis] != (ZERO, ZERO) and not indices.covers(span, whole):
                 before = indices.minimum(indices.maximum(sides[axis][0] - span.start, 0), span.size)
                 # With a free size, only a sum of the very values shows later that the tile's size is bounded.
                 parts = [

@@ -40,7 +40,8 @@ def tile_and_fuse(
         indices.assume_same_shape(argument, init)
 
     tile = {
-        loop: Span(indices.of(counter), indices.minimum(step, extent - indices.of(counter)))
+        # A step of 1 leaves no remainder, which limits cannot show of a free extent.
+        loop: Span(indices.of(counter), indices.minimum(step, extent - indices.of(counter) if step > 1 else 1))
         for (loop, step), extent, counter in zip(steps.items(), extents, counters, strict=True)
     }
     boxes = [root.box(indices, position, tile) for position in root.outputs if op.results]

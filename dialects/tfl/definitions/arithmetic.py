@@ -133,7 +133,9 @@ def _floor_mod(left: Scalar, right: Scalar) -> Scalar:
 
 
 def _floor_div(left: Scalar, right: Scalar) -> Scalar:
-    """Through float64, as in the reference."""
+    """The reference goes through float64, which never rounds a quotient of 32-bit integers to a whole number."""
+    if isinstance(left.type, ir.IntegerType):
+        return (left - _floor_mod(left, right)) / right
     return (left.to(ir.F64) / right.to(ir.F64)).apply(math.FloorOp).to(left.type)
 
 

@@ -19,6 +19,7 @@ from benchmarks.suite import print_header, print_row
 from qfuse import ir
 from qfuse.api.profile import profile
 from qfuse.api.samples import random_inputs
+from qfuse.frontends.onnx.stages import NeedsStages
 from qfuse.system import cpu_name
 from qfuse.tools.cli.timing import time_in_turns
 from tests.support.onnx_oracle import random_network
@@ -67,7 +68,10 @@ def race(entrant: Entrant) -> Result:
 
 
 def slowest_kernels(data: bytes, shapes: Sequence[Sequence[int]]) -> str:
-    kernels = sorted(profile(data, seconds=_SECONDS.value, input_shapes=shapes), key=lambda each: -each.seconds)
+    try:
+        kernels = sorted(profile(data, seconds=_SECONDS.value, input_shapes=shapes), key=lambda each: -each.seconds)
+    except NeedsStages:
+        return "(it runs in stages)"
     total = sum(each.seconds for each in kernels)
     return "; ".join(f"{each.seconds / total:.0%} {each.plan} {each.loops}" for each in kernels[:3])
 

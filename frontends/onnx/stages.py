@@ -21,6 +21,17 @@ _SIZES = ("count", "shape", "sizes", "repeats", "split", "starts", "ends", "limi
 _MOST_NUMBERS = 64
 
 
+class NeedsStages(ir.Error):
+    """The model is valid, but what was asked for needs it as one program."""
+
+    def __init__(self, need: NotConstant) -> None:
+        super().__init__(
+            f"data decides '{need.what}', which must be a constant for C code, reports, `max_sizes` and `state`. "
+            "Without those the model compiles; with them, name tensors before this node in `outputs`",
+            need.location,
+        )
+
+
 class Stages:
     def __init__(self, function: TracedFunction, options: ImportOptions) -> None:
         self._function, self._block, self._given = function, function.block, dict(options.given)
@@ -77,15 +88,21 @@ class Stages:
         return x
 
     def can_decide(self, x: Tensor) -> bool:
+        return self._are_allowed and self.could_decide(x)
+
+    def could_decide(self, x: Tensor) -> bool:
+        """If stages were allowed."""
         small = ir.is_fixed(*x.shape) and x.size <= _MOST_NUMBERS
         name = self._names.get(self._source(x).value)
-        return self._are_allowed and small and name is not None and self._given.get(name) is None
+        return small and name is not None and self._given.get(name) is None
 
     def is_setting(self, x: Tensor) -> bool:
         """Whether it follows from sizes and from inputs that are single numbers."""
         return not self._varying.get(x.value)
 
     def module(self, need: NotConstant, live: Iterable[Tensor], final: Sequence[ir.Dictionary]) -> ir.Operation:
+        if not self._are_allowed:
+            raise NeedsStages(need)
         needed = self._source(need.tensor)
         kept = {
             self._names[x.value]: x

@@ -170,7 +170,7 @@ def test_one_program_serves_all_counts_from_two_on(monkeypatch):
         np.testing.assert_array_equal(scaled, rows / rows.max(initial=1), strict=True)
     assert len(builds) == 4
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(compiled))(X).places, np.nonzero(X))
-    with pytest.raises(qfuse.Error, match="must be a constant"):
+    with pytest.raises(qfuse.Error, match=r"data decides .count.*Without those the model compiles"):
         qfuse.compile(FILTER, max_sizes={"n": 8})
 
 

@@ -25,7 +25,7 @@ system.sys, sys.platform = types.SimpleNamespace(platform=name), real
 if name == "win32":
     libc = ctypes.CDLL(None)
     libraries = {"ucrtbase": libc, "kernel32": types.SimpleNamespace(SwitchToThread=libc.sched_yield)}
-    system.ctypes = types.SimpleNamespace(CDLL=libraries.__getitem__)
+    system.ctypes = types.SimpleNamespace(CDLL=libraries.__getitem__, c_size_t=ctypes.c_size_t)
 
 import numpy as np, qfuse
 from qfuse.backends.cpu.runtime.memory import allocate

@@ -45,9 +45,13 @@ def spread(cells: TensorT, axes: Sequence[Phases]) -> TensorT:
 
 
 def convolve(
-    weights: TensorT, zero: float, axes: Sequence[Phases], plain: Callable[[TensorT, Window], TensorT]
+    x: TensorT,
+    weights: TensorT,
+    zero: float,
+    axes: Sequence[Phases],
+    plain: Callable[[TensorT, TensorT, Window], TensorT],
 ) -> TensorT:
-    """The weights are [outputs, *taps, inputs], and hold `zero` for 0. `plain` takes new ones, and their window."""
+    """The weights are [outputs, *taps, inputs], and hold `zero` for 0. `plain` convolves an input with new ones."""
     (outputs, *_, inputs), count = weights.shape, len(axes)
     taps, strides = [axis.window.size for axis in axes], [axis.stride for axis in axes]
     weights = movement.pad(weights, [(0, 0), *((0, axis.zeros) for axis in axes), (0, 0)], zero)
@@ -55,18 +59,31 @@ def convolve(
     weights = weights.transpose([*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)])
     weights = movement.reverse(weights.reshape([math.prod(strides) * outputs, *taps, inputs]), range(1, count + 1))
     if not (weights.is_float and any(axis.zeros for axis in axes)):
-        return spread(plain(weights, [axis.window for axis in axes]), axes)
+        return spread(plain(x, weights, [axis.window for axis in axes]), axes)
 
     # A weight of 0 would turn an infinite input into NaN, so each phase is computed without those of its own.
     def alone(index: int, phase: tuple[int, ...]) -> TensorT:
-        cut = [
-            int(own >= axis.stride - axis.zeros and axis.window.low > 0) for own, axis in zip(phase, axes, strict=True)
-        ]
-        window = [
-            axis.window._replace(size=axis.window.size - n, low=axis.window.low - n)
-            for axis, n in zip(axes, cut, strict=True)
-        ]
-        kept = [Picked(index * outputs, outputs), *map(Picked, cut, (axis.size for axis in window)), Picked(0, inputs)]
-        return plain(movement.pick(weights, kept), window)
+        source, window = x, [axis.window for axis in axes]
+        for at, (own, axis) in enumerate(zip(phase, axes, strict=True)):
+            if own >= axis.stride - axis.zeros:
+                source, window[at] = _without_first_tap(source, at + 1, axis.window)
+        taps = (Picked(axis.window.size - own.size, own.size) for axis, own in zip(axes, window, strict=True))
+        return plain(
+            source, movement.pick(weights, [Picked(index * outputs, outputs), *taps, Picked(0, inputs)]), window
+        )
 
     return spread(movement.concatenate(list(itertools.starmap(alone, enumerate(np.ndindex(*strides)))), -1), axes)
+
+
+def _without_first_tap(x: TensorT, axis: int, window: WindowAxis) -> tuple[TensorT, WindowAxis]:
+    """A window's only tap stays, and reads zeros."""
+
+    def moved(start: int, added: int) -> TensorT:
+        padded = movement.pad(x, [(0, added if each == axis else 0) for each in range(x.rank)], 0)
+        return movement.pick_along(padded, axis, Picked(start, padded.shape[axis] - start))
+
+    if window.size == 1:
+        return moved(x.shape[axis], x.shape[axis]), window
+    if window.low > 0:
+        return x, window._replace(size=window.size - 1, low=window.low - 1)
+    return moved(1, window.high), window._replace(size=window.size - 1, high=0)

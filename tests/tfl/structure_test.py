@@ -157,6 +157,23 @@ def test_an_infinite_pixel_reaches_only_its_own_outputs(make):
 
 
 @both_ways
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(1, 2, "VALID"), (2, 3, "VALID"), (5, 3, "SAME"), (7, 2, "SAME")]
+)
+def test_an_infinite_pixel_meets_no_tap_that_the_filter_lacks(make, size, stride, padding):
+    side = 3 * stride + (size if padding == "VALID" else 1)
+    graph, image = Graph([floats(1, 4, 4, 1)]), np.ones((1, 4, 4, 1), np.float32)
+    inputs = [_axes(1, side, side, 2), constant(np.ones((2, size, size, 1)), np.float32), *graph.inputs]
+    output = graph.add("TRANSPOSE_CONV", inputs, floats(), padding=padding, stride_h=stride, stride_w=stride)
+    image[0, 1, 2] = np.inf
+    expected, low = np.zeros((3 * stride + size,) * 2, np.float32), (3 * stride + size - side) // 2
+    for row, column in np.ndindex(4, 4):
+        expected[row * stride :, column * stride :][:size, :size] += image[0, row, column, 0]
+    result = make(graph.serialize([output]))(image)
+    np.testing.assert_array_equal(result[0, ..., 1], expected[low:, low:][:side, :side])
+
+
+@both_ways
 def test_a_free_height_may_be_too_small_as_stored(make):
     graph = Graph([Tensor((1, 1, 1, 1), np.float32, signature=(1, -1, -1, 1))])
     options = dict(padding="VALID", stride_h=1, stride_w=1, filter_height=3, filter_width=3)

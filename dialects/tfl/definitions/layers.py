@@ -101,12 +101,12 @@ def _transposed(layer: Layer, forward: Window, pixels: Sequence[int]) -> Held:
     require(count <= _MOST_PHASES, f"has strides whose product is above {_MOST_PHASES}")
     require(all(axis.dilation == 1 for axis in forward), "does not support dilation")
 
-    def plain(weights: Held, window: Window) -> Held:
+    def plain(x: Held, weights: Held, window: Window) -> Held:
         own = layer.channels(np.arange(weights.shape[0]) % layer.filter.shape[0])
-        return own.finish(convolve(own.input, weights, own.bias, window))
+        return own.finish(convolve(x, weights, own.bias, window))
 
     axes = list(map(phases.Phases.of, forward, layer.input.shape[1:], pixels))
-    return phases.convolve(layer.filter, layer.filter.format.zero_point, axes, plain)
+    return phases.convolve(layer.input, layer.filter, layer.filter.format.zero_point, axes, plain)
 
 
 @defines(REALS, tfl.TransposeConvOp, subject=2)

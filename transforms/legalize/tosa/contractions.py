@@ -64,7 +64,7 @@ def lower_transpose_convolution(op: tosa.TransposeConv2dOp, rewriter: ir.Rewrite
         return None
     x, bias = TosaTensor(rewriter, op.input), TosaTensor(rewriter, op.bias)
 
-    def convolve(weights: TosaTensor, window: Window) -> TosaTensor:
+    def convolve(x: TosaTensor, weights: TosaTensor, window: Window) -> TosaTensor:
         biases = bias if bias.shape == (1,) else bias.operator(tosa.TileOp, [weights.shape[0] // bias.shape[0]])
         attrs = dict(dilation=(1, 1), acc_type=op.acc_type, element=op.output.shaped.element)
         operands = weights.value, biases.value, op.input_zp, op.weight_zp
@@ -72,4 +72,4 @@ def lower_transpose_convolution(op: tosa.TransposeConv2dOp, rewriter: ir.Rewrite
 
     forward = map(WindowAxis, op.weight.shape[1:3], op.stride, [-before for before in op.out_pad[::2]])
     axes = list(map(phases.Phases.of, forward, x.shape[1:], shape[1:]))
-    return phases.convolve(TosaTensor(rewriter, op.weight), _zero_points(op)[1], axes, convolve).value
+    return phases.convolve(x, TosaTensor(rewriter, op.weight), _zero_points(op)[1], axes, convolve).value

@@ -135,7 +135,8 @@ class Tensor:
 
     def of_rank(self, least: int, most: int = limits.RANK) -> Tensor:
         if not least <= self.rank <= most:
-            raise self.error(f"expected a rank of {least}{' or more' * (most > least)}, but got {list(self.shape)}")
+            upwards = "" if most == least else " or more" if most == limits.RANK else f" to {most}"
+            raise self.error(f"expected a rank of {least}{upwards}, but got {list(self.shape)}")
         return self
 
     def axis(self, axis: int) -> int:

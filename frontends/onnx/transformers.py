@@ -178,7 +178,7 @@ def _is_visible(mask: Tensor, shape: Sequence[int]) -> Tensor:
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, scale: float, filter: float, causal: int
 ) -> Tensor:
-    scores = _plus(_scores(q, k, scale), bias)
+    scores = _plus(_scores(q, k, scale), bias).of_rank(4, 4)
     if mask:
         scores += _is_visible(mask, scores.shape).select(scores.like(0), filter)
     if causal:

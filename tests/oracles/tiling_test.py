@@ -18,6 +18,8 @@ from tests.support.shared import SHARED
 from tests.support.tiling import arguments_for, assert_same, function_of, observe, ops, parse
 
 CASES = [case for case in sorted(SHARED.glob("mlir/cases/tile_fuse/*.mlir")) if "ARGS: none" not in case.read_text()]
+# The named ops that MLIR does not define for a type.
+NOT_OF = dict(i32="abs ceil erf exp floor log negf powf reciprocal round rsqrt sqrt square tanh", f32="div_unsigned")
 needs_mlir = pytest.mark.skipif(not shutil.which("mlir-opt-22"), reason="needs mlir-opt-22")
 
 
@@ -80,6 +82,8 @@ def named_op(mnemonic, element):
     inputs = [type if shape and mnemonic != "fill" else element for type, shape in zip(inputs, shapes, strict=False)]
     if mnemonic in NAMED and element == "i32":
         inputs = [type.replace("xi32", "xi8") for type in inputs]
+    if mnemonic == "select":
+        inputs[0] = inputs[0].replace(element, "i1")
     names = [f"%x{position}" for position in range(len(inputs))]
     return f"""func.func @main({", ".join(map("{}: {}".format, names, inputs))}, %out: {output}) -> {output} {{
       %0 = linalg.{mnemonic} {attributes} ins({", ".join(names)} : {", ".join(inputs)})
@@ -102,7 +106,11 @@ def assert_means_what_mlir_says(text):
 @pytest.mark.parametrize("element", ["i32", "f32"])
 @pytest.mark.parametrize("mnemonic", [*NAMED, *ELEMENTWISE])
 def test_named_ops(mnemonic, element):
-    assert ops(assert_means_what_mlir_says(named_op(mnemonic, element)), "linalg.generic")
+    text = named_op(mnemonic, element)
+    if mnemonic in NOT_OF[element].split():
+        assert subprocess.run(["mlir-opt-22"], input=text.encode(), capture_output=True).returncode
+    else:
+        assert ops(assert_means_what_mlir_says(text), "linalg.generic")
 
 
 @needs_mlir

@@ -41,7 +41,7 @@ class Entrant(NamedTuple):
 class Result(NamedTuple):
     ratio: float
     title: str
-    # Of ONNX Runtime, OpenVINO and qfuse. None for a peer that refuses the model.
+    # Of ONNX Runtime, OpenVINO and qfuse. None for a peer that fails on the model.
     seconds: list[float | None]
     slowest_kernels: Callable[[], str]
 
@@ -81,7 +81,7 @@ def main(arguments: list[str]) -> None:
     results = sorted(map(race, entrants(arguments[1:])), key=lambda result: result.ratio)
     print_header("Network", "ONNX Runtime", "OpenVINO", "qfuse", "Ratio", "Slowest kernels")
     for place, result in enumerate(results):
-        times = (f"{each * 1e6:,.0f}" if each else "refused" for each in result.seconds)
+        times = (f"{each * 1e6:,.0f}" if each else "fails" for each in result.seconds)
         print_row(
             result.title, *times, f"{result.ratio:.2f}", result.slowest_kernels() if place < _EXPLAINED.value else ""
         )

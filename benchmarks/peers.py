@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import multiprocessing
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -73,7 +74,17 @@ def onnx_runtime(data: bytes, inputs: Sequence[ir.Array], threads: int) -> Calla
 
 
 def openvino_onnx(data: bytes, inputs: Sequence[ir.Array], threads: int) -> Callable[[], object] | None:
-    """None if it lacks an operator. Without the hint, it would compute float layers in bfloat16."""
+    """None if it lacks an operator, or if the model crashes it in a process of its own."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    trial = context.Process(target=_openvino_onnx, args=(data, inputs, threads))
+    trial.start()
+    trial.join()
+    return None if trial.exitcode else _openvino_onnx(data, inputs, threads)
+
+
+def _openvino_onnx(data: bytes, inputs: Sequence[ir.Array], threads: int) -> Callable[[], object] | None:
+    """Without the hint, it would compute float layers in bfloat16."""
     try:
         return openvino_cpu(data, inputs, threads, INFERENCE_PRECISION_HINT="f32").invoke
     except (RuntimeError, openvino.frontend.OpConversionFailure):

@@ -38,4 +38,5 @@ def changed(rewriter: Rewriter, op: Operation, type: Type, fields: Mapping[str, 
     copy = op.create(operands, [type], op.attributes, (region.clone({}) for region in op.regions))
     for name in fields.keys() & op.DEFINITION.attrs:
         copy.set_declared(name, fields[name])
+    copy.location = op.location
     return rewriter.value(copy)

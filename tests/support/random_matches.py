@@ -27,9 +27,6 @@ def random_array(type, random):
         ordinary, extreme = random.normal(0, 20, shape), [0.0, -0.0, 0.5, np.inf, -np.inf, np.nan]
     else:
         low, high = (0, 1) if element == ir.I1 else getattr(element, "limits", ir.I64.limits)
-        if isinstance(element, ir.QuantizedType):
-            # A float must hold the number that is meant to within a step, or no dequantization keeps it.
-            low, high = max(low, -(2**20)), min(high, 2**20)
         ordinary, extreme = random.integers(low, high, shape, endpoint=True), [low, high, 0, 1]
     return np.where(random.random(shape) < 0.3, random.choice(extreme, shape), ordinary).astype(element.dtype)
 

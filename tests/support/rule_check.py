@@ -98,7 +98,9 @@ def _compare(function, rewritten, random, steps):
         ir.verify(rewritten)
         for type, got, wanted in zip(types, run_function(rewritten, operands), expected, strict=True):
             if isinstance(ir.element_type(type), ir.QuantizedType):
-                got = np.where(abs(got.astype(np.int64) - wanted) <= steps, wanted, got)
+                # From 2^22 steps on, the roundings of float32 in the program before the rewrite add up to whole steps.
+                blur = abs(wanted.astype(np.int64)) >> 22
+                got = np.where(abs(got.astype(np.int64) - wanted) <= steps + blur, wanted, got)
             assert_same([got], [wanted], f"on {operands}")
         compared = True
     return compared

@@ -69,3 +69,71 @@ func.func @control_flow(%choice: tensor<i1>, %x: tensor<i8>, %y: tensor<i8>) -> 
   }) {is_stateless = true} : (tensor<i8>, tensor<i8>) -> (tensor<i8>, tensor<i8>)
   return %last#1 : tensor<i8>
 }
+
+func.func @offsets(%x: tensor<3xi32>) -> (tensor<3xi32>, tensor<3xi32>, tensor<3xi32>, tensor<3xi32>) {
+  %a = mhlo.constant dense<[1, -7, 2147483647]> : tensor<3xi32>
+  %b = mhlo.constant dense<[-1, 7, -2147483647]> : tensor<3xi32>
+  %0 = mhlo.add %a, %x : tensor<3xi32>
+  %1 = mhlo.add %0, %a : tensor<3xi32>
+  %2 = mhlo.add %b, %1 : tensor<3xi32>
+  %3 = mhlo.subtract %2, %a : tensor<3xi32>
+  %4 = mhlo.subtract %3, %a : tensor<3xi32>
+  %5 = mhlo.subtract %4, %b : tensor<3xi32>
+  %6 = mhlo.add %5, %b : tensor<3xi32>
+  %7 = mhlo.subtract %6, %b : tensor<3xi32>
+  %8 = mhlo.add %7, %a : tensor<3xi32>
+  return %2, %4, %6, %8 : tensor<3xi32>, tensor<3xi32>, tensor<3xi32>, tensor<3xi32>
+}
+
+func.func @weights_first(%x: tensor<2x3x4x5xi32>) -> tensor<3x2x2x5xi32> {
+  %w = mhlo.constant dense<[[[1, 2, 3, 4], [5, 6, 7, 8]], [[9, 1, 2, 3], [4, 5, 6, 7]], [[8, 9, 1, 2], [3, 4, 5, 6]]]> : tensor<3x2x4xi32>
+  %0 = "mhlo.dot_general"(%w, %x) {dot_dimension_numbers = #mhlo.dot<lhs_batching_dimensions = [0], rhs_batching_dimensions = [1], lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [2]>}
+      : (tensor<3x2x4xi32>, tensor<2x3x4x5xi32>) -> tensor<3x2x2x5xi32>
+  return %0 : tensor<3x2x2x5xi32>
+}
+
+func.func @axes(%x: tensor<2x2x2xi8>) -> tensor<2x2x2x2xi8> {
+  %0 = "mhlo.transpose"(%x) {permutation = dense<[0, 1, 2]> : tensor<3xi64>} : (tensor<2x2x2xi8>) -> tensor<2x2x2xi8>
+  %1 = "mhlo.transpose"(%0) {permutation = dense<[1, 0, 2]> : tensor<3xi64>} : (tensor<2x2x2xi8>) -> tensor<2x2x2xi8>
+  %2 = "mhlo.transpose"(%1) {permutation = dense<[1, 2, 0]> : tensor<3xi64>} : (tensor<2x2x2xi8>) -> tensor<2x2x2xi8>
+  %3 = "mhlo.broadcast_in_dim"(%2) {broadcast_dimensions = dense<[0, 2, 1]> : tensor<3xi64>} : (tensor<2x2x2xi8>) -> tensor<2x2x2xi8>
+  %4 = "mhlo.broadcast_in_dim"(%3) {broadcast_dimensions = dense<[0, 1, 3]> : tensor<3xi64>} : (tensor<2x2x2xi8>) -> tensor<2x2x2x2xi8>
+  %5 = "mhlo.transpose"(%4) {permutation = dense<[1, 2, 3, 0]> : tensor<4xi64>} : (tensor<2x2x2x2xi8>) -> tensor<2x2x2x2xi8>
+  %6 = "mhlo.broadcast_in_dim"(%5) {broadcast_dimensions = dense<[0, 1, 2, 3]> : tensor<4xi64>} : (tensor<2x2x2x2xi8>) -> tensor<2x2x2x2xi8>
+  return %6 : tensor<2x2x2x2xi8>
+}
+
+func.func @dilated(%x: tensor<1x5x6x1xf32>) -> (tensor<1x4x6x1xf32>, tensor<1x4x6x1xf32>) {
+  %w = "tfl.pseudo_const"() {value = dense<[[[[1.0], [2.0]], [[3.0], [4.0]]]]> : tensor<1x2x2x1xf32>} : () -> tensor<1x2x2x1xf32>
+  %block = "tfl.pseudo_const"() {value = dense<[2, 3]> : tensor<2xi32>} : () -> tensor<2xi32>
+  %pads = "tfl.pseudo_const"() {value = dense<[[1, 0], [1, 2]]> : tensor<2x2xi32>} : () -> tensor<2x2xi32>
+  %crops = "tfl.pseudo_const"() {value = dense<0> : tensor<2x2xi32>} : () -> tensor<2x2xi32>
+  %spread = "tfl.space_to_batch_nd"(%x, %block, %pads) : (tensor<1x5x6x1xf32>, tensor<2xi32>, tensor<2x2xi32>) -> tensor<6x3x3x1xf32>
+  %0 = "tfl.conv_2d"(%spread, %w) {padding = "VALID", stride_h = 1 : i32, stride_w = 1 : i32}
+      : (tensor<6x3x3x1xf32>, tensor<1x2x2x1xf32>) -> tensor<6x2x2x1xf32>
+  %1 = "tfl.batch_to_space_nd"(%0, %block, %crops) : (tensor<6x2x2x1xf32>, tensor<2xi32>, tensor<2x2xi32>) -> tensor<1x4x6x1xf32>
+  %2 = "tfl.depthwise_conv_2d"(%spread, %w) {padding = "VALID", stride_h = 1 : i32, stride_w = 1 : i32}
+      : (tensor<6x3x3x1xf32>, tensor<1x2x2x1xf32>) -> tensor<6x2x2x1xf32>
+  %3 = "tfl.batch_to_space_nd"(%2, %block, %crops) : (tensor<6x2x2x1xf32>, tensor<2xi32>, tensor<2x2xi32>) -> tensor<1x4x6x1xf32>
+  return %1, %3 : tensor<1x4x6x1xf32>, tensor<1x4x6x1xf32>
+}
+
+func.func @dilated_sequence(%x: tensor<1x6x1xf32>) -> (tensor<1x5x1xf32>, tensor<1x5x1xf32>) {
+  %w = "tfl.pseudo_const"() {value = dense<[[[[1.0], [2.0]]]]> : tensor<1x1x2x1xf32>} : () -> tensor<1x1x2x1xf32>
+  %block = "tfl.pseudo_const"() {value = dense<3> : tensor<1xi32>} : () -> tensor<1xi32>
+  %pads = "tfl.pseudo_const"() {value = dense<[[1, 2]]> : tensor<1x2xi32>} : () -> tensor<1x2xi32>
+  %crops = "tfl.pseudo_const"() {value = dense<[[0, 1]]> : tensor<1x2xi32>} : () -> tensor<1x2xi32>
+  %four = "tfl.pseudo_const"() {value = dense<[3, 1, 3, 1]> : tensor<4xi32>} : () -> tensor<4xi32>
+  %three = "tfl.pseudo_const"() {value = dense<[3, 2, 1]> : tensor<3xi32>} : () -> tensor<3xi32>
+  %spread = "tfl.space_to_batch_nd"(%x, %block, %pads) : (tensor<1x6x1xf32>, tensor<1xi32>, tensor<1x2xi32>) -> tensor<3x3x1xf32>
+  %image = "tfl.reshape"(%spread, %four) : (tensor<3x3x1xf32>, tensor<4xi32>) -> tensor<3x1x3x1xf32>
+  %0 = "tfl.conv_2d"(%image, %w) {padding = "VALID", stride_h = 1 : i32, stride_w = 1 : i32}
+      : (tensor<3x1x3x1xf32>, tensor<1x1x2x1xf32>) -> tensor<3x1x2x1xf32>
+  %1 = "tfl.reshape"(%0, %three) : (tensor<3x1x2x1xf32>, tensor<3xi32>) -> tensor<3x2x1xf32>
+  %2 = "tfl.batch_to_space_nd"(%1, %block, %crops) : (tensor<3x2x1xf32>, tensor<1xi32>, tensor<1x2xi32>) -> tensor<1x5x1xf32>
+  %3 = "tfl.depthwise_conv_2d"(%image, %w) {padding = "VALID", stride_h = 1 : i32, stride_w = 1 : i32}
+      : (tensor<3x1x3x1xf32>, tensor<1x1x2x1xf32>) -> tensor<3x1x2x1xf32>
+  %4 = "tfl.reshape"(%3, %three) : (tensor<3x1x2x1xf32>, tensor<3xi32>) -> tensor<3x2x1xf32>
+  %5 = "tfl.batch_to_space_nd"(%4, %block, %crops) : (tensor<3x2x1xf32>, tensor<1xi32>, tensor<1x2xi32>) -> tensor<1x5x1xf32>
+  return %2, %5 : tensor<1x5x1xf32>, tensor<1x5x1xf32>
+}

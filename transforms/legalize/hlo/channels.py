@@ -12,7 +12,7 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions, Dimensions, integers
 from qfuse.dialects.hlo.shapes import inverse
 from qfuse.transforms.common.cuts import Cut
-from qfuse.transforms.legalize.hlo import layouts
+from qfuse.transforms.legalize.hlo import layouts, sinking
 
 # For an element that is gathered on its own, a row that is folded across its lanes, and a vector that is copied.
 _GATHERED, _FOLDED, _COPIED = 12, 100, 12
@@ -25,7 +25,7 @@ def choose_layouts(function: ir.Operation) -> bool:
     for order in dict.fromkeys(ConvDimensions.of(op).output for op in convolutions):
         if list(order) != sorted(order):
             for op in _Chooser(function, order).with_channels_last():
-                op.replace_with(layouts.permuted(ir.Builder.before(op), op, inverse(order)))
+                op.replace_with(sinking.permuted(ir.Builder.before(op), op, inverse(order)))
     for op in convolutions:
         op.replace_with([layouts.channels_last(ir.Builder.before(op), op)])
     _share_transposes(function)
@@ -41,7 +41,7 @@ class _Chooser:
 
     def __init__(self, function: ir.Operation, order: Dimensions) -> None:
         self._order, self._cut, self._ops = order, Cut(), list(function.walk())
-        self._free = {op for op in self._ops if layouts.takes_any_order(op) and _rank(op) == len(order)}
+        self._free = {op for op in self._ops if sinking.takes_any_order(op) and _rank(op) == len(order)}
 
     def with_channels_last(self) -> list[ir.Operation]:
         for op in self._ops:
@@ -49,7 +49,7 @@ class _Chooser:
                 if (
                     isinstance(value.type, ir.TensorType)
                     and value.type.rank == len(self._order)
-                    and not layouts.has_no_layout(value)
+                    and not sinking.has_no_layout(value)
                 ):
                     self._cut.tie(self._writer(value), self._reader(op, position), self._cost_to_turn(value))
             if op in self._free:
@@ -83,7 +83,7 @@ class _Chooser:
             folds_rows = lanes in integers(op, "dimensions") and source[lanes] > 1
             return math.prod(shape) * _FOLDED * folds_rows
         if isinstance(op, mhlo.GatherOp):
-            is_gathered = layouts.taken_axis(op) == lanes
+            is_gathered = sinking.taken_axis(op) == lanes
             return math.prod(shape) * (_GATHERED if is_gathered else _COPIED // max(min(shape[lanes], _LANES), 1))
         if isinstance(op, mhlo.ReduceWindowOp):
             taps, strides = integers(op, "window_dimensions"), integers(op, "window_strides")

@@ -16,15 +16,18 @@ from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.legalize.hlo import (
     contractions,
     control,
+    folding,
     layout_rules_gen,
     loops,
     movement,
     reductions,
     rules_gen,
+    sinking,
 )
 from qfuse.transforms.legalize.hlo.channels import choose_layouts
 from qfuse.transforms.legalize.hlo.phases import split_transposed_convolutions
 
+_LAYOUTS = ir.Patterns(folding.PATTERNS, layout_rules_gen.PATTERNS, sinking.PATTERNS)
 _Table = dict[type[ir.Operation], Callable[[ir.Rewriter, Any], ir.Replacement]]
 _SUMS: _Table = {
     mhlo.ConvolutionOp: contractions.convolution,
@@ -88,9 +91,9 @@ def _require_expanded(function: ir.Operation) -> None:
 
 def propagate_layouts(function: ir.Operation) -> None:
     _require_expanded(function)
-    ir.rewrite_greedily(function, layout_rules_gen.PATTERNS)
+    ir.rewrite_greedily(function, _LAYOUTS)
     if choose_layouts(function):
-        ir.rewrite_greedily(function, layout_rules_gen.PATTERNS)
+        ir.rewrite_greedily(function, _LAYOUTS)
 
 
 def lower(function: ir.Operation) -> None:

@@ -7,13 +7,17 @@ from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith.trace import constant_tensor
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.declarations import ELEMENTWISE
 from qfuse.dialects.hlo.shapes import is_elementwise
-from qfuse.dialects.hlo.trace import repeated, repeated_constant
 from qfuse.dialects.hlo.weights import goes_to_products, widens_many
+from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.transforms.common.constants import is_worth_folding
 
+PATTERNS = ir.Patterns()
+_MOVES = ("transpose", "broadcast_in_dim", "reshape", "reverse", "slice", "pad", "concatenate", "gather")
 
-def can_fold(op: ir.Operation) -> bool:
+
+def _can_fold(op: ir.Operation) -> bool:
     operands = [constant for value in op.operands if (constant := value.constant) is not None]
     if len(operands) < len(op.operands) or not op.results[0].shaped.is_fixed:
         return False
@@ -28,26 +32,13 @@ def can_fold(op: ir.Operation) -> bool:
     return is_worth_folding([op.results[0].type], operands)
 
 
-def fold(builder: ir.Builder, op: ir.Operation) -> ir.Value:
+@PATTERNS.on(tosa.RescaleOp, *(mhlo.DIALECT.ops[f"mhlo.{name}"] for name in (*ELEMENTWISE, *_MOVES)))
+def fold(op: ir.Operation, builder: ir.Builder) -> ir.Value | None:
+    if not _can_fold(op):
+        return None
     operands = [np.asarray(value.constant) for value in op.operands]
     (result,) = Evaluator().apply(op, list(map(ir.compact, operands)) if is_elementwise(op) else operands)
     return Tensor.of(builder, np.broadcast_to(result, op.results[0].shape), op.results[0].shaped.element).value
-
-
-def are_offsets(first: ir.Operation, second: ir.Operation) -> bool:
-    """Whether two additions or subtractions are of integer constants, such as zero points."""
-    constants = all(repeated_constant(op.operands[1]) is not None for op in (first, second))
-    return constants and first.results[0].shaped.element in (ir.I32, ir.I64) and second.operands[0].owner is first
-
-
-def merge_offsets(builder: ir.Builder, first: ir.Operation, second: ir.Operation) -> ir.Value:
-    source, total = Tensor(builder, first.operands[0]), np.zeros((), first.results[0].type.dtype)
-    for op in (first, second):
-        combine = np.add if isinstance(op, mhlo.SubtractOp) else np.subtract
-        total = combine(total, np.asarray(repeated_constant(op.operands[1])))
-    if not total.any():
-        return source.value
-    return (source - repeated(builder, total, source.shape, source.element)).value
 
 
 def without_repeats(builder: ir.Builder, value: ir.Value) -> ir.Value:

@@ -1,4 +1,7 @@
-"""Turns a convolution between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND, as converters spell dilation, into one op."""
+"""Converters spell a dilated convolution as SPACE_TO_BATCH_ND, a plain convolution, and BATCH_TO_SPACE_ND.
+
+These are the conditions and attributes of the rules that make one op of the three.
+"""
 
 import numpy as np
 
@@ -36,33 +39,29 @@ def is_dilation(spread: tfl.SpaceToBatchNdOp, op: Convolution, gather: tfl.Batch
         plain
         and not is_hybrid
         and len(gather.input.shape) == rank
-        and all(_shape_in(op, outer.shape) == inner.shape for outer, inner in sides)
+        and all(image_type(op, outer).shape == inner.shape for outer, inner in sides)
         and all(outer.shaped.element == inner.shaped.element for outer, inner in moved)
         and np.array_equal(_numbers(spread.block_shape), _numbers(gather.block_shape))
         and all(limits(amount)[0] >= 0 for amount in _padding(spread, gather).flat)
     )
 
 
-def _shape_in(op: Convolution, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return shape[0], *_lifted(np.array(shape[1:-1]), op, len(shape), 1).tolist(), shape[-1]
+def image_type(op: Convolution, value: ir.Value) -> ir.TensorType:
+    """The type of a value as an image for this convolution. A sequence gets a height or a width of 1."""
+    batch, *pixels, channels = value.shape
+    pixels = _lifted(np.array(pixels), op, len(value.shape), 1).tolist()
+    return ir.TensorType((batch, *pixels, channels), value.shaped.element)
 
 
-def _reshape(builder: ir.Builder, value: ir.Value, shape: tuple[int, ...]) -> ir.Value:
-    if value.shape == shape:
-        return value
-    sizes = ir.DenseElements.of(shape, ir.I32)
-    given = builder.value(tfl.PseudoConstOp(sizes.type, value=sizes))
-    return builder.value(tfl.ReshapeOp(value, given, ir.TensorType(shape, value.shaped.element)))
+def shape_operand(builder: ir.Builder, type: ir.Type) -> ir.Value:
+    assert isinstance(type, ir.TensorType)
+    sizes = ir.DenseElements.of(type.shape, ir.I32)
+    return builder.value(tfl.PseudoConstOp(sizes.type, value=sizes))
 
 
-def dilate(
-    rewriter: ir.Rewriter, spread: tfl.SpaceToBatchNdOp, op: Convolution, gather: tfl.BatchToSpaceNdOp
-) -> ir.Value:
-    rank, image = len(spread.input.shape), _reshape(rewriter, spread.input, _shape_in(op, spread.input.shape))
-    type = ir.TensorType(_shape_in(op, gather.output.shape), op.output.shaped.element)
-    dilated = op.create([image, *op.operands[1:]], [type], dict(op.attributes))
-    dilated.dilation_h_factor, dilated.dilation_w_factor = _lifted(_numbers(spread.block_shape), op, rank, 1).tolist()
-    dilated.explicit_padding = tuple(_lifted(_padding(spread, gather), op, rank, 0).ravel().tolist())
-    result = rewriter.value(dilated)
-    dilated.location = op.location
-    return _reshape(rewriter, result, gather.output.shape)
+def factor(spread: tfl.SpaceToBatchNdOp, op: Convolution, axis: int) -> int:
+    return int(_lifted(_numbers(spread.block_shape), op, len(spread.input.shape), 1)[axis])
+
+
+def padding(spread: tfl.SpaceToBatchNdOp, op: Convolution, gather: tfl.BatchToSpaceNdOp) -> tuple[int, ...]:
+    return tuple(_lifted(_padding(spread, gather), op, len(spread.input.shape), 0).ravel().tolist())

@@ -216,7 +216,7 @@ class Interpreter:
             self._source = ModelFile.read(source)
             if not self._source.is_tflite:
                 raise ir.Error("this is not a .tflite file", ir.Location(self._source.name))
-            self._file = File(self._source.data, self._source.name)
+            self._file = File(*self._source)
             self._main = self._program(0)
             self.get_tensor_details()
 

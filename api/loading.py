@@ -13,8 +13,10 @@ from typing import Literal, NamedTuple
 from qfuse import ir, system
 from qfuse.dialects.func import ops_gen as func
 from qfuse.frontends import lookalikes
+from qfuse.frontends.external import read_files
 from qfuse.frontends.files import Contents, contents_of, read_file
 from qfuse.frontends.options import ImportOptions
+from qfuse.frontends.tflite.external import spans
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -30,7 +32,7 @@ class ModelFile(NamedTuple):
 
     data: Contents
     name: str
-    # The contents of an ONNX model's data files, by the names that it has for them.
+    # The contents of the model's data files, by the names that it has for them.
     external: Mapping[str, Contents] = {}
 
     @staticmethod
@@ -43,11 +45,13 @@ class ModelFile(NamedTuple):
 
     def with_external_data(self) -> "ModelFile":
         """Reads the data files from beside the path that `name` holds."""
-        if self.is_tflite or self.data.find(_EXTERNAL_DATA) < 0:
-            return self
-        from qfuse.frontends.onnx import importer
-
-        return self._replace(external=importer.external_data(self.data, self.name))
+        if self.is_tflite:
+            names = sorted({span.file for span in spans(self.data, self.name).values()})
+        else:
+            names = (
+                _importer("onnx").external_files(self.data, self.name) if self.data.find(_EXTERNAL_DATA) >= 0 else []
+            )
+        return self._replace(external=read_files(names, self.name))
 
     def converted(self, convert: Callable[[Contents], Contents]) -> "ModelFile":
         """Names that stand for one data file still do."""
@@ -62,9 +66,10 @@ class ModelFile(NamedTuple):
                 system.page_out(data)
 
     def load(self, options: ImportOptions) -> ir.Operation:
-        external = [self.external] if (format := self.format()) == "onnx" else []
-        # Only these frontends read their tensors in place.
-        data = self.data if format in ("tflite", "onnx") else self.data[:]
+        # Only these frontends read their tensors in place, and from other files too.
+        data, *external = (
+            (self.data, self.external) if (format := self.format()) in ("tflite", "onnx") else [self.data[:]]
+        )
         with ir.labelling_failures(ir.Location(self.name)):
             module: ir.Operation = _importer(format).import_model(data, self.name, options, *external)
             if options.state:

@@ -1,20 +1,31 @@
-"""Finds the first k of n elements in some order, in n log k steps, with a heap. Equal elements keep their order."""
+"""Finds the first k of n elements in some order, in at most n log k steps. Equal elements keep their order.
+
+A heap serves any order. Numbers of up to 32 bits become integer *keys*, which have two faster ways: for a few of many,
+vectors find the blocks that hold them, and for a large share a radix sort takes all.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays import movement, serial
+from qfuse.dialects.arrays import indexing, loops, movement, reductions, serial
 from qfuse.dialects.arrays.serial import Index, put
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import scalars
 from qfuse.dialects.linalg.builders import at
+from qfuse.dialects.picked import Picked
 
 Order = Callable[[Scalar, Scalar], Scalar]
 # The low half of a ranking.
 POSITION = 2**32 - 1
+LAST_KEY = 2**31 - 1
+BLOCK = 16
+# Blocks pay if at most one in so many is needed, and the radix sort if at least one element in so many is.
+_SPARSE_BLOCKS, _DENSE_ELEMENTS = 4, 32
+# The values of a byte. Fewer elements than half as many are not worth a count for each.
+_DIGITS = 256
 
 
 def sift(heap: Scalar, size: Scalar, hole: Index, item: Scalar, is_before: Order) -> Scalar:
@@ -71,14 +82,77 @@ def _first(items: Tensor, count: int, order_in_row: Callable[[Scalar], Order]) -
     return Tensor(items.builder, serial.count(items.shape[0], [zeros, room], of_row)[1].value)
 
 
-def rankings(x: Tensor, descending: bool) -> Tensor:
-    """Integers that are in the order of elements of up to 32 bits, with their positions along the last axis below."""
+def _by_radix(ranked: Tensor) -> Tensor:
+    """Sorts rows of rankings whose positions rise, by one byte of their keys after another, from the lowest."""
+    (both,), (rows, length) = serial.enter(ranked.broadcast_to([2, *ranked.shape])), ranked.shape
+
+    def of_byte(turn: Scalar, both: Scalar, places: Scalar) -> Sequence[Scalar]:
+        row, side, byte = turn >> 2, turn & 1, (turn & 3).to(ir.I64)
+        # The sign bit is flipped, so that negative keys come first.
+        shift, flip = byte * 8 + 32, byte.equals(3).to(ir.I64) * (_DIGITS // 2)
+
+        def next_place(both: Scalar, places: Scalar, source: Scalar) -> Sequence[Scalar]:
+            digit = (((item := at(both, side, row, source)) >> shift) & (_DIGITS - 1)) ^ flip
+            return item, (place := at(places, digit)), put(places, place + 1, digit)
+
+        def accumulate(digit: Scalar, places: Scalar, total: Scalar) -> Sequence[Scalar]:
+            after = total + at(places, digit)
+            return put(places, total, digit), after
+
+        def move(source: Scalar, both: Scalar, places: Scalar) -> Sequence[Scalar]:
+            item, place, places = next_place(both, places, source)
+            return put(both, item, side ^ 1, row, place), places
+
+        zero = turn.like(0, ir.I32)
+        (places,) = serial.count(_DIGITS, [places], lambda digit, places: [put(places, zero, digit)])
+        (places,) = serial.count(length, [places], lambda source, places: next_place(both, places, source)[2:])
+        places, _ = serial.count(_DIGITS, [places, zero], accumulate)
+        return serial.count(length, [both, places], move)
+
+    both, _ = serial.count(4 * rows, [both, serial.unset(both, [_DIGITS], ir.I32)], of_byte)
+    return movement.unstack(ranked.holding(both.value), 2, 0)[0]
+
+
+def keys_of(x: Tensor, descending: bool) -> Tensor:
+    """32-bit integers in the order of the elements. The two zeros are equal, and NaN counts as the greatest."""
+    keys = loops.elementwise(ir.I32, key_of, x)
+    return keys.apply(mhlo.NotOp) if descending else keys
+
+
+def key_of(x: Scalar) -> Scalar:
     if x.is_float:
-        # Adding 0 makes the two zeros one. NaN counts as the greatest.
-        bits = (x.to(ir.F32) + 0).bitcast(ir.I32)
-        x = x.compare("EQ", x).select(bits.compare("LT", 0).select(bits.apply(mhlo.XorOp, 2**31 - 1), bits), 2**31 - 1)
-    keys = x.to(ir.I64) - (2**31 if x.element == ir.IntegerType(32, "ui") else 0)
-    return (-keys - 1 if descending else keys) * (POSITION + 1) + movement.iota(x, x.shape, x.rank - 1, ir.I64)
+        return x.is_nan().select(LAST_KEY, scalars.ordered_bits(x.to(ir.F32) + 0))
+    return x.to(ir.I32) ^ -(2**31) if x.element == ir.IntegerType(32, "ui") else x.to(ir.I32)
+
+
+def ranking(key: Scalar, position: Scalar) -> Scalar:
+    """One integer that orders by the key, and then by the position."""
+    return (key.to(ir.I64) << 32) | position.to(ir.I64)
+
+
+def in_blocks(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows of keys cut into blocks, the last filled up, and the least key of each block."""
+    rows, length = keys.shape
+    count = (length + BLOCK - 1) // BLOCK
+    blocks = movement.pad(keys, [(0, 0), (0, count * BLOCK - length)], LAST_KEY).reshape([rows, count, BLOCK])
+    return blocks, reductions.minimum(blocks, [2], False)
+
+
+def _least_positions(keys: Tensor, count: int) -> Tensor:
+    (rows, length), positions = keys.shape, movement.iota(keys, keys.shape, 1, ir.I64)
+    usual_length, usual_count = map(ir.typical, (length, count))
+    if usual_length >= usual_count * BLOCK * _SPARSE_BLOCKS:
+        # The k least keys lie in the k blocks whose own least keys are the least.
+        blocks, least = in_blocks(keys)
+        chosen = _least_positions(least, ir.minimum(count, least.shape[1]))
+        shape, chosen = [*chosen.shape, BLOCK], movement.unsqueeze(chosen, [2])
+        keys, positions = indexing.elements_at(blocks, [0, chosen, 2], shape), movement.iota(keys, shape, 2, ir.I64)
+        ranked = loops.elementwise(ir.I64, ranking, keys, chosen * BLOCK + positions).reshape([rows, shape[1] * BLOCK])
+    else:
+        ranked = loops.elementwise(ir.I64, ranking, keys, positions)
+        if _DIGITS // 2 <= usual_length <= usual_count * _DENSE_ELEMENTS:
+            return movement.pick_along(_by_radix(ranked), 1, Picked(0, count)).apply(mhlo.AndOp, POSITION)
+    return _first(ranked, count, lambda _: Scalar.__lt__).apply(mhlo.AndOp, POSITION)
 
 
 def _along(keys: Sequence[Tensor], axis: int, count: int, find: Callable[..., Tensor]) -> Tensor:
@@ -111,13 +185,6 @@ def first_positions(keys: Sequence[Tensor], axis: int, count: int, is_before: Ca
 
 def extreme_positions(x: Tensor, axis: int, count: int, largest: bool) -> Tensor:
     """Where the least or the largest elements lie along an axis, from the most extreme on."""
-
-    def is_less(a: Scalar, b: Scalar) -> Scalar:
-        return (a < b) | (b.is_nan() & ~a.is_nan()) if a.is_float else scalars.is_less(a, b)
-
-    def by_rankings(rows: Tensor) -> Tensor:
-        return _first(rankings(rows, largest), count, lambda _: Scalar.__lt__).apply(mhlo.AndOp, POSITION)
-
     if x.element.dtype.itemsize > 4:
-        return first_positions([x], axis, count, lambda a, b: is_less(b, a) if largest else is_less(a, b))
-    return _along([x], axis, count, by_rankings)
+        return first_positions([x], axis, count, (lambda a, b: scalars.is_less(b, a)) if largest else scalars.is_less)
+    return _along([x], axis, count, lambda rows: _least_positions(keys_of(rows, largest), count))

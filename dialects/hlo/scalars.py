@@ -161,7 +161,7 @@ def convert(value: Scalar, type: ir.Type) -> Scalar:
     return inside if int(top) == high else (value > top).select(inside.like(high), inside)
 
 
-def _ordered_bits(value: Scalar) -> Scalar:
+def ordered_bits(value: Scalar) -> Scalar:
     """An integer that orders floats totally: -NaN, -infinity, ..., -0, +0, ..., +infinity, +NaN."""
     width = width_of(value.type)
     bits = value.bitcast(ir.IntegerType(width))
@@ -169,9 +169,10 @@ def _ordered_bits(value: Scalar) -> Scalar:
 
 
 def is_less(lhs: Scalar, rhs: Scalar) -> Scalar:
-    """In the total order, for floats."""
-    bits = _ordered_bits if lhs.is_float else _signless
-    return _compare(bits(lhs), "ult" if _is_unsigned(lhs.type) else "slt", bits(rhs))
+    """NaN counts as the greatest."""
+    if lhs.is_float:
+        return (lhs < rhs) | (rhs.is_nan() & ~lhs.is_nan())
+    return _compare(_signless(lhs), "ult" if _is_unsigned(lhs.type) else "slt", _signless(rhs))
 
 
 def _comparison(op: Any, lhs: Scalar, rhs: Scalar) -> Scalar:
@@ -179,7 +180,7 @@ def _comparison(op: Any, lhs: Scalar, rhs: Scalar) -> Scalar:
     if lhs.is_float and op.compare_type != "TOTALORDER":
         return _compare(lhs, "une" if direction == "ne" else f"o{direction}", rhs)
     prefix = "" if direction in ("eq", "ne") else "u" if _is_unsigned(lhs.type) else "s"
-    bits = _ordered_bits if lhs.is_float else _signless
+    bits = ordered_bits if lhs.is_float else _signless
     return _compare(bits(lhs), prefix + direction, bits(rhs))
 
 
@@ -207,8 +208,10 @@ def compute(op: ir.Operation, operands: Sequence[Scalar]) -> Scalar:
             return arithmetic(name, *operands)
 
 
-def compute_region(region: ir.Region, arguments: Sequence[Scalar], outer: Callable[[ir.Value], Scalar]) -> list[Scalar]:
-    """What the body of a reduction returns. `outer` gives a value that is defined outside it."""
+def compute_region(
+    region: ir.Region, arguments: Sequence[Scalar], outer: Callable[[ir.Value], Scalar], wanted: Sequence[ir.Value] = ()
+) -> list[Scalar]:
+    """The `wanted` values of a reduction's body, or else what it returns. `outer` gives one that is defined outside."""
     known, builder = dict(zip(region.block.arguments, arguments, strict=True)), arguments[0].builder
 
     def scalar(value: ir.Value) -> Scalar:
@@ -223,4 +226,4 @@ def compute_region(region: ir.Region, arguments: Sequence[Scalar], outer: Callab
         if not (copies or is_elementwise(op)) or any(value.shape for value in (*op.operands, *op.results)):
             raise op.error("is unsupported in the body of a reduction, which must be arithmetic on tensors of rank 0")
         known[op.results[0]] = scalar(op.operands[0]) if copies else compute(op, list(map(scalar, op.operands)))
-    return list(map(scalar, region.block.terminator.operands))
+    return list(map(scalar, wanted or region.block.terminator.operands))

@@ -1,10 +1,11 @@
 """Expands the HLO ops that work through their elements one after another into loops."""
 
+import functools
 from collections.abc import Callable
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays import indexing, movement, reductions, sorting
+from qfuse.dialects.arrays import indexing, loops, movement, reductions, sorting
 from qfuse.dialects.arrays.geometry import WindowAxis
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
@@ -16,6 +17,8 @@ from qfuse.dialects.linalg.builders import at
 
 # A shorter window is as fast when each element is worked out on its own.
 _LONG_WINDOW = 16
+# The most ops of a comparator that is searched for a key. That search is recursive.
+_LONGEST_KEY = 64
 # The ops of running totals, each with the start that changes nothing, unless any will do.
 _RUNNING = {"add": 0, "multiply": 1, "maximum": None, "minimum": None}
 
@@ -25,8 +28,33 @@ def _operands(builder: ir.Builder, op: ir.Operation) -> list[Tensor]:
     return [Tensor(builder, value) for value in op.operands]
 
 
-def _body(op: ir.Operation) -> Callable[..., Scalar]:
-    return lambda *given: scalars.compute_region(op.regions[0], given, lambda outer: at(given[0].like(outer)))[0]
+def _body(op: ir.Operation, *wanted: ir.Value) -> Callable[..., Scalar]:
+    return lambda *x: scalars.compute_region(op.regions[0], x, lambda outer: at(x[0].like(outer)), wanted)[0]
+
+
+def _compares_keys(block: ir.Block) -> mhlo.CompareOp | None:
+    """The last op of a comparator, if that is `key(a) < key(b)` or `key(a) > key(b)`."""
+    twins = dict(zip(block.arguments[::2], block.arguments[1::2], strict=True))
+
+    @functools.cache
+    def mirrors(first: ir.Value, second: ir.Value) -> bool:
+        one, other = first.owner, second.owner
+        if first.block is not block:
+            return first is second
+        if not (isinstance(one, ir.Operation) and isinstance(other, ir.Operation)):
+            return twins.get(first) is second
+        is_alike = (one.name, one.attributes, first.type) == (other.name, other.attributes, second.type)
+        return is_alike and all(map(mirrors, one.operands, other.operands))
+
+    last = block.terminator.operands[0].owner
+    if not isinstance(last, mhlo.CompareOp) or last.comparison_direction not in ("LT", "GT"):
+        return None
+    return last if len(list(block)) <= _LONGEST_KEY and mirrors(last.lhs, last.rhs) else None
+
+
+def _in_total_order(x: Tensor) -> Tensor:
+    """Integers for floats."""
+    return loops.elementwise(ir.IntegerType(8 * x.element.dtype.itemsize), scalars.ordered_bits, x) if x.is_float else x
 
 
 def sort(builder: ir.Builder, op: mhlo.SortOp) -> list[ir.Value]:
@@ -37,14 +65,20 @@ def sort(builder: ir.Builder, op: mhlo.SortOp) -> list[ir.Value]:
     if all(isinstance(user, mhlo.SliceOp) for user in users):
         ends = [integers(user, "limit_indices")[axis] for user in users]
         count = max(ends, default=0) if ir.is_fixed(*ends) else length
-    positions = sorting.first_positions(inputs, axis, count, _body(op))
+    if last := _compares_keys(op.regions[0].block):
+        key = _body(op, last.lhs)
+        keys = loops.elementwise(last.lhs.shaped.element, lambda *x: key(*(each for each in x for _ in "ab")), *inputs)
+        keys = _in_total_order(keys) if last.compare_type == "TOTALORDER" else keys
+        positions = sorting.extreme_positions(keys, axis, count, last.comparison_direction == "GT")
+    else:
+        positions = sorting.first_positions(inputs, axis, count, _body(op))
     rest = [(0, (length - count) * (each == axis)) for each in range(positions.rank)]
     return [movement.pad(indexing.take_along(each, positions, axis), rest, 0).value for each in inputs]
 
 
 def top_k(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
     (x,) = _operands(builder, op)
-    positions = sorting.first_positions([x], -1, integer(op, "k"), lambda a, b: scalars.is_less(b, a))
+    positions = sorting.extreme_positions(_in_total_order(x), -1, integer(op, "k"), largest=True)
     return [indexing.take_along(x, positions, -1).value, positions.to(ir.I32).value]
 
 

@@ -132,6 +132,7 @@ LAYERS = [
         "Filter each feature over the last calls. Both sums are rescaled; LiteRT divides their scales in float32.",
         "output next_state",
         rank=I32,
+        asymmetric_quantize_inputs=Off,
         **ACTIVATION,
         **MICRO,
     ),
@@ -154,7 +155,7 @@ LAYERS = [
     operator(
         "non_max_suppression_v5",
         "boxes scores most iou_threshold score_threshold sigma",
-        "As NON_MAX_SUPPRESSION_V4, with the scores. Sigma must be 0.",
+        "As NON_MAX_SUPPRESSION_V4, with the scores. With a sigma above 0, a smaller overlap lowers a score.",
         "indices kept_scores count",
     ),
     operator("rfft2d", "input lengths", "The Fourier transform along the last two axes, as complex64."),

@@ -20,14 +20,14 @@ def recognizes(data: Contents) -> bool:
     return bool(_START.match(data))
 
 
-def external_data(data: Contents, file: str) -> dict[str, Contents]:
+def external_files(data: Contents, file: str) -> list[str]:
     """The other files that the model at this path needs."""
     if not recognizes(data):
-        return {}
+        return []
     _need_onnx(file)
     from qfuse.frontends.onnx import external, wire
 
-    return external.read_files(wire.parse(data, file), file)
+    return external.file_names(wire.parse(data, file))
 
 
 class Metadata(NamedTuple):

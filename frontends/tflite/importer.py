@@ -1,6 +1,6 @@
 """The bytes of a .tflite file in, a verified module of tfl ops out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from qfuse import ir
 from qfuse.dialects.builtin import ops_gen as builtin
@@ -15,8 +15,8 @@ from qfuse.frontends.tflite.operators import check_support
 from qfuse.frontends.tflite.reader import File, Signature, Subgraph
 
 
-def import_model(data: Contents, file: str, options: ImportOptions) -> ir.Operation:
-    parsed = File(data, file)
+def import_model(data: Contents, file: str, options: ImportOptions, external: Mapping[str, Contents]) -> ir.Operation:
+    parsed = File(data, file, external)
     entry = _checked_entry(parsed, options)
 
     def build(sizes: InputSizes) -> ir.Operation:
@@ -84,7 +84,7 @@ def _function(file: File, entry: Signature, sizes: InputSizes, options: ImportOp
             raise tensor.error(f"an input cannot have the empty shape {list(shape)}")
         inputs.append((tensor, block.add_argument(ir.TensorType(shape, tensor.element))))
     free_inputs = [interface.free_shape(value.shape, tensor.signature) for tensor, value in inputs]
-    shared = Function(file, block, options.reference == "tflm", 8 * len(file.data) + 2**20)
+    shared = Function(file, block, options.reference == "tflm", 8 * file.size + 2**20)
     builder = ir.Builder(block, location=file.location)
     graph = GraphBuilder(shared, builder, entry.subgraph)
     graph.build(inputs)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
-from flatbuffers.number_types import Uint32Flags
 
 from qfuse import ir
 from qfuse.frontends.files import Contents
+from qfuse.frontends.tflite import external
 from qfuse.frontends.tflite.sparse import densify
 from qfuse.ir import limits
 
@@ -32,8 +32,6 @@ _ELEMENTS: dict[str, ir.Type] = {
 # What `spend` is told for a table, which takes some dozens of bytes in a file that does not share it.
 TABLE_COST = 64
 _SCHEMA = 3
-# Where a tensor's table lists `external_buffer`, which the bindings lack.
-_EXTERNAL_BUFFER = 24
 
 
 def enum_name(enum: type, value: int) -> str:
@@ -62,12 +60,13 @@ class Signature(NamedTuple):
 
 
 class File:
-    def __init__(self, data: Contents, name: str) -> None:
-        self.data, self.location = data, ir.Location(name)
+    def __init__(self, data: Contents, name: str, others: Mapping[str, Contents]) -> None:
+        self.data, self.location, self.others = data, ir.Location(name), others
         self.model = self.read(tflite.Model.GetRootAs, data)
         if (version := self.read(self.model.Version)) != _SCHEMA:
             raise ir.Error(f"the file has schema version {version}, and qfuse reads only {_SCHEMA}", self.location)
-        self._allowance = 8 * len(data) + 2**20
+        self.spans, self.size = external.spans(data, name), sum(map(len, (data, *others.values())))
+        self._allowance = 8 * self.size + 2**20
         self._subgraphs: dict[int, Subgraph] = {}
 
     def read(self, access: Callable[..., Any], *arguments: object) -> Any:
@@ -208,8 +207,6 @@ class Tensor:
     @cached_property
     def unsupported(self) -> str | None:
         """The feature of this tensor that qfuse lacks."""
-        if self._file.read(self._table._tab.GetSlot, _EXTERNAL_BUFFER, 0, Uint32Flags):
-            return "weights in other files"
         if (parameters := self._file.read(self._table.Quantization)) and self._file.read(parameters.DetailsType):
             return "blockwise, multi-axis or custom quantizations"
         return None if self.type_name in _ELEMENTS else f"{self.type_name} tensors"
@@ -284,9 +281,11 @@ class Tensor:
         if index >= max(read(model.BuffersLength), 1):
             raise self.error(f"buffer {index} does not exist")
         buffer, size = read(model.Buffers, index) if index else None, math.prod(self.shape)
+        if id := read(external.buffer_id, self._table._tab):
+            data = self._external_bytes(id)
         # An offset above 1 points past the flatbuffer, where large models keep their weights.
-        if buffer and read(buffer.Offset) > 1:
-            data: ir.Array = read(np.frombuffer, self._file.data, np.uint8, read(buffer.Size), read(buffer.Offset))
+        elif buffer and read(buffer.Offset) > 1:
+            data = read(np.frombuffer, self._file.data, np.uint8, read(buffer.Size), read(buffer.Offset))
         elif buffer and read(buffer.DataLength):
             data = read(buffer.DataAsNumpy)
         elif self.sparsity:
@@ -298,3 +297,12 @@ class Tensor:
         if len(data) != size * dtype.itemsize:
             raise self.error(f"{len(data)} bytes of data do not fill the shape {list(self.shape)} with {dtype}")
         return (data != 0 if self.element == ir.I1 else data.view(dtype)).reshape(self.shape)
+
+    def _external_bytes(self, id: int) -> ir.Array:
+        if not (span := self._file.spans.get(id)):
+            raise self.error(f"external buffer {id} does not exist")
+        if span.file not in self._file.others:
+            raise self.error(f"its data is in {span.file!r}; give the model's path, and not its bytes")
+        if span.offset + span.length > len(data := self._file.others[span.file]):
+            raise self.error(f"its data lies past the end of {span.file!r}")
+        return np.frombuffer(data, np.uint8, span.length, span.offset)

@@ -223,6 +223,29 @@ def test_sorting_and_scattering_agree_at_every_stage():
     np.testing.assert_array_equal(rest, x)
 
 
+@pytest.mark.parametrize(
+    ("length", "count", "dtype"),
+    [(5000, 3, F), (1000, 15, np.int8), (700, 300, F), (200, 200, np.uint32), (90, 90, np.int32), (300, 9, np.float64)],
+)
+def test_each_way_of_sorting_is_stable(length, count, dtype):
+    """By blocks twice, by blocks once, by radix twice, and with the heap twice."""
+    graph, random = Graph(), np.random.default_rng(length)
+    x = random.choice(random.integers(-(2**31), 2**31, length // 9), (3, length)).astype(dtype)
+    x[2] = x.max() if x.dtype.kind != "f" else random.choice([np.nan, -np.nan, 0.0, -0.0, np.inf, -np.inf], length)
+    name, ranks = graph.input(["rows", length], dtype), np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    places = qfuse.compile(graph.bytes(*(graph.TopK(name, [count], count=2, largest=each)[1] for each in (0, 1))))(x)
+    np.testing.assert_array_equal(places, np.argsort([ranks, -ranks], kind="stable")[..., :count])
+
+
+def test_the_count_and_the_length_of_a_selection_may_be_free():
+    graph, x = Graph(), np.random.default_rng(0).integers(0, 99, (2, 700)).astype(F)
+    name = graph.input([2, "length"])
+    compiled = qfuse.compile(graph.bytes(*(graph.TopK(name, k, count=2)[1] for k in ([2], graph.input([1], np.int64)))))
+    for length, count in [(700, 5), (33, 33), (9, 2)]:
+        order, (few, some) = np.argsort(-x[:, :length], kind="stable"), compiled(x[:, :length], np.int64([count]))
+        assert (few.tolist(), some.tolist()) == (order[:, :2].tolist(), order[:, :count].tolist())
+
+
 def test_halves_are_rounded_once():
     graph = Graph()
     x, table = graph.input([2], np.float16), np.float16([[2048, 1], [1, 4096]])

@@ -142,6 +142,20 @@ def test_lowered_text_with_chlo_and_bfloat16_arrays(run):
         np.testing.assert_array_equal(actual, np.asarray(wanted), strict=True)
 
 
+def test_long_rows_are_sorted_in_the_order_of_jax():
+    def network(x, y):
+        return *lax.top_k(x, 4), jnp.argsort(x), jnp.argsort(y, descending=True), jnp.lexsort((x, y))
+
+    x = np.random.default_rng(0).choice(np.float32([np.nan, -np.nan, 0.0, -0.0, np.inf, -1, 2]), (2, 300))
+    inputs, function = (
+        (np.where(normal(2, 300) > 0, -abs(x), x), np.uint8(np.arange(600).reshape(2, 300) * 37)),
+        jax.jit(network),
+    )
+    for text in (function.lower(*inputs).as_text(), export.export(function)(*inputs).mlir_module()):
+        for actual, wanted in zip(qfuse.compile(text.encode())(*inputs), function(*inputs), strict=True):
+            np.testing.assert_array_equal(actual, np.asarray(wanted), strict=True)
+
+
 def reference_interpreter(text, inputs):
     """It takes no quantized arguments, so they become constants."""
     module = load(text)

@@ -63,15 +63,19 @@ def test_regular_suppression_of_many_boxes_with_equal_scores(seed):
     check(*sampler.case(), make=qfuse.compile)
 
 
-def test_suppression_repeats_an_empty_box():
+@pytest.mark.parametrize(("sigma", "least"), [(0, 0.2), (0.5, 0.2), (0.1, -9)])
+def test_suppression_repeats_an_empty_box_and_may_be_soft(sigma, least):
     graph = Graph([programs.floats(40, 4), programs.floats(40)])
-    limits = [constant(25, np.int32), *(constant(number, np.float32) for number in (0.5, 0.2, 0))]
+    limits = [constant(25, np.int32), *(constant(number, np.float32) for number in (0.5, least, sigma))]
     outputs = [Tensor((), dtype) for dtype in (np.int32, np.float32, np.int32)]
     model, rng = (
         graph.serialize(graph.add("NON_MAX_SUPPRESSION_V5", [*graph.inputs, *limits], outputs)),
         np.random.default_rng(0),
     )
-    calls = [[rng.integers(0, 4 + call, (40, 4)).astype(np.float32), rng.random(40, np.float32)] for call in range(40)]
+    calls = [
+        [rng.integers(0, 4 + call, (40, 4)).astype(np.float32), rng.normal(0.5, 1, 40).astype(np.float32)]
+        for call in range(40)
+    ]
     check(model, calls, make=qfuse.compile)
 
 

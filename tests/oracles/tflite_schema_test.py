@@ -1,6 +1,7 @@
 """Versions and options of .tflite files, against LiteRT and its schema."""
 
 import itertools
+import pickle
 import re
 
 import numpy as np
@@ -34,10 +35,9 @@ def test_the_latest_versions_are_those_of_litert():
 # They repeat a tensor's type or a count of tensors, or matter only to an LSTM that is refused for its tensors.
 IMPLIED = {"output_type", "out_type", "in_data_type", "out_data_type", "depth_multiplier", "values_count", "num_splits"}
 IMPLIED |= {"num", "proj_clip"}
-# The LSTM's first and SVDF's are for hybrid weights, which are refused. The others are refused themselves.
+# The LSTM's first is for hybrid weights, which are refused. The others are refused themselves.
 OTHERWISE = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": {"asymmetric_quantize_inputs", "diagonal_recurrent_tensors"},
-    "SVDF": {"asymmetric_quantize_inputs"},
     "FULLY_CONNECTED": {"quant_spec"},
 }
 
@@ -59,7 +59,6 @@ CHANGES = {
     "schema version 4": lambda model: setattr(model, "version", 4),
     "version 99 of FULLY_CONNECTED": lambda model: setattr(model.operatorCodes[0], "version", 99),
     "option that is newer": lambda model: setattr(model.subgraphs[0].operators[0].builtinOptions, "quantSpec", [1]),
-    "weights in other files": lambda model: setattr(model.subgraphs[0].tensors[1], "externalBuffer", 1),
     "blockwise": blockwise,
 }
 
@@ -71,6 +70,59 @@ def test_what_is_newer_than_qfuse_is_refused(cause):
     CHANGES[cause](model)
     with pytest.raises(qfuse.Error, match=cause):
         qfuse.interpret(oracle.packed(model))
+
+
+def with_external_weights(folder, name="weights.bin", id=7, group=1, offset=64, length=None):
+    """Gives the path of a layer whose weights are in another file, and the case with them inside."""
+    case = recipes.one_op("FULLY_CONNECTED", "int8", 0)
+    model = schema.ModelT.InitFromPackedBuf(case.model)
+    weights = model.subgraphs[0].tensors[1]
+    data = bytes(model.buffers[weights.buffer].data)
+    model.buffers[weights.buffer].data, weights.buffer, weights.externalBuffer = None, 0, 7
+    model.externalBufferGroups = [schema.ExternalBufferGroupT(each) for each in ("unused", name)]
+    model.externalBuffers = [schema.ExternalBufferT(id, group, offset, length or len(data))]
+    (folder / "weights.bin").write_bytes(bytes(64) + data)
+    (folder / "model.tflite").write_bytes(oracle.packed(model))
+    return folder / "model.tflite", case
+
+
+def test_weights_in_another_file_are_read_once(tmp_path):
+    path, (whole, (inputs, *_)) = with_external_weights(tmp_path)
+    model, (answer,) = qfuse.compile(path), oracle.litert(whole, [inputs])
+    (tmp_path / "weights.bin").unlink()
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(each(*inputs), answer.outputs[0], strict=True)
+    with pytest.raises(qfuse.Error, match="give the model's path"):
+        qfuse.compile(path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (dict(name="../weights.bin"), "outside the model's folder"),
+        (dict(name="other.bin"), "missing"),
+        (dict(id=8), "external buffer 7 does not exist"),
+        (dict(group=2), "damaged"),
+        (dict(offset=2**64 - 1), "past the end"),
+        (dict(length=1), "do not fill"),
+    ],
+)
+def test_a_bad_external_buffer_is_refused(tmp_path, change, cause):
+    with pytest.raises(qfuse.Error, match=cause):
+        qfuse.interpret(with_external_weights(tmp_path, **change)[0])
+
+
+def test_a_damaged_file_with_external_buffers_loads_or_is_refused(tmp_path):
+    path, _ = with_external_weights(tmp_path)
+    data, refused = path.read_bytes(), 0
+    for place in range(data.index(b"unused") + 8):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 0x81]) + data[place + 1 :])
+        try:
+            qfuse.interpret(path)
+        except qfuse.Error as error:
+            assert str(error).startswith(str(path))
+            refused += 1
+    assert refused > 50
 
 
 def test_a_slice_with_an_offset_counts_from_where_it_really_starts():

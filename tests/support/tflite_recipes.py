@@ -28,7 +28,7 @@ RECIPES |= {name: layers.reduction(name) for name in ("REDUCE_MAX", "REDUCE_MIN"
 RECIPES |= {"SUM": layers.reduction("SUM", requantizes=True), "L2_POOL_2D": layers.pool("L2_POOL_2D")}
 
 
-@recipe("CONV_2D/hybrid DEPTHWISE_CONV_2D/hybrid FULLY_CONNECTED/hybrid", only=["float32"])
+@recipe("CONV_2D/hybrid DEPTHWISE_CONV_2D/hybrid FULLY_CONNECTED/hybrid SVDF/hybrid", only=["float32"])
 def hybrid(name, sampler, x):
     return RECIPES[name](sampler, x, hybrid=True)
 
@@ -109,7 +109,7 @@ def transpose_conv_bias(name, sampler, x):
 
 
 @recipe("SVDF")
-def svdf(name, sampler, _x, kept=np.int16):
+def svdf(name, sampler, _x, kept=np.int16, hybrid=False):
     batch, units, rank, memory = sampler.size(1, 2), sampler.size(1, 20), sampler.size(1, 2), sampler.size(1, 9)
     x, peak = sampler.input((batch, sampler.size(1, 40))), np.iinfo(kept).max
     features, times = (
@@ -128,6 +128,9 @@ def svdf(name, sampler, _x, kept=np.int16):
         weights.append(constant(bias / scale, np.int32, scale=scale))
     else:
         weights = [constant(each, np.float32) for each in (features, times, bias)]
+    if hybrid:
+        weights[:2] = (constant(each * 127, np.int8, scale=1 / 127) for each in (features, times))
+        options["asymmetric_quantize_inputs"] = sampler.chance(0.5)
     return sampler.graph.add(name, [x, *weights, state], output, rank=rank, **options)
 
 
@@ -189,7 +192,10 @@ def detection(name, sampler, _x, boxes=None, **more):
 def suppression(name, sampler, _x):
     """The scores are distinct, since the reference orders equal ones by chance."""
     count, is_soft = sampler.size(4, 12), name.endswith("5")
-    scores, numbers = constant(sampler.rng.permutation(count) / count, np.float32), [sampler.pick(0.1, 0.5), 0.3, 0]
+    scores, numbers = (
+        constant(sampler.rng.permutation(count) / count, np.float32),
+        [sampler.pick(0.1, 0.5), 0.3, sampler.pick(0, 0.4)],
+    )
     inputs = [sampler.input((count, 4)), scores, ints(sampler.size(1, 9))]
     inputs += [constant(number, np.float32) for number in numbers[: 2 + is_soft]]
     outputs = [Tensor((), np.int32), *[Tensor((), np.float32)] * is_soft, Tensor((), np.int32)]

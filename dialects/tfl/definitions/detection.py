@@ -8,7 +8,7 @@ from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import movement, sorting
 from qfuse.dialects.arrays.control import scan
-from qfuse.dialects.arrays.suppression import corners, overlap, suppress
+from qfuse.dialects.arrays.suppression import corners, overlap, suppress, suppress_softly
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.linalg.builders import at, loop_index
 from qfuse.dialects.math import ops_gen as math
@@ -103,10 +103,13 @@ def _best_boxes(op: Detection, edges: list[Held], scores: Held) -> tuple[Held, H
     return winners, _pick(first_extreme("max", scores, 1, keep_dims=False), row), _pick(best, row)
 
 
+def _leading(count: Tensor, vector: Tensor, rest: int) -> Tensor:
+    return movement.iota(vector, vector.shape, 0, ir.I64).compare("LT", count).select(vector, rest)
+
+
 def _kept_positions(near: Held, count: Tensor, kept: Tensor) -> Held:
     """The results of `suppress` as one vector, which ends in -1."""
-    is_set = movement.iota(kept, kept.shape, 0, ir.I64).compare("LT", count)
-    return near.holding(is_set.select(kept, -1).value)
+    return near.holding(_leading(count, kept, -1).value)
 
 
 def _best_of_each_class(op: Detection, edges: list[Held], scores: Held) -> tuple[Held, Held, Held]:
@@ -161,15 +164,19 @@ def non_max_suppression(
     least: Held,
     sigma: Held | None = None,
 ) -> list[Held]:
-    require(not sigma or (sigma.literal is not None and not sigma.literal.any()), "needs a constant sigma of 0")
-    require_alike(*(each.format for each in (boxes, scores, iou, least)))
+    require_alike(*(each.format for each in (boxes, scores, iou, least, sigma or iou)))
     (count,), ranked = most.listed("most boxes", 1), scores.plain.reshape([1, 1, scores.size])
     require(0 < count <= _MOST_DETECTIONS and scores.size, f"needs scores, and keeps 1 to {_MOST_DETECTIONS} boxes")
-    edges, eligible = (
+    edges, limits = (
         corners(boxes.plain.reshape([1, scores.size, 4]), False),
-        ranked.compare("GT", least.plain.reshape([])),
+        [x.plain.reshape([]) for x in (iou, least)],
     )
-    chosen = _kept_positions(scores, *suppress(edges, ranked, eligible, count, iou.plain.reshape([]), operator.ge))
+    if sigma and (sigma.literal is None or sigma.literal.any()):
+        operands = edges.reshape([-1, 4]), ranked.reshape([-1]), count, *limits, sigma.plain.reshape([])
+        total, *vectors = suppress_softly(*operands)
+        return [scores.holding(x.value) for x in (*(_leading(total, each, 0) for each in vectors), total.to(ir.I32))]
+    eligible = ranked.compare("GT", limits[1])
+    chosen = _kept_positions(scores, *suppress(edges, ranked, eligible, count, limits[0], operator.ge))
 
     # The reference takes a box again until it overlaps itself, which an empty one never does.
     def place_if_empty(index: Scalar, threshold: Scalar, edges: Scalar) -> Scalar:

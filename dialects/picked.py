@@ -102,7 +102,10 @@ class Masks(NamedTuple):
 
 
 def _least(first: int, second: int) -> int:
-    """A table that is cut to a free size, as one of positions is, sets the model's limit on that size."""
+    """The minimum of an index and a size, where either may be free.
+
+    Slicing a fixed table, such as position embeddings, to a free length limits that length to the table's size.
+    """
     if isinstance(room := second - first, ir.FreeSize):
         is_table = ir.is_fixed(second) and second > 1 and ir.at_most(first, second)
         if not is_table and not room.unknowns.settle(room):

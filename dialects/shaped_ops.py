@@ -4,7 +4,7 @@ from qfuse.tools.tblgen.ops import I64Array, Index, IndexGroups, Op, Pure, Varia
 from qfuse.tools.tblgen.records import TypeSet
 from qfuse.tools.tblgen.source import Module
 
-checks = Module("qfuse.dialects.shaped")
+checks = Module("qfuse.dialects.shaped_checks")
 
 SLICE_OPERANDS = dict(offsets=Variadic(Index), sizes=Variadic(Index), strides=Variadic(Index))
 SLICE_ATTRS = dict(static_offsets=I64Array, static_sizes=I64Array, static_strides=I64Array)

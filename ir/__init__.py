@@ -22,7 +22,7 @@ from qfuse.ir.attributes import (
 from qfuse.ir.binding import bind, unknowns_of
 from qfuse.ir.builder import Builder
 from qfuse.ir.conversion import ConversionTarget, TypeConverter, convert
-from qfuse.ir.core import AttributeField, Block, Operation, Region, Value
+from qfuse.ir.core import AttributeField, Block, Operation, Region, Value, function_type_of, types_of
 from qfuse.ir.diagnostics import Error, InternalError, Location, Note, labelling_failures, raise_all
 from qfuse.ir.dialect import Dialect, LazyDialect
 from qfuse.ir.parser import ParsedOp, Parser, decode_text, parse
@@ -146,6 +146,7 @@ __all__ = [
     "dims",
     "element_type",
     "erase_dead_ops",
+    "function_type_of",
     "has_free_sizes",
     "integer",
     "is_dead",
@@ -163,6 +164,7 @@ __all__ = [
     "scalar_attribute",
     "simplest",
     "storage_type",
+    "types_of",
     "typical",
     "unknowns_of",
     "verify",

@@ -48,8 +48,7 @@ def bind(root: Operation, values: Mapping[str, int], keep_unknowns: bool = False
 
     for op in root.walk():
         op.attributes = {name: bound(attribute) for name, attribute in op.attributes.items()}
-        arguments = (value for region in op.regions for block in region.blocks for value in block.arguments)
-        for value in (*arguments, *op.results):
+        for value in op.defined_values:
             value.type = bound(value.type)
         if not keep_unknowns and (unknowns := unknowns_of(op)) and unknowns.typical.keys() <= values.keys():
             del op.attributes[UNKNOWNS]

@@ -12,7 +12,7 @@ from qfuse.ir.codecs import CODECS
 from qfuse.ir.diagnostics import UNKNOWN, Error, Location
 from qfuse.ir.groups import span
 from qfuse.ir.inference import infer_type
-from qfuse.ir.types import I32, Attribute, ShapedType, Type
+from qfuse.ir.types import I32, Attribute, FunctionType, ShapedType, Type
 from qfuse.tools.tblgen.records import Definition, Trait
 
 if TYPE_CHECKING:
@@ -78,6 +78,14 @@ class Value:
     def replace_uses(self, new: Value) -> None:
         for op, position in list(self.uses):
             op.set_operand(position, new)
+
+
+def types_of(values: Iterable[Value]) -> tuple[Type, ...]:
+    return tuple(value.type for value in values)
+
+
+def function_type_of(inputs: Iterable[Value], results: Iterable[Value]) -> FunctionType:
+    return FunctionType(types_of(inputs), types_of(results))
 
 
 class AttributeField(Generic[T]):
@@ -189,7 +197,7 @@ class Operation:
         ]
 
     def form(self) -> tuple[object, ...]:
-        """A quick key that is the same only for ops of one name with the very same types and attributes."""
+        """A key for caches. Ops with the same key have the same name, type objects and attribute objects."""
         form: list[object] = [self.name, len(self.operands), len(self.regions)]
         for value in self.operands:
             form.append(id(value.type))
@@ -219,6 +227,23 @@ class Operation:
     def parent_op(self) -> Operation | None:
         region = self.parent and self.parent.parent
         return region.parent if region else None
+
+    def ancestors(self) -> Iterator[Operation]:
+        """This op, and then those around it."""
+        op: Operation | None = self
+        while op:
+            yield op
+            op = op.parent_op
+
+    @property
+    def blocks(self) -> list[Block]:
+        """Those of all its regions."""
+        return [block for region in self.regions for block in region.blocks]
+
+    @property
+    def defined_values(self) -> list[Value]:
+        """The arguments of its blocks, and its results."""
+        return [*(value for block in self.blocks for value in block.arguments), *self.results]
 
     @property
     def next(self) -> Operation | None:
@@ -267,7 +292,7 @@ class Operation:
         mapping = {} if mapping is None else mapping
         operands = [mapping.get(operand, operand) for operand in self.operands]
         regions = [region.clone(mapping) for region in self.regions]
-        copy = self.create(operands, (result.type for result in self.results), self.attributes, regions, self.name)
+        copy = self.create(operands, types_of(self.results), self.attributes, regions, self.name)
         copy.location, copy.successors = self.location, self.successors
         mapping.update(zip(self.results, copy.results, strict=True))
         return copy
@@ -313,6 +338,12 @@ class Block:
     def add_argument(self, type: Type) -> Value:
         self.arguments.append(Value(type, self, len(self.arguments)))
         return self.arguments[-1]
+
+    def keep_arguments(self, kept: Iterable[Value]) -> None:
+        """Drops the others, which must be unused."""
+        self.arguments = list(kept)
+        for index, argument in enumerate(self.arguments):
+            argument.index = index
 
     def insert(self, op: Operation, before: Operation | None = None) -> None:
         """Inserts a detached op, by default at the end."""

@@ -138,6 +138,15 @@ class Parser(AttributeParser):
         self.expect(":")
         return use, self.type()
 
+    def assignment(self) -> tuple[Use, Use]:
+        """`%argument = %initial`"""
+        argument = self.operand()
+        self.expect("=")
+        return argument, self.operand()
+
+    def assignments(self) -> list[tuple[Use, Use]]:
+        return self.delimited("(", self.assignment, ")")
+
     def skip_location(self) -> bool:
         """Passes over a `loc(...)`. Errors point at the text that was parsed, not at where it came from."""
         if not self.at("loc("):

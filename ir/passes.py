@@ -85,6 +85,6 @@ def _anchors(op: Operation, name: str) -> list[Operation]:
 def _nested(root: Operation, step: NestedPass) -> list[Operation]:
     ops = [root]
     for name in step.path[1:]:
-        inside = (inner for op in ops for region in op.regions for block in region.blocks for inner in block)
+        inside = (inner for op in ops for block in op.blocks for inner in block)
         ops = [op for op in inside if op.has(Trait.ISOLATED) and name in ("any", op.name)]
     return [op for op in ops if op in _anchors(op, step.inner.ANCHOR)]

@@ -7,9 +7,9 @@ from qfuse.ir import syntax
 from qfuse.ir.affine import AffineMap
 from qfuse.ir.attributes import ArrayAttr, Dictionary, OpaqueAttr, quote
 from qfuse.ir.codecs import CODECS
-from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value
+from qfuse.ir.core import SEGMENT_SIZES, Block, Operation, Region, Value, function_type_of
 from qfuse.ir.diagnostics import HOOK_FAILURES, Error
-from qfuse.ir.types import Attribute, FunctionType
+from qfuse.ir.types import Attribute
 from qfuse.tools.tblgen.records import Trait
 
 _IMPLIED_BY_PARENT = {"builtin.module": "builtin.", "func.func": "func."}
@@ -93,6 +93,10 @@ class Printer:
 
     def names(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self._names.__getitem__, values))
+
+    def assignments(self, arguments: Iterable[Value], initials: Iterable[Value]) -> str:
+        pairs = zip(arguments, initials, strict=True)
+        return f"({', '.join(f'{self._names[argument]} = {self._names[initial]}' for argument, initial in pairs)})"
 
     def label(self, block: Block) -> str:
         return self._labels.get(block, "^<outside>")
@@ -205,8 +209,7 @@ class Printer:
             self.token(")")
         if others := {name: value for name, value in op.attributes.items() if name not in inherent}:
             self.word(self.attribute(Dictionary.of(others)))
-        inputs, results = (tuple(value.type for value in values) for values in (op.operands, op.results))
-        self.word(f": {FunctionType(inputs, results)}")
+        self.word(f": {function_type_of(op.operands, op.results)}")
 
 
 def _result_names(op: Operation) -> Collection[str]:

@@ -90,8 +90,7 @@ def is_pure(op: Operation) -> bool:
 def _has_pure_regions(op: Operation) -> bool:
     return not any(isinstance(value.type, MemRefType) for value in op.operands) and all(
         (inner.has(Trait.PURE) or inner.has(Trait.TERMINATOR)) and (not inner.regions or _has_pure_regions(inner))
-        for region in op.regions
-        for block in region.blocks
+        for block in op.blocks
         for inner in block
     )
 

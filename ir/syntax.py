@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from qfuse.ir.attributes import DenseArray, OpaqueAttr
 from qfuse.ir.codecs import CODECS
-from qfuse.ir.core import Operation, Value
-from qfuse.ir.types import DYNAMIC, I64, Attribute, FunctionType, size_text
+from qfuse.ir.core import Operation, Value, function_type_of
+from qfuse.ir.types import DYNAMIC, I64, Attribute, size_text
 from qfuse.tools.tblgen.records import Arity, AttrKind, Element
 
 if TYPE_CHECKING:
@@ -81,8 +81,7 @@ class _FunctionalType(_Kind):
         state.types[element.names[0]], state.types[element.names[1]] = type.inputs, type.results
 
     def print(self, printer: Printer, op: Operation, element: Element) -> None:
-        inputs, results = (tuple(value.type for value in _values(op, name)) for name in element.names)
-        printer.word(str(FunctionType(inputs, results)))
+        printer.word(str(function_type_of(*(_values(op, name) for name in element.names))))
 
 
 class _Attribute(_Kind):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -207,6 +208,9 @@ class UnrankedType(Type):
 class FunctionType(Type):
     inputs: tuple[Type, ...]
     results: tuple[Type, ...]
+
+    def converted(self, convert: Callable[[Type], Type]) -> FunctionType:
+        return FunctionType(tuple(map(convert, self.inputs)), tuple(map(convert, self.results)))
 
     def __str__(self) -> str:
         results = ", ".join(map(str, self.results))

@@ -19,6 +19,7 @@ class Range(NamedTuple):
 
     @property
     def peak(self) -> int:
+        """The largest magnitude."""
         return max(-self.low, self.high)
 
     def plus(self, other: "Range") -> "Range":

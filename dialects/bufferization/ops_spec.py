@@ -1,7 +1,7 @@
 from qfuse.tools.tblgen.ops import AnyMemRef, AnyTensor, Dialect, Op
 from qfuse.tools.tblgen.source import Module
 
-shaped, syntax = Module("qfuse.dialects.shaped"), Module("qfuse.dialects.bufferization.syntax")
+shaped, syntax = Module("qfuse.dialects.shaped_checks"), Module("qfuse.dialects.bufferization.syntax")
 
 SPEC = Dialect(
     "bufferization",

@@ -7,9 +7,7 @@ from qfuse.dialects.func import ops_gen as func
 
 
 def find_callee(op: func.CallOp) -> func.FuncOp:
-    scope = op.parent_op
-    while scope and not scope.has(ir.Trait.SYMBOL_TABLE):
-        scope = scope.parent_op
+    scope = next((outer for outer in op.ancestors() if outer.has(ir.Trait.SYMBOL_TABLE)), None)
     callee = scope.regions[0].block.lookup(op.callee) if scope else None
     if isinstance(callee, func.FuncOp):
         return callee
@@ -21,13 +19,13 @@ def verify_func(op: func.FuncOp) -> None:
     for attrs, types in ((op.arg_attrs, type.inputs), (op.res_attrs, type.results)):
         if attrs is not None and len(attrs) != len(types):
             raise op.error(f"expects {len(types)} attribute dictionaries, but has {len(attrs)}")
-    if op.body.blocks and tuple(argument.type for argument in op.body.block.arguments) != type.inputs:
+    if op.body.blocks and ir.types_of(op.body.block.arguments) != type.inputs:
         raise op.error("entry block arguments must match the function signature")
     if op.sym_visibility not in (None, "public", "private", "nested"):
         raise op.error("visibility expected to be one of public, private and nested")
     for last in (block.terminator for block in op.body.blocks):
         if isinstance(last, func.ReturnOp) or (last.has(ir.Trait.TERMINATOR) and not last.successors):
-            returned = tuple(value.type for value in last.operands)
+            returned = ir.types_of(last.operands)
             if returned != type.results:
                 raise last.error(f"returns {list(returned)}, but @{op.sym_name} returns {list(type.results)}")
 
@@ -38,6 +36,6 @@ def verify_return(op: func.ReturnOp) -> None:
 
 
 def verify_call(op: func.CallOp) -> None:
-    actual = ir.FunctionType(tuple(value.type for value in op.operands), tuple(value.type for value in op.results))
+    actual = ir.function_type_of(op.operands, op.results)
     if actual != (expected := find_callee(op).function_type):
         raise op.error(f"has type '{actual}', but @{op.callee} has type '{expected}'")

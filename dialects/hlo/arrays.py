@@ -64,15 +64,13 @@ def gather(op: mhlo.GatherOp, operand: ir.Array, starts: ir.Array) -> Any:
     if 0 in shape:
         return np.zeros(shape)
     loops, vector = np.indices(shape, sparse=True), numbers.index_vector_dim
-    batch = [loop for axis, loop in enumerate(loops) if axis not in numbers.offset_dims]
+    batch = [loops[axis] for axis in numbers.batch(len(shape))]
     corners = np.moveaxis(starts[..., None] if vector == starts.ndim else starts, vector, 0)
     corners = np.minimum(corners, 2**32).astype(np.int64) if corners.dtype == np.uint64 else corners.astype(np.int64)
     place: list[Any] = [0] * operand.ndim
     for axis, corner in zip(numbers.start_index_map, corners, strict=True):
         place[axis] = np.clip(corner[tuple(batch)], 0, operand.shape[axis] - sizes[axis])
-    for axis, paired in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
-        place[axis] = batch[paired - (paired > vector)]
-    for axis, offset in zip(numbers.kept(operand.ndim), numbers.offset_dims, strict=True):
+    for axis, offset in numbers.running(operand.ndim, len(shape)).items():
         place[axis] = place[axis] + loops[offset]
     return np.broadcast_to(operand[tuple(place)], shape)
 

@@ -131,6 +131,17 @@ class GatherDimensions(NamedTuple):
         """The operand's dimensions that `offset_dims` stand for."""
         return [axis for axis in range(rank) if axis not in self.collapsed_slice_dims + self.operand_batching_dims]
 
+    def batch(self, result_rank: int) -> list[int]:
+        """The result's dimensions that choose a start index."""
+        return [axis for axis in range(result_rank) if axis not in self.offset_dims]
+
+    def running(self, rank: int, result_rank: int) -> dict[int, int]:
+        """For each dimension of the operand that the result runs along, that dimension of the result."""
+        found = dict(zip(self.kept(rank), self.offset_dims, strict=True))
+        for axis, paired in zip(self.operand_batching_dims, self.start_indices_batching_dims, strict=True):
+            found[axis] = self.batch(result_rank)[paired - (paired > self.index_vector_dim)]
+        return found
+
 
 class ConvDimensions(NamedTuple):
     """For each tensor, the permutation that transposes it to NHWC, or for the kernel to HWIO, in any rank."""

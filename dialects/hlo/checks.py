@@ -65,7 +65,7 @@ def _match(op: ir.Operation, what: str, values: Sequence[ir.Value], types: Seque
 
 
 def _verify_structure(op: ir.Operation) -> None:
-    name, results = mnemonic(op), [result.type for result in op.results]
+    name, results = mnemonic(op), ir.types_of(op.results)
     require(op, all(len(region.blocks) == 1 for region in op.regions), "one block in each region")
     signatures: list[tuple[Sequence[ir.Type], Sequence[ir.Type]]] = [([], results)] * len(op.regions)
     scalars = [ir.TensorType((), ir.element_type(type)) for type in results]

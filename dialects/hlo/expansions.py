@@ -43,11 +43,11 @@ def as_mhlo(op: ir.Operation, name: str, operands: Sequence[ir.Value]) -> ir.Ope
     attributes = {
         key: _respell(value) if key in cls.DEFINITION.attrs else value for key, value in op.attributes.items()
     }
-    return cls.create(operands, (result.type for result in op.results), attributes, map(ir.Region.take, op.regions))
+    return cls.create(operands, ir.types_of(op.results), attributes, map(ir.Region.take, op.regions))
 
 
 def as_call(op: Any) -> func.CallOp:
-    return func.CallOp(op.inputs, [result.type for result in op.results], callee=op.decomposition)
+    return func.CallOp(op.inputs, ir.types_of(op.results), callee=op.decomposition)
 
 
 def sizing_operands(op: ir.Operation) -> list[ir.Value]:
@@ -141,7 +141,7 @@ def _widen_sum(builder: ir.Builder, op: ir.Operation) -> ir.Value:
 def _promote_inputs(builder: ir.Builder, op: ir.Operation) -> list[ir.Value]:
     pairs = zip(op.operands, op.results * 2, strict=True)
     operands = [cast(Tensor(builder, value), result.shaped.element).value for value, result in pairs]
-    return [each.value for each in rebuild(builder, op, operands, [result.type for result in op.results])]
+    return [each.value for each in rebuild(builder, op, operands, ir.types_of(op.results))]
 
 
 def _of_floats(function: Callable[[Tensor], Tensor]) -> Expansion:
@@ -207,7 +207,6 @@ def expand_within(block: ir.Block) -> None:
             op.replace_with([values] if isinstance(values, ir.Value) else values)
             op = next(iter(rewriter.created), following)
             continue
-        for region in op.regions:
-            for inner in region.blocks:
-                expand_within(inner)
+        for inner in op.blocks:
+            expand_within(inner)
         op = op.next

@@ -18,7 +18,7 @@ from qfuse.dialects.hlo.attributes import ConvDimensions, DotDimensions, integer
 from qfuse.dialects.hlo.checks import data_operands
 from qfuse.dialects.hlo.ranges import LARGE_SUM, most_terms, range_of, sum_peak
 from qfuse.dialects.hlo.requantization import (
-    Steps,
+    Scaled,
     cast,
     integer_for,
     peak_of,
@@ -77,7 +77,7 @@ def _contract(builder: ir.Builder, op: ir.Operation) -> Tensor | None:
     peak = sum_peak(op, peak_of(input), peak_of(weights))
     if (axis is None and weights.axis is not None) or peak >= 2**62:
         return None
-    wide, factors = integer_for(Range(0, peak)), [Steps.of(Tensor(builder, value)) for value in op.operands]
+    wide, factors = integer_for(Range(0, peak)), [Scaled.of(Tensor(builder, value)) for value in op.operands]
     stored = op.operands[1].constant if peak >= LARGE_SUM else None
     known = None if stored is None else centred(ir.compact(stored), weights)
     if known is not None and sum_peak(op, peak_of(input), known) < 2**31:
@@ -88,12 +88,12 @@ def _contract(builder: ir.Builder, op: ir.Operation) -> Tensor | None:
     scales, wanted = factors[0].scales * factors[1].scales, scales_of(output, sums)
     if axis == output.axis and np.allclose(scales, wanted, _PRODUCT_TOLERANCE, 0):
         scales = wanted
-    return requantize(Steps(sums, scales, np.array([0]), axis, peak), output)
+    return requantize(Scaled(sums, scales, np.array([0]), axis, peak), output)
 
 
 def _add(builder: ir.Builder, op: ir.Operation) -> Tensor | None:
     """Adds or subtracts. Each operand is multiplied by a fixed-point weight, and the sum is rounded once."""
-    output, terms = type_of(op.results[0]), [Steps.of(Tensor(builder, value)) for value in op.operands]
+    output, terms = type_of(op.results[0]), [Scaled.of(Tensor(builder, value)) for value in op.operands]
     assert output
     weights = [found for term in terms if (found := term.ratios(output))]
     if len(weights) < len(terms):
@@ -162,7 +162,7 @@ def simple_reduction(op: ir.Operation) -> mhlo.AddOp | mhlo.MaximumOp | mhlo.Min
 def _reduce(builder: ir.Builder, op: ir.Operation) -> Tensor:
     combiner, output = simple_reduction(op), type_of(op.results[0])
     assert combiner and output
-    steps, adds = [Steps.of(Tensor(builder, value)) for value in op.operands], isinstance(combiner, mhlo.AddOp)
+    steps, adds = [Scaled.of(Tensor(builder, value)) for value in op.operands], isinstance(combiner, mhlo.AddOp)
     operands = [each.centred(ir.I32) if adds else each.stored for each in steps]
     element = operands[0].element
     body = combining(builder, type(combiner), element)

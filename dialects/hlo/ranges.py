@@ -28,14 +28,20 @@ def summed_axes(op: ir.Operation) -> tuple[int, ...]:
 
 
 def most_terms(terms: int, peak: int) -> int:
-    """Few calls have more terms than 32 bits can sum. A free size is held to that, so that the others stay fast."""
+    """The greatest number of terms in a sum, each of a magnitude up to `peak`.
+
+    If that number is a free size, it is limited to what 32 bits can sum, so that the code needs no wider integers.
+    """
     if not ir.is_fixed(terms) and (fitting := ir.I32.limits[1] // max(peak, 1)) >= _FEWEST_TERMS:
         ir.at_most(terms, fitting)
     return limits(terms)[1]
 
 
 def sum_peak(op: ir.Operation, input: int, weights: int | ir.Array) -> int:
-    """A bound on the sums of a convolution or a dot, from the input's peak, and the weights or theirs."""
+    """A bound on the sums of a convolution or a dot, from the largest magnitudes of its two factors.
+
+    `weights` may be the weights themselves, which gives a tighter bound.
+    """
     shape, axes = op.operands[1].shape, summed_axes(op)
     if isinstance(weights, int):
         return input * weights * most_terms(math.prod(pick(shape, axes)), input * weights)

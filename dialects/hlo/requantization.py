@@ -23,7 +23,7 @@ _RESCALE_PEAK = 2**29
 _LONGEST_SHIFT = 62
 
 
-class Steps(NamedTuple):
+class Scaled(NamedTuple):
     """Integers that stand for `scales * (stored - zero_points)`, with `peak` a bound on the difference."""
 
     stored: Tensor
@@ -33,10 +33,10 @@ class Steps(NamedTuple):
     peak: int
 
     @staticmethod
-    def of(tensor: Tensor) -> Steps:
+    def of(tensor: Tensor) -> Scaled:
         type = tensor.element
         assert isinstance(type, ir.QuantizedType)
-        return Steps(tensor.stored, scales_of(type, tensor), np.array(type.zero_points), type.axis, peak_of(type))
+        return Scaled(tensor.stored, scales_of(type, tensor), np.array(type.zero_points), type.axis, peak_of(type))
 
     def centred(self, element: ir.Type) -> Tensor:
         wide = self.stored.to(element)
@@ -109,7 +109,7 @@ def quantize(real: Tensor, type: ir.QuantizedType) -> Tensor:
     return (stored.maximum(type.limits[0]).minimum(type.limits[1]) if type.narrowed else stored).bitcast(type)
 
 
-def saturated_sum(terms: Sequence[Steps], type: ir.QuantizedType, known: Range | None = None) -> Tensor:
+def saturated_sum(terms: Sequence[Scaled], type: ir.QuantizedType, known: Range | None = None) -> Tensor:
     """The sum of terms that have the scales of `type`. `known` bounds each one's stored integers."""
     ranges = [known or range_of(term.stored.value) for term in terms]
     spans = [range.minus(Range.of_array(term.zero_points)) for term, range in zip(terms, ranges, strict=True)]
@@ -133,11 +133,11 @@ def rescale(steps: Tensor, ratios: ir.Array, axis: int | None, type: ir.Quantize
     multipliers = np.minimum(np.rint(np.ldexp(ratios, shifts)), 2**31 - 1)
     order = sorted(range(len(steps.shape)), key=lambda each: len(ratios) > 1 and each == axis)
     scaled = steps.holding(tosa.rescale(builder, steps.transpose(order).value, multipliers, shifts, "SINGLE_ROUND"))
-    result = Steps(scaled.transpose(inverse(order)), ratios, np.array([0]), None, _RESCALE_PEAK)
+    result = Scaled(scaled.transpose(inverse(order)), ratios, np.array([0]), None, _RESCALE_PEAK)
     return saturated_sum([result], type, Range(-_RESCALE_PEAK, _RESCALE_PEAK))
 
 
-def requantize(steps: Steps, type: ir.QuantizedType) -> Tensor:
+def requantize(steps: Scaled, type: ir.QuantizedType) -> Tensor:
     if found := steps.ratios(type):
         ratios, axis = found
         if (ratios == 1).all():
@@ -155,6 +155,6 @@ def cast(tensor: Tensor, element: ir.Type) -> Tensor:
         return tensor
     if isinstance(element, ir.QuantizedType):
         if isinstance(source, ir.QuantizedType):
-            return requantize(Steps.of(tensor), element)
+            return requantize(Scaled.of(tensor), element)
         return quantize(tensor.to(element.expressed), element)
-    return (Steps.of(tensor).real(source.expressed) if isinstance(source, ir.QuantizedType) else tensor).to(element)
+    return (Scaled.of(tensor).real(source.expressed) if isinstance(source, ir.QuantizedType) else tensor).to(element)

@@ -43,7 +43,7 @@ def _run_expanded(frame: Frame, op: ir.Operation, operands: Sequence[ir.Array]) 
     inputs = list(block.arguments)
     for position in range(-len(sizing_operands(op)), 0):
         inputs[position] = Tensor.of(builder, operands[position], inputs[position].shaped.element).value
-    types, regions = [result.type for result in op.results], [region.clone({}) for region in op.regions]
+    types, regions = ir.types_of(op.results), [region.clone({}) for region in op.regions]
     copy = builder.add(op.create(inputs, types, op.attributes, regions))
     builder.add(mhlo.ReturnOp(copy.results))
     try:

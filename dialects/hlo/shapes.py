@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from qfuse import ir
+from qfuse.dialects.arith.semantics import width_of
 from qfuse.dialects.arrays.geometry import spread
 from qfuse.dialects.hlo.attributes import (
     DYNAMIC_FORMS,
@@ -101,8 +102,7 @@ def _implicit_broadcast(op: ir.Operation, *shapes: Shape) -> Shape:
 
 
 def _bitcast(op: ir.Operation, shape: Shape) -> Shape:
-    elements = (value.shaped.element for value in (*op.operands, *op.results))
-    source, target = (getattr(getattr(element, "storage", element), "width", 64) for element in elements)
+    source, target = width_of(op.operands[0].type), width_of(op.results[0].type)
     require(op, min(source, target) and max(source, target) % min(source, target) == 0, "one width to divide the other")
     if source >= target:
         return shape if source == target else (*shape, source // target)

@@ -59,9 +59,8 @@ def check(root: ir.Operation) -> None:
 
 def refuse(op: ir.Operation) -> None:
     """Fails on behalf of the whole program that an unsupported op is in."""
-    while op.parent_op:
-        op = op.parent_op
-    check(op)
+    *_, root = op.ancestors()
+    check(root)
 
 
 def refuse_text(parser: ir.Parser, state: ir.ParsedOp) -> NoReturn:

@@ -64,8 +64,8 @@ def _parse_types(parser: ir.Parser, state: ir.ParsedOp) -> None:
 
 def _print_types(printer: ir.Printer, op: ir.Operation, omit: Collection[str] = (), compact: bool = False) -> None:
     printer.dictionary(op, omit)
-    inputs, results = (tuple(value.type for value in values) for values in (op.operands, op.results))
-    printer.word(f": {results[0] if compact and len({*inputs, *results}) == 1 else ir.FunctionType(inputs, results)}")
+    type = ir.function_type_of(op.operands, op.results)
+    printer.word(f": {type.results[0] if compact and len({*type.inputs, *type.results}) == 1 else type}")
 
 
 def parse_compact(parser: ir.Parser, state: ir.ParsedOp) -> None:
@@ -281,12 +281,7 @@ def print_reduce(printer: ir.Printer, op: ir.Operation) -> None:
 
 
 def parse_while(parser: ir.Parser, state: ir.ParsedOp) -> None:
-    def carried() -> tuple[Use, Use]:
-        argument = parser.operand()
-        parser.expect("=")
-        return argument, parser.operand()
-
-    pairs = parser.delimited("(", carried, ")")
+    pairs = parser.assignments()
     types = parser.separated(parser.type) if parser.accept(":") else []
     if len(types) != len(pairs):
         raise parser.error(f"expected {len(pairs)} types")
@@ -300,8 +295,7 @@ def parse_while(parser: ir.Parser, state: ir.ParsedOp) -> None:
 
 
 def print_while(printer: ir.Printer, op: ir.Operation) -> None:
-    pairs = zip(op.regions[1].block.arguments, op.operands, strict=True)
-    printer.write(f"({', '.join(f'{printer.names([new])} = {printer.names([old])}' for new, old in pairs)})")
+    printer.write(printer.assignments(op.regions[1].block.arguments, op.operands))
     printer.word(f": {printer.types(op.operands)}" if op.operands else "")
     printer.dictionary(op, keyword="attributes")
     printer.write("\n")

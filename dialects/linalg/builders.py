@@ -74,7 +74,7 @@ def elementwise(
 def generate(
     builder: ir.Builder, sizes: Sequence[mixed.Size], element: ir.Type, body: Body, *inputs: Indexed
 ) -> ir.Value:
-    """`body` takes the inputs' elements and then, to build its ops near, a scalar of no meaning."""
+    """`body` takes the inputs' elements, and then a scalar with no value, whose builder it may use for constants."""
     return generic(builder, inputs, (empty(builder, sizes, element), ir.dims(len(sizes))), body, len(sizes))
 
 

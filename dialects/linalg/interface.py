@@ -66,7 +66,7 @@ def generalize(builder: ir.Builder, op: ir.Operation) -> linalg.GenericOp:
     generic = linalg.GenericOp(
         op.group("inputs"),
         op.group("outputs"),
-        [result.type for result in op.results],
+        ir.types_of(op.results),
         indexing_maps=indexing_maps(op),
         iterator_types=iterator_types(op),
         body=op.regions[0].clone({}),

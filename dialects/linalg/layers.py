@@ -37,7 +37,10 @@ def _place(axis: WindowAxis, position: ir.AffineExpr, tap: ir.AffineExpr | int) 
 
 
 def with_sides(weights: ir.Value, indices: Sequence[ir.AffineExpr | int], sides: Iterable[ir.Value]) -> list[Indexed]:
-    """Along each axis, an element of a side, such as a scale, serves a run of weights or all of them."""
+    """Indexes the weights and their sides, which are tensors of scales or zero points.
+
+    A side has the weights' rank. With 64 weights and 2 scales along an axis, weight i has scale i // 32.
+    """
 
     def coarse(side: ir.Value) -> list[ir.AffineExpr | int]:
         sizes = zip(indices, weights.shape, side.shape, strict=True)

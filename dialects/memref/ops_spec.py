@@ -3,7 +3,7 @@ from qfuse.tools.tblgen.ops import I64, AnyMemRef, Dialect, ElementOf, Index, Op
 from qfuse.tools.tblgen.records import TypeSet
 from qfuse.tools.tblgen.source import Module
 
-verify_sizes, shaped = Module("qfuse.dialects.tensor.checks").verify_sizes, Module("qfuse.dialects.shaped")
+verify_sizes, shaped = Module("qfuse.dialects.tensor.checks").verify_sizes, Module("qfuse.dialects.shaped_checks")
 
 
 def allocation(mnemonic: str, summary: str) -> Op:

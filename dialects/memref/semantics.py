@@ -6,20 +6,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from qfuse import ir
-from qfuse.dialects import mixed, shaped
+from qfuse.dialects import mixed
+from qfuse.dialects import shaped_semantics as shaped
 from qfuse.dialects.memref import ops_gen as memref
-from qfuse.dialects.semantics import Semantics
+from qfuse.dialects.shaped import Slice
 
-SEMANTICS = Semantics()
+SEMANTICS = shaped.shared_semantics(memref)
 SEMANTICS.of(memref.SubviewOp)(shaped.extract)
-SEMANTICS.of(memref.DimOp)(shaped.dimension)
-SEMANTICS.of(memref.CollapseShapeOp)(shaped.collapse)
-SEMANTICS.of(memref.ExpandShapeOp)(shaped.expand)
-SEMANTICS.of(memref.CastOp)(shaped.cast)
-SEMANTICS.of(memref.ReshapeOp)(shaped.reshape)
 SEMANTICS.of(memref.LoadOp)(shaped.element)
 SEMANTICS.of(memref.StoreOp)(shaped.store)
-SEMANTICS.plain({memref.RankOp: np.ndim, memref.DeallocOp: lambda _buffer: []})
+SEMANTICS.plain({memref.DeallocOp: lambda _buffer: []})
 
 
 @SEMANTICS.of(memref.AllocOp, memref.AllocaOp)
@@ -51,7 +47,7 @@ def reinterpret_cast(op: memref.ReinterpretCastOp, source: ir.Array, *dynamic: i
     if isinstance(op.source.type, ir.MemRefType) and op.source.type.layout:
         raise op.error("cannot be interpreted on a source that has a layout")
     values = map(int, dynamic)
-    (offset,), sizes, strides = (mixed.merge(getattr(op, f"static_{part}"), values) for part in shaped.Slice._fields)
+    (offset,), sizes, strides = (mixed.merge(getattr(op, f"static_{part}"), values) for part in Slice._fields)
     reach = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
     first, last = (offset + sum(extreme(part, 0) for part in reach) for extreme in (min, max))
     if min(sizes, default=0) < 0 or (all(sizes) and not 0 <= first <= last < source.size):

@@ -1,7 +1,5 @@
 """Checks the quant ops."""
 
-from collections.abc import Sequence
-
 from qfuse import ir
 from qfuse.dialects.quant.grid import Grid
 from qfuse.dialects.quant.specs import KERNEL, specs_of
@@ -48,10 +46,6 @@ def verify_region(op: ir.Operation) -> None:
             if spec != ir.element_type(value.type) and not describes(spec, value.type):
                 raise op.error(f"has incompatible specification {spec} and {side} type '{value.type}'")
     blocks = op.regions[0].blocks
-    inside = [_types(block.arguments, block.terminator.operands) for block in blocks]
-    if inside != [_types(op.operands, op.results)]:
+    inside = [ir.function_type_of(block.arguments, block.terminator.operands) for block in blocks]
+    if inside != [ir.function_type_of(op.operands, op.results)]:
         raise op.error("needs one block that takes its operands and returns its results")
-
-
-def _types(*groups: Sequence[ir.Value]) -> list[list[ir.Type]]:
-    return [[value.type for value in group] for group in groups]

@@ -16,7 +16,7 @@ def _block(op: ir.Operation, region: ir.Region, terminator: type[ir.Operation]) 
 
 
 def _check_same_types(op: ir.Operation, what: str, *groups: Sequence[ir.Value]) -> None:
-    if len({tuple(value.type for value in values) for values in groups}) != 1:
+    if len(set(map(ir.types_of, groups))) != 1:
         raise op.error(f"types mismatch between {what}")
 
 

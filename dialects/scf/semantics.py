@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects import shaped
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.scf.structure import ranges_of
 from qfuse.dialects.semantics import Frame, Semantics
+from qfuse.dialects.shaped_semantics import slice_view
 
 SEMANTICS = Semantics()
 
@@ -21,7 +21,7 @@ SEMANTICS = Semantics()
 def _closed(block: ir.Block, yielded: Sequence[ir.Value]) -> tuple[ir.Block, list[ir.Value]]:
     """A copy that yields these values, and the values from outside that it takes as further arguments."""
     ops = [inner for op in block for inner in op.walk()]
-    inside = {*ops, block, *(each for op in ops for region in op.regions for each in region.blocks)}
+    inside = {*ops, block, *(each for op in ops for each in op.blocks)}
     captured = list(dict.fromkeys(value for op in ops for value in op.operands if value.owner not in inside))
     copy = ir.Block(value.type for value in (*block.arguments, *captured))
     # Calls find their callees through the parent.
@@ -95,7 +95,7 @@ def parallel(frame: Frame, op: scf.ParallelOp | scf.ForallOp, *operands: ir.Arra
         values = iter(frame.run(copy, [*(np.array(counter, np.int64) for counter in point), *fixed]))
         for inner in insertions:
             source, _, *dynamic = itertools.islice(values, len(inner.operands))
-            shaped.slice_view(inner, results[inner.operands[1]], inner.operands[0].shape, dynamic)[...] = source
+            slice_view(inner, results[inner.operands[1]], inner.operands[0].shape, dynamic)[...] = source
     return list(results.values())
 
 

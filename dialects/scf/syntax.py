@@ -13,12 +13,6 @@ from qfuse.ir.parser import Use
 _STATIC = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}
 
 
-def _assignment(parser: ir.Parser) -> tuple[Use, Use]:
-    target = parser.operand()
-    parser.expect("=")
-    return target, parser.operand()
-
-
 def _typed(parser: ir.Parser, pairs: Sequence[tuple[Use, Use]], types: Sequence[ir.Type]) -> list[tuple[Use, ir.Type]]:
     if len(pairs) != len(types):
         raise parser.error("mismatch in number of loop-carried values and defined values")
@@ -29,16 +23,11 @@ def _parse_carried(parser: ir.Parser, state: ir.ParsedOp, keyword: str, group: s
     """`keyword(%argument = %init, ...) -> (types)`, if it is there."""
     if not parser.accept(keyword):
         return []
-    pairs = parser.delimited("(", lambda: _assignment(parser), ")")
+    pairs = parser.assignments()
     parser.expect("->")
     state.operands[group] = [init for _, init in pairs]
     state.types[group] = state.types["values"] = parser.types()
     return _typed(parser, pairs, state.types[group])
-
-
-def _assignments(printer: ir.Printer, arguments: Sequence[ir.Value], inits: Sequence[ir.Value]) -> str:
-    pairs = zip(arguments, inits, strict=True)
-    return f"({', '.join(f'{printer.names([name])} = {printer.names([init])}' for name, init in pairs)})"
 
 
 def _parse_body(parser: ir.Parser, arguments: Sequence[tuple[Use, ir.Type]], terminator: ir.Operation) -> ir.Region:
@@ -51,7 +40,7 @@ def _parse_body(parser: ir.Parser, arguments: Sequence[tuple[Use, ir.Type]], ter
 
 def parse_for(parser: ir.Parser, state: ir.ParsedOp) -> None:
     """scf.for %i = %lower to %upper step %step iter_args(%carried = %init) -> (type) { ... }"""
-    counter, lower = _assignment(parser)
+    counter, lower = parser.assignment()
     state.operands["lower"] = [lower]
     for keyword, name in (("to", "upper"), ("step", "step")):
         parser.expect(keyword)
@@ -66,7 +55,7 @@ def print_for(printer: ir.Printer, op: scf.ForOp) -> None:
     counter, *carried = op.body.block.arguments
     printer.word("{} = {} to {} step {}".format(*(printer.names([value]) for value in (counter, *op.operands[:3]))))
     if carried:
-        printer.word(f"iter_args{_assignments(printer, carried, op.inits)} -> ({printer.types(op.results)})")
+        printer.word(f"iter_args{printer.assignments(carried, op.inits)} -> ({printer.types(op.results)})")
     if op.lower.type != ir.INDEX:
         printer.word(f": {op.lower.type}")
     printer.region(op.body, entry_arguments=False, empty_terminator=False)
@@ -93,7 +82,7 @@ def print_if(printer: ir.Printer, op: scf.IfOp) -> None:
 
 def parse_while(parser: ir.Parser, state: ir.ParsedOp) -> None:
     """scf.while (%carried = %init) : (type) -> type { ... } do { ... }"""
-    pairs = parser.delimited("(", lambda: _assignment(parser), ")") if parser.at("(") else []
+    pairs = parser.assignments() if parser.at("(") else []
     parser.expect(":")
     type = parser.function_type()
     state.operands["inits"] = [init for _, init in pairs]
@@ -106,8 +95,8 @@ def parse_while(parser: ir.Parser, state: ir.ParsedOp) -> None:
 
 def print_while(printer: ir.Printer, op: scf.WhileOp) -> None:
     if op.inits:
-        printer.word(_assignments(printer, op.before.block.arguments, op.inits))
-    printer.word(f": {ir.FunctionType(*(tuple(value.type for value in side) for side in (op.inits, op.results)))}")
+        printer.word(printer.assignments(op.before.block.arguments, op.inits))
+    printer.word(f": {ir.function_type_of(op.inits, op.results)}")
     printer.region(op.before, entry_arguments=False)
     printer.word("do")
     printer.region(op.after)
@@ -172,7 +161,7 @@ def parse_forall(parser: ir.Parser, state: ir.ParsedOp) -> None:
 def print_forall(printer: ir.Printer, op: scf.ForallOp) -> None:
     _print_ranges(printer, op, short=not any(op.staticLowerBound) and set(op.staticStep) == {1})
     if op.outputs:
-        shared = _assignments(printer, op.body.block.arguments[len(op.staticStep) :], op.outputs)
+        shared = printer.assignments(op.body.block.arguments[len(op.staticStep) :], op.outputs)
         printer.word(f"shared_outs{shared} -> ({printer.types(op.results)})")
     printer.region(op.body, entry_arguments=False, empty_terminator=bool(op.outputs))
     printer.dictionary(op, omit=_STATIC.values())

@@ -8,6 +8,7 @@ from qfuse import ir
 from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import constant
 from qfuse.dialects.memref import ops_gen as memref
+from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.checks import padded_shape
 
@@ -15,12 +16,22 @@ from qfuse.dialects.tensor.checks import padded_shape
 def size_of(builder: ir.Builder, source: ir.Value, axis: int) -> mixed.Size:
     if source.shape[axis] != ir.DYNAMIC:
         return source.shape[axis]
-    return builder.value(tensor.DimOp(source, constant(builder, axis, ir.INDEX)))
+    dim = tensor.DimOp if isinstance(source.type, ir.TensorType) else memref.DimOp
+    return builder.value(dim(source, constant(builder, axis, ir.INDEX)))
 
 
 def empty(builder: ir.Builder, sizes: Sequence[mixed.Size], element: ir.Type) -> ir.Value:
     dynamic, shape = mixed.split(sizes)
     return builder.value(tensor.EmptyOp(dynamic, ir.TensorType(shape, element)))
+
+
+def extract_slice(builder: ir.Builder, source: ir.Value, box: Slice) -> ir.Value:
+    type = ir.TensorType(mixed.static(box.sizes), source.shaped.element)
+    return builder.value(tensor.ExtractSliceOp(source, result_type=type, **box.arguments()))
+
+
+def insert_slice(builder: ir.Builder, part: ir.Value, whole: ir.Value, box: Slice) -> ir.Value:
+    return builder.value(tensor.InsertSliceOp(part, whole, **box.arguments()))
 
 
 def pad(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from qfuse import ir
-from qfuse.dialects import mixed, shaped
+from qfuse.dialects import mixed, shaped_checks
 from qfuse.dialects.tensor import ops_gen as tensor
 
 
@@ -25,7 +25,7 @@ def verify_generate(op: tensor.GenerateOp) -> None:
 def verify_parallel_insert_slice(op: tensor.ParallelInsertSliceOp) -> None:
     if not op.parent_op or op.parent_op.name != "scf.forall.in_parallel":
         raise op.error("expects 'scf.forall.in_parallel' as its parent")
-    shaped.verify_slice(op)
+    shaped_checks.verify_slice(op)
 
 
 def padded_shape(shape: tuple[int, ...], low: tuple[int, ...], high: tuple[int, ...]) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from qfuse.tools.tblgen.ops import (
 )
 from qfuse.tools.tblgen.source import Module
 
-checks, shaped = Module("qfuse.dialects.tensor.checks"), Module("qfuse.dialects.shaped")
+checks, shaped = Module("qfuse.dialects.tensor.checks"), Module("qfuse.dialects.shaped_checks")
 INSERTION_SYNTAX = f"$source `into` $dest {SLICE_SYNTAX} attr-dict `:` type($source) `into` type($dest)"
 
 SPEC = Dialect(

@@ -3,19 +3,14 @@
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects import mixed, shaped
-from qfuse.dialects.semantics import Frame, Semantics
+from qfuse.dialects import mixed
+from qfuse.dialects import shaped_semantics as shaped
+from qfuse.dialects.semantics import Frame
 from qfuse.dialects.tensor import ops_gen as tensor
 
-SEMANTICS = Semantics()
+SEMANTICS = shaped.shared_semantics(tensor)
 SEMANTICS.of(tensor.ExtractSliceOp)(shaped.extract)
-SEMANTICS.of(tensor.DimOp)(shaped.dimension)
-SEMANTICS.of(tensor.CollapseShapeOp)(shaped.collapse)
-SEMANTICS.of(tensor.ExpandShapeOp)(shaped.expand)
-SEMANTICS.of(tensor.CastOp)(shaped.cast)
-SEMANTICS.of(tensor.ReshapeOp)(shaped.reshape)
 SEMANTICS.of(tensor.ExtractOp)(shaped.element)
-SEMANTICS.plain({tensor.RankOp: np.ndim})
 
 
 @SEMANTICS.of(tensor.EmptyOp)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from qfuse import ir
+from qfuse.dialects.shaped import compatible
 from qfuse.dialects.tosa import elements, shapes
 from qfuse.dialects.tosa import ops_gen as tosa
 
 
 def verify_shape(op: ir.Operation) -> None:
     shape, type = shapes.output_shape(op), op.results[0].type
-    if shape is not None and isinstance(type, ir.TensorType) and not shapes.compatible(shape, type.shape):
+    if shape is not None and isinstance(type, ir.TensorType) and not compatible(shape, type.shape):
         raise op.error(f"gives a result of shape {shapes.spell(shape)}, but its type is '{type}'")
 
 
@@ -138,7 +139,7 @@ def verify_table(op: tosa.TableOp) -> None:
     entries = {(ir.I8, ir.I8, ir.I8): 256, (ir.I16, ir.I16, ir.I32): 513}.get(types)  # type: ignore[arg-type]
     if entries is None:
         raise op.error("looks up i8 in a table of i8 to give i8, or i16 in a table of i16 to give i32")
-    if isinstance(op.table.type, ir.TensorType) and not shapes.compatible(op.table.shape, [entries]):
+    if isinstance(op.table.type, ir.TensorType) and not compatible(op.table.shape, [entries]):
         raise op.error(f"requires a table of {entries} entries, but got '{op.table.type}'")
     verify_shape(op)
 

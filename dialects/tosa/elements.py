@@ -37,7 +37,7 @@ def zero_point(value: ir.Value, element: ir.Type) -> Any:
     return None if value.constant is None else read_as(value.constant, element).item()
 
 
-class Side(NamedTuple):
+class RescaleSide(NamedTuple):
     """How a rescale reads its input, or writes its output. For the values, the flag alone gives the sign."""
 
     values: ir.IntegerType
@@ -50,9 +50,11 @@ class Side(NamedTuple):
         return max(low, -(2**31)), min(high, 2**31 - 1)
 
 
-def rescale_types(op: Any) -> tuple[Side, Side]:
-    def side(values: ir.Value, zero_point: ir.Value, flag: bool) -> Side:
-        return Side(ir.IntegerType(integer_type(values).width, "ui" if flag else "i"), integer_type(zero_point, flag))
+def rescale_types(op: Any) -> tuple[RescaleSide, RescaleSide]:
+    def side(values: ir.Value, zero_point: ir.Value, flag: bool) -> RescaleSide:
+        return RescaleSide(
+            ir.IntegerType(integer_type(values).width, "ui" if flag else "i"), integer_type(zero_point, flag)
+        )
 
     return side(op.input, op.input_zp, op.input_unsigned), side(op.output, op.output_zp, op.output_unsigned)
 

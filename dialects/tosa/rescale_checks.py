@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from qfuse import ir
-from qfuse.dialects.tosa import checks, elements, shapes
+from qfuse.dialects.shaped import compatible
+from qfuse.dialects.tosa import checks, elements
 from qfuse.dialects.tosa import ops_gen as tosa
 
 
@@ -45,5 +46,5 @@ def _check_scales(op: tosa.RescaleOp) -> None:
         raise op.error("requires input to be at least rank 1 when per_channel is true, but got rank 0")
     channels = shape[-1] if op.per_channel else 1
     for name, value in (("multiplier", op.multiplier), ("shift", op.shift)):
-        if not shapes.compatible(value.shape, [channels]):
+        if not compatible(value.shape, [channels]):
             raise op.error(f"expect shape of {{ {channels} }} for {name} input, got {{ {value.shape[0]} }}")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from qfuse import ir
+from qfuse.dialects.shaped import compatible as compatible
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.dialects.tosa.geometry import window_of
 from qfuse.ir import DYNAMIC
@@ -40,12 +41,6 @@ def is_elementwise(op: object) -> bool:
 def data_operands(op: ir.Operation) -> list[ir.Value]:
     """Of an elementwise operator. They come before its parameters."""
     return [value for name, value in zip(op.DEFINITION.operands, op.operands, strict=True) if name not in PARAMETERS]
-
-
-def compatible(first: Sequence[int], second: Sequence[int]) -> bool:
-    return len(first) == len(second) and all(
-        DYNAMIC in (a, b) or ir.agree(a, b) for a, b in zip(first, second, strict=True)
-    )
 
 
 def spell(shape: Iterable[int]) -> str:

@@ -105,6 +105,7 @@ RESERVED = {
     *("name", "operands", "results", "attributes", "regions", "successors", "location", "parent", "parent_op", "next"),
     *("create", "build", "set_declared", "has", "group", "form", "error", "verify", "result_name", "parse", "print"),
     *("is_used", "set_operand", "walk", "detach", "erase", "replace_with", "clone", "self"),
+    *("ancestors", "blocks", "defined_values"),
 }
 
 

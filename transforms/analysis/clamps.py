@@ -1,4 +1,4 @@
-"""Sees through casts, constant offsets and constant limits to the integer that they start from."""
+"""Reads an integer as `clamp(source + offset)`, by looking through casts, additions of constants, and limits."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Clamp(NamedTuple):
     offset: int
     low: int
     high: int
-    # The range of source + offset. The limits bite only where they lie inside it.
+    # The range of source + offset. A limit has an effect only if it lies inside this.
     unclamped: Range
 
     @property
@@ -26,6 +26,7 @@ class Clamp(NamedTuple):
 
     @property
     def is_shift(self) -> bool:
+        """Whether it only adds the offset, as neither limit is ever reached."""
         return self.unclamped == self.range
 
     def shifted(self, amount: int) -> "Clamp":
@@ -46,7 +47,7 @@ def as_clamp(value: ir.Value, ranges: Ranges, unsigned: bool = False) -> Clamp:
 
 
 def as_stored(value: ir.Value, ranges: Ranges) -> Clamp:
-    """Whichever reading of the bits sees further back."""
+    """The bits read as signed, or as unsigned if only that reading leads back to an earlier value."""
     signed = as_clamp(value, ranges)
     return as_clamp(value, ranges, unsigned=True) if signed.source is value else signed
 

@@ -19,9 +19,9 @@ from qfuse.transforms.analysis.ranges import Ranges
 
 @dataclass(frozen=True)
 class Factor:
-    """An operand's element plus a constant. `range` is that of the sum, for integers.
+    """One side of a kernel's products: `element + offset`, for an element of `operand`. `range` bounds an integer one.
 
-    A float `is_widened` if it is `(element - zero) * scale`, with a narrower element. Both of those are optional.
+    A float factor `is_widened` if it is `(element - zero) * scale`, for a narrower element. Either step may be missing.
     """
 
     operand: Operand
@@ -75,7 +75,7 @@ class Products:
     def _is_matrix_product(self) -> bool:
         maps = self.activation.operand.map, self.weight.operand.map
         uneven = (index.dimensions for map in maps for index in map.results if index.dimension is None)
-        # Only what picks a whole matrix, such as a group of heads, may be more than a loop's counter.
+        # Each index is a plain loop counter, but for one that picks a whole matrix, as `head // 4` does in attention.
         plain = all(loops <= maps[0].dimensions & maps[1].dimensions - {self.depth_loop} for loops in uneven)
         shared = len(self.parts.reduced_loops) == 1 and all(self.depth_loop in map.dimensions for map in maps)
         return plain and shared and self.channel_loop in maps[1].dimensions - maps[0].dimensions
@@ -102,7 +102,7 @@ class Products:
 
     @cached_property
     def weights(self) -> ir.Array:
-        """The factor's values, laid out likewise."""
+        """The values that are multiplied, after any offset and scale, as [channel, point of the reduced loops]."""
         array, zero, scale = self.stored_weights, self.weight.zero, self.weight.scale
         if self.weight.is_widened:
             with np.errstate(all="ignore"):
@@ -135,7 +135,7 @@ def _widened(value: ir.Value, operands: Mapping[ir.Value | None, Operand]) -> Fa
         return Factor(operands[source], unsigned=isinstance(op, arith.UitofpOp), is_widened=True) if is_narrow else None
     if not isinstance(op, arith.SubfOp | arith.MulfOp) or not (side := operands.get(op.rhs)):
         return None
-    # A side's place must be a sum of the channel's part and the input's.
+    # Each index of a scale or a zero point must depend on one loop only, so that its address is a sum over loops.
     is_apart = all(len(index.dimensions) < 2 for index in side.map.results)
     if not is_apart or not (inner := _widened(op.lhs, operands)) or inner.scale:
         return None

@@ -16,15 +16,8 @@ _TENSOR_VIEWS = {
 _READERS = (*buffers.VIEWS, memref.LoadOp, memref.DimOp, memref.RankOp, bufferization.ToTensorOp)
 
 
-def ancestors(op: ir.Operation | None) -> Iterator[ir.Operation]:
-    """The op, and then those around it."""
-    while op:
-        yield op
-        op = op.parent_op
-
-
 def ancestor_in(block: ir.Block | None, op: ir.Operation) -> ir.Operation | None:
-    return next((outer for outer in ancestors(op) if outer.parent is block), None)
+    return next((outer for outer in op.ancestors() if outer.parent is block), None)
 
 
 def reads_of(value: ir.Value, also_views: Collection[ir.Operation] = ()) -> Iterator[tuple[ir.Operation, int]]:

@@ -1,6 +1,8 @@
 """Replaces a function's state and allocations with views of one buffer, the arena.
 
-State comes first. After it, buffers that are never live together share bytes. Those of free sizes come last.
+    | state | buffers of fixed sizes | buffers of free sizes | slack |
+
+Buffers that are never live together share bytes. The slack is for vector loads that run past the last buffer.
 """
 
 import functools
@@ -16,12 +18,16 @@ from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.ir import limits
+from qfuse.transforms.bufferize.aliases import ancestor_in
 from qfuse.transforms.bufferize.buffers import root_of
 
 
 @dataclass(eq=False)
 class _Slot:
-    """`first` and `last` number ops in program order. A parallel loop's slot holds `inner` for each thread."""
+    """The bytes of one buffer, which is live from op `first` to op `last` in program order.
+
+    A parallel loop has one slot too. It holds a copy of its `inner` slots for each thread.
+    """
 
     size: int
     first: int
@@ -64,7 +70,7 @@ def assign_arena(function: ir.Operation, threads: int, slack: int) -> None:
         else:
             shift = constant(builder, start, ir.INDEX)
         buffer.owner.replace_with([builder.value(memref.ViewOp(arena, shift, [], buffer.type))])
-    function.function_type = ir.FunctionType(tuple(argument.type for argument in block.arguments), ())
+    function.function_type = ir.function_type_of(block.arguments, ())
     function.arg_attrs = None
     function.attributes[convention.INITIAL_ARENA] = ir.DenseElements.of(initial, ir.I8)
 
@@ -75,11 +81,9 @@ def _aligned(size: int) -> int:
 
 def _parallel_loop(buffer: ir.Value) -> ir.Operation | None:
     """The outermost parallel loop around an allocation."""
-    op, found = buffer.owner, None
-    while isinstance(op, ir.Operation):
-        found = op if isinstance(op, scf.ForallOp | scf.ParallelOp) else found
-        op = op.parent_op
-    return found
+    assert isinstance(buffer.owner, ir.Operation)
+    loops = [op for op in buffer.owner.ancestors() if isinstance(op, scf.ForallOp | scf.ParallelOp)]
+    return loops[-1] if loops else None
 
 
 def _lifetimes(function: ir.Operation) -> tuple[dict[ir.Value, _Slot], dict[ir.Operation, _Slot]]:
@@ -101,11 +105,7 @@ def _lifetimes(function: ir.Operation) -> tuple[dict[ir.Value, _Slot], dict[ir.O
             continue
         for buffer in (root for root in map(root_of, op.operands) if root in slots):
             # A use inside a region counts for the whole of its op, as a loop may come round to it again.
-            outer = op
-            while (
-                outer.parent_op and isinstance(buffer.owner, ir.Operation) and outer.parent is not buffer.owner.parent
-            ):
-                outer = outer.parent_op
+            outer = ancestor_in(buffer.block, op) or function
             end = number[outer.next] - 1 if outer.next else len(ops)
             slot = slots[buffer]
             slot.first, slot.last = min(slot.first, number[outer]), max(slot.last, end)
@@ -123,7 +123,7 @@ def _pack(slots: list[_Slot]) -> int:
 
 
 def _shelves(slots: list[_Slot]) -> list[list[_Slot]]:
-    """Groups of slots that are never live together. Each group starts at one offset, so a call computes only a few."""
+    """Groups of slots that are never live together. A group shares one offset, which is computed at run time."""
     shelves: list[list[_Slot]] = []
     for slot in sorted(slots, key=lambda slot: -ir.typical(slot.size)):
         free = (shelf for shelf in shelves if all(o.last < slot.first or slot.last < o.first for o in shelf))

@@ -5,7 +5,6 @@ from typing import Any
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import constant
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice, kept_dimensions
 
@@ -30,12 +29,6 @@ def is_buffer(value: ir.Value) -> bool:
     return isinstance(value.type, ir.MemRefType) or getattr(value.type, "container", "") == "memref"
 
 
-def size_of(builder: ir.Builder, buffer: ir.Value, axis: int) -> mixed.Size:
-    if buffer.shape[axis] != ir.DYNAMIC:
-        return buffer.shape[axis]
-    return builder.value(memref.DimOp(buffer, constant(builder, axis, ir.INDEX)))
-
-
 def layout_of(buffer: ir.Value) -> ir.StridedLayout:
     assert isinstance(buffer.type, ir.MemRefType)
     return buffer.type.strided
@@ -54,7 +47,7 @@ def is_plain(buffer: ir.Value) -> bool:
 
 
 def corner(builder: ir.Builder, buffer: ir.Value, sizes: Sequence[mixed.Size]) -> ir.Value:
-    return subview(builder, buffer, Slice([0] * len(sizes), sizes, [1] * len(sizes)), mixed.static(sizes))
+    return subview(builder, buffer, Slice.box([0] * len(sizes), sizes), mixed.static(sizes))
 
 
 def subview(builder: ir.Builder, buffer: ir.Value, box: Slice, shape: tuple[int, ...]) -> ir.Value:

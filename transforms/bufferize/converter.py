@@ -50,7 +50,7 @@ class Converter:
     def _convert(self, op: ir.Operation) -> None:
         builder = ir.Builder.before(op)
         if not any(map(is_tensor, (*op.operands, *op.results))):
-            for block in (block for region in op.regions for block in region.blocks if block.last):
+            for block in (block for block in op.blocks if block.last):
                 self.enter(block, [])
         elif conversion := self._conversions.get(type(op)):
             conversion(self, op, builder)
@@ -67,9 +67,7 @@ class Converter:
             op.erase()
         ir.erase_dead_ops(self._function)
         for block in self._retyped:
-            block.arguments = [argument for argument in block.arguments if not is_tensor(argument)]
-            for index, argument in enumerate(block.arguments):
-                argument.index = index
+            block.keep_arguments(argument for argument in block.arguments if not is_tensor(argument))
 
     def buffer(self, builder: ir.Builder, value: ir.Value) -> ir.Value:
         """Where a value can be read."""

@@ -9,12 +9,13 @@ from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.trace import Scalar, as_value, constant, constant_tensor
 from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.linalg import ops_gen as linalg
-from qfuse.dialects.linalg.builders import elementwise, generic, loop_index
+from qfuse.dialects.linalg.builders import elementwise, generate, loop_index
+from qfuse.dialects.linalg.movement import rearrange
 from qfuse.dialects.linalg.packing import Packing
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
-from qfuse.dialects.tensor.builders import empty, pad, reshape, size_of
+from qfuse.dialects.tensor.builders import extract_slice, insert_slice, pad, reshape, size_of
 from qfuse.transforms.bufferize.buffers import is_plain, root_of
 from qfuse.transforms.bufferize.sizes import pad_amounts
 from qfuse.transforms.bufferize.tensors import pads_with_one_value
@@ -31,8 +32,7 @@ def expand_pads(function: ir.Operation) -> None:
             if declared == ir.DYNAMIC
         ]
         around = builder.value(tensor.GenerateOp(sizes, op.result.type, body=op.body.take()))
-        box = Slice(low, inner, [1] * len(low))
-        op.replace_with([builder.value(tensor.InsertSliceOp(op.source, around, **box.arguments()))])
+        op.replace_with([insert_slice(builder, op.source, around, Slice.box(low, inner))])
 
 
 def expand_tensor_ops(function: ir.Operation) -> None:
@@ -64,7 +64,7 @@ def _from_indices(
     def body(old: Scalar) -> Scalar:
         return old.like(at(old, [loop_index(old, loop) for loop in range(len(sizes))]))
 
-    return generic(builder, [], (empty(builder, sizes, element), ir.dims(len(sizes))), body, len(sizes))
+    return generate(builder, sizes, element, body)
 
 
 def _generate(builder: ir.Builder, op: tensor.GenerateOp) -> ir.Value | None:
@@ -115,12 +115,6 @@ def _strided_read(builder: ir.Builder, op: bufferization.ToTensorOp) -> ir.Value
     return _from_indices(builder, op.result.shape, flat.shaped.element, element) if _is_static(op.result) else None
 
 
-def _transposed(builder: ir.Builder, source: ir.Value, order: Sequence[int]) -> ir.Value:
-    loops, output = ir.dims(len(order)), empty(builder, [source.shape[axis] for axis in order], source.shaped.element)
-    read = [loops[order.index(axis)] for axis in range(len(order))]
-    return generic(builder, [(source, read)], (output, loops), lambda element, _: element, len(order))
-
-
 def _pack(builder: ir.Builder, op: linalg.PackOp) -> ir.Value | None:
     if not _is_static(op.source, op.dest):
         return None
@@ -128,20 +122,15 @@ def _pack(builder: ir.Builder, op: linalg.PackOp) -> ir.Value | None:
     if op.padding_value:
         high = [whole - size for whole, size in zip(packing.padded, op.source.shape, strict=True)]
         padded = pad(builder, op.source, [0] * len(high), high, op.padding_value)
-    return _transposed(builder, reshape(builder, padded, packing.split), packing.order)
+    return rearrange(builder, reshape(builder, padded, packing.split), op.dest.shape, packing.inverse)
 
 
 def _unpack(builder: ir.Builder, op: linalg.UnpackOp) -> ir.Value | None:
     if not _is_static(op.source, op.dest):
         return None
     packing, shape = Packing.of(op, op.dest.shape, op.source.shape), op.dest.shape
-    padded = reshape(builder, _transposed(builder, op.source, packing.inverse), packing.padded)
-    box = Slice([0] * len(shape), shape, [1] * len(shape)).arguments()
-    return (
-        padded
-        if padded.shape == shape
-        else builder.value(tensor.ExtractSliceOp(padded, result_type=op.dest.type, **box))
-    )
+    padded = reshape(builder, rearrange(builder, op.source, packing.split, packing.order), packing.padded)
+    return padded if padded.shape == shape else extract_slice(builder, padded, Slice.box([0] * len(shape), shape))
 
 
 _EXPANSIONS: dict[type[ir.Operation], Callable[[ir.Builder, Any], ir.Value | None]] = {

@@ -7,9 +7,10 @@ import functools
 
 from qfuse import ir
 from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.func.checks import find_callee
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.transforms.bufferize import buffers
-from qfuse.transforms.bufferize.aliases import ancestor_in, ancestors
+from qfuse.transforms.bufferize.aliases import ancestor_in
 
 
 def place_frees(module: ir.Operation) -> None:
@@ -22,7 +23,7 @@ def place_frees(module: ir.Operation) -> None:
         if not isinstance(op, func.CallOp) or buffer in asked:
             return isinstance(op, memref.AllocOp)
         asked.add(buffer)
-        blocks = _callee(op).regions[0].blocks
+        blocks = find_callee(op).blocks
         if len(blocks) != 1:
             return not blocks
         roots = [buffers.root_of(value) for value in blocks[0].terminator.operands]
@@ -42,10 +43,3 @@ def place_frees(module: ir.Operation) -> None:
             if not leaves and len(outer) == len(users):
                 last = max([op, *outer], key=lambda each: number.get(each, 0))
                 ir.Builder.after(last).add(memref.DeallocOp(buffer))
-
-
-def _callee(call: func.CallOp) -> ir.Operation:
-    table = next(op for op in ancestors(call) if op.has(ir.Trait.SYMBOL_TABLE))
-    callee = table.regions[0].block.lookup(call.callee)
-    assert callee
-    return callee

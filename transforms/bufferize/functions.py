@@ -15,15 +15,9 @@ _HLO_CONTROL_FLOW = ir.ConversionTarget(illegal=("mhlo.while", "mhlo.if", "mhlo.
 
 def bufferize_functions(module: ir.Operation) -> None:
     for function in [op for op in module.walk() if isinstance(op, func.FuncOp)]:
-        if any(map(is_tensor, _values(function))):
+        if any(is_tensor(value) for op in function.walk() for value in op.defined_values):
             _convert_body(function)
-        sides = function.function_type.inputs, function.function_type.results
-        function.function_type = ir.FunctionType(*(tuple(map(buffers.type_for, side)) for side in sides))
-
-
-def _values(function: func.FuncOp) -> list[ir.Value]:
-    arguments = (value for block in function.body.blocks for value in block.arguments)
-    return [*arguments, *(result for op in function.walk() for result in op.results)]
+        function.function_type = function.function_type.converted(buffers.type_for)
 
 
 def _convert_body(function: func.FuncOp) -> None:

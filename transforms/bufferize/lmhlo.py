@@ -13,6 +13,7 @@ from qfuse.dialects.hlo.declarations import ELEMENTWISE
 from qfuse.dialects.hlo.shapes import STRUCTURAL
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice
+from qfuse.dialects.tensor.builders import size_of
 from qfuse.transforms.bufferize import buffers, heap
 from qfuse.transforms.bufferize.converter import Conversions, Converter
 from qfuse.transforms.bufferize.tensors import reshape
@@ -39,7 +40,7 @@ def _operator(converter: Converter, op: ir.Operation, builder: ir.Builder) -> No
         raise ir.Error(f"failed to bufferize operation '{op.name}': its ranks must be known", op.location)
     inputs = [converter.buffer(builder, value) for value in op.operands]
     for result in (result for result in op.results if not result.shaped.is_static):
-        sizes = [buffers.size_of(builder, inputs[position], axis) for position, axis in _size_sources(op)]
+        sizes = [size_of(builder, inputs[position], axis) for position, axis in _size_sources(op)]
         converter.place.homes[result] = heap.allocate(builder, result, sizes)
     outputs = [converter.place.home(builder, result) for result in op.results]
     for region in op.regions:
@@ -88,7 +89,7 @@ def _dynamic_broadcast(converter: Converter, op: mhlo.DynamicBroadcastInDimOp, b
     wanted = [sizes[axis] for axis in integers(op, "broadcast_dimensions")]
     stride, strides = Scalar(builder, as_value(builder, 1)), list[ir.Value]()
     for axis in reversed(range(len(wanted))):
-        own = Scalar(builder, as_value(builder, buffers.size_of(builder, source, axis)))
+        own = Scalar(builder, as_value(builder, size_of(builder, source, axis)))
         strides.insert(0, (own < wanted[axis]).select(0, stride).value)
         stride *= own
     type = ir.MemRefType(mixed.static(wanted), source.shaped.element, ir.StridedLayout(mixed.static(strides)))

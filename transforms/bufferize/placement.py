@@ -1,7 +1,15 @@
-"""Chooses the buffer in which each tensor is computed, so that its users find it in place.
+"""Chooses each tensor's home: the buffer in which it is computed, so that its users find it in place.
 
-A tensor goes straight into the function's output, the interior of its padded form, or its slice of a larger tensor,
-where that is safe. Otherwise it gets a buffer of its own, and the op that needs it elsewhere copies it.
+Where it is safe, a tensor is computed straight into the place that a later op would copy it to:
+
+    the function's output      the interior of its padded form      its slice of a concatenation
+    +-------+                  +-----------+                        +-------+-------+
+    |   x   |                  | +-------+ |                        |   x   |       |
+    +-------+                  | |   x   | |                        +-------+-------+
+                               | +-------+ |
+                               +-----------+
+
+Otherwise it gets a buffer of its own, and the op that needs it elsewhere copies it.
 """
 
 from collections.abc import Iterable
@@ -17,7 +25,7 @@ from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.ir.sizes import limits
 from qfuse.transforms.bufferize import buffers
-from qfuse.transforms.bufferize.aliases import ancestors, may_alias, reads_of
+from qfuse.transforms.bufferize.aliases import may_alias, reads_of
 from qfuse.transforms.bufferize.memory import Memory
 from qfuse.transforms.bufferize.sizes import pad_amounts
 
@@ -39,7 +47,7 @@ class Placement:
         self.filled_in: set[ir.Operation] = set()
         # Ops that come before the one being converted.
         self.passed: set[ir.Operation] = set()
-        # Tensors that may hold, as their interior, one that has other users. Nothing may ever overwrite them.
+        # Padded tensors whose source has other users too. It may live in their interior, so they are never overwritten.
         self._hosts: set[ir.Value] = set()
         # Tensors whose buffer is their own, so that their last user may overwrite it.
         self.exclusive: set[ir.Value] = set()
@@ -60,7 +68,7 @@ class Placement:
         return self.homes[value]
 
     def interior(self, builder: ir.Builder, pad: tensor.PadOp, padded: ir.Value) -> ir.Value:
-        box = Slice(pad_amounts(pad)[0], self._sizes.of(pad.source), [1] * len(pad.source.shape))
+        box = Slice.box(pad_amounts(pad)[0], self._sizes.of(pad.source))
         return buffers.subview(builder, padded, box, mixed.static(box.sizes))
 
     def _is_spent(self, user: ir.Operation, position: int) -> bool:
@@ -70,7 +78,7 @@ class Placement:
             value in self.exclusive
             and value.block is user.parent
             and all(
-                use == (user, position) or not self.passed.isdisjoint(ancestors(use[0]))
+                use == (user, position) or not self.passed.isdisjoint(use[0].ancestors())
                 for use in reads_of(value, self.filled_in)
             )
         )
@@ -149,7 +157,7 @@ class Placement:
         return self._inside_slice(builder, insertion, whole)
 
     def _insertions_until(self, insertion: tensor.InsertSliceOp) -> list[ir.Value]:
-        """The states of the whole from now until the insertion. Empty if anything else touches the slice's place."""
+        """The larger tensor after each insertion, up to this one. Empty if another op could touch this one's slice."""
         link, chain = insertion, [insertion.result]
         for _ in range(_MOST_HOPS // 2):
             earlier = link.dest.owner

@@ -72,9 +72,7 @@ def _without_tensors(op: ir.Operation) -> ir.Operation:
     if isinstance(segments := attributes.get(SEGMENT_SIZES), ir.DenseArray) and isinstance(op, scf.ForallOp):
         attributes[SEGMENT_SIZES] = ir.DenseArray(ir.I32, (*segments.values[:-1], 0))
     operands, results = ([value for value in values if not is_tensor(value)] for values in (op.operands, op.results))
-    return op.create(
-        operands, [result.type for result in results], attributes, [region.take() for region in op.regions]
-    )
+    return op.create(operands, ir.types_of(results), attributes, [region.take() for region in op.regions])
 
 
 CONVERSIONS: Conversions = {

@@ -11,6 +11,7 @@ from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.shaped import Slice, kept_dimensions
 from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.tensor.builders import size_of
 from qfuse.ir import limits
 from qfuse.transforms.analysis.ranges import Ranges
 from qfuse.transforms.bufferize import buffers
@@ -88,5 +89,5 @@ class Sizes:
             assert buffer.block
             following = buffer.owner.next if isinstance(buffer.owner, ir.Operation) else buffer.block.first
             builder = ir.Builder(buffer.block, following, op.location)
-            return [buffers.size_of(builder, buffer, axis) for axis in range(len(value.shape))]
+            return [size_of(builder, buffer, axis) for axis in range(len(value.shape))]
         raise op.error(f"gives a '{value.type}' whose size cannot be traced; it needs a static shape")

@@ -43,7 +43,7 @@ def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
         operands.append(constant)
     if not (can_evaluate(op) and all(_can_be_constant(result.type) for result in op.results)):
         return None
-    if not is_worth_folding([result.type for result in op.results], operands):
+    if not is_worth_folding(ir.types_of(op.results), operands):
         return None
     try:
         arrays = Evaluator().apply(op, operands)
@@ -54,7 +54,7 @@ def fold(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
 
 
 def tabulate(rewriter: ir.Rewriter) -> None:
-    """Works out now each loop nest that a pattern has made from positions alone, with no free size."""
+    """Turns into a constant each new loop nest that reads only its own counters, such as the indices of a resize."""
     for op in rewriter.created:
         if op.name != "linalg.generic" or len(op.operands) > 1 or not op.results[0].shaped.is_fixed:
             continue

@@ -15,7 +15,7 @@ def _visit_regions(owner: ir.Operation, known: dict[Hashable, ir.Operation]) -> 
     """`known` holds the ops that dominate this one."""
     if is_scope(owner):
         known = {}
-    for block in (block for region in owner.regions for block in region.blocks):
+    for block in owner.blocks:
         size = len(known)
         for op in block:
             if op.regions:
@@ -42,5 +42,4 @@ def structure(op: ir.Operation, local: dict[ir.Value, Hashable]) -> Hashable:
             body += [structure(inner, local) for inner in block]
         body.append(None)
     local.update({value: len(local) + value.index for value in op.results})
-    types = tuple(value.type for value in op.results)
-    return op.name, inputs, types, frozenset(op.attributes.items()), op.successors, tuple(body)
+    return op.name, inputs, ir.types_of(op.results), frozenset(op.attributes.items()), op.successors, tuple(body)

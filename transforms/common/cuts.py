@@ -1,4 +1,4 @@
-"""The cheapest way to divide a graph's nodes between two sides, by shortest augmenting paths."""
+"""The minimum cut of a graph: the cheapest way to divide its nodes in two. This is the Edmonds-Karp algorithm."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -17,7 +17,10 @@ class Cut:
             self._room[second][first] += cost
 
     def true_side(self) -> set[Hashable]:
-        """The most nodes that a cheapest division has on that side, among those that any tie joins to it."""
+        """The nodes on the side of `True`. Of equally cheap cuts, it is the one that puts most there.
+
+        A node that no chain of ties joins to `True` is left out.
+        """
         while True in (before := self._reach()):
             path: list[Hashable] = [True]
             while path[-1] is not False:

@@ -11,7 +11,7 @@ def hoist_loop_invariants(root: ir.Operation) -> None:
     for loop in reversed([op for op in root.walk() if op.name in _LOOPS]):
         assert loop.parent
         runs = _surely_runs(loop)
-        for op in (op for region in loop.regions for op in region.block):
+        for op in (op for block in loop.blocks for op in block):
             if _is_invariant(op, loop) and (runs or not any(map(_may_fail, op.walk()))):
                 loop.parent.insert(op.detach(), loop)
 

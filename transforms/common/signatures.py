@@ -9,24 +9,22 @@ PATTERNS = ir.Patterns()
 def update_signature(function: ir.Operation) -> None:
     """Reads a function's type off its one block."""
     assert isinstance(function, func.FuncOp)
-    sides = function.body.block.arguments, function.body.block.terminator.operands
-    function.function_type = ir.FunctionType(*(tuple(value.type for value in side) for side in sides))
+    function.function_type = ir.function_type_of(function.body.block.arguments, function.body.block.terminator.operands)
 
 
-def needs_conversion(op: ir.Operation, types: ir.TypeConverter) -> bool:
-    """Whether a func op mentions a type that the converter changes."""
-    mentioned = [value.type for value in (*op.operands, *op.results)]
+def needs_conversion(op: ir.Operation, converter: ir.TypeConverter, dialects: tuple[str, ...] = ()) -> bool:
+    """Whether it is an op of `func` or of these dialects, and mentions a type that the converter changes."""
+    if op.name.partition(".")[0] not in ("func", *dialects):
+        return False
+    types = ir.types_of((*op.operands, *op.results))
     if isinstance(op, func.FuncOp):
-        mentioned = [*op.function_type.inputs, *op.function_type.results]
-    return op.name.startswith("func.") and any(types.convert(type) != type for type in mentioned)
+        types = op.function_type.inputs + op.function_type.results
+    return any(converter.convert(type) != type for type in types)
 
 
 @PATTERNS.on(func.FuncOp)
 def convert_function(op: func.FuncOp, rewriter: ir.Rewriter) -> ir.Replacement:
-    type = op.function_type
-    op.function_type = ir.FunctionType(
-        *(tuple(map(rewriter.converted_type, side)) for side in (type.inputs, type.results))
-    )
+    op.function_type = op.function_type.converted(rewriter.converted_type)
     for block in op.body.blocks:
         rewriter.convert_arguments(block)
     return op

@@ -1,7 +1,15 @@
 """Chooses, for the whole function, which ops run with their channels last.
 
-Convolutions must. Inputs, outputs and reshapes keep the model's own order. The ops between them can take either, so the
-transposes go where a minimum cut says that they cost least. Costs count in what it takes to transpose one byte.
+Convolutions must. Inputs, outputs and reshapes keep the model's own order. The ops between them can take either, and
+wherever two neighbours differ, a transpose goes between them:
+
+    input ── add ──┤ transpose ├── convolution ── relu ── pool ──┤ transpose ├── reshape
+    channels first                 channels last                                 channels first
+
+So this is a minimum cut of the graph. Costs are rough, in units of the time to move one byte in a transpose:
+
+    a transpose    elements * (1 + bytes of an element), or next to nothing if it moves only axes of size 1
+    an op          what it costs beyond the usual if it works along the last axis, whose elements share a vector
 """
 
 import math
@@ -14,8 +22,10 @@ from qfuse.dialects.hlo.shapes import inverse
 from qfuse.transforms.common.cuts import Cut
 from qfuse.transforms.legalize.hlo import layouts, sinking
 
-# For an element that is gathered on its own, a row that is folded across its lanes, and a vector that is copied.
-_GATHERED, _FOLDED, _COPIED = 12, 100, 12
+# A gather along the last axis loads each element on its own. Along another axis it copies whole vectors.
+_GATHERED_ELEMENT, _COPIED_VECTOR = 12, 12
+# A reduction along the last axis ends each row by combining the lanes of a vector.
+_FOLDED_ROW = 100
 _LANES = 16
 
 
@@ -51,13 +61,14 @@ class _Chooser:
                     and value.type.rank == len(self._order)
                     and not sinking.has_no_layout(value)
                 ):
-                    self._cut.tie(self._writer(value), self._reader(op, position), self._cost_to_turn(value))
+                    self._cut.tie(self._writer(value), self._reader(op, position), self._cost_to_transpose(value))
             if op in self._free:
                 gain = self._cost_to_run(op, len(self._order) - 1) - self._cost_to_run(op, self._order[-1])
                 self._cut.tie(op, gain > 0, abs(gain))
         return list(filter(self._cut.true_side().__contains__, self._ops))
 
     def _writer(self, value: ir.Value) -> Hashable:
+        """The node of the cut that makes a value: an op that is free to choose, or True if its channels are last."""
         op = value.owner
         if isinstance(op, mhlo.ConvolutionOp):
             return ConvDimensions.of(op).output == self._order
@@ -72,7 +83,7 @@ class _Chooser:
             return integers(op, "permutation") == self._order
         return op if op in self._free else False
 
-    def _cost_to_turn(self, value: ir.Value) -> int:
+    def _cost_to_transpose(self, value: ir.Value) -> int:
         sized = [axis for axis in self._order if value.shape[axis] != 1]
         return 1 if sized == sorted(sized) else ir.typical(value.shaped.size) * (1 + value.type.dtype.itemsize)
 
@@ -81,10 +92,11 @@ class _Chooser:
         source, shape = ([ir.typical(size) for size in each.shape] for each in (op.operands[0], op.results[0]))
         if isinstance(op, mhlo.ReduceOp):
             folds_rows = lanes in integers(op, "dimensions") and source[lanes] > 1
-            return math.prod(shape) * _FOLDED * folds_rows
+            return math.prod(shape) * _FOLDED_ROW * folds_rows
         if isinstance(op, mhlo.GatherOp):
-            is_gathered = sinking.taken_axis(op) == lanes
-            return math.prod(shape) * (_GATHERED if is_gathered else _COPIED // max(min(shape[lanes], _LANES), 1))
+            if sinking.taken_axis(op) == lanes:
+                return math.prod(shape) * _GATHERED_ELEMENT
+            return math.prod(shape) * (_COPIED_VECTOR // max(min(shape[lanes], _LANES), 1))
         if isinstance(op, mhlo.ReduceWindowOp):
             taps, strides = integers(op, "window_dimensions"), integers(op, "window_strides")
             return math.prod(shape) * math.prod(taps) * (taps[lanes] > 1) * (strides[lanes] if strides else 1)

@@ -1,4 +1,4 @@
-"""Lowers convolutions and dots to sums of products that widen and centre their factors themselves."""
+"""Lowers convolutions and dots to sums of products that widen their factors and subtract zero points."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -22,10 +22,11 @@ from qfuse.transforms.legalize.hlo.layouts import channels_last, is_unusual
 from qfuse.transforms.legalize.hlo.movement import padded
 
 
-class Factor(NamedTuple):
-    """An operand that is `stored`, widened, less `zero_point`.
+class NarrowForm(NamedTuple):
+    """An operand of a sum, as the narrow tensor that it was computed from: `widen(stored) - zero_point`.
 
-    Weights in floats then go through `sides`: each names an operation, and has its constant for each run of weights.
+    The sum then reads the narrow tensor, and widens each element in a register. Float weights may be
+    `(widen(stored) - zero) * scale`. `sides` then has the tensors `zero` and `scale`, as "subtract" and "multiply".
     """
 
     stored: ir.Value
@@ -52,7 +53,7 @@ def _widened(value: ir.Value) -> tuple[ir.Value, tuple[int, int]] | None:
     return None
 
 
-def _narrow_constant(builder: ir.Builder, value: ir.Value, array: ir.Array) -> Factor:
+def _narrow_constant(builder: ir.Builder, value: ir.Value, array: ir.Array) -> NarrowForm:
     low, high = int(array.min()), int(array.max())
     for element in (ir.I8, ir.I16):
         least, most = element.limits
@@ -60,17 +61,17 @@ def _narrow_constant(builder: ir.Builder, value: ir.Value, array: ir.Array) -> F
         if max(high, 0) - min(low, 0) <= most - least and element.dtype.itemsize < array.itemsize:
             zero_point = least - low if low < least else min(0, most - high)
             stored = array.astype(element.dtype) + element.dtype.type(zero_point)
-            return Factor(constant_tensor(builder, stored, element), zero_point)
-    return Factor(value)
+            return NarrowForm(constant_tensor(builder, stored, element), zero_point)
+    return NarrowForm(value)
 
 
-def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
+def narrow(builder: ir.Builder, value: ir.Value) -> NarrowForm:
     """The narrowest form of an integer operand, or of a float64 one."""
     op = value.owner
     if isinstance(op, mhlo.ConvertOp) and (op.operand.shaped.element, value.shaped.element) == (ir.F32, ir.F64):
-        return Factor(op.operand)
+        return NarrowForm(op.operand)
     if value.type.dtype.kind != "i":
-        return Factor(value)
+        return NarrowForm(value)
     if value.constant is not None:
         return _narrow_constant(builder, value, value.constant)
     if isinstance(op, mhlo.TransposeOp | mhlo.ReshapeOp | mhlo.ReverseOp):
@@ -78,30 +79,30 @@ def narrow(builder: ir.Builder, value: ir.Value) -> Factor:
         if stored is not op.operand:
             type = value.shaped.with_element(stored.shaped.element)
             (moved,) = rebuild(builder, op, [stored, *op.operands[1:]], [type])
-            return Factor(moved.value, zero_point)
+            return NarrowForm(moved.value, zero_point)
     if isinstance(op, mhlo.SubtractOp) and (source := _widened(op.lhs)):
         (stored, (least, most)), subtracted = source, repeated_constant(op.rhs)
         offsets = [] if subtracted is None else np.unique(subtracted).tolist()
         if len(offsets) == 1 and least <= offsets[0] <= most:
-            return Factor(stored, offsets[0])
-    return Factor(source[0]) if (source := _widened(value)) else Factor(value)
+            return NarrowForm(stored, offsets[0])
+    return NarrowForm(source[0]) if (source := _widened(value)) else NarrowForm(value)
 
 
-def _weights(builder: ir.Builder, value: ir.Value) -> Factor:
-    """What was not folded for a layer's sake stays as it is stored, or else is folded now."""
+def _weights(builder: ir.Builder, value: ir.Value) -> NarrowForm:
+    """Folding has left large weights narrow. If their arithmetic is not one that a sum can do, it is folded now."""
     if not is_deferred(value):
         return narrow(builder, value)
     weights, element = as_stored(value), value.shaped.element
     if weights and element == ir.F32:
         sides = {"subtract": weights.zero, "multiply": weights.scale}
         given = {name: constant_tensor(builder, each, element) for name, each in sides.items() if each is not None}
-        return Factor(constant_tensor(builder, weights.stored, weights.element), sides=given)
+        return NarrowForm(constant_tensor(builder, weights.stored, weights.element), sides=given)
     if weights and len(zeros := np.unique(0 if weights.zero is None else weights.zero)) == 1:
-        return Factor(constant_tensor(builder, weights.stored, weights.element), int(zeros[0]))
+        return NarrowForm(constant_tensor(builder, weights.stored, weights.element), int(zeros[0]))
     return narrow(builder, constant_tensor(builder, Evaluator().evaluate(value), element))
 
 
-def _multiply_add(*factors: Factor) -> Body:
+def _multiply_add(*factors: NarrowForm) -> Body:
     def accumulate(lhs: Scalar, rhs: Scalar, *others: Scalar) -> Scalar:
         *sides, total = others
         terms = factors[0].element(lhs, total.type), factors[1].element(rhs, total.type, *sides)

@@ -16,10 +16,6 @@ def _yielding(region: ir.Region) -> ir.Region:
     return region.take()
 
 
-def _types(op: ir.Operation) -> list[ir.Type]:
-    return [result.type for result in op.results]
-
-
 def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
     # JAX passes weights and other fixed tensors through its loops. Read from outside, they need no copy.
     test, step = op.cond.block, op.body.block
@@ -30,15 +26,13 @@ def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
     for block in (test, step):
         for at in set(range(len(op.inputs))).difference(changing):
             block.arguments[at].replace_uses(op.inputs[at])
-        block.arguments = [block.arguments[at] for at in changing]
-        for position, argument in enumerate(block.arguments):
-            argument.index = position
+        block.keep_arguments(block.arguments[at] for at in changing)
     end = test.terminator
     inner = ir.Builder.before(end)
     inner.add(scf.ConditionOp(element_of(inner, end.operands[0]).value, test.arguments))
     end.erase()
     inits = [op.inputs[at] for at in changing]
-    new = builder.add(scf.WhileOp(inits, [each.type for each in inits], before=op.cond.take(), after=op.body.take()))
+    new = builder.add(scf.WhileOp(inits, ir.types_of(inits), before=op.cond.take(), after=op.body.take()))
     results = dict(zip(changing, new.results, strict=True))
     return [results.get(at, init) for at, init in enumerate(op.inputs)]
 
@@ -46,7 +40,7 @@ def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
 def branch(builder: ir.Builder, op: mhlo.IfOp) -> Sequence[ir.Value]:
     chosen, other = map(_yielding, op.regions)
     condition = element_of(builder, op.pred).value
-    return builder.add(scf.IfOp(condition, _types(op), then_region=chosen, else_region=other)).results
+    return builder.add(scf.IfOp(condition, ir.types_of(op.results), then_region=chosen, else_region=other)).results
 
 
 def switch(builder: ir.Builder, op: mhlo.CaseOp) -> Sequence[ir.Value]:
@@ -63,7 +57,9 @@ def switch(builder: ir.Builder, op: mhlo.CaseOp) -> Sequence[ir.Value]:
             inner = builder.inside(block)
             inner.add(scf.YieldOp(choose(inner, *bounds)))
         chosen, other = map(ir.Region, blocks)
-        return builder.add(scf.IfOp(condition.value, _types(op), then_region=chosen, else_region=other)).results
+        return builder.add(
+            scf.IfOp(condition.value, ir.types_of(op.results), then_region=chosen, else_region=other)
+        ).results
 
     return choose(builder, 0, last + 1)
 

@@ -70,8 +70,7 @@ def expand(function: ir.Operation) -> None:
     _require_static(function)
     expand_within(function.regions[0].block)
     for op in function.walk():
-        arguments = [value for region in op.regions for block in region.blocks for value in block.arguments]
-        for value in (*arguments, *op.results):
+        for value in op.defined_values:
             if type := type_of(value):
                 value.type = ir.with_element(value.type, type.storage)
     for op in function.walk():

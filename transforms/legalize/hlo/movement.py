@@ -13,7 +13,6 @@ from qfuse.dialects.linalg import movement
 from qfuse.dialects.linalg.builders import Indexed, at, generate, loop_index
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import builders as tensors
-from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.legalize.hlo.layouts import destinations
 from qfuse.transforms.legalize.hlo.loops import element_of
 
@@ -29,32 +28,22 @@ def reverse(builder: ir.Builder, op: mhlo.ReverseOp) -> ir.Value:
     return movement.reverse(builder, op.operand, integers(op, "dimensions"))
 
 
-def extract(
-    builder: ir.Builder,
-    source: ir.Value,
-    starts: Sequence[mixed.Size],
-    shape: Sequence[int],
-    strides: Sequence[int] = (),
-) -> ir.Value:
-    if tuple(shape) == source.shape:
-        return source
-    box, type = Slice(starts, shape, strides or [1] * len(shape)), ir.TensorType(tuple(shape), source.shaped.element)
-    return builder.value(tensor.ExtractSliceOp(source, result_type=type, **box.arguments()))
+def extract(builder: ir.Builder, source: ir.Value, box: Slice) -> ir.Value:
+    return source if tuple(box.sizes) == source.shape else tensors.extract_slice(builder, source, box)
 
 
 def _insert(
-    builder: ir.Builder, source: ir.Value, dest: ir.Value, starts: Sequence[mixed.Size], strides: Sequence[int] = ()
+    builder: ir.Builder, part: ir.Value, whole: ir.Value, starts: Sequence[mixed.Size], strides: Sequence[int] = ()
 ) -> ir.Value:
-    if 0 in source.shape:
-        return dest
-    box = Slice(starts, source.shape, strides or [1] * len(starts))
-    return (
-        source if source.shape == dest.shape else builder.value(tensor.InsertSliceOp(source, dest, **box.arguments()))
-    )
+    if 0 in part.shape:
+        return whole
+    if part.shape == whole.shape:
+        return part
+    return tensors.insert_slice(builder, part, whole, Slice.box(starts, part.shape, strides))
 
 
 def static_slice(builder: ir.Builder, op: mhlo.SliceOp) -> ir.Value:
-    return extract(builder, op.operand, integers(op, "start_indices"), op.result.shape, integers(op, "strides"))
+    return extract(builder, op.operand, Slice(integers(op, "start_indices"), op.result.shape, integers(op, "strides")))
 
 
 def padded(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, amounts: Sequence[Sequence[int]]) -> ir.Value:
@@ -69,7 +58,7 @@ def padded(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, amount
     fill = fill if isinstance(fill, ir.Value) else constant_tensor(builder, fill, source.shaped.element)
     if 0 in counts:
         return movement.copy(builder, (fill, []), shape)
-    kept = extract(builder, source, starts, counts)
+    kept = extract(builder, source, Slice.box(starts, counts))
     if max(steps, default=1) > 1:
         return _insert(builder, kept, movement.copy(builder, (fill, []), shape), places, steps)
     after = [size - place - count for size, place, count in zip(shape, places, counts, strict=True)]
@@ -109,7 +98,7 @@ def _corner(
 
 
 def dynamic_slice(builder: ir.Builder, op: mhlo.DynamicSliceOp) -> ir.Value:
-    return extract(builder, op.operand, _corner(builder, op, op.result), op.result.shape)
+    return extract(builder, op.operand, Slice.box(_corner(builder, op, op.result), op.result.shape))
 
 
 def dynamic_update_slice(builder: ir.Builder, op: mhlo.DynamicUpdateSliceOp) -> ir.Value:
@@ -119,11 +108,7 @@ def dynamic_update_slice(builder: ir.Builder, op: mhlo.DynamicUpdateSliceOp) -> 
 def gather(builder: ir.Builder, op: mhlo.GatherOp) -> ir.Value:
     numbers, shape, sizes = GatherDimensions.of(op), op.operand.shape, integers(op, "slice_sizes")
     loops, vector = ir.dims(op.result.shaped.rank), numbers.index_vector_dim
-    batch = [axis for axis in range(len(loops)) if axis not in numbers.offset_dims]
-    # The loop that runs along each dimension of the operand, if one does.
-    running = dict(zip(numbers.kept(len(shape)), numbers.offset_dims, strict=True))
-    for axis, paired in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
-        running[axis] = batch[paired - (paired > vector)]
+    batch, running = numbers.batch(len(loops)), numbers.running(len(shape), len(loops))
 
     def component(index: int) -> Indexed:
         indices: list[ir.AffineExpr | int] = [loops[axis] for axis in batch]

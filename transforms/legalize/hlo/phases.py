@@ -1,7 +1,13 @@
 """Rewrites a transposed convolution so that it multiplies none of the zeros between its input's pixels.
 
-With a stride of 2, even and odd outputs each take every other tap. Each such phase is a plain convolution. The
-results lie side by side as channels, go through the elementwise ops that follow, and only then spread over the pixels.
+With a stride of 2 and the taps p q r, even and odd outputs each meet the real pixels with every other tap:
+
+    input, with zeros    a 0 b 0 c
+    even outputs         p q r          a * p + b * r
+    odd outputs            p q r        b * q
+
+Each such phase is a plain convolution. Their results lie side by side as channels, go through the elementwise ops that
+follow, and only then are interleaved as pixels.
 """
 
 import itertools

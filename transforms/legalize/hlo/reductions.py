@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 
 from qfuse import ir
-from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays.geometry import WindowAxis
 from qfuse.dialects.arrays.tensor import Tensor
@@ -17,8 +16,9 @@ from qfuse.dialects.hlo.syntax import sole_combiner
 from qfuse.dialects.linalg.builders import Body, elementwise, generic
 from qfuse.dialects.linalg.layers import fold_windows
 from qfuse.dialects.scf.builders import for_loop
+from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor.builders import reshape
-from qfuse.transforms.legalize.hlo.contractions import Factor, narrow, pad_for
+from qfuse.transforms.legalize.hlo.contractions import NarrowForm, narrow, pad_for
 from qfuse.transforms.legalize.hlo.loops import element_of
 from qfuse.transforms.legalize.hlo.movement import extract
 
@@ -33,7 +33,7 @@ def _initial(builder: ir.Builder, op: ir.Operation, shape: Sequence[int] = ()) -
     return [elementwise(builder, [init], init.shaped.element, lambda init: init, sizes) for init in inits]
 
 
-def _accumulating(op: ir.Operation, input: Factor) -> Body:
+def _accumulating(op: ir.Operation, input: NarrowForm) -> Body:
     return lambda value, total: _combine(op, 0, total, input.element(value, total.type))
 
 
@@ -59,8 +59,8 @@ def _reduce_together(builder: ir.Builder, op: mhlo.ReduceOp, inputs: Sequence[Te
     rows, inits = [input.reshape((*shape, length)).value for input in inputs], _initial(builder, op)
 
     def step(inner: ir.Builder, counter: ir.Value, *totals: ir.Value) -> list[ir.Value]:
-        corner: list[mixed.Size] = [*[0] * len(shape), counter]
-        given = [*totals, *(reshape(inner, extract(inner, row, corner, (*shape, 1)), shape) for row in rows)]
+        column = Slice.box([*[0] * len(shape), counter], (*shape, 1))
+        given = [*totals, *(reshape(inner, extract(inner, row, column), shape) for row in rows)]
         return [
             elementwise(inner, given, total.shaped.element, functools.partial(_combine, op, position), shape)
             for position, total in enumerate(totals)
@@ -91,5 +91,5 @@ def _slide(builder: ir.Builder, op: mhlo.ReduceWindowOp, source: ir.Value, windo
         input = narrow(builder, source)
         image = pad_for(builder, *input[:2], window)
     else:
-        input, image = Factor(source), pad_for(builder, source, init, window)
+        input, image = NarrowForm(source), pad_for(builder, source, init, window)
     return fold_windows(builder, image, window, _initial(builder, op, shape)[0], _accumulating(op, input))

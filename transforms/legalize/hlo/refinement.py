@@ -47,12 +47,12 @@ def _refine_regions(op: ir.Operation) -> None:
         for values in (op.cond.block.arguments, op.body.block.arguments, op.results):
             for value, initial in zip(values, op.inputs, strict=True):
                 value.type = initial.type
-    for inner in (inner for region in op.regions for block in region.blocks for inner in block):
+    for inner in (inner for block in op.blocks for inner in block):
         _refine(inner)
     if isinstance(op, mhlo.WhileOp | mhlo.IfOp | mhlo.CaseOp):
         first, *others = (region.block.terminator.operands for region in op.regions)
         sources = (op.operands if isinstance(op, mhlo.WhileOp) else first, *others)
-        types = {tuple(value.type for value in values) for values in sources}
+        types = set(map(ir.types_of, sources))
         require(op, len(types) == 1, "shapes that do not depend on which way the program goes")
         for result, type in zip(op.results, types.pop(), strict=True):
             result.type = type

@@ -24,10 +24,8 @@ def convert_qints(module: ir.Operation) -> None:
         if isinstance(op, tf.ConstOp) and is_qint(op.output.type):
             op.value = _elements(op)
         if isinstance(op, func.FuncOp):
-            sides = op.function_type.inputs, op.function_type.results
-            op.function_type = ir.FunctionType(*(tuple(map(storage_type, side)) for side in sides))
-        arguments = (value for region in op.regions for block in region.blocks for value in block.arguments)
-        for value in {*op.results, *arguments} - kept:
+            op.function_type = op.function_type.converted(storage_type)
+        for value in set(op.defined_values) - kept:
             value.type = storage_type(value.type)
 
 

@@ -35,12 +35,8 @@ class _Lowering:
         return stored
 
 
-def _is_quantized_control(op: ir.Operation) -> bool:
-    return op.name.startswith("scf.") and any(ir.storage_type(v.type) != v.type for v in (*op.operands, *op.results))
-
-
 def _convert_control(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
-    if not _is_quantized_control(op):
+    if not op.name.startswith("scf."):
         return None
     regions = [region.take() for region in op.regions]
     for block in (block for region in regions for block in region.blocks):
@@ -51,9 +47,7 @@ def _convert_control(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
 
 def lower_tfl(module: ir.Operation) -> None:
     types = ir.TypeConverter(ir.storage_type)
-    target = ir.ConversionTarget(
-        illegal=["tfl"], illegal_if=lambda op: signatures.needs_conversion(op, types) or _is_quantized_control(op)
-    )
+    target = ir.ConversionTarget(["tfl"], illegal_if=lambda op: signatures.needs_conversion(op, types, ("scf",)))
     patterns = ir.Patterns(rules_gen.PATTERNS, signatures.PATTERNS)
     patterns.on(*definitions.DEFINITIONS)(_Lowering().operator)
     patterns.on(ir.Operation)(_convert_control)

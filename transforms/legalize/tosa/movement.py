@@ -10,7 +10,6 @@ from qfuse.dialects.linalg.builders import at, elementwise, filled, generate, ge
 from qfuse.dialects.linalg.movement import copy, rearrange, reverse
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import builders
-from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.dialects.tosa.shapes import shape_rank
 from qfuse.transforms.common import constants
@@ -29,8 +28,7 @@ def numbers(shape: ir.Value) -> list[int]:
 
 
 def _insert(builder: ir.Builder, part: ir.Value, whole: ir.Value, offsets: list[Extent]) -> ir.Value:
-    box = Slice(plain(offsets), plain(extents(builder, part)), [1] * len(offsets))
-    return builder.value(tensor.InsertSliceOp(part, whole, **box.arguments()))
+    return builders.insert_slice(builder, part, whole, Slice.box(plain(offsets), plain(extents(builder, part))))
 
 
 @PATTERNS.on(tosa.ReshapeOp)
@@ -49,9 +47,7 @@ def lower_slice(op: tosa.SliceOp, rewriter: ir.Rewriter) -> ir.Replacement:
         extent - start if size == -1 else size
         for extent, start, size in zip(extents(rewriter, op.input1), starts, numbers(op.size), strict=True)
     ]
-    box = Slice(starts, plain(sizes), [1] * len(starts)).arguments()
-    type = ir.TensorType(box["static_sizes"], op.input1.shaped.element)
-    return rewriter.value(tensor.ExtractSliceOp(op.input1, result_type=type, **box))
+    return builders.extract_slice(rewriter, op.input1, Slice.box(starts, plain(sizes)))
 
 
 @PATTERNS.on(tosa.ConcatOp)

@@ -42,7 +42,7 @@ SPEC = Passes(
         Pass(
             "tosa-merge-reductions",
             "Lower each chain of reductions, with a widening rescale before it, to one linalg.generic.",
-            Module(f"{PACKAGE}.simplify").merge_reductions,
+            Module(f"{PACKAGE}.merge_reductions").merge_reductions,
         ),
         Pass(
             "tosa-to-linalg",

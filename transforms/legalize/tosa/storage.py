@@ -18,10 +18,5 @@ def _convert_constant(op: tosa.ConstOp, rewriter: ir.Rewriter) -> ir.Replacement
 
 def convert_to_storage_types(module: ir.Operation) -> None:
     types = ir.TypeConverter(ir.storage_type)
-
-    def is_quantized(op: ir.Operation) -> bool:
-        if op.name.startswith("tosa."):
-            return any(ir.storage_type(value.type) != value.type for value in (*op.operands, *op.results))
-        return signatures.needs_conversion(op, types)
-
-    ir.convert(module, ir.ConversionTarget(illegal_if=is_quantized), _PATTERNS, types)
+    target = ir.ConversionTarget(illegal_if=lambda op: signatures.needs_conversion(op, types, ("tosa",)))
+    ir.convert(module, target, _PATTERNS, types)

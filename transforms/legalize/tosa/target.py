@@ -14,23 +14,23 @@ _TEXT = re.compile(
 )
 
 
-class Target(NamedTuple):
+class TargetEnv(NamedTuple):
     version: str = "1.0"
     level: str = "8k"
     profiles: tuple[str, ...] = PROFILES
     extensions: tuple[str, ...] = ()
 
     @staticmethod
-    def of(module: ir.Operation) -> Target:
+    def of(module: ir.Operation) -> TargetEnv:
         if _ATTRIBUTE not in module.attributes:
-            return Target()
+            return TargetEnv()
         found = _TEXT.fullmatch("".join(str(module.attributes[_ATTRIBUTE]).split()))
         if not found:
             raise module.error(f"has a malformed '{_ATTRIBUTE}'")
         profiles, extensions = (tuple(filter(None, names.split(","))) for names in found.group(3, 4))
-        return Target(found[1], found[2], profiles, extensions).checked(module)
+        return TargetEnv(found[1], found[2], profiles, extensions).checked(module)
 
-    def checked(self, module: ir.Operation) -> Target:
+    def checked(self, module: ir.Operation) -> TargetEnv:
         for kind, names, known in (
             ("specification version", [self.version], ("1.0", "1.1.draft")),
             ("level", [self.level], ("8k", "none")),
@@ -55,7 +55,7 @@ class Target(NamedTuple):
 def attach_target(
     module: ir.Operation, specification_version: str, level: str, profiles: tuple[str, ...], extensions: tuple[str, ...]
 ) -> None:
-    Target(specification_version, level, profiles, extensions).checked(module)
+    TargetEnv(specification_version, level, profiles, extensions).checked(module)
     spelled_level = '"8k"' if level == "8k" else level
     module.attributes[_ATTRIBUTE] = ir.OpaqueAttr(
         f'#{_ATTRIBUTE}<specification_version = "{specification_version}", level = {spelled_level},'

@@ -10,7 +10,7 @@ from qfuse.dialects.arith.semantics import width_of
 from qfuse.dialects.tosa import elements
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.dialects.tosa.profiles import EXTENSIONS, ROUNDING_EXTENSIONS, SUPPORT
-from qfuse.transforms.legalize.tosa.target import Target
+from qfuse.transforms.legalize.tosa.target import TargetEnv
 
 _FLOATS = ("f32", "f16", "bf16", "f8E4M3FN", "f8E5M2")
 _LEVELS = {
@@ -21,7 +21,7 @@ _LEVELS = {
 def validate(
     module: ir.Operation, strict_op_spec_alignment: bool, allow_invalid_op_datatype_combinations: bool
 ) -> None:
-    target, errors = Target.of(module), list[ir.Error]()
+    target, errors = TargetEnv.of(module), list[ir.Error]()
     for op in module.walk():
         if not op.name.startswith("tosa.") or type(op) is ir.Operation:
             continue
@@ -58,7 +58,7 @@ def _requirement(op: ir.Operation) -> str | None:
     return None if isinstance(op, tosa.ConstShapeOp | tosa.ApplyScaleOp) else "shape"
 
 
-def _profile_faults(op: ir.Operation, target: Target) -> Iterator[str]:
+def _profile_faults(op: ir.Operation, target: TargetEnv) -> Iterator[str]:
     if not (requirement := _requirement(op)):
         return
     names = requirement.replace("|", "+").split("+")
@@ -80,7 +80,7 @@ def _combination_faults(op: ir.Operation) -> Iterator[str]:
         )
 
 
-def _operand_faults(op: ir.Operation, target: Target) -> Iterator[str]:
+def _operand_faults(op: ir.Operation, target: TargetEnv) -> Iterator[str]:
     if type(op) in SUPPORT and target.enables("pro_int") and not target.enables("dynamic"):
         for name in SUPPORT[type(op)].constant.split():
             if op.group(name)[0].constant is None:
@@ -88,7 +88,7 @@ def _operand_faults(op: ir.Operation, target: Target) -> Iterator[str]:
                 yield f"expected compile time resolvable constant, but got variable value for operand #{position}"
 
 
-def _level_faults(op: Any, target: Target) -> Iterator[str]:
+def _level_faults(op: Any, target: TargetEnv) -> Iterator[str]:
     if not (limits := _LEVELS.get(target.level)):
         return
     for role, values in (("operand", op.operands), ("result", op.results)):
@@ -127,7 +127,7 @@ def _window_amounts(op: Any) -> Iterator[tuple[str, int, str]]:
             yield f"scale_{axis}_n/scale_{axis}_d", unit // step, "MAX_SCALE"
 
 
-def _rounding_faults(op: ir.Operation, target: Target) -> Iterator[str]:
+def _rounding_faults(op: ir.Operation, target: TargetEnv) -> Iterator[str]:
     if isinstance(op, tosa.RescaleOp):
         extension = ROUNDING_EXTENSIONS.get(op.rounding_mode)
         if extension and not target.enables(extension):

@@ -1,14 +1,20 @@
-"""Searches for the constants with which floats give a step function's value at each of its edges.
+"""Searches for constants with which `floor(x * slope + offset)`, in float32, equals a step function at all its edges.
 
-Each search gives a row for each channel, with the two constants of its form and then the offsets for inputs that are
-not negative and for those that are. It gives None unless it has checked every edge of every channel.
+The forms, from the cheapest, with their instructions on x86. Each rounds down:
+
+    fit_bits_scale     vfmadd, vcvtps2dq               the bits of the integer x + shift are read as a float
+    fit_short_scale    vcvtdq2ps, vfmadd, vcvtps2dq
+    fit_float_scale    the same with a second vfmadd   the slope is the sum of two floats
+
+Each search gives a row for each channel: the two constants of its form, the offset for x >= 0, and that for x < 0.
+The offsets differ where the original rounds ties away from zero. It gives None unless every edge of every channel fits.
 """
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.kernel.semantics import bits_scale, float_scale, round_down_to_float32
-from qfuse.transforms.rescale.epilogue.step_function import Steps
+from qfuse.transforms.rescale.epilogue.step_function import EdgeCases
 
 # Where an edge falls within float32's error of a step, a slightly different constant can put it on the right side.
 # Each pair moves the offset by units of 2^-24, and the slope by parts in 2^32.
@@ -22,16 +28,18 @@ _MOST_MOVES = 2**21
 _FINITE_BITS = int(np.finfo(np.float32).max.view(np.int32))
 
 
-def fit_bits_scale(steps: Steps) -> ir.Array | None:
+def fit_bits_scale(cases: EdgeCases) -> ir.Array | None:
     """The shift and the slope of `bits_scale(x + shift, slope, offset)`.
 
-    The shift turns x into the bits of a float near 2^23, which saves converting it. The offset then has to cancel
-    2^23 * slope, so it is far too coarse to place the edges. Moving the shift places them instead.
+    Between 2^23 and 2^24, floats are the whole numbers, and their bits count up with them. So x + shift, read as a
+    float, is x plus a large constant, with no conversion. The offset has to cancel that constant times the slope, which
+    leaves it too few bits to put each edge in its place. But each value of the shift needs another offset, so the
+    search moves the shift until the offset that it needs is one that float32 has.
     """
-    if (line := _fit_line(steps)) is None:
+    if (line := _fit_line(cases)) is None:
         return None
     slope, least, most = line
-    edges = steps.points[:, :-2] if steps.limits[0] < steps.limits[1] else steps.points
+    edges = cases.points[:, :-2] if cases.limits[0] < cases.limits[1] else cases.points
     centre = (edges.min(1, keepdims=True) + edges.max(1, keepdims=True)) // 2
     # With `moves` added to the shift, offset + moves * slope must lie between these.
     least, most = (end + (centre - _MIDDLE) * slope for end in (least, most))
@@ -40,40 +48,40 @@ def fit_bits_scale(steps: Steps) -> ir.Array | None:
     columns = (slope / fine, coarse / fine, np.ceil(least % coarse / fine), np.floor((most - least) / fine) - 2)
     moves = np.array([[first_hit(*row)] for row in np.hstack(columns).clip(max=2**62).astype(np.int64).tolist()])
     offset = np.ceil((least - moves * slope) / coarse) * coarse
-    negative_offset = (offset - 2 * steps.bias * (steps.limits[0] < 0)).astype(np.float32)
+    negative_offset = (offset - 2 * cases.bias * (cases.limits[0] < 0)).astype(np.float32)
     shift = _MIDDLE_BITS + moves - centre
-    bits = steps.points + shift
+    bits = cases.points + shift
     # Only while the bits are those of a finite, positive float does it rise with them.
     if not ((bits[:, -2:] >= 2**23) & (bits[:, -2:] <= _FINITE_BITS)).all():
         return None
     shift = shift.astype(np.int32)
     given = bits_scale(bits.astype(np.int32), slope, np.where(bits < shift, negative_offset, offset))
-    fits = (given[:, -2:] > -(2**31)).all() and (given.clip(*steps.limits) == steps.values).all()
+    fits = (given[:, -2:] > -(2**31)).all() and (given.clip(*cases.limits) == cases.values).all()
     return np.hstack([shift, slope, offset, negative_offset]) if fits else None
 
 
-def fit_short_scale(steps: Steps) -> ir.Array | None:
+def fit_short_scale(cases: EdgeCases) -> ir.Array | None:
     """The slope of `float_scale(x, slope, 0, offset)`, and that 0. Each sign has an offset of its own to choose."""
-    if (line := _fit_line(steps, apart=True)) is None:
+    if (line := _fit_line(cases, apart=True)) is None:
         return None
     slope, least, most = line
     offsets = round_down_to_float32((least + most) / 2)[:, [0, -1]]
-    offset = np.where(steps.points < 0, offsets[:, 1:], offsets[:, :1])
-    fits = (float_scale(steps.points, slope, np.zeros(()), offset).clip(*steps.limits) == steps.values).all()
+    offset = np.where(cases.points < 0, offsets[:, 1:], offsets[:, :1])
+    fits = (float_scale(cases.points, slope, np.zeros(()), offset).clip(*cases.limits) == cases.values).all()
     return np.hstack([slope, 0 * slope, offsets]) if fits else None
 
 
-def _fit_line(steps: Steps, apart: bool = False) -> tuple[ir.Array, ir.Array, ir.Array] | None:
+def _fit_line(cases: EdgeCases, apart: bool = False) -> tuple[ir.Array, ir.Array, ir.Array] | None:
     """Columns: a float32 slope, and the ends of the real offsets with which floor(x * slope + offset) is right.
 
     The offset for negative inputs is less by twice the bias, or else it is found `apart`, in a second column.
     """
-    points, values, (low, high) = steps.points[:, None], steps.values[:, None], steps.limits
-    sides = np.concatenate([points >= 0, points < 0], axis=1) if apart and low < 0 and steps.bias.any() else True
-    wanted = values + 2 * steps.bias[:, None] * (points < 0) if low < 0 and not apart else values
+    points, values, (low, high) = cases.points[:, None], cases.values[:, None], cases.limits
+    sides = np.concatenate([points >= 0, points < 0], axis=1) if apart and low < 0 and cases.bias.any() else True
+    wanted = values + 2 * cases.bias[:, None] * (points < 0) if low < 0 and not apart else values
     floors = np.where(sides & (values > low), wanted, -np.inf)
     ceilings = np.where(sides & (values < high), wanted + 1, np.inf)
-    nearest, pending = steps.slope.astype(np.float32), np.arange(len(points))
+    nearest, pending = cases.slope.astype(np.float32), np.arange(len(points))
     slope, (least, most) = np.empty(nearest.shape), np.empty((2, *floors.shape[:2]))
     for nudge in _SLOPE_NUDGES:
         slope[pending] = np.maximum(nearest[pending] + nudge * np.spacing(nearest[pending]), 0)
@@ -97,9 +105,9 @@ def first_hit(step: int, modulus: int, start: int, length: int) -> int:
     return -(-start // step)
 
 
-def fit_float_scale(steps: Steps) -> ir.Array | None:
+def fit_float_scale(cases: EdgeCases) -> ir.Array | None:
     """The two parts of the slope of `float_scale(x, high, low, offset)`."""
-    points, values, slope, bias, limits = steps
+    points, values, slope, bias, limits = cases
     found = np.empty((len(points), 4))
     pending = np.arange(len(points))
     # Negative inputs that all give the lower limit need no offset of their own.

@@ -8,7 +8,7 @@ from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.math import ops_gen as math
 from qfuse.transforms.rescale.epilogue.float_fits import first_hit
-from qfuse.transforms.rescale.epilogue.step_function import Steps
+from qfuse.transforms.rescale.epilogue.step_function import EdgeCases
 
 # With no longer a shift, the offset has room for a zero point.
 LONGEST_SHIFT = 21
@@ -25,17 +25,19 @@ def shifts_for(slope: ir.Array, dropped: int) -> ir.Array:
     )
 
 
-def fit_high_product(steps: Steps, dropped: int, most_shift: int = LONGEST_SHIFT) -> ir.Array | None:
+def fit_high_product(cases: EdgeCases, dropped: int, most_shift: int = LONGEST_SHIFT) -> ir.Array | None:
     """Columns for `((x + move) * multiplier >> dropped) + offset >> shift`, which is a multiply-add and a shift.
 
-    The offset is far too coarse to place the edges. The move, which costs nothing in a bias, places them.
+    The high half of a product is one instruction, such as `sqdmulh` on AArch64, which drops 31 bits, or `mulh` on
+    RISC-V, which drops 32. The offset is added after those bits are gone, so it is too coarse to put each edge in its
+    place. `move` does that, and costs nothing, as it is added to the layer's bias at compile time.
     """
-    points, values, (low, high) = steps.points, steps.values.astype(np.int64), steps.limits
-    shift = np.minimum(shifts_for(steps.slope, dropped), most_shift).astype(np.int64)
+    points, values, (low, high) = cases.points, cases.values.astype(np.int64), cases.limits
+    shift = np.minimum(shifts_for(cases.slope, dropped), most_shift).astype(np.int64)
     if shift.min() < 0:
         return None
     unit, far = 2 ** (dropped + shift), 2**62
-    multiplier = nearest = np.round(steps.slope * unit).astype(np.int64)
+    multiplier = nearest = np.round(cases.slope * unit).astype(np.int64)
     least, room = np.zeros_like(nearest), np.full_like(nearest, -1)
     for nudge in _MULTIPLIER_NUDGES:
         # Bounds on what may be added to the 64-bit product. With no edge in reach, one of them is missing.

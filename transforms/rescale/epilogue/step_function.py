@@ -1,8 +1,12 @@
-"""Finds the edges of a monotone step function of a 32-bit integer, such as a requantization.
+"""Finds the edges of a rising step function of a 32-bit integer, such as a requantization.
 
-Two monotone functions with at most 255 steps are equal if they agree on both sides of each step's edge. A
-candidate is monotone by construction. The reference is, because each of its ops is and none wraps around, which
-for monotone ops shows at the two ends of the input's range.
+    output    2                o--------        o, * = the inputs that are checked
+              1       o-------*
+              0  ----*                          input ->
+
+Two rising functions are equal if they agree on both sides of each edge, and a result of 8 bits has at most 255 edges.
+So about 512 inputs prove what would take 2^32. A cheaper form rises by construction. The original rises if each of its
+ops does and none wraps around, and any wrapping would show at one of the two ends of the input's range.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,9 +29,10 @@ _CHANNELS_AT_ONCE = 32
 _KEPT_CHANNELS = 1024
 
 
-class Steps(NamedTuple):
-    """For some channels: inputs on both sides of every edge, then the least and the greatest, and the values there.
+class EdgeCases(NamedTuple):
+    """The inputs that a cheaper form must get right, and their `values`, with a row for each of some channels.
 
+    A row of `points` has the input before each edge, the input at each edge, and the least and the greatest input.
     Values and limits leave out the zero point. Roughly, a value is floor(x * slope + 0.5 + sign(x) * bias).
     """
 
@@ -106,13 +111,13 @@ class StepFunction:
     slope: ir.Array
     limits: tuple[int, int]
     zero_point: int
-    # The steps of the first channels. Where one search fails, the next starts over.
-    _kept: dict[int, Steps | None] = field(default_factory=dict)
+    # The edge cases of the first channels, kept because each search starts again from the first channel.
+    _kept: dict[int, EdgeCases | None] = field(default_factory=dict)
 
     @staticmethod
     def of(chain: Chain, parameters: Parameters, ends: ir.Array) -> "StepFunction | None":
         intercept = unclamped(chain.result, {**parameters, chain.source: 0})
-        # A huge input drowns the intercept, and so keeps every bit of the slope.
+        # For a huge input the intercept is lost in rounding, so the quotient is the slope to its last bit.
         slope = unclamped(chain.result, {**parameters, chain.source: 2.0**200}) * 2.0**-200
         slope = np.broadcast_to(np.where(slope < 2.0**-100, 0.0, slope), (len(ends), 1))
         if np.ptp(intercept) or not (slope * np.abs(ends) < 2**30).all() or not chain.is_monotone(ends, parameters):
@@ -121,19 +126,19 @@ class StepFunction:
         limits = (int(reached.min()) - zero_point, int(reached.max()) - zero_point)
         return StepFunction(chain, parameters, ends, slope, limits, zero_point)
 
-    def fit(self, search: Callable[[Steps], ir.Array | None]) -> ir.Array | None:
+    def fit(self, search: Callable[[EdgeCases], ir.Array | None]) -> ir.Array | None:
         """What the search finds for each channel, unless it fails for any."""
         rows = []
         for start in range(0, len(self.ends), _CHANNELS_AT_ONCE):
-            steps = self._kept[start] if start in self._kept else self._steps(start)
+            cases = self._kept[start] if start in self._kept else self._edge_cases(start)
             if start < _KEPT_CHANNELS:
-                self._kept[start] = steps
-            if steps is None or (found := search(steps)) is None:
+                self._kept[start] = cases
+            if cases is None or (found := search(cases)) is None:
                 return None
             rows.append(found)
         return np.concatenate(rows)
 
-    def _steps(self, start: int) -> Steps | None:
+    def _edge_cases(self, start: int) -> EdgeCases | None:
         channels = slice(start, start + _CHANNELS_AT_ONCE)
         parameters = {value: array[channels] for value, array in self.parameters.items()}
         slope, ends = self.slope[channels], self.ends[channels]
@@ -151,6 +156,6 @@ class StepFunction:
             early = (values[:, count : 2 * count] < levels) & (edges <= most)
             late = (values[:, :count] >= levels) & (edges > least)
             if not (early | late).any():
-                return Steps(points, values, slope, bias, self.limits)
+                return EdgeCases(points, values, slope, bias, self.limits)
             edges = edges + early - late
         return None

@@ -22,14 +22,17 @@ Sums = dict[tuple[int, int], Value]
 class DotKernel:
     """The dot product takes activations as they are stored. Their offset from the real ones goes into the bias."""
 
-    def __init__(self, nest: Nest, grouped: bool = True) -> None:
-        """Unless `grouped`, each channel has inputs of its own, so that all tiles are alike."""
+    def __init__(self, nest: Nest, grouped: bool = True, merged: bool = True) -> None:
+        """Unless `grouped`, each channel has inputs of its own, so that all tiles are alike.
+
+        Unless `merged`, the loops over pixels stay as they are.
+        """
         products, init = Products.of(nest.parts), nest.parts.init
         dot = nest.target.dot(nest.plan.dot)
         assert products and init
         self.nest, self.code, self.dot, self.products = nest, nest.code, dot, products
         self.activation, self.orders = products.activation.operand, lane_orders(nest.target)
-        self.pixel_loops = nest.merge_loops(nest.parallel[:-1], shortest=nest.plan.columns)
+        self.pixel_loops = nest.merge_loops(nest.parallel[:-1], shortest=nest.plan.columns) if merged else []
         nest.orders, self.distances = self.orders, nest.distances(self.activation)
         self.epilogue = Epilogue(nest)
         if products.has_constant_weights:

@@ -7,6 +7,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.generators.contraction.generator import Contraction
 from qfuse.backends.cpu.generators.depthwise.generator import Depthwise
+from qfuse.backends.cpu.generators.float_winograd.generator import FloatWinograd
 from qfuse.backends.cpu.generators.general.generator import General
 from qfuse.backends.cpu.generators.interface import Generator
 from qfuse.backends.cpu.generators.winograd.generator import Winograd
@@ -18,7 +19,13 @@ from qfuse.dialects.arith.intervals import Range
 from qfuse.transforms.analysis.products import Products
 
 # In order of preference.
-_GENERATORS = {"winograd": Winograd(), "contraction": Contraction(), "depthwise": Depthwise(), "general": General()}
+_GENERATORS = {
+    "winograd": Winograd(),
+    "float_winograd": FloatWinograd(),
+    "contraction": Contraction(),
+    "depthwise": Depthwise(),
+    "general": General(),
+}
 _MOST_SECOND_STEPS = 0.15
 
 

@@ -13,8 +13,6 @@ class Generator:
     sums_channels = False
     # Whether it is worth storing even a few channels in a block for it.
     wants_blocks = False
-    # Whether a band of its rows is about as cheap as their share of the whole.
-    suits_bands = True
     # The issue slots that one step of its dot product takes.
     slots_for_a_step = 1
 
@@ -28,6 +26,10 @@ class Generator:
         if products and dot and products.activation.is_stored_as(dot.activation):
             return None
         return f"no dot product of the target '{target.name}' takes its activations"
+
+    def may_cut(self, products: Products, loop: int) -> bool:
+        """Whether a band along this loop gives the same bits, and is about as cheap as its share of the whole."""
+        return True
 
     def tile(self, products: Products, plan: Plan, target: Target, small: bool) -> Plan:
         """The plan with its cheapest register tile and loop order."""

@@ -185,13 +185,13 @@ def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
     # The last loop holds the lanes, unless each of its steps folds a row of its own.
     along_rows = all(each.map.results[-1].dimension == len(op.bounds) - 1 for each in inputs if each.map.results)
     folds_rows = not plan.dot and bool(op.inputs) and along_rows
-    loops = (
-        range(op.parallel_loops - (not folds_rows))
-        if ir.DYNAMIC not in op.bounds and generator_of(plan).suits_bands
-        else ()
-    )
-    cuts = {loop: [_read(op, each, loop) for each in inputs] for loop in loops if nest and nest.partitions(loop)}
     products = Products.of(KernelParts(op)) if plan.dot else None
+    cuts = {
+        loop: [_read(op, each, loop) for each in inputs]
+        for loop in range(op.parallel_loops - (not folds_rows))
+        if ir.DYNAMIC not in op.bounds and nest and nest.partitions(loop)
+        if not products or generator_of(plan).may_cut(products, loop)
+    }
     right = products.weight.operand.value if products and not products.has_constant_weights else None
     return _Layer(op, cycles(op, target), constant_bytes, [_unpadded(each.value) for each in inputs], right, cuts)
 

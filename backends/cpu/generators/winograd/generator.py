@@ -22,7 +22,6 @@ _SLOTS_FOR_A_WEIGHT_BYTE = 1 / 32
 
 class Winograd(Generator):
     needs_exact_encoding = sums_channels = True
-    suits_bands = False
 
     def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:
         may_serve = products.has_constant_weights and shares_inputs(products) and not small
@@ -32,6 +31,9 @@ class Winograd(Generator):
         if not (products and Window.of(products) and plan.winograd in TRANSFORMS):
             return "it has no 3x3 window, or no such transform"
         return super().misfit(products, plan, target)
+
+    def may_cut(self, products: Products, loop: int) -> bool:
+        return False
 
     def tile(self, products: Products, plan: Plan, target: Target, small: bool) -> Plan:
         """A strip is long enough to share all the weights that it reads, and otherwise stays in the first cache."""

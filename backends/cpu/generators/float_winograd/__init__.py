@@ -1,0 +1,1 @@
+"""Float convolutions with fewer multiplications, by Winograd's method along one axis."""

@@ -60,12 +60,17 @@ def compile(
 
 @ir.labelling_failures()
 @system.few_collections()
-def generate(module: ir.Operation, machine: Machine, goal: Goal, watched: bool = False) -> tuple[Program, int, bytes]:
+def generate(
+    module: ir.Operation, machine: Machine, goal: Goal, watched: bool = False, file: ModelFile | None = None
+) -> tuple[Program, int, bytes]:
     """Lowers the module in place. Gives its program, the size of its arena, and the arena's start after a reset."""
     from qfuse.api import pipeline
     from qfuse.backends.cpu.host.program import emit_program
 
     pipeline.lower(module, machine.target, goal)
+    if file:
+        # Weights that the passes have converted are not read from it again.
+        file.release()
     function = entry_function(module)
     program = emit_program(function, machine.target, machine.is_x86, goal.threads, watched=watched)
     (arena_bytes,) = function.body.block.arguments[-1].shape
@@ -73,9 +78,9 @@ def generate(module: ir.Operation, machine: Machine, goal: Goal, watched: bool =
 
 
 @ir.labelling_failures()
-def build(module: ir.Operation, machine: Machine, goal: Goal) -> Artifact:
+def build(module: ir.Operation, machine: Machine, goal: Goal, file: ModelFile | None = None) -> Artifact:
     """Lowers the module in place, and generates its code."""
-    program, arena_bytes, initial_arena = generate(module, machine, goal, watched=True)
+    program, arena_bytes, initial_arena = generate(module, machine, goal, watched=True, file=file)
     code = machine.object_code(program.text)
     return Artifact(code, program.constants, program.weights, arena_bytes, initial_arena, program.threads)
 
@@ -121,7 +126,7 @@ def _find_or_build(
 
     def attempt(options: ImportOptions, fixed_because: str) -> disk_cache.Entry:
         function = entry_function(module := file.load(options))
-        signature, artifact = Signature.of(function), build(module, machine, Goal(*goal))
+        signature, artifact = Signature.of(function), build(module, machine, Goal(*goal), file)
         reason, few = signature.fixed_because or fixed_because, interface.BETTER_TOGETHER in function.attributes
         return disk_cache.Entry(replace(signature, fixed_because=reason, better_together=few), artifact)
 

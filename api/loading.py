@@ -66,12 +66,9 @@ class ModelFile(NamedTuple):
                 system.page_out(data)
 
     def load(self, options: ImportOptions) -> ir.Operation:
-        # Only these frontends read their tensors in place, and from other files too.
-        data, *external = (
-            (self.data, self.external) if (format := self.format()) in ("tflite", "onnx") else [self.data[:]]
-        )
+        external = [self.external] if (format := self.format()) in ("tflite", "onnx") else []
         with ir.labelling_failures(ir.Location(self.name)):
-            module: ir.Operation = _importer(format).import_model(data, self.name, options, *external)
+            module: ir.Operation = _importer(format).import_model(self.data, self.name, options, *external)
             if options.state:
                 from qfuse.transforms.shapes.appending import append_in_place
 
@@ -87,7 +84,7 @@ class ModelFile(NamedTuple):
         if self.is_tflite:
             return "tflite"
         for name in _FRONTENDS:
-            if _importer(name).recognizes(self.data if name == "onnx" else self.data[:]):
+            if _importer(name).recognizes(self.data):
                 return name
         unknown = "this is not a model that qfuse reads: .tflite, ONNX, GraphDef, or MLIR text with a function"
         raise ir.Error(lookalikes.describe(self.data[:]) or unknown, ir.Location(self.name))

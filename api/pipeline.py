@@ -27,6 +27,7 @@ from qfuse.transforms.fusion.passes_gen import (
     LinalgLowerIrregularOps,
     LinalgSinkReshapes,
     NarrowSums,
+    SplitZeroPoints,
 )
 from qfuse.transforms.math.passes_gen import MathExpand
 from qfuse.transforms.rescale.epilogue.passes_gen import SimplifyEpilogues
@@ -86,6 +87,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         LinalgFoldCopies(),
         FormKernels(),
         NarrowSums(),
+        SplitZeroPoints(),
         CpuSpreadChannels(target=target.name),
         SimplifyEpilogues(
             float_scale=target.float_scale, integer_scale=target.integer_scale, float64=not target.embedded

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import mmap
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -64,14 +65,14 @@ class _Form(NamedTuple):
     operands: Sequence[tuple[int, Type]]
 
 
-def decode_text(data: bytes, file: str) -> str:
+def decode_text(data: bytes | mmap.mmap, file: str) -> str:
     """The text of a file, without a byte-order mark. Bytes that are not UTF-8 survive as surrogate escapes."""
-    if data.startswith(b"ML\xefR"):
+    if data[:4] == b"ML\xefR":
         command = f"mlir-opt {shlex.quote(file)} -o model.mlir"
         raise Error(f"this is MLIR bytecode, which qfuse does not read; `{command}` turns it into text", Location(file))
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         raise Error("this text is in UTF-16; save it as UTF-8", Location(file))
-    return data.decode("utf-8-sig", "surrogateescape")
+    return str(data, "utf-8-sig", "surrogateescape")
 
 
 def parse(

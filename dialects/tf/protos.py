@@ -25,7 +25,9 @@ _MESSAGES = {
     "Shape": "*Dim dim 2, bool unknown_rank 3",
     "Tensor": """DataType dtype 1, Shape tensor_shape 2, bytes tensor_content 4, *float float_val 5,
         *double double_val 6, *int32 int_val 7, *int64 int64_val 10, *bool bool_val 11, *int32 half_val 13,
-        *uint32 uint32_val 16, *uint64 uint64_val 17""",
+        *uint32 uint32_val 16, *uint64 uint64_val 17, Span span 9000""",
+    # This is ours: where in the file a tensor's content lies, if it was left there.
+    "Span": "uint32 offset 1, uint32 length 2",
     "List": "*bytes s 2, *int64 i 3, *float f 4, *bool b 5, *DataType type 6",
     "AttrValue": """|List list 1, |bytes s 2, |int64 i 3, |float f 4, |bool b 5, |DataType type 6, |Shape shape 7,
         |Tensor tensor 8""",
@@ -86,9 +88,13 @@ def _pool() -> descriptor_pool.DescriptorPool:
     return pool
 
 
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
+
+
 def parse(name: str, data: bytes | str, location: ir.Location, skip_unknown: bool = True) -> Any:
     """A message from its binary form, or from its text."""
-    message = message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))()
+    message = message_class(name)()
     try:
         if isinstance(data, str):
             return text_format.Parse(data, message, allow_unknown_field=skip_unknown)
@@ -112,14 +118,14 @@ def sizes(shape: Any) -> tuple[int, ...]:
     return tuple(dim.size for dim in shape.dim)
 
 
-def contents(tensor: Any, location: ir.Location) -> ir.DenseElements:
+def contents(tensor: Any, location: ir.Location, file: bytes | memoryview = b"") -> ir.DenseElements:
     """A tensor's values, as storage integers if it is quantized. A short list of values goes on with its last."""
     element, field = _element(tensor.dtype, location)
     element, shape = types.storage_type(element), sizes(tensor.tensor_shape)
     count = math.prod(shape[: limits.RANK])
     if len(shape) > limits.RANK or min(shape, default=0) < 0 or max((count, *shape)) > limits.ELEMENTS:
         raise ir.Error(f"a constant cannot have the shape {list(shape)}", location)
-    if raw := tensor.tensor_content:
+    if raw := file[tensor.span.offset :][: tensor.span.length] or tensor.tensor_content:
         if len(raw) != count * element.dtype.itemsize:
             raise ir.Error(f"a constant of shape {list(shape)} and type {element} has {len(raw)} bytes", location)
         values = np.frombuffer(raw, np.uint8) != 0 if element == ir.I1 else np.frombuffer(raw, element.dtype)

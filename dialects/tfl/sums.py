@@ -72,13 +72,13 @@ def convolve(x: Held, filter: Held, bias: Held, window: Window, depthwise: bool 
         return image.operator(op, *operands, element=type.element, **attrs).value
 
     def in_linalg(type: ir.TensorType) -> ir.Value:
-        """TOSA has no groups, and sums int16 in 48 bits, where LiteRT has 32 or 64."""
+        """TOSA has no groups, no narrower float weights, and sums int16 in 48 bits, where LiteRT has 32 or 64."""
         axes, groups = ((1, 2, 0, 3), x.shape[3]) if depthwise else ((1, 2, 3, 0), x.shape[3] // filter.shape[3])
         padded, body = layers.pad_image(x.builder, x.value, window, zero_points[0]), layers.multiply_add(*zero_points)
         group_size = type.shape[3] // groups if depthwise or groups != 1 else None
         return layers.convolve(x.builder, padded, filter.value, axes, window, _started(bias, type), body, group_size)
 
-    build = in_linalg if x.element == ir.I16 or filter.shape[-1] != x.shape[-1] else in_tosa
+    build = in_linalg if x.element == ir.I16 or filter.element == ir.F16 or filter.shape[-1] != x.shape[-1] else in_tosa
     return bias.derive(_slide(x, window, filter.shape[3 if depthwise else 0]), bias.element, build)
 
 

@@ -8,6 +8,7 @@ from qfuse import ir
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.tf import protos, types
 from qfuse.frontends import handlers
+from qfuse.frontends.files import Contents
 from qfuse.frontends.graphdef import arithmetic, layers, ports, quantized, shapes
 from qfuse.frontends.graphdef.ports import Port, node_name, tensor_name
 from qfuse.frontends.options import ImportOptions
@@ -24,11 +25,13 @@ _NEEDLESS = re.compile(
 )
 
 
-def read_graph(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+def read_graph(data: Contents, file: str, options: ImportOptions) -> ir.Operation:
     if options.entry not in (None, "main"):
         raise ir.Error(f"a GraphDef has no entry {options.entry!r}", ir.Location(file))
     graph = ports.read_message("GraphDef", data, file, skip_unknown=True)
-    return import_function(options, file, lambda sizes: _Reader(graph, TracedFunction(file, sizes)).module(options))
+    return import_function(
+        options, file, lambda sizes: _Reader(graph, data, TracedFunction(file, sizes)).module(options)
+    )
 
 
 def _honoured(op: str) -> Collection[str]:
@@ -44,8 +47,8 @@ def _unsupported(node: Any) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, graph: Any, function: TracedFunction) -> None:
-        self._function = function
+    def __init__(self, graph: Any, data: Contents, function: TracedFunction) -> None:
+        self._function, self._data = function, memoryview(data)
         self._tensors: dict[str, Tensor] = {}
         self._nodes: dict[str, Any] = {}
         for node in graph.node:
@@ -125,7 +128,7 @@ class _Reader:
     def _attribute(self, value: Any) -> Any:
         match value.WhichOneof("value"):
             case "tensor":
-                elements = protos.contents(value.tensor, self._function.location)
+                elements = protos.contents(value.tensor, self._function.location, self._data)
                 return Tensor.of(self._function, elements.array, elements.type.element)
             case "type":
                 return self._element(value.type)

@@ -3,6 +3,7 @@
 import re
 
 from qfuse import ir
+from qfuse.frontends.files import Contents
 from qfuse.frontends.options import ImportOptions
 
 _LENGTH = rb"([\x80-\xff]{0,4}[\x00-\x7f])"
@@ -11,12 +12,12 @@ _BINARY_START = re.compile(rb"\x0a" + _LENGTH + rb"\x0a" + _LENGTH)
 _TEXT_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#.*+)*+(\w+)\s*+:?\s*+[{<\[]")
 
 
-def first_field(data: bytes) -> bytes | None:
+def first_field(data: Contents) -> bytes | None:
     """The name of the field that a message in text form begins with."""
     return found[1] if (found := _TEXT_START.match(data)) else None
 
 
-def recognizes(data: bytes) -> bool:
+def recognizes(data: Contents) -> bool:
     if first_field(data) in (b"node", b"versions", b"library"):
         return True
     if not (found := _BINARY_START.match(data)):
@@ -25,7 +26,7 @@ def recognizes(data: bytes) -> bool:
     return data[name_end : name_end + 1] == b"\x12"
 
 
-def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+def import_model(data: Contents, file: str, options: ImportOptions) -> ir.Operation:
     # Every model is shown to `recognizes`, and the others should not wait for protobuf to load.
     from qfuse.frontends.graphdef.graph import read_graph
 

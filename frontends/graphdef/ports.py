@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from qfuse import ir
 from qfuse.dialects.tf import protos
+from qfuse.frontends.files import Contents
 from qfuse.frontends.graphdef.importer import first_field
+from qfuse.frontends.wire import without_large
 
 _NEVER_FETCHED = ("Placeholder", "Const", "NoOp", "Assert")
 
@@ -32,8 +34,12 @@ def node_name(reference: str) -> str:
     return tensor_name(reference.removeprefix("^")).rpartition(":")[0]
 
 
-def read_message(name: str, data: bytes, file: str, skip_unknown: bool) -> Any:
-    form = ir.decode_text(data, file) if first_field(data) else data
+def read_message(name: str, data: Contents, file: str, skip_unknown: bool) -> Any:
+    def reference(offset: int, length: int) -> bytes:
+        return bytes(protos.message_class("Tensor")(span=dict(offset=offset, length=length)).SerializeToString())
+
+    root = protos.message_class(name).DESCRIPTOR
+    form = ir.decode_text(data, file) if first_field(data) else without_large(data, root, "tensor_content", reference)
     return protos.parse(name, form, ir.Location(file), skip_unknown)
 
 

@@ -11,6 +11,7 @@ from qfuse.dialects.hlo.support import is_hlo
 from qfuse.dialects.kernel.convention import state_of
 from qfuse.dialects.registry import DIALECTS
 from qfuse.frontends.bfloat16 import is_bfloat16, widen_bfloat16
+from qfuse.frontends.files import Contents
 from qfuse.frontends.mlir.attributes import refuse_ignored_attributes
 from qfuse.frontends.mlir.names import exported_names, port_names
 from qfuse.frontends.options import ImportOptions
@@ -23,12 +24,12 @@ from qfuse.transforms.shapes.ranks import ANY_RANK
 from qfuse.transforms.shapes.specialize import check_limits, is_open, needs_specializing, specialize
 
 
-def recognizes(data: bytes) -> bool:
+def recognizes(data: Contents) -> bool:
     """Bytecode and UTF-16 count, so that they are refused by name."""
-    return data.startswith(b"ML\xefR") or any("func.func".encode(code) in data for code in ("utf-8", "utf-16-le"))
+    return data[:4] == b"ML\xefR" or any(data.find("func.func".encode(code)) >= 0 for code in ("utf-8", "utf-16-le"))
 
 
-def import_model(data: bytes, file: str, options: ImportOptions) -> ir.Operation:
+def import_model(data: Contents, file: str, options: ImportOptions) -> ir.Operation:
     if options.outputs is not None:
         raise ir.Error("MLIR text has no tensor names for `outputs` to choose from", ir.Location(file))
     module = ir.parse(ir.decode_text(data, file), DIALECTS, file, free_sizes=False)

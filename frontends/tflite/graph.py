@@ -27,6 +27,8 @@ _MOST_UNROLLED = 256
 # The interpreter takes these an element at a time, so each costs as much to fold as this many of another op.
 _SERIAL = tfl.CumsumOp, tfl.ScatterNdOp, tfl.TopkV2Op, tfl.NonMaxSuppressionV4Op, tfl.NonMaxSuppressionV5Op
 _SERIAL_COST = 2**12
+_MANY_WEIGHTS = 2**17
+_FILTERS = {("CONV_2D", 1), ("FULLY_CONNECTED", 1)}
 
 
 @dataclass
@@ -82,6 +84,8 @@ class GraphBuilder:
         self._depth, self._initializing = depth, initializing
         self._values: dict[Tensor, ir.Value] = {}
         self._handles: dict[Tensor, Variable] = {}
+        # The float16 weights that layers read in place of these tensors.
+        self._narrow: dict[Tensor, Tensor] = {}
 
     def build(self, inputs: Sequence[tuple[Tensor, ir.Value]]) -> None:
         for source, value in inputs:
@@ -115,7 +119,10 @@ class GraphBuilder:
         self._values[target] = retyped(self._builder, value, type)
 
     def _operator(self, operator: Operator) -> Sequence[ir.Value]:
-        cls, sources = operators.op_class(operator), operators.operands(operator)
+        cls, sources = (
+            operators.op_class(operator),
+            [self._narrow.get(each, each) for each in operators.operands(operator)],
+        )
         assert cls
         states = self._states(operator, sources, operators.STATEFUL[cls][1]) if cls in operators.STATEFUL else []
         targets = [*operator.outputs, *states]
@@ -129,11 +136,20 @@ class GraphBuilder:
         self._builder.add(op)
         results = [
             value if value.shaped.size else make_constant(self._builder, np.empty(value.shape), value.shaped.element)
-            for value in self._folded(op) or op.results
+            for value in (None if self._keeps_narrow(operator) else self._folded(op)) or op.results
         ]
         for state, value in zip(states, results[len(operator.outputs) :], strict=True):
             self._function.variables[state].current = value
         return results[: len(operator.outputs)]
+
+    def _keeps_narrow(self, operator: Operator) -> bool:
+        """Notes a DEQUANTIZE of many float16 weights, if its layers can widen them as they load them."""
+        source, readers = operators.operands(operator)[0], self._graph.readers[result := operator.outputs[0]]
+        if operator.name != "DEQUANTIZE" or source.element != ir.F16 or not readers or readers - _FILTERS:
+            return False
+        if (weights := self.value(source).constant) is not None and weights.size >= _MANY_WEIGHTS:
+            self._narrow[result] = source
+        return result in self._narrow
 
     def _folded(self, op: ir.Operation) -> list[ir.Value] | None:
         """Windows are left alone, because their work is not bounded by the size of their operands."""

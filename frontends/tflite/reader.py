@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import struct
 from collections.abc import Callable, Mapping
@@ -183,10 +184,18 @@ class Subgraph:
         return operators
 
     @cached_property
-    def last_quantized(self) -> set[Tensor | None]:
+    def readers(self) -> Mapping[Tensor | None, set[tuple[str, int]]]:
+        """For each tensor, the names of the operators that read it, each with its place among their inputs."""
+        readers = collections.defaultdict(set)
+        for op in self.operators:
+            for place, tensor in enumerate(op.inputs):
+                readers[tensor].add((op.name, place))
+        return readers
+
+    @cached_property
+    def last_quantized(self) -> set[Tensor]:
         """The tensors that a QUANTIZE writes and nothing reads."""
-        written: set[Tensor | None] = {each for op in self.operators if op.name == "QUANTIZE" for each in op.outputs}
-        return written.difference(*(op.inputs for op in self.operators))
+        return {each for op in self.operators if op.name == "QUANTIZE" for each in op.outputs if not self.readers[each]}
 
 
 class Tensor:

@@ -18,8 +18,10 @@ from qfuse.backends.cpu.runtime import weights
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.frontends import files
 from qfuse.frontends.options import ImportOptions
+from qfuse.transforms.fusion import zero_points
+from tests.support import tflite_builder
 from tests.support.onnx_builder import Graph
-from tests.support.running import load, run_everywhere
+from tests.support.running import assert_same, load, run_everywhere
 
 RNG = np.random.default_rng(0)
 TABLE = RNG.integers(-99, 99, (300, 128), np.int32)
@@ -57,6 +59,48 @@ def test_a_large_tensor_is_a_view_of_the_file():
     file = ModelFile.read(looked_up_and_multiplied())
     constants = [op.results[0].constant for op in file.load(ImportOptions()).walk() if op.name == "mhlo.constant"]
     assert [owner_of(each) is file.data for each in constants if each.shape == TABLE.shape] == [True]
+
+
+def packed_bytes(source, cpu):
+    program, *_ = generate(ModelFile.read(source).load(ImportOptions()), jit_machine(cpu), Goal())
+    return len(program.constants)
+
+
+def two_layers(filter_of, dtype, **quantization):
+    """A .tflite file with 2^17 weights in a convolution and as many in a dense layer."""
+    graph = tflite_builder.Graph()
+    x, hidden, y = (tflite_builder.Tensor(shape, dtype, **quantization) for shape in [(1, 2, 2, 128), (), ()])
+    graph.add("CONV_2D", [graph.input(x), filter_of(graph, 256, 2, 2, 128), None], hidden, stride_w=1, stride_h=1)
+    return graph.serialize([graph.add("FULLY_CONNECTED", [hidden, filter_of(graph, 128, 1024)], y)])
+
+
+@pytest.mark.parametrize("cpu", ["znver3", "znver4"])
+def test_bytes_with_a_zero_point_stay_bytes(monkeypatch, cpu):
+    def filter_of(_, *shape):
+        return tflite_builder.constant(RNG.integers(0, 256, shape), np.uint8, scale=2**-12, zero_point=119)
+
+    monkeypatch.setattr(zero_points, "_MANY_WEIGHTS", 2**17)
+    graph, weights = Graph(), RNG.integers(0, 256, (1024, 256), np.uint8)
+    product = graph.bytes(graph.MatMulInteger(graph.input([3, 1024], np.uint8), weights, np.uint8(7), np.uint8(200)))
+    for source, shape in (
+        (two_layers(filter_of, np.uint8, scale=0.1, zero_point=99), (1, 2, 2, 128)),
+        (product, (3, 1024)),
+    ):
+        (y,) = run_everywhere(source, [RNG.integers(0, 256, shape, np.uint8)], cpus=[cpu])
+        assert len(np.unique(y)) > 9 and packed_bytes(source, cpu) < 1.4 * 2**18
+
+
+def test_half_weights_of_a_tflite_file_are_not_widened_while_it_compiles(monkeypatch):
+    def filter_of(graph, *shape):
+        halves = tflite_builder.constant(RNG.normal(size=shape), np.float16)
+        return graph.add("DEQUANTIZE", [halves], tflite_builder.Tensor((), np.float32))
+
+    file, x = ModelFile.read(two_layers(filter_of, np.float32)), RNG.standard_normal((1, 2, 2, 128), np.float32)
+    constants = [op.results[0].constant for op in file.load(ImportOptions()).walk() if op.name == "tfl.pseudo_const"]
+    assert [owner_of(each) is file.data for each in constants] == [True, True]
+    narrow = run_everywhere(file.data, [x], cpus=["host"])
+    monkeypatch.setattr("qfuse.frontends.tflite.graph._MANY_WEIGHTS", 2**20)
+    assert_same(narrow, [qfuse.interpret(file.data)(x)], "against folded weights")
 
 
 def test_a_large_tensor_of_the_wrong_length_is_refused():

@@ -13,7 +13,7 @@ from qfuse import ir
 from qfuse.api.regions import fused_regions
 from qfuse.dialects.tf import protos
 from tests.support.quantized import product_types, quantized_module, run_both_ways, steps_apart
-from tests.support.running import run_everywhere
+from tests.support.running import load, run_everywhere
 
 RANDOM = np.random.default_rng(1)
 
@@ -218,3 +218,20 @@ def test_the_cast_of_the_tf_dialect_refuses_to_truncate():
           %y = "tf.Cast"(%x) {Truncate = true} : (tensor<f64>) -> tensor<f32>
           return %y : tensor<f32>
         }""")
+
+
+@pytest.mark.parametrize("extra", [b"", b"more"])
+def test_a_large_constant_is_read_in_place(extra):
+    graph = protos.parse(
+        "GraphDef", placeholder(2000) + const("c", [0.0], [2000]) + node("y", "AddV2", "x", "c"), ir.Location()
+    )
+    values = RANDOM.standard_normal(2000, np.float32)
+    graph.node[1].attr[0].value.tensor.tensor_content = values.tobytes() + extra
+    data = graph.SerializeToString()
+    if extra:
+        with pytest.raises(qfuse.Error, match="has 8004 bytes"):
+            qfuse.interpret(data)
+        return
+    (constant,) = (op.results[0].constant for op in load(data).walk() if op.name == "mhlo.constant")
+    assert np.shares_memory(constant, np.frombuffer(data, np.uint8))
+    np.testing.assert_array_equal(qfuse.compile(data)(values), 2 * values)

@@ -110,8 +110,10 @@ class Products:
                 return array * (self._by_channel(scale) if scale else 1)
         if not self.weight.offset:
             return array
+        if self.weight.offset == -128 and array.dtype == np.uint8:
+            return (array ^ np.uint8(128)).view(np.int8)
         wide = np.int16 if array.itemsize == 1 and abs(self.weight.offset) < 2**14 else np.int64
-        return array.astype(wide) + self.weight.offset
+        return np.add(array, self.weight.offset, dtype=wide)
 
 
 def _factor(value: ir.Value, parts: KernelParts) -> Factor | None:
@@ -155,8 +157,10 @@ def accumulator_range(parts: KernelParts) -> tuple[ir.Array, ir.Array]:
     products = Products.of(parts)
     if products and products.has_constant_weights and products.activation.range:
         shape = [-1 if loop == products.channel_loop else 1 for loop in range(len(parts.bounds))]
-        positive = np.maximum(products.weights, 0).sum(1, np.float64).reshape(shape)
-        negative = np.minimum(products.weights, 0).sum(1, np.float64).reshape(shape)
+        # A few channels at a time, to spare memory.
+        pieces = np.array_split(products.weights, 1 + products.weights.size // 2**22)
+        positive = np.concatenate([np.maximum(each, 0).sum(1, np.float64) for each in pieces]).reshape(shape)
+        negative = products.weights.sum(1, np.float64).reshape(shape) - positive
         least, most = products.activation.range
         low, high = init + positive * least + negative * most, init + positive * most + negative * least
     else:

@@ -34,5 +34,10 @@ SPEC = Passes(
             "Take a kernel's sum of products in 48 or 64 bits as one or several in 32, where its weights allow.",
             Module("qfuse.transforms.fusion.wide_sums").narrow_sums,
         ),
+        Pass(
+            "split-zero-points",
+            "Apply the zero point of many 8-bit weights after their sum, if it would make them overflow a byte.",
+            Module("qfuse.transforms.fusion.zero_points").split_zero_points,
+        ),
     ],
 )

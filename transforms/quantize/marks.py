@@ -1,5 +1,7 @@
 """Lowers the marks of quantization, fake quantization and casts, to the arithmetic that they stand for."""
 
+import math
+
 import numpy as np
 
 from qfuse import ir
@@ -13,6 +15,8 @@ from qfuse.dialects.quant.semantics import dequantize, quantize, spec_of
 
 _MARKS = quant.DcastOp | quant.QcastOp | quant.ScastOp | quant.FakeQuantOp | quant.RegionOp
 _MOVES = mhlo.TransposeOp | mhlo.ReverseOp | mhlo.ReshapeOp
+
+_AT_ONCE = 2**20
 
 
 def gives_type_of(op: ir.Operation, value: ir.Value) -> bool:
@@ -47,7 +51,11 @@ def expand_fake_quant(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value:
         return real.value
     zero_points = np.reshape(spec.zero_points, grid.scale.shape)
     if real.constant is not None:
-        stored = np.nan_to_num(grid.levels(real.constant) + zero_points).clip(*spec.limits)
+        stored = np.empty(real.shape, spec.dtype)
+        # Each step makes a copy in floats, so many weights go a few rows at a time.
+        step = max(_AT_ONCE // math.prod(real.shape[1:]), 1) if real.size > _AT_ONCE and spec.axis != 0 else 0
+        for rows in (slice(row, row + step) for row in range(0, len(stored), step)) if step else [...]:
+            stored[rows] = np.nan_to_num(grid.levels(real.constant[rows]) + zero_points).clip(*spec.limits)
         return casts.dcast(Tensor.of(rewriter, stored, spec)).value
     whole = grid.levels(real, lambda x: x.apply(mhlo.FloorOp)) + zero_points
     return casts.dcast(casts.scast(casts.saturate(whole, spec.limits, spec.storage), spec)).value

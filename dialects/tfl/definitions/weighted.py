@@ -104,6 +104,7 @@ def layer(op: Any, out: Format, x: Held, filter: Held, bias: Held | None, axis: 
     require(bias.format in biases and bias.size == channels, f"needs a bias of {channels} {biases[0].kind} values")
     bias = bias.reshape([channels])
     filters = {"float32": ["float32", "int8"], "int16": ["int16" if is_matmul else "int8"]}.get(out.kind, [out.kind])
+    filters += ["float16"] * (out.is_float and isinstance(op, tfl.Conv2dOp | tfl.FullyConnectedOp))
     require(filter.format.kind in filters, f"does not support {filter.format.kind} weights on {out.kind} tensors")
     if filter.format.is_float:
         return Layer(op, out, x, filter, bias, np.ones(1))

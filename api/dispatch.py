@@ -93,7 +93,8 @@ class Dispatcher:
             try:
                 instance = self._instance(key, reason)
             except ir.Error as error:
-                if not self.signature.unknowns or self.signature.fixed_because:
+                # Only a program for the very shapes can fail through a fault of the call.
+                if key[1] or not self.signature.unknowns or self.signature.fixed_because:
                     raise
                 raise ir.Error(
                     f"{reason}: {error.location.name}: {error.message}".replace(": : ", ": "), location

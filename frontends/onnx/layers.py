@@ -144,8 +144,9 @@ def _rounded_up(window: Window, image: Sequence[int]) -> Window:
     for axis, size in zip(window, image, strict=True):
         last = -((axis.span - size - axis.low - axis.high) // axis.stride) * axis.stride - axis.low
         # A window that is at least as wide as its stride and its padding always starts in time.
-        starts_in_time = axis.span >= axis.stride + axis.high or last < size
-        rounded.append(axis._replace(high=ir.maximum(axis.high, last + axis.span - size)) if starts_in_time else axis)
+        if axis.span < axis.stride + axis.high:
+            last = ir.minimum(last, (size + axis.low - 1) // axis.stride * axis.stride - axis.low)
+        rounded.append(axis._replace(high=ir.maximum(axis.high, last + axis.span - size)))
     return rounded
 
 

@@ -221,6 +221,9 @@ ANY_LENGTH = {
     "merged": lambda g, x: g.Reshape(x, ints(-1, 6)),
     "flattened": lambda g, x: g.Flatten(x),
     "convolved": lambda g, x: g.Conv(g.Transpose(x, perm=[0, 2, 1]), normal(4, 6, 3), pads=[1, 1]),
+    "pooled, rounding up": lambda g, x: g.MaxPool(
+        g.Transpose(x, perm=[0, 2, 1]), kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1
+    ),
     "padded": lambda g, x: g.Pad(x, ints(0, 1, 0, 0, -1, 0)),
     "lengthened": lambda g, x: g.Concat(normal(2, 1, 6), x, axis=1),
     "truncated": lambda g, x: g.Slice(x, ints(0), ints(4), ints(1)),

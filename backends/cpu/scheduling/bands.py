@@ -118,7 +118,7 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
     tensors = (value for layer in layers for value in (layer.result, *layer.inputs))
     if not all(value.shaped.is_static for value in tensors):
         return
-    planner = _Planner(layers := _with_attention_together(layers), threads)
+    planner = _Planner(layers := _with_attention_together(layers, threads), threads)
     options = [list(planner.segments_ending_at(end)) for end in range(len(layers))]
     total, chosen = _cheapest(options, math.inf)
     if optimize == "memory":
@@ -132,12 +132,17 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
             mark_band(layers[end].op, segment.band, [layer.op for layer in layers[segment.start : end]], threads > 1)
 
 
-def _with_attention_together(layers: Sequence[_Layer]) -> list[_Layer]:
-    """What serves only the left factor of a product of two variables comes right before it, as a chain must."""
+def _with_attention_together(layers: Sequence[_Layer], threads: int) -> list[_Layer]:
+    """What serves only the left factor of a product of two variables comes right before it, as a chain must.
+
+    Queries, keys and values are then all held at once. On one thread that pays only if the scores are larger.
+    """
     order: list[_Layer] = []
     for layer in layers:
         group = [layer]
-        for earlier in order[:-_FARTHEST_SCORES:-1] if layer.right_factor else ():
+        right = layer.right_factor
+        pays = right and (threads > 1 or max(map(_traffic, layer.inputs)) > 3 * _bytes(right))
+        for earlier in order[:-_FARTHEST_SCORES:-1] if pays else ():
             if set(earlier.result.users) <= {each.op for each in group} and earlier.result is not layer.right_factor:
                 group.insert(0, order.pop(order.index(earlier)))
         order += group

@@ -17,6 +17,7 @@ from qfuse.api import pickles
 from qfuse.api.backend import Recipe
 from qfuse.api.dispatch import Dispatcher
 from qfuse.api.signature import Signature, TensorSpec, as_array
+from qfuse.api.stages import Stages
 from qfuse.dialects.func import interface
 from qfuse.ir.sizes import substitute
 from qfuse.system import forks
@@ -40,9 +41,11 @@ class Carrier:
         self._instance = recipe.backend(recipe.file, recipe.options, lambda *_: _MISFIT, together=True)
         self._whole, self.arena_bytes = self._instance.signature, self._instance.arena_bytes
         whole = self._whole
-        if whole.state or whole.final_outputs:
-            reason = "has state of its own" if whole.state else "has sizes that its data decides"
-            raise ir.Error(f"`state` cannot be used on a model that {reason}", ir.Location(recipe.file.name))
+        if whole.state:
+            raise ir.Error("`state` cannot be used on a model that has state of its own", ir.Location(recipe.file.name))
+        self._outputs = whole.final_outputs or whole.outputs
+        if whole.final_outputs:
+            self._check_names()
         self._states = {spec.name: spec for spec in whole.inputs if spec.name in self._pairs}
         # For each state that grows in place: the axis, and the name of its size.
         self._growing = {
@@ -55,9 +58,16 @@ class Carrier:
         shapes = zip(whole.outputs, whole.output_shapes, strict=True)
         self._totals = {self._sizes[spec.name]: shape[0] for spec, shape in shapes if spec.name in self._sizes}
         inputs = tuple(spec for spec in whole.inputs if spec.name not in (*self._states, *self._sizes))
-        outputs = tuple(spec for spec in whole.outputs if spec.name not in (*self._pairs.values(), *self._sizes))
+        outputs = tuple(spec for spec in self._outputs if spec.name not in (*self._pairs.values(), *self._sizes))
         self.signature = Signature(inputs, outputs, (), (), (), whole.unordered, ())
         self.restore({})
+
+    def _check_names(self) -> None:
+        """Those of a model in one program were checked when it was read."""
+        sides = ("input", self._pairs, self._whole.inputs), ("output", self._pairs.values(), self._outputs)
+        for side, names, specs in sides:
+            if missing := set(names) - {spec.name for spec in specs}:
+                raise ir.Error(f"the model has no {side} named {min(missing)!r}", ir.Location(self.recipe.file.name))
 
     def _make_lock(self) -> None:
         self._turn = threading.RLock()
@@ -108,7 +118,9 @@ class Carrier:
         return {name: zeros(spec) for name, spec in self._states.items()}
 
     def _in_place(self, held: _Held, given: Mapping[str, ir.Array]) -> dict[str, ir.Array] | None:
-        """None if the call does not fit the program."""
+        """None if the call does not fit the program, or that is only the first of several stages."""
+        if self._whole.final_outputs:
+            return None
         sizes = {port: np.empty((held.filled[name], 0), np.int8) for port, name in self._sizes.items()}
         ports = {**given, **held.arrays, **sizes}
         values = self._whole.values_for(tuple(ports[spec.name].shape for spec in self._whole.inputs))
@@ -121,7 +133,7 @@ class Carrier:
                 reason = self._whole.misfit(tuple(array.shape for array in ordered))
                 raise ir.Error(str(reason), ir.Location(self.recipe.file.name))
             return None
-        outputs = _by_name(self._whole, results)
+        outputs = _by_name(self._whole.outputs, results)
         arrays |= {state: outputs[name] for state, name in self._pairs.items() if state not in self._growing}
         self._held = _Held(arrays, filled)
         return outputs
@@ -140,14 +152,20 @@ class Carrier:
     def _plain(self) -> Dispatcher:
         return Dispatcher(self.recipe._replace(options=replace(self.recipe.options, state=())))
 
+    @functools.cached_property
+    def _stages(self) -> Stages:
+        return Stages(self._plain)
+
     def _by_hand(self, held: _Held, given: Mapping[str, ir.Array]) -> dict[str, ir.Array]:
         """As a caller would without `state`. That finds the code for these shapes, or says what is wrong with them."""
         ports = {**given, **{state: self._contents(held, state) for state in held.arrays}}
-        outputs = _by_name(self._plain.signature, self._plain.call(**ports))
+        signature = self._plain.signature
+        results = (self._stages if signature.final_outputs else self._plain).call(**ports)
+        outputs = _by_name(signature.final_outputs or signature.outputs, results)
         self.restore({state: outputs[name] for state, name in self._pairs.items()})
         return outputs
 
 
-def _by_name(signature: Signature, results: Any) -> dict[str, ir.Array]:
-    arrays: Sequence[ir.Array] = [results] if len(signature.outputs) == 1 else results
-    return {spec.name: array for spec, array in zip(signature.outputs, arrays, strict=True)}
+def _by_name(specs: Sequence[TensorSpec], results: Any) -> dict[str, ir.Array]:
+    arrays: Sequence[ir.Array] = [results] if len(specs) == 1 else results
+    return {spec.name: array for spec, array in zip(specs, arrays, strict=True)}

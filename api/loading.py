@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Literal, NamedTuple
 
 from qfuse import ir, system
+from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.frontends import lookalikes
 from qfuse.frontends.external import read_files
@@ -69,7 +70,7 @@ class ModelFile(NamedTuple):
         external = [self.external] if (format := self.format()) in ("tflite", "onnx") else []
         with ir.labelling_failures(ir.Location(self.name)):
             module: ir.Operation = _importer(format).import_model(self.data, self.name, options, *external)
-            if options.state:
+            if options.state and interface.FINAL_RESULTS not in entry_function(module).attributes:
                 from qfuse.transforms.shapes.appending import append_in_place
 
                 append_in_place(entry_function(module), dict(options.state))

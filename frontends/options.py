@@ -22,6 +22,8 @@ class ImportOptions:
     fixed_sizes: tuple[tuple[str, int | None], ...] = ()
     # Inputs that are state, each with the output that is its next value.
     state: tuple[tuple[str, str], ...] = ()
+    # Whether the first stage will do, of a model that runs in several.
+    first_stage: bool = False
     # What earlier stages have computed, by name: None for a tensor, or else its numbers, with None for a free size.
     given: tuple[tuple[str, tuple[float | None, ...] | None], ...] = ()
     # What messages call the config.

@@ -1,6 +1,6 @@
 """A model in, a report of what the compiler makes of it out. Its fields are those of `qfuse inspect --json`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import llvmlite.binding as llvm
 
@@ -43,6 +43,8 @@ class Report:
     target: str
     reference: str = ""
     missing: list[str] = field(default_factory=list)
+    # If the model runs in stages: how much of it the kernels and the sizes are of.
+    stage: str = ""
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
     kernels: list[Kernel] = field(default_factory=list)
@@ -72,8 +74,10 @@ def inspect(
     """
     report = Report(file.name, machine.target.name)
     try:
-        source = SourceModel.load(file, options)
-        report.inputs, report.outputs = source.signature.inputs, source.signature.outputs
+        source = SourceModel.load(file, replace(options, first_stage=exported is None))
+        signature = source.signature
+        report.inputs, report.outputs = signature.inputs, signature.final_outputs or signature.outputs
+        report.stage = source.stage_note
         report.reference = reference_of(file.format(), options.reference, source.module)
         report.rounding = roundings(source)
         if stages:

@@ -62,6 +62,15 @@ class SourceModel:
             return model
         return SourceModel(file.load(replace(options, input_shapes=shapes)))
 
+    @property
+    def stage_note(self) -> str:
+        """For the first stage of a model that has more: where it ends."""
+        if not self.signature.final_outputs:
+            return ""
+        op = self.function.body.block.terminator.operands[0].owner
+        end = label(op.location) if isinstance(op, ir.Operation) else f"the input {self.signature.outputs[0].name!r}"
+        return f"the first, up to {end}. The rest is compiled when a call has given that value."
+
     def cut_after(self, layer: Layer) -> "SourceModel":
         """A model whose only output is this layer's result."""
         copies: dict[ir.Value, ir.Value] = {}

@@ -99,6 +99,7 @@ def _add(parent: Element, tag: str, text: str = "", kind: str = "", **attributes
 
 def _summary(body: Element, report: Report) -> None:
     rows = [("Target", report.target), *[("Reference", report.reference)] * bool(report.reference)]
+    rows += [("Stage", report.stage)] * bool(report.stage)
     for kind, specs in (("Input", report.inputs), ("Output", report.outputs)):
         rows += [(kind, f"{spec} {describe_quantization(spec)}") for spec in specs]
     sizes = {"Arena": report.arena_bytes, "Constants": report.constant_bytes, "Code": report.code_bytes}

@@ -28,7 +28,8 @@ class Subgraph(NamedTuple):
 def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, stages: Stages) -> Sequence[Tensor]:
     """A branch that is not taken need not even fit the shapes, so one that a setting chooses is compiled alone."""
     known, decision = condition.reshape([]).value.known, NotConstant(condition, "condition")
-    if condition.constant is None and stages.can_decide(condition) and stages.is_setting(condition):
+    is_setting = condition.constant is None and stages.may_end_at(condition) and stages.is_setting(condition)
+    if is_setting and stages.are_run:
         raise decision
     if known is not None:
         taken = ir.typical(ir.integer(known.item()))
@@ -36,8 +37,8 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, stag
         return (then_branch if taken else else_branch).build()
     try:
         return control.branch(condition, then_branch.build, else_branch.build)
-    except control.UnequalShapes:
-        if stages.can_decide(condition):
+    except ir.Error as error:
+        if is_setting or (isinstance(error, control.UnequalShapes) and stages.may_end_at(condition)):
             raise decision from None
         raise
 
@@ -75,7 +76,7 @@ def loop(*inputs: Tensor | None, body: Subgraph, stages: Stages) -> Sequence[Ten
     try:
         return as_a_loop()
     except (control.UnequalShapes, NotConstant) as error:
-        if (isinstance(error, NotConstant) and stages.can_decide(error.tensor)) or not never_breaks():
+        if (isinstance(error, NotConstant) and stages.may_end_at(error.tensor)) or not never_breaks():
             raise
         # Shapes differ from trip to trip, so each trip needs code of its own.
         if not 0 < (count := int(most.known("trip count"))) <= _MOST_UNROLLED:

@@ -97,7 +97,7 @@ class _Reader:
         try:
             results = self._build_all(scope)
         except NotConstant as need:
-            if not self._stages.could_decide(need.tensor):
+            if not self._stages.fits_in_numbers(need.tensor):
                 raise
             return self._stages.module(need, (x for each in self._scopes for x in each.live()), self._declared(wanted))
         declared = {info.name: tensors.declared_shape(info) for info in graph.output}

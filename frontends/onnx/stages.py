@@ -26,8 +26,9 @@ class NeedsStages(ir.Error):
 
     def __init__(self, need: NotConstant) -> None:
         super().__init__(
-            f"data decides '{need.what}', which must be a constant for C code, reports, `max_sizes` and `state`. "
-            "Without those the model compiles; with them, name tensors before this node in `outputs`",
+            f"data decides '{need.what}', so the model compiles and runs only in stages. "
+            "C code, `max_sizes` and checks of each kernel need one program: for those, name tensors before this node "
+            "in `outputs`",
             need.location,
         )
 
@@ -35,7 +36,9 @@ class NeedsStages(ir.Error):
 class Stages:
     def __init__(self, function: TracedFunction, options: ImportOptions) -> None:
         self._function, self._block, self._given = function, function.block, dict(options.given)
-        self._are_allowed = options.free_sizes and options.max_sizes is None
+        # Only a model that is called can leave a branch to a later stage. A report shows all that fits in the first.
+        self.are_run = options.free_sizes and options.max_sizes is None
+        self._are_allowed = self.are_run or options.first_stage
         # The name of the node that is being built.
         self.place = ""
         self._names: dict[ir.Value, str] = {}
@@ -87,11 +90,11 @@ class Stages:
             x = Tensor(x.builder, op.operand)
         return x
 
-    def can_decide(self, x: Tensor) -> bool:
-        return self._are_allowed and self.could_decide(x)
+    def may_end_at(self, x: Tensor) -> bool:
+        return self._are_allowed and self.fits_in_numbers(x)
 
-    def could_decide(self, x: Tensor) -> bool:
-        """If stages were allowed."""
+    def fits_in_numbers(self, x: Tensor) -> bool:
+        """Whether it is a small tensor of the model, which a next stage could be given as constants or sizes."""
         small = ir.is_fixed(*x.shape) and x.size <= _MOST_NUMBERS
         name = self._names.get(self._source(x).value)
         return small and name is not None and self._given.get(name) is None

@@ -170,8 +170,25 @@ def test_one_program_serves_all_counts_from_two_on(monkeypatch):
         np.testing.assert_array_equal(scaled, rows / rows.max(initial=1), strict=True)
     assert len(builds) == 4
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(compiled))(X).places, np.nonzero(X))
-    with pytest.raises(qfuse.Error, match=r"data decides .count.*Without those the model compiles"):
+    with pytest.raises(qfuse.Error, match=r"data decides .count.*compiles and runs only in stages"):
         qfuse.compile(FILTER, max_sizes={"n": 8})
+
+
+def test_a_model_in_stages_may_have_state():
+    found = model("""main (float[3] x, float[n] seen) => (float[m] all, float total) {
+        wanted = Cast<to = 9>(x)
+        new = Compress(x, wanted)
+        all = Concat<axis = 0>(seen, new)
+        total = ReduceSum<keepdims = 0>(all)
+    }""")
+    collecting = qfuse.compile(found, state={"seen": "all"})
+    assert [spec.name for spec in (*collecting.inputs, *collecting.outputs)] == ["x", "total"]
+    assert [collecting(row) for row in X] == X.sum(1).cumsum().tolist()
+    assert pickle.loads(pickle.dumps(collecting))(X[0]) == X.sum() + X[0].sum()
+    collecting.reset()
+    assert collecting(X[2]) == 7
+    with pytest.raises(qfuse.Error, match="no output named 'al'"):
+        qfuse.compile(found, state={"seen": "al"})
 
 
 def test_a_stage_comes_back_from_the_cache(monkeypatch):

@@ -12,6 +12,7 @@ from qfuse.api.profile import KernelTiming, profile
 from qfuse.api.reports import stages
 from qfuse.tools.cli import bench
 from qfuse.tools.cli.main import main
+from tests.support import onnx_builder
 from tests.support.reported_models import MARKUP, residual_block
 from tests.support.running import CPUS
 from tests.support.tflite_builder import Graph, Tensor, constant
@@ -28,6 +29,16 @@ def files(tmp_path, monkeypatch):
 def report_of(capsys, *flags, status=0):
     assert main(["inspect", "m.tflite", "--json", *flags]) == status
     return json.loads(capsys.readouterr().out)
+
+
+def test_reports_show_the_first_of_several_stages(capsys):
+    graph = onnx_builder.Graph()
+    Path("m.tflite").write_bytes(graph.bytes(graph.NonZero(graph.MatMul(graph.input([2, 8]), np.eye(8, dtype="f4")))))
+    report = report_of(capsys)
+    assert report["stage"].startswith("the first, up to NonZero node") and not report["missing"]
+    assert sum(each["macs"] for each in report["kernels"]) == 128 and report["outputs"][0]["shape"] == [2, -1]
+    assert main(["bench", "m.tflite", "--seconds=0"]) == 0 and report["stage"] in capsys.readouterr().out
+    assert "only in stages" in report_of(capsys, "--target_triple=x86_64-linux-gnu", status=1)["missing"][0]
 
 
 class Page(HTMLParser):

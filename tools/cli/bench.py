@@ -9,6 +9,7 @@ example: qfuse bench kws.tflite --seconds=5
 
 import functools
 import time
+from dataclasses import replace
 
 from absl import flags
 
@@ -49,8 +50,9 @@ def execute(path: str, values: flags.FlagValues) -> None:
 
 
 def _kernel_table(job: Job, arguments: inputs.Arguments, seconds: float) -> str:
+    job = job._replace(options=replace(job.options, first_stage=True))
     sample = samples_of(job.source().signature, arguments)[0]
-    build = Build(job.source(sample), job.machine, Goal(1, job.goal.optimize))
+    build = Build(source := job.source(sample), job.machine, Goal(1, job.goal.optimize))
     timings = time_kernels(build, seconds, sample)
     total = sum(timing.seconds for timing in timings.values()) or 1
     slow = cliff(list(timings.values()))
@@ -65,9 +67,10 @@ def _kernel_table(job: Job, arguments: inputs.Arguments, seconds: float) -> str:
         )
     if halos := sum(timing.seconds for timing in timings.values()):
         rows.append(["", f"{halos * 1e6:,.2f}", f"{halos / total:.1%}", "", "", "padding", "", "all layers"])
+    text = f"stage    {printable(source.stage_note)}\n\n" * bool(source.stage_note) + table(">>>>><<<", rows)
     if not slow:
-        return table(">>>>><<<", rows)
+        return text
     return (
-        f"{table('>>>>><<<', rows)}\n\nwarning: {printable(slow.layer, 50) or 'one kernel'} takes "
+        f"{text}\n\nwarning: {printable(slow.layer, 50) or 'one kernel'} takes "
         f"{slow.seconds / total:.0%} of the time, at {slow.share_of_peak:.1%} of its peak"
     )

@@ -48,12 +48,13 @@ def execute(path: str, values: flags.FlagValues) -> None:
     # Only dtypes need `default`.
     print(json.dumps(dataclasses.asdict(report), indent=2, default=str) if values.json else "\n\n".join(_text(report)))
     if report.missing:
-        raise ir.Error("the model does not compile", ir.Location(path))
+        raise ir.Error(f"the model does not compile{' to an object file' * as_object}", ir.Location(path))
 
 
 def _text(report: Report) -> Iterator[str]:
     rows = [["model", printable(report.model)], ["target", report.target]]
     rows += [["reference", report.reference]] * bool(report.reference)
+    rows += [["stage", printable(report.stage)]] * bool(report.stage)
     for kind, specs in (("input", report.inputs), ("output", report.outputs)):
         rows += [[kind, f"{printable(str(spec))}  {describe_quantization(spec)}"] for spec in specs]
     if report.missing:

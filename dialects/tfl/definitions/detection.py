@@ -172,8 +172,8 @@ def non_max_suppression(
         [x.plain.reshape([]) for x in (iou, least)],
     )
     if sigma and (sigma.literal is None or sigma.literal.any()):
-        operands = edges.reshape([-1, 4]), ranked.reshape([-1]), count, *limits, sigma.plain.reshape([])
-        total, *vectors = suppress_softly(*operands)
+        settings = *limits, sigma.plain.reshape([])
+        total, *vectors = suppress_softly(edges.reshape([-1, 4]), ranked.reshape([-1]), count, *settings)
         return [scores.holding(x.value) for x in (*(_leading(total, each, 0) for each in vectors), total.to(ir.I32))]
     eligible = ranked.compare("GT", limits[1])
     chosen = _kept_positions(scores, *suppress(edges, ranked, eligible, count, limits[0], operator.ge))

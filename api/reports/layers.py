@@ -53,14 +53,18 @@ class SourceModel:
 
     @staticmethod
     def load(file: ModelFile, options: ImportOptions, sample: Sample | None = None) -> "SourceModel":
-        """With a sample, the model is made for its shapes."""
+        """The model is made for a sample's shapes, or else with `max_sizes` for the largest."""
         model = SourceModel(file.load(options))
+        signature, is_bounded = model.signature, options.max_sizes is not None
         if sample is None:
+            shapes = signature.example_shapes() if is_bounded else signature.input_shapes
+        else:
+            shapes = tuple(array.shape for array in signature.check(sample))
+        if shapes == signature.input_shapes:
             return model
-        shapes = tuple(array.shape for array in model.signature.check(sample))
-        if shapes == model.signature.input_shapes:
-            return model
-        return SourceModel(file.load(replace(options, input_shapes=shapes)))
+        if is_bounded and (reason := signature.misfit(shapes)):
+            raise ir.Error(reason, ir.Location(file.name))
+        return SourceModel(file.load(replace(options, free_sizes=False, max_sizes=None, input_shapes=shapes)))
 
     @property
     def stage_note(self) -> str:

@@ -263,7 +263,8 @@ def _reduce(op: ir.Operation, *shapes: Shape) -> Shape:
 
 def _reduce_window(op: ir.Operation, *shapes: Shape) -> Shape:
     shape = _reduced_input(op, shapes)
-    require(op, min(_per_dimension(op, shape, "window_dimensions")[0], default=1) > 0, "a window of positive sizes")
+    (sizes,) = _per_dimension(op, shape, "window_dimensions")
+    require(op, all(ir.at_most(1, size) for size in sizes), "a window of positive sizes")
     return tuple(axis.output_size(size) for axis, size in zip(window_of(op), shape, strict=True))
 
 

@@ -263,6 +263,15 @@ def test_free_sizes_that_nobody_gives_meet_the_conditions(capsys, command, print
     assert printed in capsys.readouterr().out
 
 
+def test_verify_holds_inputs_to_the_bounds(capsys):
+    g = Graph()
+    Path("rows.onnx").write_bytes(g.bytes(g.Neg(g.input(["n", 2]))))
+    np.save("rows.npy", np.ones((4, 2), np.float32))
+    assert main(["verify", "rows.onnx", "--input=rows.npy", "--max_sizes=n=4"]) == 0
+    assert main(["verify", "rows.onnx", "--input=rows.npy", "--max_sizes=n=3"]) == 1
+    assert "the size 'n' is 4" in capsys.readouterr().err
+
+
 def test_a_state_runs_through_a_stack():
     np.save("stack.npy", np.stack([A, B, B]))
     assert run("--state=a=file", "--input=stack.npy", "--output=out.npy") == 0

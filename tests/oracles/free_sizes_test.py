@@ -42,6 +42,7 @@ def scanned(x):
         (lambda x: x.reshape(x.shape[0], -1, 2).max(2), "b, 2*h", [(1, 2), (3, 70)]),
         (lambda x: jnp.concatenate([x, x[:, :1] * 2], 1).sum(0), "b, n", [(1, 1), (4, 33)]),
         (scanned, "b, 6", [(1, 6), (37, 6)]),
+        (lambda x: jnp.cumsum(x, 0) + jax.lax.cummax(x, 1, reverse=True), "b, n", [(1, 1), (19, 5)]),
         (convolved, "b, h + 3, w + 3, 3", [(1, 4, 4, 3), (2, 37, 18, 3)]),
     ],
 )

@@ -1,11 +1,10 @@
 """A model and the compiler's flags, for the commands that look inside a build."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from absl import flags
 
-from qfuse.api.loading import ModelFile, entry_function
+from qfuse.api.loading import ModelFile
 from qfuse.api.pipeline import Goal
 from qfuse.api.reports.layers import Sample, SourceModel
 from qfuse.api.samples import unstack
@@ -25,9 +24,6 @@ class Job(NamedTuple):
     @staticmethod
     def of(path: str, values: flags.FlagValues, machine: Machine | None = None) -> "Job":
         file, options = ModelFile.read(path), compile_flags.options_of(values)
-        if options.max_sizes is not None:
-            largest = Signature.of(entry_function(file.load(options))).example_shapes()
-            options = replace(options, free_sizes=False, max_sizes=None, input_shapes=largest)
         machine = machine or jit_machine(values.target_cpu)
         return Job(file, options, machine, Goal(values.threads, values.optimize))
 

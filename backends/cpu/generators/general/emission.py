@@ -25,6 +25,8 @@ from qfuse.ir.sizes import limits
 _UNROLLED_OPS = 150
 _SHORT_TERM = 8
 _CHAINS = 4
+# A row of a free length may well be shorter than a tile of more pixels than this.
+_LONG_TILE = 16
 
 
 def emit_general(nest: Nest) -> None:
@@ -43,7 +45,7 @@ def emit_general(nest: Nest) -> None:
     lanes = min(tile.width, nest.target.lanes)
     nest.orders = [tuple(range(start, start + lanes)) for start in range(0, tile.width, lanes)]
     generator, shape = _LoopNest(nest, reduced, tile.dense), (1, tile.pixels, tile.blocks)
-    Loops(nest).emit(pixel_loops, shape, tile.channels_outer, generator.emit_tile)
+    Loops(nest, short_spans=tile.pixels > _LONG_TILE).emit(pixel_loops, shape, tile.channels_outer, generator.emit_tile)
 
 
 def _reduces_rows(nest: Nest, reduced: Sequence[int]) -> bool:

@@ -10,6 +10,27 @@ FOUND_BY_LLVM = "definition"
 
 
 @dataclass(frozen=True)
+class MatrixUnit:
+    """Registers that each hold a matrix. One instruction adds a product of `rows` x `lanes` x `depth` to one of them.
+
+    `codegen/matrices.py` has its layouts, set-up and definition. The times are nanoseconds on an Emerald Rapids.
+    """
+
+    rows: int = 16
+    lanes: int = 16
+    depth: int = 64
+    # With fewer rows or a shorter depth it takes as long.
+    product: float = 5.5
+    # From the second-level cache, if each row starts a cache line; and otherwise.
+    aligned_load: float = 6.8
+    unaligned_load: float = 15
+    store: float = 5.9
+    configuration: float = 69
+    # For comparison: the multiply-accumulates of its vectors in a nanosecond.
+    vector_peak: float = 320
+
+
+@dataclass(frozen=True)
 class Dot:
     """An instruction that adds to each 32-bit lane `group` products of neighbouring elements.
 
@@ -28,10 +49,12 @@ class Dot:
     sum_registers: tuple[str, ...] = ()
     # Likewise for the pointers to the weights and to the activations.
     pointer_registers: tuple[str, str] = ("r", "r")
+    # If it stands for a whole matrix of such sums. Only the generator `amx` takes it.
+    unit: MatrixUnit | None = None
 
     @property
     def name(self) -> str:
-        detail = self.group if self.scalar_sums else self.style != "lane" and self.style
+        detail = "tiles" if self.unit else self.group if self.scalar_sums else self.style != "lane" and self.style
         return f"{self.activation}x{self.weight}" + (f"/{detail}" if detail else "")
 
     @property
@@ -100,6 +123,15 @@ class Target:
         """The fewest channels worth computing together. Only with 512 bits do shuffles across pixels come cheap."""
         return 4 if self.lanes > 8 else self.lanes
 
+    @property
+    def matrix_dot(self) -> Dot | None:
+        return next((dot for dot in self.dots if dot.unit), None)
+
+    @property
+    def wide_block(self) -> int:
+        """Channels that lie together in a tensor that is blocked for the matrix unit."""
+        return next((dot.unit.depth for dot in self.dots if dot.unit), self.block)
+
     def dot(self, name: str) -> Dot:
         return next(dot for dot in self.dots if dot.name == name)
 
@@ -140,23 +172,35 @@ AVX_VNNI = replace(
     features=_AVX2 | {"avxvnni"},
     dots=(Dot(ir.UI8, ir.I8, 4, "x86.avx512.vpdpbusd.256"), Dot(ir.I16, ir.I16, 2, "x86.avx512.vpdpwssd.256"), _FLOAT),
 )
-AVX512_VNNI = Target(
-    "avx512vnni",
-    _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"},
+AVX512 = Target(
+    "avx512",
+    _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
     16,
     32,
     16,
-    (Dot(ir.UI8, ir.I8, 4, "x86.avx512.vpdpbusd.512"), Dot(ir.I16, ir.I16, 2, "x86.avx512.vpdpwssd.512"), _FLOAT),
+    (*(Dot(each, ir.I16, 2, "x86.avx512.pmaddw.d.512", accumulates=False) for each in (ir.I16, ir.UI8)), _FLOAT),
     "x86.avx512.{}.512",
     float_scale=True,
     byte_lookup=("x86.avx512.pshuf.b.512", 16),
     architecture="x86_64",
+)
+AVX512_VNNI = replace(
+    AVX512,
+    name="avx512vnni",
+    features=AVX512.features | {"avx512vnni"},
+    dots=(Dot(ir.UI8, ir.I8, 4, "x86.avx512.vpdpbusd.512"), Dot(ir.I16, ir.I16, 2, "x86.avx512.vpdpwssd.512"), _FLOAT),
 )
 AVX512_VBMI = replace(
     AVX512_VNNI,
     name="avx512vbmi",
     features=AVX512_VNNI.features | {"avx512vbmi"},
     byte_lookup=("x86.avx512.vpermi2var.qi.512", 128),
+)
+AMX = replace(
+    AVX512_VBMI,
+    name="amx",
+    features=AVX512_VBMI.features | {"amx-tile", "amx-int8"},
+    dots=(*AVX512_VBMI.dots, replace(AVX512_VBMI.dots[0], unit=MatrixUnit())),
 )
 # A product of 16-bit elements that is added to 32 bits becomes `smlal`.
 _NEON_DOTS = (Dot(ir.I16, ir.I16, 1), Dot(ir.I8, ir.I16, 1), Dot(ir.F32, ir.F32, 1, "fma.v4f32"))
@@ -235,15 +279,16 @@ HELIUM = Target(
 )
 
 # From the best to the most common.
-_LARGE = (AVX512_VBMI, AVX512_VNNI, AVX_VNNI, AVX2, NEON_MATRIX, NEON_DOT, NEON, PORTABLE)
+_LARGE = (AMX, AVX512_VBMI, AVX512_VNNI, AVX512, AVX_VNNI, AVX2, NEON_MATRIX, NEON_DOT, NEON, PORTABLE)
 TARGETS = {target.name: target for target in (*_LARGE, HELIUM, DSP, COMPACT, RISCV, THUMB1)}
 
 _CPUS = {
-    AVX512_VBMI: "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids "
-    "znver4 znver5",
+    AMX: "sapphirerapids emeraldrapids graniterapids",
+    AVX512_VBMI: "icelake-client icelake-server tigerlake rocketlake znver4 znver5",
     AVX512_VNNI: "cascadelake cooperlake",
+    AVX512: "x86-64-v4 skylake-avx512 cannonlake",
     AVX_VNNI: "alderlake raptorlake meteorlake arrowlake lunarlake pantherlake gracemont sierraforest",
-    AVX2: "x86-64-v3 x86-64-v4 haswell broadwell skylake skylake-avx512 cannonlake znver1 znver2 znver3",
+    AVX2: "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3",
     PORTABLE: "generic x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
     NEON_MATRIX: "cortex-a510 cortex-a520 cortex-a710 cortex-a715 cortex-a720 cortex-x2 cortex-x3 cortex-x4 "
     "neoverse-n2 neoverse-v1 neoverse-v2 ampere1 apple-m2 apple-m3 apple-m4",

@@ -20,6 +20,8 @@ from typing import Any
 
 _HUGE_PAGE = 2**21
 _YOUNG_OBJECTS = 500_000
+# Linux's system call `arch_prctl` on x86-64, with ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA. It gives 0 if it agrees.
+AMX_REQUEST = (158, 0x1023, 18)
 
 
 def map_memory(size: int) -> tuple[mmap.mmap, int]:
@@ -73,6 +75,11 @@ def c_library() -> ctypes.CDLL:
 def yield_function() -> Any:
     """A C function without arguments that lets another thread have the core."""
     return ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else c_library().sched_yield
+
+
+def request_amx() -> bool:
+    """Asks leave to use AMX, for all threads and for forked children. Without it, the first use ends the process."""
+    return sys.platform == "linux" and not c_library().syscall(*map(ctypes.c_long, AMX_REQUEST))
 
 
 def jit_triple(process_triple: str) -> str:

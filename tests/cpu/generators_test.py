@@ -11,7 +11,7 @@ from qfuse.api import pipeline
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.backends.cpu.runtime.peak import peak_macs_per_second
-from qfuse.backends.cpu.targets import TARGET_OF_CPU
+from qfuse.backends.cpu.targets import TARGET_OF_CPU, TARGETS
 from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.layers import BYTE_PRODUCTS, Layers, lowered_kernels
 from tests.support.running import CPUS, assert_same, load, run_compiled, run_everywhere
@@ -40,13 +40,25 @@ def generators(model, cpu):
     return [Plan.of(op).generator for op in lowered_kernels(model, cpu) if op.inputs]
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("cpu", [*CPUS, "skylake-avx512"])
 @pytest.mark.parametrize("excess", [-1, 0, 1])
 def test_contraction_one_under_at_and_one_over_its_tile(monkeypatch, cpu, excess):
     force(monkeypatch, rows=2, columns=3, blocks=2, channels_outer=excess != 0)
     layers = Layers(excess + 1)
     hidden = layers.conv(layers.input((1, 4 + excess, 6 + excess, 8 + excess)), 32 + excess, size=2, activation="RELU")
     assert_exact(layers.case([layers.conv(hidden, 32 + excess, size=2)]), jit_machine(cpu))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_target_with_extreme_weights_and_sizes_that_no_tile_divides(target):
+    layers, options = Layers(4), dict(padding="SAME", stride_h=1, stride_w=1, dilation_h_factor=1, dilation_w_factor=1)
+    x = layers.input((1, 3, 11, 17))
+    for name, shape in (("CONV_2D", (65, 2, 2, 17)), ("DEPTHWISE_CONV_2D", (1, 3, 3, 65)), ("CONV_2D", (15, 1, 1, 65))):
+        values = layers.rng.choice([-128, 127], shape)
+        values[..., :2], values[1:3] = -128, 127
+        x = layers.apply(name, [x, constant(values, np.int8, scale=0.01), None], **options)
+    assert len(np.unique(layers.samples[x])) > 20
+    assert_exact(layers.case([x]), jit_machine(next(cpu for cpu, each in TARGET_OF_CPU.items() if each.name == target)))
 
 
 @pytest.mark.parametrize("cpu", CPUS)
@@ -80,7 +92,7 @@ def test_a_grouped_convolution_is_one_contraction(dtype, groups, depth, width):
     run_everywhere(case.model, case.calls[0])
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("cpu", [*CPUS, "skylake-avx512"])
 @pytest.mark.parametrize(("size", "stride", "excess"), [(3, 1, -1), (3, 2, 1), (5, 1, 0)])
 def test_depthwise_one_under_at_and_one_over_its_tile(monkeypatch, cpu, size, stride, excess):
     force(monkeypatch, rows=2, columns=3)
@@ -90,7 +102,7 @@ def test_depthwise_one_under_at_and_one_over_its_tile(monkeypatch, cpu, size, st
 
 
 @x86_only
-@pytest.mark.parametrize("cpu", ["znver4", "cascadelake", "alderlake", "haswell"])
+@pytest.mark.parametrize("cpu", ["znver4", "cascadelake", "skylake-avx512", "alderlake", "haswell"])
 def test_the_definitions_of_instructions_run_the_same_plans(cpu):
     layers = Layers(3)
     block = layers.residual_block(layers.input((1, 5, 6, 8)), 3)

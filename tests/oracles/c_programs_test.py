@@ -74,7 +74,7 @@ def test_one_program_with_all_models_gives_the_same_bits(tmp_path, where, names)
 @pytest.mark.parametrize(
     ("where", "cpus"),
     [
-        pytest.param(x86("any", ""), {"max,-avx512f,-avx-vnni": "2", "max,-xsave": "3", "qemu64": "3"}, marks=on_x86),
+        pytest.param(x86("any", ""), {"max,-avx512f,-avx-vnni": "3", "max,-xsave": "4", "qemu64": "4"}, marks=on_x86),
         (aarch64("any"), {"cortex-a76": "0", "cortex-a53": "1"}),
     ],
     ids=["x86-64", "aarch64"],
@@ -127,6 +127,7 @@ def test_double_precision_is_used_only_if_it_is_named(tmp_path, named):
         pytest.param(x86("haswell", "max,-xsave"), marks=on_x86),
         pytest.param(x86("alderlake", "max,-avx-vnni"), marks=on_x86),
         pytest.param(x86("cascadelake", "max,-avx512f"), marks=on_x86),
+        pytest.param(x86("sapphirerapids", "max"), marks=on_x86),
         pytest.param(x86("cascadelake,haswell", "Nehalem"), marks=on_x86),
         aarch64("cortex-a76", "cortex-a53"),
         aarch64("neoverse-v1", "cortex-a76"),

@@ -76,7 +76,9 @@ def test_a_note_says_when_a_free_size_is_fixed(arguments, notes, capfd):
 @pytest.mark.parametrize(
     ("arguments", "targets"),
     [
-        (("x86_64-linux-gnu", "any", None), "avx512vnni avxvnni avx2 portable"),
+        (("x86_64-linux-gnu", "any", None), "amx avx512vnni avxvnni avx2 portable"),
+        (("x86_64-pc-windows-msvc", "any", None), "avx512vnni avxvnni avx2 portable"),
+        (("x86_64-apple-darwin", "sapphirerapids,skylake-avx512", None), "avx512vbmi avx512"),
         (("x86_64-linux-gnu", "generic, znver2,haswell,znver4", None), "avx512vbmi avx2 portable"),
         (("x86_64-linux-gnu", "any", "+avx2"), "avx2"),
         (("aarch64-linux-gnu", "any", None), "neondot neon"),
@@ -160,6 +162,8 @@ def test_each_part_of_a_triple_gets_its_place(triple, expected):
         (("riscv32imc-unknown-none-elf",), "riscv"),
         (("x86_64-linux-gnu", None, "+avx2"), "avx2"),
         (("x86_64-linux-gnu", "znver4", "-avx512f"), "avx2"),
+        (("x86_64-linux-gnu", None, "+amx-int8"), "amx"),
+        (("x86_64-linux-gnu", "sapphirerapids", "-amx-int8"), "avx512vbmi"),
         (("aarch64-linux-gnu", None, "+i8mm"), "neonmatrix"),
         (("aarch64-linux-gnu", None, "+dotprod"), "neondot"),
         (("aarch64-linux-gnu", "cortex-a76", "-dotprod"), "neon"),

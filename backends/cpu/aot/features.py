@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
-from qfuse import ir
+from qfuse import ir, system
 from qfuse.backends.cpu.codegen.function import Function, Value, constant
 from qfuse.backends.cpu.runtime.machine import Machine
 
-_EAX, _EBX, _ECX = range(3)
+_EAX, _EBX, _ECX, _EDX = range(4)
 # Where CPUID reports a feature: the leaf, the subleaf, the register and the bit.
 _CPUID_BITS = {
     "fma": (1, 0, _ECX, 12),
@@ -23,6 +23,8 @@ _CPUID_BITS = {
     "avx512vl": (7, 0, _EBX, 31),
     "avx512vbmi": (7, 0, _ECX, 1),
     "avx512vnni": (7, 0, _ECX, 11),
+    "amx-tile": (7, 0, _EDX, 24),
+    "amx-int8": (7, 0, _EDX, 25),
     "avxvnni": (7, 1, _EAX, 4),
 }
 # The bits of XCR0 by which the operating system says that it saves the vector registers.
@@ -68,6 +70,14 @@ def _ask_x86(features: frozenset[str], code: Function) -> None:
         _require_bits(code, cpuid(leaf, subleaf, register), 1 << bit)
     state = code.call('asm sideeffect "xgetbv", "={ax},{cx},~{dx}"', "i32", constant(0, "i32"))
     _require_bits(code, state, _AVX512_STATE if "avx512f" in features else _AVX_STATE)
+    if "amx-tile" in features:
+        _refuse_if(code, code.binary("xor", may_use_amx(code), 1))
+
+
+def may_use_amx(code: Function) -> Value:
+    """Asks Linux, which also knows whether it saves the registers. The answer holds only for this process."""
+    call = 'asm sideeffect "syscall", "={ax},{ax},{di},{si},~{cx},~{r11},~{memory},~{flags}"'
+    return code.binary("icmp eq", code.call(call, "i64", *(constant(each, "i64") for each in system.AMX_REQUEST)), 0)
 
 
 def _ask_arm(features: frozenset[str], code: Function) -> None:

@@ -81,7 +81,7 @@ def build_library(name: str, programs: Sequence[Code]) -> Library:
     functions = [_model(each, number, bool(baseline)) for number, each in enumerate(programs)]
     functions += [_cpu_fits(question, number) for number, question in enumerate(questions) if question]
     choices = [(bool(ask), constants.index(each.constants)) for each, ask in zip(programs, questions, strict=True)]
-    functions += [_init(name, first, mark), _run(name, first, mark, choices)]
+    functions += [_init(name, first, mark), _run(name, programs, mark, choices)]
     functions += [_shapes(name, first)] if first.unknowns else []
     text = _with_attributes("\n".join(functions), REPORT_FRAME)
     data = (_data(f"constants{number}", each) for number, each in enumerate(constants))
@@ -126,9 +126,9 @@ def _init(name: str, program: Code, mark: int | None) -> str:
     return code.text(f"{name}_init", "void", "external")
 
 
-def _run(name: str, program: Code, mark: int | None, choices: Sequence[tuple[bool, int]]) -> str:
+def _run(name: str, programs: Sequence[Code], mark: int | None, choices: Sequence[tuple[bool, int]]) -> str:
     """`choices` says for each program whether the CPU must be asked, and which constants it has."""
-    code = Function()
+    code, program = Function(), programs[0]
     arena, sizes = code.parameter("ptr"), _checked_sizes(code, program.unknowns).unknowns.values()
     buffers = [code.parameter("ptr") for _ in program.buffers]
     if sizes:
@@ -144,8 +144,11 @@ def _run(name: str, program: Code, mark: int | None, choices: Sequence[tuple[boo
 
     if mark is not None:
         word = code.load(code.offset(arena, mark), "i32", reuse=False)
-        for number in range(len(choices)):
-            with code.when(code.binary("icmp eq", word, _CPU_IS_FIT + number)):
+        for number, each in enumerate(programs):
+            fits = code.binary("icmp eq", word, _CPU_IS_FIT + number)
+            # The arena may come from another process, and the permission does not come with it.
+            has_amx = each.machine.target.matrix_dot
+            with code.when(fits), code.when(features.may_use_amx(code)) if has_amx else contextlib.nullcontext():
                 run(number)
     for number, (must_ask, _) in enumerate(choices):
         with code.when(code.call(f"@cpu_fits.{number}", "i1")) if must_ask else contextlib.nullcontext():

@@ -18,6 +18,7 @@ _TARGET_OF_FEATURE = {
     "avx2": targets.AVX2,
     "avxvnni": targets.AVX_VNNI,
     "avx512vnni": targets.AVX512_VNNI,
+    "amx-int8": targets.AMX,
     "dotprod": targets.NEON_DOT,
     "i8mm": targets.NEON_MATRIX,
 }
@@ -30,7 +31,8 @@ def aot_machines(triple: str | None, cpus: str | None, features: str | None, abi
     """For each target among a list of CPUs, a machine. The best comes first."""
     if cpus == "any":
         parts = llvm.get_triple_parts(aot_machine(triple, "generic", features, abi).triple)
-        families = {"x86_64": _X86_FAMILIES, "aarch64": _ARM_FAMILIES.get(parts.OS)}.get(parts.Arch)
+        x86 = "sapphirerapids," * (parts.OS == "linux") + _X86_FAMILIES
+        families = {"x86_64": x86, "aarch64": _ARM_FAMILIES.get(parts.OS)}.get(parts.Arch)
         cpus = families if families and not features else "generic"
     machines = [aot_machine(triple, cpu, features, abi) for cpu in re.findall(r"[^,\s]+", cpus or "") or [""]]
     by_target = {machine.target.name: machine for machine in reversed(machines)}
@@ -89,11 +91,14 @@ def _baseline_machine(triple: str, cpu: str, architecture: str) -> Machine:
 
 def _with_features(machine: Machine, named: Features) -> Machine:
     """The best target that the features allow. Those that no target needs go to LLVM."""
-    architecture, present = llvm.get_triple_parts(machine.triple).Arch, set(machine.target.features)
+    parts, present = llvm.get_triple_parts(machine.triple), set(machine.target.features)
     for name in filter(named.__getitem__, named):
         present |= _TARGET_OF_FEATURE[name].features if name in _TARGET_OF_FEATURE else {name}
     present -= {"avx2" if name == "avx" else name for name, enabled in named.items() if not enabled}
-    own = [each for each in TARGETS.values() if each.architecture == architecture]
+    # Only Linux is known to save AMX's registers, and is asked first.
+    if parts.OS != "linux":
+        present.discard("amx-tile")
+    own = [each for each in TARGETS.values() if each.architecture == parts.Arch]
     target = next((each for each in own if each.features <= present), PORTABLE if machine.is_x86 else COMPACT)
     rest = {name: enabled for name, enabled in named.items() if name not in target.features}
     return replace(machine, features=spelled(rest), target=target)

@@ -40,7 +40,7 @@ class DotKernel:
             nest.group = channel_group(products) if grouped else 0
 
         bias = np.zeros(1, init.value.type.dtype)
-        if products.activation.offset:
+        if products.activation.offset and products.has_constant_weights:
             bias = products.weights.sum(1, np.int64) * products.activation.offset
         known = init.constant_over(nest.parts.bounds) if init.map.dimensions <= {nest.channel} else None
         self._init = init if known is None else None

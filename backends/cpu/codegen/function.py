@@ -123,9 +123,9 @@ class Function:
             self._emitted[text] = self.effect(text, element, lanes)
         return self._emitted[text]
 
-    def alloca(self, type: str) -> Value:
+    def alloca(self, type: str, alignment: int = 8) -> Value:
         slot = Value(self.fresh("%v"), "ptr")
-        self._lines[0] += f"\n{slot.name} = alloca {type}, align 8"
+        self._lines[0] += f"\n{slot.name} = alloca {type}, align {alignment}"
         return slot
 
     def binary(self, opcode: str, lhs: Value, rhs: Value | float) -> Value:

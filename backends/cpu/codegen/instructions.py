@@ -36,7 +36,7 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
     if dot.intrinsic:
         total = code.binary("add", total, code.intrinsic(dot.intrinsic, total, activations, weights))
         # LLVM would regroup the additions of a whole tile, and spill it. An empty asm pins each one in place.
-        return code.pinned(total, "x")
+        return code.pinned(total, "v" if total.lanes == 16 else "x")
     products = code.binary("mul", code.resize(activations, "i32", dot.activation.unsigned), code.resize(weights, "i32"))
     sums, *others = (code.shuffle(range(place, products.lanes, dot.group), products) for place in range(dot.group))
     for other in others:

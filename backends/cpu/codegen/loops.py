@@ -179,7 +179,7 @@ class Loops:
             needed = [lanes for lanes in vectors if min(lanes) < count]
             body(Tile(placed(outer.point, self._channel, first), outer.pixels, needed, count))
 
-        if self._has_room_for_whole_blocks():
+        if self._has_room_for_whole_blocks(width):
             extent = extent.ceildiv(width) * width
         if (extent % width).terms and self._may_repeat:
             self._cover_dynamic_channels(extent, blocks * width, width, emit)
@@ -223,7 +223,7 @@ class Loops:
             finish(each, reached - taken)
             taken = reached
 
-    def _has_room_for_whole_blocks(self) -> bool:
+    def _has_room_for_whole_blocks(self, width: int) -> bool:
         """Whether channels past the last may be computed too. They hold garbage, so nothing may check them."""
         # Guards are left out on the strength of a counter's range.
         if self._channel in self._nest.counted_loops:
@@ -232,7 +232,7 @@ class Loops:
             address = self._nest.address(operand)
             is_table = operand.value.constant is not None and address.dimension == self._channel
             if self._channel in address.dimensions and not (
-                is_table or operand in self._nest.packed or self._nest.is_blocked(operand)
+                is_table or operand in self._nest.packed or self._nest.block_of(operand) >= width
             ):
                 return False
         ranges = Ranges(self._nest.extremes)

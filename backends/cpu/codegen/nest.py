@@ -146,9 +146,16 @@ class Nest:
     def cursor(self, operand: Operand, point: Point) -> Cursor:
         return Cursor(self.code, self.access(operand), point)
 
+    def block_of(self, operand: Operand) -> int:
+        """How many channels each of its blocks has, or 0."""
+        channel = ir.dims(len(self.bounds))[self.channel]
+        sizes = (size for size in (self.target.block, self.target.wide_block) if operand.value.shape[-1] == size)
+        return (
+            next((size for size in sizes if operand.map.results[-1] == channel % size), 0) if operand.map.results else 0
+        )
+
     def is_blocked(self, operand: Operand) -> bool:
-        within_block = ir.dims(len(self.bounds))[self.channel] % self.target.block
-        return operand.map.results[-1:] == (within_block,) and operand.value.shape[-1] == self.target.block
+        return bool(self.block_of(operand))
 
     @property
     def has_blocked_operand(self) -> bool:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from qfuse import ir
+from qfuse.backends.cpu.generators.amx.generator import Amx
 from qfuse.backends.cpu.generators.contraction.generator import Contraction
 from qfuse.backends.cpu.generators.depthwise.generator import Depthwise
 from qfuse.backends.cpu.generators.float_winograd.generator import FloatWinograd
@@ -20,6 +21,7 @@ from qfuse.transforms.analysis.products import Products
 
 # In order of preference.
 _GENERATORS = {
+    "amx": Amx(),
     "winograd": Winograd(),
     "float_winograd": FloatWinograd(),
     "contraction": Contraction(),

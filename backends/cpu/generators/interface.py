@@ -13,8 +13,12 @@ class Generator:
     sums_channels = False
     # Whether it is worth storing even a few channels in a block for it.
     wants_blocks = False
+    # Whether it loads the channels of a pixel a cache line at a time. Its inputs then have wide blocks, or none.
+    wants_lines = False
+    # Whether it can read and write tensors in wide blocks.
+    takes_wide_blocks = False
     # The issue slots that one step of its dot product takes.
-    slots_for_a_step = 1
+    slots_for_a_step: float = 1
 
     def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:
         """Before layout: a plan without a tile, if it takes the kernel. `dot` is the best that fits its numbers."""

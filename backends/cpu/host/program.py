@@ -8,17 +8,21 @@ pointer, last, through which it can be interrupted: see `watch.py`. It runs in t
 `weights` outside the pool, named by their digests.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, constant
+from qfuse.backends.cpu.codegen.matrices import keeping_configuration
 from qfuse.backends.cpu.codegen.memory import Weight
 from qfuse.backends.cpu.codegen.sizes import SizeEmitter
 from qfuse.backends.cpu.host import calls, control, parallel, rounding, views, watch
 from qfuse.backends.cpu.host.frame import Frame, Library
+from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.func import interface
+from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.dialects.kernel.rounding import rounds_down, rounds_to_nearest
 
 _HANDLERS = {**calls.HANDLERS, **views.HANDLERS, **control.HANDLERS, **parallel.HANDLERS}
@@ -68,7 +72,10 @@ def emit_program(
         with code.when(code.binary("icmp eq", code.load(status, "i32", reuse=False), 0)):
             code.call(body, "void", status, arena, constants, sizes, *own, *watching)
 
-    code.loop(interface.samples_of(function), run_sample)
+    plans = (Plan.of(op) for op in kernels_in(function))
+    has_tiles = any(plan.dot and target.dot(plan.dot).unit for plan in plans)
+    with keeping_configuration(code, target) if has_tiles else contextlib.nullcontext():
+        code.loop(interface.samples_of(function), run_sample)
     if saved:
         rounding.write_control(code, saved)
     if timed:

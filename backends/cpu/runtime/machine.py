@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 
 from qfuse import ir, system
 from qfuse.backends.cpu.codegen.halves import half_conversions
-from qfuse.backends.cpu.targets import NEON, TARGET_OF_CPU, TARGETS, Target
+from qfuse.backends.cpu.targets import AMX, NEON, TARGET_OF_CPU, TARGETS, Target
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ def jit_machine(cpu: str = "host") -> Machine:
     """Code for this process with the plans of a CPU. If this one lacks their instructions, definitions stand in."""
     triple, host, features = system.jit_triple(llvm.get_process_triple()), llvm.get_host_cpu_name(), _host_features()
     present = {name for name, enabled in features.items() if enabled}
-    if cpu == "host" or (cpu == host and cpu not in TARGET_OF_CPU):
+    is_host = cpu == "host" or (cpu == host and cpu not in TARGET_OF_CPU)
+    if (is_host or TARGET_OF_CPU.get(cpu) is AMX) and AMX.features <= present and not system.request_amx():
+        is_host, present = True, present - {"amx-tile"}
+    if is_host:
         target = next(target for target in TARGETS.values() if target.features <= present)
     elif cpu not in TARGET_OF_CPU:
         raise ir.Error(

@@ -60,7 +60,7 @@ def lay_out(function: ir.Operation, target: str, optimize: str) -> None:
     chosen: dict[ir.Value, Storage] = {}
     for value, encoding in encodings.items():
         if value not in chosen and (family := _family(value)):
-            block = machine.block if never_blocked.isdisjoint(family) and _can_block(family, machine) else None
+            block = _choose_block(family, machine) if never_blocked.isdisjoint(family) else None
             chosen.update(dict.fromkeys(family, Storage(encoding, block)))
     _rewrite(function, chosen)
 
@@ -177,10 +177,31 @@ def _private_copy(
     return copies[value, encoding]
 
 
-def _can_block(family: list[ir.Value], target: Target) -> bool:
-    """Blocks pay where there are pixels to tile, and are possible where the last axis is always a kernel's channel."""
+def _choose_block(family: list[ir.Value], target: Target) -> int | None:
+    """Wide blocks if a kernel wants lines, and all can take them. Without blocks, a pixel's channels are lines too."""
     if target.embedded:
-        return False
+        return None
+    kernels = {
+        op: Plan.of(op) for value in family for op in (value.owner, *value.users) if isinstance(op, kernel.FusedOp)
+    }
+    by_lines = [op for op, plan in kernels.items() if generator_of(plan).wants_lines]
+    if by_lines and all(generator_of(plan).takes_wide_blocks for plan in kernels.values()):
+        # With weights that arrive at run time, a tile of channels may start anywhere.
+        is_even = all(
+            products and products.has_constant_weights for products in map(Products.of, map(KernelParts, by_lines))
+        )
+        if (
+            is_even
+            and _can_block(family, target.wide_block)
+            and all(each.shape[-1] >= target.wide_block for each in family)
+        ):
+            return target.wide_block
+    is_read_by_lines = any(value in op.inputs for op in by_lines for value in family)
+    return target.block if not is_read_by_lines and _can_block(family, target.block) else None
+
+
+def _can_block(family: list[ir.Value], block: int) -> bool:
+    """Blocks pay where there are pixels to tile, and are possible where the last axis is always a kernel's channel."""
     if any(len(value.shape) < 3 or not value.shape[-1] or not ir.is_fixed(value.shape[-1]) for value in family):
         return False
     if all(math.prod(value.shape[1:-1]) == 1 for value in family):
@@ -190,7 +211,7 @@ def _can_block(family: list[ir.Value], target: Target) -> bool:
         if isinstance(op := value.owner, kernel.FusedOp):
             is_written_whole |= bool(Plan.of(op).dot)
             wants_blocks |= generator_of(Plan.of(op)).wants_blocks
-        elif not _keeps_blocks(op, target.block):
+        elif not _keeps_blocks(op, block):
             return False
         for user, position in value.uses:
             if isinstance(user, kernel.FusedOp):
@@ -203,7 +224,7 @@ def _can_block(family: list[ir.Value], target: Target) -> bool:
         # Without blocks, the rows of all the samples are one long run of rows.
         return False
     # A few channels that only a contraction reads are denser side by side: a window's row is then one run.
-    return all(value.shape[-1] % target.block == 0 for value in family) or is_written_whole or wants_blocks
+    return all(value.shape[-1] % block == 0 for value in family) or is_written_whole or wants_blocks
 
 
 def _keeps_blocks(op: object, block: int) -> bool:

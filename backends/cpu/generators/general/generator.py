@@ -9,6 +9,8 @@ from qfuse.transforms.analysis.products import Products
 
 
 class General(Generator):
+    takes_wide_blocks = True
+
     def misfit(self, products: Products | None, plan: Plan, target: Target) -> str | None:
         return None
 

@@ -95,7 +95,7 @@ def _block_width(nest: Nest) -> int:
     """How many iterations of the vectorized loop go together."""
     extent = nest.bounds[nest.channel]
     if nest.has_blocked_operand:
-        return nest.target.block
+        return max(map(nest.block_of, nest.parts.operands))
     if nest.stride(nest.parts.output, nest.channel) is None:
         return 1
     return nest.target.lanes if extent.terms else min(nest.target.lanes, 1 << (extent.constant - 1).bit_length())

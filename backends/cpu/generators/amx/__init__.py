@@ -1,0 +1,1 @@
+"""Products of bytes on Intel's matrix unit."""

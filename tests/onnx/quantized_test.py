@@ -52,7 +52,7 @@ def test_a_zero_point_that_arrives_at_run_time_adds_no_pass_over_the_weights(b_z
     data = graph.bytes(graph.MatMulInteger(graph.input(a.shape, a.dtype), b, graph.input([], a.dtype), b_zero))
     expected = (a.astype(int) - a_zero) @ (b.astype(int) - b_zero)
     np.testing.assert_array_equal(run_everywhere(data, [a, a_zero])[0], expected)
-    assert [Plan.of(kernel).generator for kernel in lowered_kernels(data, "host") if kernel.inputs] == ["contraction"]
+    assert [Plan.of(kernel).generator for kernel in lowered_kernels(data, "znver4") if kernel.inputs] == ["contraction"]
 
 
 def test_dynamic_quantization_of_zeros_has_scale_one():

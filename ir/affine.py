@@ -205,10 +205,6 @@ class AffineMap(Attribute):
     def identity(rank: int) -> AffineMap:
         return AffineMap.of(rank, dims(rank))
 
-    @property
-    def is_identity(self) -> bool:
-        return self == AffineMap.identity(self.dimension_count)
-
     @cached_property
     def dimensions(self) -> frozenset[int]:
         return frozenset().union(*(result.dimensions for result in self.results))

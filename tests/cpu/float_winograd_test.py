@@ -79,3 +79,10 @@ def test_infinities_and_nan_reach_only_the_outputs_of_their_windows():
         (actual,) = run_compiled(load(model), [x], jit_machine(cpu))
         assert_same([actual], [expected], cpu)
         assert_same([actual[:, :, :10]], [expected[:, :, :10]], cpu)
+
+
+def test_a_huge_value_leaves_its_neighbours_alone():
+    model, x = convolutions((1, 32, 12, 18), 40, (3, 3)), normal(1, 32, 12, 18)
+    x[0, :, :, 5] = -1e30
+    actual, expected = (np.delete(run(model)(x), [4, 5, 6], 3) for run in (qfuse.compile, qfuse.interpret))
+    assert_same([actual], [expected], "outside its windows")

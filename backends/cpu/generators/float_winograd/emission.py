@@ -3,8 +3,8 @@
 The tiles of all rows are numbered through, and a strip of them is transformed into scratch. For each group of channels,
 each position is then a small matrix product. The sums are transformed back, and go through the usual epilogue.
 
-The transforms subtract, so they would turn an infinity into NaN, and spread NaN to a tile's other outputs. An output
-that is not finite is therefore summed again, the plain way.
+The transforms subtract, so they would turn an infinity into NaN. They also spread NaN, or the rounding error of a huge
+value that stands for missing data, to a tile's other outputs. A tile with such sums is summed again, the plain way.
 """
 
 import functools
@@ -23,6 +23,9 @@ from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.generators.float_winograd import transforms
 from qfuse.backends.cpu.generators.float_winograd.transforms import POSITIONS, Scratch, Slide
 from qfuse.backends.cpu.planning.addresses import Distances, reduction_offsets
+
+# No trained layer's sums come near this.
+_HUGE = 2**24
 
 
 def emit_float_winograd(nest: Nest) -> None:
@@ -145,14 +148,15 @@ class _FloatWinograd:
         return self._code.load(self._sum_address(index, position, vector), "float", self._nest.target.lanes, False)
 
     def _transform_outputs(self, tile: Tile, index: Index) -> None:
-        """The outputs take the place of the first sums. Only those that the row has go on."""
+        """The outputs take the place of the first sums. The sums' magnitude takes that of the last."""
         code, kernel, slide, vectors = self._code, self._kernel, self._slide, range(len(tile.vectors))
-        totals = []
+        magnitudes = []
         for vector in vectors:
             sums = [self._load_sum(index, position, vector) for position in range(POSITIONS)]
             for step, output in enumerate(transforms.outputs_of(self._add, sums, slide.size)):
                 code.store(output, self._sum_address(index, step, vector))
-                totals.append(output)
+            magnitudes.append(self._total([code.overloaded("fabs", each) for each in sums]))
+            code.store(magnitudes[-1], self._sum_address(index, POSITIONS - 1, vector))
         column = tile.point[slide.column]
         count = code.minimum(self._nest.bounds[slide.column] - column, slide.size)
 
@@ -167,17 +171,17 @@ class _FloatWinograd:
             }
             kernel.epilogue.finish(own, sums, lanes)
 
-        faults = self._is_not_finite(functools.reduce(functools.partial(code.binary, "fadd"), totals))
+        faults = code.binary("fcmp uge", self._total(magnitudes), _HUGE)
         with code.when(code.intrinsic(f"vector.reduce.or.{faults.suffix}", Value("", "i1"), faults)):
             code.loop(count, lambda step, _: self._sum_plainly(pixel(step), index, step))
         code.loop(count, finish)
 
-    def _is_not_finite(self, value: Value) -> Value:
-        return self._code.binary("fcmp ueq", self._code.overloaded("fabs", value), math.inf)
+    def _total(self, values: Sequence[Value]) -> Value:
+        return functools.reduce(functools.partial(self._code.binary, "fadd"), values)
 
     def _sum_plainly(self, pixel: Tile, index: Index, step: Index) -> None:
         origin = self._nest.cursor(self._kernel.activation, pixel.point).pointer()
         for (_, vector), plain in self._sums(self._plain, pixel, origin, Index()).items():
-            output = self._load_sum(index, step, vector)
-            chosen = self._code.select(self._is_not_finite(output), plain, output)
+            is_huge = self._code.binary("fcmp uge", self._load_sum(index, POSITIONS - 1, vector), _HUGE)
+            chosen = self._code.select(is_huge, plain, self._load_sum(index, step, vector))
             self._code.store(chosen, self._sum_address(index, step, vector))

@@ -141,6 +141,42 @@ def wavenet(x: Any) -> Any:
     return layers.Dense(4)(layers.GlobalAveragePooling1D()(x))
 
 
+def yolo(x: Any) -> Any:
+    """As YOLOv8n, whose head turns 16 bins for each side of a box into a distance."""
+    ops = tf.keras.ops
+
+    def unit(x: Any, channels: int, size: int = 1, stride: int = 1) -> Any:
+        padded = layers.ZeroPadding2D(size // 2)(x) if size > 1 else x
+        return layers.Conv2D(channels, size, stride, activation="silu", kernel_initializer="he_normal")(padded)
+
+    def stage(x: Any, channels: int, count: int = 1, adds: bool = False) -> Any:
+        x, half = unit(x, channels), channels // 2
+        parts = [x[..., :half], x[..., half:]]
+        for _ in range(count):
+            branch = unit(unit(parts[-1], half, 3), half, 3)
+            parts.append(parts[-1] + branch if adds else branch)
+        return unit(join(*parts), channels)
+
+    def head(x: Any) -> Any:
+        parts = join(*(layers.Conv2D(width, 1)(unit(unit(x, width, 3), width, 3)) for width in (64, 80)))
+        return ops.reshape(ops.transpose(parts, (0, 3, 1, 2)), (1, 144, -1))
+
+    levels = [unit(x, 16, 3, 2)]
+    for channels, count in ((32, 1), (64, 2), (128, 2), (256, 1)):
+        levels.append(stage(unit(levels[-1], channels, 3, 2), channels, count, adds=True))
+    pools = [unit(levels[4], 128)]
+    for _ in range(3):
+        pools.append(layers.MaxPool2D(5, 1, "same")(pools[-1]))
+    top = unit(join(*pools), 256)
+    middle = stage(join(layers.UpSampling2D()(top), levels[3]), 128)
+    fine = stage(join(layers.UpSampling2D()(middle), levels[2]), 64)
+    middle = stage(join(unit(fine, 64, 3, 2), middle), 128)
+    cells = join(head(fine), head(middle), head(stage(join(unit(middle, 128, 3, 2), top), 256)))
+    bins = ops.softmax(ops.transpose(ops.reshape(cells[:, :64], (1, 4, 16, -1)), (0, 1, 3, 2)))
+    sides = ops.reshape(layers.Conv2D(1, 1, use_bias=False)(bins), (1, 4, -1))
+    return ops.concatenate([sides[:, 2:] - sides[:, :2], sides[:, 2:] + sides[:, :2], ops.sigmoid(cells[:, 64:])], 1)
+
+
 def application(make: Callable[..., Any], **options: Any) -> Network:
     def network(x: Any) -> Any:
         model = make(weights=None, input_shape=x.shape[1:], classes=100, classifier_activation=None, **options)
@@ -177,6 +213,7 @@ INPUT_SHAPES: dict[Network, tuple[int, ...]] = {
     resnext: (1, 64, 64, 3),
     unet: (1, 64, 72, 3),
     wide_depthwise: (1, 124, 116, 3),
+    yolo: (1, 320, 320, 3),
 }
 
 

@@ -2,11 +2,14 @@
 
 import ctypes
 import enum
+import functools
 import math
 import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +38,7 @@ __all__ = [
     "SessionOptions",
     "get_available_providers",
     "get_device",
+    "patch",
 ]
 _MOST_DEFAULT_THREADS = 16
 _CPU = "CPUExecutionProvider"
@@ -70,7 +74,23 @@ class InvalidArgument(ir.Error, ValueError):
 
 
 def _as(kind: type[ir.Error], error: ir.Error) -> ir.Error:
+    bases: tuple[Any, Any] = (
+        kind,
+        getattr(sys.modules.get("onnxruntime.capi.onnxruntime_pybind11_state"), kind.__name__, None),
+    )
+    kind = _joined(*bases) if all(bases) else kind
     return kind(error.message, error.location, error.notes, error.others)
+
+
+@functools.cache
+def _joined(ours: Any, theirs: Any) -> Any:
+    """For callers that have loaded ONNX Runtime, and catch its class. It is pickled as ours."""
+    return type(ours.__name__, (ours, theirs), {"__reduce__": lambda error: (ours, *ours.__reduce__(error)[1:])})
+
+
+def patch(onnxruntime: ModuleType) -> None:
+    """Makes the sessions that libraries then get from this module qfuse's."""
+    vars(onnxruntime).update({each.__name__: each for each in (InferenceSession, IOBinding, get_available_providers)})
 
 
 def get_available_providers() -> list[str]:
@@ -132,7 +152,7 @@ class OrtValue:
 
 def _need_cpu(device_type: str) -> None:
     if device_type != "cpu":
-        raise InvalidArgument(f"qfuse runs on the CPU, and not on {device_type!r}")
+        raise _as(InvalidArgument, ir.Error(f"qfuse runs on the CPU, and not on {device_type!r}"))
 
 
 def _array_at(device_type: str, element_type: Any, shape: Sequence[int], address: int) -> ir.Array:
@@ -198,7 +218,8 @@ class IOBinding:
         for position, (name, target) in enumerate(self._targets.items()):
             if target is not None:
                 if (target.dtype, target.shape) != ((result := self._results[position]).dtype, result.shape):
-                    raise InvalidArgument(f"the buffer for {name!r} is no {result.dtype}{list(result.shape)}")
+                    message = f"the buffer for {name!r} is no {result.dtype}{list(result.shape)}"
+                    raise _as(InvalidArgument, ir.Error(message))
                 target[...], self._results[position] = result, target
 
 
@@ -234,7 +255,7 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[ir.Array]:
         if run_options and run_options.terminate:
-            raise Fail("the run options say to terminate")
+            raise _as(Fail, ir.Error("the run options say to terminate"))
         try:
             inputs = [input_feed[name] for name in self._names]
             positions = [self._positions[name] for name in output_names] if output_names else None
@@ -242,7 +263,7 @@ class InferenceSession:
                 raise KeyError(*input_feed.keys() - self._names)
         except KeyError as error:
             known = f"the inputs are {self._names}, and the outputs {list(self._positions)}"
-            raise InvalidArgument(f"{error.args[0]!r} is missing or unknown: {known}") from None
+            raise _as(InvalidArgument, ir.Error(f"{error.args[0]!r} is missing or unknown: {known}")) from None
         for position, value in enumerate(inputs):
             if type(value) is not np.ndarray:
                 inputs[position] = _converted(value, self._model.inputs[position])

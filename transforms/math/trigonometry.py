@@ -10,7 +10,6 @@ from qfuse.transforms.math.floats import (
     bits,
     copysign,
     fitted,
-    in_float64,
     magnitude,
     nearest_integer,
     polynomial,
@@ -68,14 +67,13 @@ def tan(x: Scalar) -> Scalar:
     return x.equals(0).select(x, (quadrant & 1).equals(0).select(sine / cosine, -cosine / sine).to(x.element))
 
 
-@in_float64
 def atan2(y: Scalar, x: Scalar) -> Scalar:
     rise, run = magnitude(y), magnitude(x)
     # Equal sides are at 45 degrees even if they are infinite, unless they are zero.
     slope = rise.equals(run).select((rise > 0).to(x.element), rise.minimum(run) / rise.maximum(run))
     steep = slope > math.tan(math.pi / 8)
     t = steep.select((slope - 1) / (slope + 1), slope)
-    angle = t * polynomial(t * t, ((-1) ** n / (2 * n + 1) for n in range(20)))
+    angle = t * polynomial(t * t, ((-1) ** n / (2 * n + 1) for n in range(9 if t.element == ir.F32 else 20)))
     angle = steep.select(angle + math.pi / 4, angle)
     angle = (rise > run).select(math.pi / 2 - angle, angle)
     return copysign((bits(x) < 0).select(math.pi - angle, angle), y)

@@ -24,7 +24,7 @@ py_library(
             "**/__pycache__/**",
         ] + NOT_HERE,
         allow_empty = True,
-    ),
+    ) + ["lit/tosa/control.mlir"],
     visibility = ["//:__subpackages__"],
     deps = [
         "//:qfuse",

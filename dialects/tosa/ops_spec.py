@@ -15,7 +15,9 @@ from qfuse.tools.tblgen.ops import (
     Optional,
     Pure,
     Scalar,
+    String,
     Tensor,
+    Terminator,
     TypeAttr,
     Variadic,
 )
@@ -23,6 +25,7 @@ from qfuse.tools.tblgen.records import AttrKind, Slot, Trait, TypeSet
 from qfuse.tools.tblgen.source import Function, Module
 
 checks, syntax = Module("qfuse.dialects.tosa.checks"), Module("qfuse.dialects.tosa.syntax")
+control = Module("qfuse.dialects.tosa.control_checks")
 Shape, Vector, Batch, Image = Scalar("!tosa.shape"), Tensor(rank=1), Tensor(rank=3), Tensor(rank=4)
 SIGNED = "i8", "i16", "i32", "i48", "i64", "quantized"
 Value, Number, Integer = Tensor("integer", "float", "quantized"), Tensor(*SIGNED, "float"), Tensor(*SIGNED)
@@ -268,6 +271,54 @@ SPEC = Dialect(
             "`values_in`, with output[n, indices[n, w]] = input[n, w].",
             dict(values_in=Batch, indices=Indices, input=Batch),
             verify=checks.verify_indexed,
+        ),
+        # Control flow and state. Import turns these into scf, and into arguments and results.
+        Op(
+            "cond_if",
+            "Run one of two regions on the inputs.",
+            operands=dict(condition=Boolean, input_list=Variadic(Value)),
+            results=dict(output_list=Variadic(Value)),
+            regions=["then_graph", "else_graph"],
+            syntax=(syntax.parse_if, syntax.print_if),
+            verify=control.verify_if,
+        ),
+        Op(
+            "while_loop",
+            "While the first region gives true, the second gives the next values.",
+            operands=dict(input_list=Variadic(Value)),
+            results=dict(output_list=Variadic(Value)),
+            regions=["cond_graph", "body_graph"],
+            syntax=(syntax.parse_while, syntax.print_while),
+            verify=control.verify_while,
+        ),
+        Op(
+            "yield",
+            "The values that a region gives.",
+            operands=dict(inputs=Variadic(Value)),
+            traits=[Terminator],
+            syntax=(syntax.parse_yield, syntax.print_yield),
+            verify=control.verify_yield,
+        ),
+        Op(
+            "variable",
+            "A tensor that lasts from one call to the next. Without an initial value, it starts as zeros.",
+            attrs=dict(sym_name=String, var_shape=Elements, type=TypeAttr, initial_value=Optional(Elements)),
+            syntax=(syntax.parse_variable, syntax.print_variable),
+            verify=control.verify_variable,
+        ),
+        Op(
+            "variable_read",
+            "The value of the variable that the attribute `name` names.",
+            results=dict(output1=Value),
+            syntax=(syntax.parse_access, syntax.print_access),
+            verify=control.verify_access,
+        ),
+        Op(
+            "variable_write",
+            "Set the variable that the attribute `name` names.",
+            operands=dict(input1=Value),
+            syntax=(syntax.parse_access, syntax.print_access),
+            verify=control.verify_access,
         ),
         # Shapes as values.
         operator(

@@ -14,6 +14,7 @@ from qfuse.frontends.bfloat16 import is_bfloat16, widen_bfloat16
 from qfuse.frontends.files import Contents
 from qfuse.frontends.mlir.attributes import refuse_ignored_attributes
 from qfuse.frontends.mlir.names import exported_names, port_names
+from qfuse.frontends.mlir.tosa_control import lower_tosa_control
 from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.sizes import InputSizes, import_function
 from qfuse.transforms.bufferize.buffers import is_buffer
@@ -40,6 +41,7 @@ def import_model(data: Contents, file: str, options: ImportOptions) -> ir.Operat
     for op in module.walk():
         for value in (*op.operands, *op.results):
             check_limits(op, value.type)
+    lower_tosa_control(module, function)
     if options.input_shapes is not None or needs_specializing(module):
         for op in [op for op in module.walk() if op.name.endswith("hlo.composite")]:
             op.replace_with(ir.Builder.before(op).add(as_call(op)).results)

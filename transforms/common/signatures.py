@@ -32,5 +32,10 @@ def convert_function(op: func.FuncOp, rewriter: ir.Rewriter) -> ir.Replacement:
 
 @PATTERNS.on(func.ReturnOp, func.CallOp)
 def convert_operands_and_results(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
-    types = [rewriter.converted_type(result.type) for result in op.results]
-    return rewriter.add(op.create(map(rewriter.converted, op.operands), types, op.attributes)).results
+    types, regions = (
+        [rewriter.converted_type(result.type) for result in op.results],
+        [each.take() for each in op.regions],
+    )
+    for block in (block for region in regions for block in region.blocks):
+        rewriter.convert_arguments(block)
+    return rewriter.add(op.create(map(rewriter.converted, op.operands), types, op.attributes, regions)).results

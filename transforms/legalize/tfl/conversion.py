@@ -2,6 +2,7 @@
 
 from qfuse import ir
 from qfuse.dialects.linalg.builders import elementwise
+from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.tfl import definitions
 from qfuse.dialects.tfl.formats import Format
 from qfuse.dialects.tosa.builders import constant
@@ -35,22 +36,12 @@ class _Lowering:
         return stored
 
 
-def _convert_control(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement:
-    if not op.name.startswith("scf."):
-        return None
-    regions = [region.take() for region in op.regions]
-    for block in (block for region in regions for block in region.blocks):
-        rewriter.convert_arguments(block)
-    types = [ir.storage_type(result.type) for result in op.results]
-    return rewriter.add(op.create(map(rewriter.converted, op.operands), types, op.attributes, regions)).results
-
-
 def lower_tfl(module: ir.Operation) -> None:
     types = ir.TypeConverter(ir.storage_type)
     target = ir.ConversionTarget(["tfl"], illegal_if=lambda op: signatures.needs_conversion(op, types, ("scf",)))
     patterns = ir.Patterns(rules_gen.PATTERNS, signatures.PATTERNS)
     patterns.on(*definitions.DEFINITIONS)(_Lowering().operator)
-    patterns.on(ir.Operation)(_convert_control)
+    patterns.on(*scf.DIALECT.ops.values())(signatures.convert_operands_and_results)
     ir.erase_dead_ops(module)
     ir.convert(module, target, patterns, types)
     ir.erase_dead_ops(module)

@@ -1,11 +1,12 @@
 """TOSA on quantized types in, the same on their storage integers out. Its arithmetic never reads their scales."""
 
 from qfuse import ir
+from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.transforms.common import signatures
 
 _PATTERNS = ir.Patterns(signatures.PATTERNS)
-_PATTERNS.on(*(op for op in tosa.DIALECT.ops.values() if op is not tosa.ConstOp))(
+_PATTERNS.on(*scf.DIALECT.ops.values(), *(op for op in tosa.DIALECT.ops.values() if op is not tosa.ConstOp))(
     signatures.convert_operands_and_results
 )
 
@@ -18,5 +19,5 @@ def _convert_constant(op: tosa.ConstOp, rewriter: ir.Rewriter) -> ir.Replacement
 
 def convert_to_storage_types(module: ir.Operation) -> None:
     types = ir.TypeConverter(ir.storage_type)
-    target = ir.ConversionTarget(illegal_if=lambda op: signatures.needs_conversion(op, types, ("tosa",)))
+    target = ir.ConversionTarget(illegal_if=lambda op: signatures.needs_conversion(op, types, ("tosa", "scf")))
     ir.convert(module, target, _PATTERNS, types)

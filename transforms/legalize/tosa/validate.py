@@ -55,7 +55,9 @@ def _combination(op: ir.Operation) -> tuple[str, ...]:
 def _requirement(op: ir.Operation) -> str | None:
     if type(op) in SUPPORT:
         return dict(SUPPORT[type(op)].combinations()).get(_combination(op))
-    return None if isinstance(op, tosa.ConstShapeOp | tosa.ApplyScaleOp) else "shape"
+    if op.regions or op.name.startswith("tosa.variable"):
+        return "controlflow" if op.regions else "variable"
+    return None if isinstance(op, tosa.ConstShapeOp | tosa.ApplyScaleOp | tosa.YieldOp) else "shape"
 
 
 def _profile_faults(op: ir.Operation, target: TargetEnv) -> Iterator[str]:

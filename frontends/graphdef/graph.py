@@ -15,7 +15,13 @@ from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.sizes import import_function
 from qfuse.frontends.traced import Handler, TracedFunction, dependency_order
 
-OPERATORS: dict[str, Handler] = {**arithmetic.OPERATORS, **shapes.OPERATORS, **layers.OPERATORS, **quantized.OPERATORS}
+FAMILIES = {
+    "Arithmetic": arithmetic.OPERATORS,
+    "Shapes": shapes.OPERATORS,
+    "Layers": layers.OPERATORS,
+    "Quantized": quantized.OPERATORS,
+}
+OPERATORS: dict[str, Handler] = {name: handler for family in FAMILIES.values() for name, handler in family.items()}
 # The attributes that may give the type of a node's output, the most specific first.
 _OUTPUT_TYPES = ("dtype", "Tout", "DstT", "out_type", "output_type", "T")
 # Attributes that change no value: the types and counts of inputs, and hints for training and for devices.

@@ -55,6 +55,8 @@ class Carrier:
             if name and getattr(size, "name", None) == interface.room_for(name)
         }
         self._sizes = {interface.room_for(name): name for _, name in self._growing.values()}
+        self._replaced = {state: name for state, name in self._pairs.items() if state not in self._growing}
+        self._ports = [spec.name for spec in whole.inputs]
         shapes = zip(whole.outputs, whole.output_shapes, strict=True)
         self._totals = {self._sizes[spec.name]: shape[0] for spec, shape in shapes if spec.name in self._sizes}
         inputs = tuple(spec for spec in whole.inputs if spec.name not in (*self._states, *self._sizes))
@@ -94,48 +96,56 @@ class Carrier:
 
     def call(self, /, *inputs: object, **named_inputs: object) -> Any:
         signature = self.signature
-        arrays = signature.check(list(map(as_array, signature.order(inputs, named_inputs))))
-        given = {spec.name: array for spec, array in zip(signature.inputs, arrays, strict=True)}
+        ordered = signature.order(inputs, named_inputs)
         with self._turn:
-            held = self._held if self._held.arrays else self._holding(self._zeros(given))
-            outputs = self._in_place(held, given) or self._by_hand(held, given)
+            # The program checks its arguments itself, far faster. Most calls fit it as they are.
+            outputs = self._held.arrays and self._in_place(self._held, self._by_port(ordered))
+            outputs = outputs or self._after_checks(self._by_port(signature.check(list(map(as_array, ordered)))))
         return signature.pack([outputs[spec.name] for spec in signature.outputs])
 
+    def _by_port(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        return {spec.name: each for spec, each in zip(self.signature.inputs, inputs, strict=True)}
+
+    def _after_checks(self, given: Mapping[str, ir.Array]) -> dict[str, ir.Array]:
+        held = self._held if self._held.arrays else self._holding(self._zeros(given))
+        values = self._whole.values_for(tuple(array.shape for array in self._arguments(held, given)))
+        filled = {name: substitute(total, values) for name, total in self._totals.items()}
+        roomy = held._replace(arrays={state: self._with_room(held, state, filled) for state in held.arrays})
+        if outputs := self._in_place(roomy, given):
+            return outputs
+        if self.recipe.options.max_sizes is not None:
+            reason = self._whole.misfit(tuple(array.shape for array in self._arguments(roomy, given)))
+            raise ir.Error(str(reason), ir.Location(self.recipe.file.name))
+        return self._by_hand(held, given)
+
     def _zeros(self, given: Mapping[str, ir.Array]) -> dict[str, ir.Array]:
-        """A size that no input has starts at 0."""
+        """A size that no input has, and that the model leaves free, starts at 0."""
         sizes = {
             name: size
             for spec in self.signature.inputs
             for name, size in zip(spec.size_names, given[spec.name].shape, strict=False)
         }
 
-        def zeros(spec: TensorSpec) -> ir.Array:
-            shape = [
-                sizes.get(name, 0) if name else size for name, size in zip(spec.size_names, spec.shape, strict=True)
-            ]
+        def zeros(spec: TensorSpec, stated: Sequence[int]) -> ir.Array:
+            named = zip(spec.size_names, stated, strict=True)
+            shape = [size if ir.is_fixed(size) else sizes.get(name, 0) for name, size in named]
             return spec.quantize(np.zeros(shape)) if spec.scale is not None else np.zeros(shape, spec.dtype)
 
-        return {name: zeros(spec) for name, spec in self._states.items()}
+        inputs = zip(self._whole.inputs, self._whole.input_shapes, strict=True)
+        return {spec.name: zeros(spec, shape) for spec, shape in inputs if spec.name in self._states}
 
-    def _in_place(self, held: _Held, given: Mapping[str, ir.Array]) -> dict[str, ir.Array] | None:
-        """None if the call does not fit the program, or that is only the first of several stages."""
-        if self._whole.final_outputs:
-            return None
+    def _arguments(self, held: _Held, given: Mapping[str, Any]) -> list[Any]:
         sizes = {port: np.empty((held.filled[name], 0), np.int8) for port, name in self._sizes.items()}
-        ports = {**given, **held.arrays, **sizes}
-        values = self._whole.values_for(tuple(ports[spec.name].shape for spec in self._whole.inputs))
-        filled = {name: substitute(total, values) for name, total in self._totals.items()}
-        arrays = {state: self._with_room(held, state, filled) for state in held.arrays}
-        ports |= arrays
-        ordered = [ports[spec.name] for spec in self._whole.inputs]
-        if (results := self._instance.call(*ordered)) is _MISFIT:
-            if self.recipe.options.max_sizes is not None:
-                reason = self._whole.misfit(tuple(array.shape for array in ordered))
-                raise ir.Error(str(reason), ir.Location(self.recipe.file.name))
+        return list(map({**given, **held.arrays, **sizes}.__getitem__, self._ports))
+
+    def _in_place(self, held: _Held, given: Mapping[str, Any]) -> dict[str, ir.Array] | None:
+        """None if the call does not fit the program, or that is only the first of several stages."""
+        if self._whole.final_outputs or (results := self._instance.call(*self._arguments(held, given))) is _MISFIT:
             return None
         outputs = _by_name(self._whole.outputs, results)
-        arrays |= {state: outputs[name] for state, name in self._pairs.items() if state not in self._growing}
-        self._held = _Held(arrays, filled)
+        replaced = {state: outputs[name] for state, name in self._replaced.items()}
+        filled = {name: len(outputs[port]) for port, name in self._sizes.items()}
+        self._held = _Held({**held.arrays, **replaced}, filled)
         return outputs
 
     def _with_room(self, held: _Held, state: str, filled: Mapping[str, int]) -> ir.Array:

@@ -63,7 +63,7 @@ class Goal:
             raise ir.Error(f"expected to optimize 'speed' or 'memory', but got {self.optimize!r}")
 
 
-# From linalg on, to where each rounding is spelled out. No later pass changes a bit, but by the order of a float sum.
+# From linalg on. With `MathExpand` each rounding is spelled out: no later pass changes a bit, but of a float sum.
 _EXPANSION = (
     LinalgBuffersToTensors(),
     ExpandTensorOps(),
@@ -71,7 +71,6 @@ _EXPANSION = (
     LinalgGeneralizeNamedOps(),
     LinalgLowerIrregularOps(),
     LowerAffine(),
-    MathExpand(),
 )
 
 
@@ -79,6 +78,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
     """From linalg on."""
     return [
         *_EXPANSION,
+        MathExpand(fma=target.has_fma),
         TileSamples(few=goal.few_samples),
         Canonicalize(),
         LinalgFuseElementwiseOps(),
@@ -118,7 +118,7 @@ def has_marks(module: ir.Operation) -> bool:
 
 def spell_out(module: ir.Operation) -> ir.Operation:
     """Lowers the module in place, just so far that the interpreter rounds as code for any target does."""
-    for current in chain(_legalization(module), _EXPANSION):
+    for current in chain(_legalization(module), _EXPANSION, [MathExpand()]):
         ir.PassManager([current], verify_each=False).run(module)
     return module
 

@@ -105,6 +105,10 @@ class Target:
         return bool({"f16c", "neon"} & self.features)
 
     @property
+    def has_fma(self) -> bool:
+        return bool({"fma", "neon"} & self.features)
+
+    @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
 

@@ -63,8 +63,9 @@ TRIGONOMETRY: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    exponentials = (x - reductions.maximum(x, [axis], True)).apply(mhlo.ExponentialOp)
+def softmax(x: Tensor, axis: int = -1, beta: float = 1) -> Tensor:
+    shifted = x - reductions.maximum(x, [axis], True)
+    exponentials = (shifted if beta == 1 else shifted * beta).apply(mhlo.ExponentialOp)
     return exponentials / reductions.total(exponentials, [axis], True)
 
 

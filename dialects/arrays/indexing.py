@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from qfuse import ir
+from qfuse.dialects import mixed
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import movement, serial
 from qfuse.dialects.arrays.serial import put
@@ -12,6 +13,7 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.linalg.builders import at, elementwise, loop_index
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.tensor.builders import extract_slice, insert_slice
 
 # From an old element and its update to the new one.
 Combine = Callable[[Scalar, Scalar], Scalar]
@@ -87,6 +89,24 @@ def scatter(
         return [step.emit(tensor.InsertSliceOp(row, whole.value, **box))]
 
     return Tensor(x.builder, serial.count(count, [whole], write)[0].value).reshape(x.shape)
+
+
+def insert_in_samples(x: Tensor, new: Tensor, starts: Tensor, axis: int) -> Tensor:
+    """Writes each sample of `new` over that of `x`, from its own start along an axis."""
+    others = (movement.replaced(each.shape, axis) for each in (x, x.like(new)))
+    if x.rank != new.rank or not all(map(ir.agree, *others)) or not ir.at_most(new.shape[axis], x.shape[axis]):
+        raise x.error(f"updates of shape {list(new.shape)} do not fit a tensor of shape {list(x.shape)}")
+    if 0 in new.shape:
+        return x
+    (whole, places), shape = serial.enter(x, starts), (1, *new.shape[1:])
+
+    def write(sample: Scalar, whole: Scalar) -> Sequence[Scalar]:
+        corner: list[mixed.Size] = [sample.value, *[0] * (x.rank - 1)]
+        own = extract_slice(sample.builder, new.value, Slice.box(corner, shape))
+        box = Slice.box([*corner[:axis], at(places, sample).to(ir.INDEX).value, *corner[axis + 1 :]], shape)
+        return [sample.like(insert_slice(sample.builder, own, whole.value, box))]
+
+    return Tensor(x.builder, serial.count(x.shape[0], [whole], write)[0].value)
 
 
 def true_positions(truths: Tensor) -> tuple[Tensor, Tensor]:

@@ -44,7 +44,9 @@ def with_sides(weights: ir.Value, indices: Sequence[ir.AffineExpr | int], sides:
 
     def coarse(side: ir.Value) -> list[ir.AffineExpr | int]:
         sizes = zip(indices, weights.shape, side.shape, strict=True)
-        return [index // (whole // own) if own > 1 else 0 for index, whole, own in sizes]
+        return [
+            index if own == whole != 1 else index // (whole // own) if own > 1 else 0 for index, whole, own in sizes
+        ]
 
     return [(weights, indices), *((side, coarse(side)) for side in sides)]
 

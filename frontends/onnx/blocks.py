@@ -5,12 +5,14 @@ from typing import Literal
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.arrays import movement, products
+from qfuse.dialects.arrays import movement, products, reductions
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.quant import casts
 from qfuse.frontends.onnx.quantized import dequantize_blocks
 from qfuse.frontends.onnx.tensors import unpacked
 from qfuse.frontends.traced import Operators
+from qfuse.ir.limits import RANK
 
 OPERATORS = Operators()
 
@@ -35,6 +37,15 @@ def _block_count(x: Tensor, size: int, block_size: int) -> int:
     return -(-size // block_size)
 
 
+def _rounded_to_bytes(x: Tensor, block_size: int) -> Tensor:
+    """The greatest magnitude in each block of a row becomes 127."""
+    blocks = x.reshape([*x.shape[:-1], x.shape[-1] // block_size, block_size])
+    scales = reductions.maximum(blocks.apply(mhlo.AbsOp), [x.rank], False) / 127
+    scales = scales.broadcast_to(blocks.shape, range(x.rank))
+    stored = casts.saturate((blocks / scales).apply(mhlo.RoundNearestEvenOp), ir.I8.limits, ir.I8)
+    return (stored.to(x.element) * scales).reshape(x.shape)
+
+
 @OPERATORS.of("com.microsoft.MatMulNBits")
 def matmul_n_bits(
     a: Tensor,
@@ -51,7 +62,7 @@ def matmul_n_bits(
     accuracy_level: Literal[0, 1, 2, 3, 4] = 0,
     weight_prepacked: Literal[0] = 0,
 ) -> Tensor:
-    """`accuracy_level` is the least that will do, and float32 is the highest."""
+    """`accuracy_level` is the least that will do. Only 4, for bytes, is faster here than float32."""
     if g_idx:
         raise a.error("unsupported input: 'g_idx'")
     if min(K, N) < 1 or not ir.agree(a.of_rank(1).shape[-1], K):
@@ -64,6 +75,8 @@ def matmul_n_bits(
     weights = dequantize_blocks(stored, scales.reshape([N, count]), zeros, 1, block_size)
     # The last block is stored whole.
     a = movement.pad(a, [(0, 0)] * (a.rank - 1) + [(0, -K % block_size)], 0)
+    if accuracy_level == 4 and not zeros.is_float and a.rank < RANK:
+        a = _rounded_to_bytes(a, block_size)
     y = products.matmul(a, weights, transpose_b=True)
     return y + bias.reshape([N]) if bias else y
 

@@ -70,8 +70,11 @@ def dtype_of(data_type: int) -> np.dtype[Any]:
 def import_model(data: Contents, file: str, options: ImportOptions, external: Mapping[str, Contents]) -> ir.Operation:
     _need_onnx(file)
     from qfuse.frontends.onnx.graph import read_graph
+    from qfuse.transforms.common.cse import eliminate_common_subexpressions
 
-    return read_graph(data, file, options, external)
+    # Nodes that read one tensor, as the products for Q, K and V do, each prepare it in the same way.
+    eliminate_common_subexpressions(module := read_graph(data, file, options, external))
+    return module
 
 
 def _need_onnx(file: str) -> None:

@@ -153,10 +153,12 @@ def _joined(x: Tensor) -> Tensor:
 
 
 def _by_group(x: Tensor, shared: Tensor, transpose: bool) -> Tensor:
-    """The heads that share one of `shared` are more rows of one product."""
-    (batch, heads, length, size), groups = x.shape, shared.of_rank(4, 4).shape[1]
-    y = products.matmul(x.reshape([batch, groups, heads // max(groups, 1) * length, size]), shared, False, transpose)
-    return y.reshape([batch, heads, length, y.shape[3]])
+    """Several heads in a row may share one of `shared`."""
+    (batch, groups, *matrix), heads = shared.of_rank(4, 4).shape, x.shape[1]
+    if groups != heads:
+        repeated = movement.unsqueeze(shared, [2]).broadcast_to([batch, groups, heads // max(groups, 1), *matrix])
+        shared = repeated.reshape([batch, heads, *matrix])
+    return products.matmul(x, shared, False, transpose)
 
 
 def _scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
@@ -336,7 +338,8 @@ def group_query_attention(
         q, k, v = movement.split(_in_heads(q, num_heads + 2 * kv_num_heads), [num_heads, kv_num_heads, kv_num_heads], 1)
     batch, _, length, _ = q.shape
     (total,) = q.counted(q.integers(total_length, "count"), 1, "total length")
-    places = (last_positions.to(ir.I64).reshape([batch, 1]) + (1 - length)).maximum(0) + counting(q, [length], 0)
+    starts = (last_positions.to(ir.I64).reshape([batch]) + (1 - length)).maximum(0)
+    places = starts.reshape([batch, 1]) + counting(q, [length], 0)
     if do_rotary:
         if not (cos and sin):
             raise q.error("its do_rotary needs tables of cosines and sines")
@@ -346,8 +349,7 @@ def group_query_attention(
         if not past:
             return new
         room = length if ir.agree(total, past.of_rank(4, 4).shape[2] + length) else ir.maximum(total - past.shape[2], 0)
-        rows = [counting(q, new.shape[:3], 0), counting(q, new.shape[:3], 1), places.reshape([batch, 1, length])]
-        return indexing.scatter(movement.pad(past, [(0, 0), (0, 0), (0, room), (0, 0)], 0), rows, new)
+        return indexing.insert_in_samples(movement.pad(past, [(0, 0), (0, 0), (0, room), (0, 0)], 0), new, starts, 2)
 
     k, v = cached(k, past_k), cached(v, past_v)
     scores = _scores(q, k, scale)

@@ -16,6 +16,8 @@ from tests.support.onnx_builder import Graph
 from tests.support.running import assert_same, load_free
 
 RANDOM = np.random.default_rng(0)
+# Of a head.
+SIZE = 32
 
 
 def normal(*shape):
@@ -25,14 +27,14 @@ def normal(*shape):
 def decoder():
     """Four heads in two groups, with a cache of keys and one of values, and a state of a fixed size."""
     g = Graph()
-    x, *caches = g.input(["batch", "n", 16]), *(g.input(["batch", 2, "past", 8]) for _ in range(2))
+    x, *caches = g.input(["batch", "n", 16]), *(g.input(["batch", 2, "past", SIZE]) for _ in range(2))
     total = g.input(["batch", 16])
 
     def heads(count):
-        return g.Transpose(g.Reshape(g.MatMul(x, normal(16, 8 * count) / 4), [0, 0, count, 8]), perm=[0, 2, 1, 3])
+        return g.Transpose(g.Reshape(g.MatMul(x, normal(16, SIZE * count) / 4), [0, 0, count, SIZE]), perm=[0, 2, 1, 3])
 
     def shared(cache):
-        return g.Reshape(g.Expand(g.Unsqueeze(cache, [2]), [1, 1, 2, 1, 1]), [0, 4, -1, 8])
+        return g.Reshape(g.Expand(g.Unsqueeze(cache, [2]), [1, 1, 2, 1, 1]), [0, 4, -1, SIZE])
 
     keys, values = (g.Concat(cache, heads(2), axis=2) for cache in caches)
     scores = g.MatMul(heads(4), g.Mul(g.Transpose(shared(keys), perm=[0, 1, 3, 2]), np.float32(0.3)))
@@ -42,12 +44,23 @@ def decoder():
     return g.bytes(y, g.Tanh(total), *state.values()), state
 
 
+def fused_decoder():
+    """As onnxruntime-genai's builder writes one, with a name for the size of a head."""
+    g = Graph()
+    x, last, mask = g.input(["batch", "n", 8 * SIZE]), g.input(["batch"], np.int32), g.input(["batch", "total"])
+    caches = [g.input(["batch", 2, "past", "size"]) for _ in range(2)]
+    total = g.Cast(g.Gather(g.Shape(mask), 1), to=6)
+    options = {"num_heads": 4, "kv_num_heads": 2, "domain": "com.microsoft", "count": 3}
+    y, *present = g.GroupQueryAttention(x, "", "", *caches, last, total, **options)
+    return g.bytes(y, *present), dict(zip(caches, present, strict=True))
+
+
 MODEL, STATE = decoder()
 
 
 def by_hand(model, calls):
     batch = len(calls[0])
-    state = [normal(batch, 2, 0, 8), normal(batch, 2, 0, 8), np.zeros((batch, 16), np.float32)]
+    state = [normal(batch, 2, 0, SIZE), normal(batch, 2, 0, SIZE), np.zeros((batch, 16), np.float32)]
     for x in calls:
         y, z, *state = model(x, *state)
         yield y, z
@@ -80,12 +93,25 @@ def test_one_program_serves_the_prompt_and_the_tokens(monkeypatch):
     assert len(builds) == 1
 
 
-def test_only_the_keys_are_copied_and_only_once_for_their_group():
-    pipeline.lower(module := load_free(MODEL, state=tuple(STATE.items())), jit_machine().target, pipeline.Goal())
-    kernels = [
-        op for op in kernels_in(module) if "past" in names_in(*op.bounds) and not {0, qfuse.ir.DYNAMIC} & {*op.bounds}
-    ]
-    assert [(op.bounds[1], Plan.of(op).generator) for op in kernels] == [(2, "general")]
+@pytest.mark.parametrize("model, state", [(MODEL, STATE), fused_decoder()])
+def test_no_cache_is_copied(model, state):
+    pipeline.lower(module := load_free(model, state=tuple(state.items())), jit_machine().target, pipeline.Goal())
+    by_past = [op for op in kernels_in(module) if "past" in names_in(*op.bounds) and 0 not in op.bounds]
+    assert [Plan.of(op).generator for op in by_past if SIZE in op.bounds] == ["contraction"] * 2
+
+
+@pytest.mark.parametrize("make", [qfuse.compile, qfuse.interpret])
+def test_a_fused_attention_writes_each_sample_after_its_own_past(make):
+    source, state = fused_decoder()
+    model, plain, caches = make(source, state=state), make(source), [normal(2, 2, 0, SIZE)] * 2
+    for length, ends in ((5, [5, 3]), (1, [6, 4]), (1, [7, 5]), (70, [77, 75]), (1, [78, 76])):
+        inputs = normal(2, length, 8 * SIZE), np.int32(ends) - 1, np.ones((2, max(ends)), np.float32)
+        expected, *caches = plain(*inputs, *caches)
+        assert_same([model(*inputs)], [expected], "by hand", tolerance=0)
+    with pytest.raises(qfuse.Error, match=r"out of range|takes .* elements at"):
+        model(normal(2, 1, 8 * SIZE), np.int32([78, 79]), np.ones((2, 79), np.float32))
+    inputs = normal(2, 1, 8 * SIZE), np.int32([78, 76]), np.ones((2, 79), np.float32)
+    assert_same([model(*inputs)], plain(*inputs, *caches)[:1], "after the error", tolerance=0)
 
 
 def test_a_failed_call_leaves_the_state():

@@ -140,6 +140,54 @@ def test_blocks_through_every_pass_with_free_sizes_and_two_threads():
     run_free(model, [[floats(2, 3, 256)], [floats(1, 1, 256)], [floats(3, 29, 256)]], goal=Goal(threads=2))
 
 
+def rounded_to_bytes(x, block):
+    blocks = np.pad(x, [(0, 0), (0, -x.shape[1] % block)]).reshape(len(x), -1, block)
+    scale = np.abs(blocks).max(2, keepdims=True) / np.float32(127)
+    return (np.round(blocks / np.where(scale, scale, 1)) * scale.astype(float)).reshape(len(x), -1)[:, : x.shape[1]]
+
+
+@pytest.mark.parametrize(
+    "bits, depth, block, zeros, cpus",
+    [
+        (4, 256, 32, None, (*EVERYWHERE, "cortex-a76", "neoverse-v1", "sapphirerapids")),
+        (4, 250, 16, "packed", ("host", "haswell", "cortex-a76", "cortex-m4")),
+        (8, 384, 128, None, ("host", "haswell")),
+        (8, 256, 32, "packed", ("host",)),
+        (2, 256, 16, "packed", ("host", "haswell")),
+    ],
+)
+def test_matmul_n_bits_sums_bytes_where_it_may(bits, depth, block, zeros, cpus):
+    model, real = packed_weights.matmul_n_bits(["rows", depth], 140, bits, block, zeros, accuracy_level=4)
+    x = floats(13, depth)
+    x[1, :block], x[2] = 0, -1
+    expected = (rounded_to_bytes(x, block) @ real[:-1] + real[-1]).astype(np.float32)
+    for cpu in cpus:
+        assert_same(run_compiled(module := load(model, [x]), [x], jit_machine(cpu)), [expected], cpu)
+        assert "blockwise" in [Plan.of(op).generator for op in kernels_in(module)]
+    program, *_ = generate(load(model, [x]), jit_machine(), Goal())
+    assert len(program.constants) < 1.3 * real.size * (bits / 8 + 8 / block)
+
+
+def test_sums_of_bytes_depend_on_no_other_row_and_spread_nan():
+    model, _ = packed_weights.matmul_n_bits(["batch", "length", 256], 132, 4, 32, "packed", accuracy_level=4)
+    x = floats(3, 41, 256)
+    run_free(model, [[x[:2, :3].copy()], [x]], goal=Goal(threads=2))
+    x[1, 5, 7], compiled = np.nan, qfuse.compile(model)
+    whole = compiled(x)
+    assert np.argwhere(np.isnan(whole).any(2)).tolist() == [[1, 5]] and np.isnan(whole[1, 5]).all()
+    assert_same([compiled(x[2:, 8:9])], [whole[2:, 8:9]], "alone", tolerance=0)
+
+
+def test_products_of_one_tensor_round_it_once():
+    graph, options = Graph(), {"K": 256, "N": 128, "block_size": 32, "accuracy_level": 4, "domain": "com.microsoft"}
+    x = graph.input([3, 256])
+    model = graph.bytes(
+        *(graph.MatMulNBits(x, integers(np.uint8, 128, 8, 16), scales(128, 8), **options) for _ in "qk")
+    )
+    generate(module := load(model), jit_machine(), Goal())
+    assert [Plan.of(op).generator for op in kernels_in(module)] == ["general"] * 2 + ["blockwise"] * 2
+
+
 @pytest.mark.parametrize("type", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4])
 @pytest.mark.parametrize("depth, width, size", [(256, 144, 0.75), (250, 144, 4), (64, 16, 4)])
 def test_nibbles_behind_dequantize(type, depth, width, size):

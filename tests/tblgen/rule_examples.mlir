@@ -137,3 +137,28 @@ func.func @dilated_sequence(%x: tensor<1x6x1xf32>) -> (tensor<1x5x1xf32>, tensor
   %5 = "tfl.batch_to_space_nd"(%4, %block, %crops) : (tensor<3x2x1xf32>, tensor<1xi32>, tensor<1x2xi32>) -> tensor<1x5x1xf32>
   return %2, %5 : tensor<1x5x1xf32>, tensor<1x5x1xf32>
 }
+
+func.func @attention(%q: tensor<2x3x4xf32>, %k: tensor<2x4x5xf32>, %v: tensor<2x5x4xf32>) -> (tensor<2x3x4xf32>, tensor<2x3x4xf32>) {
+  %half = mhlo.constant dense<0.5> : tensor<2x4x5xf32>
+  %least = mhlo.constant dense<0xFF800000> : tensor<f32>
+  %zero = mhlo.constant dense<0.0> : tensor<f32>
+  %zeros = mhlo.constant dense<0.0> : tensor<2x3x5xf32>
+  %keys = mhlo.multiply %k, %half : tensor<2x4x5xf32>
+  %scores = "mhlo.dot_general"(%q, %keys) {dot_dimension_numbers = #mhlo.dot<lhs_batching_dimensions = [0], rhs_batching_dimensions = [0], lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [1]>}
+      : (tensor<2x3x4xf32>, tensor<2x4x5xf32>) -> tensor<2x3x5xf32>
+  %peak = mhlo.reduce(%scores init: %least) applies mhlo.maximum across dimensions = [2] : (tensor<2x3x5xf32>, tensor<f32>) -> tensor<2x3xf32>
+  %peaks = "mhlo.broadcast_in_dim"(%peak) {broadcast_dimensions = dense<[0, 1]> : tensor<2xi64>} : (tensor<2x3xf32>) -> tensor<2x3x5xf32>
+  %shifted = mhlo.subtract %scores, %peaks : tensor<2x3x5xf32>
+  %powers = mhlo.exponential %shifted : tensor<2x3x5xf32>
+  %total = mhlo.reduce(%powers init: %zero) applies mhlo.add across dimensions = [2] : (tensor<2x3x5xf32>, tensor<f32>) -> tensor<2x3xf32>
+  %totals = "mhlo.broadcast_in_dim"(%total) {broadcast_dimensions = dense<[0, 1]> : tensor<2xi64>} : (tensor<2x3xf32>) -> tensor<2x3x5xf32>
+  %plain = mhlo.divide %powers, %totals : tensor<2x3x5xf32>
+  %again = mhlo.divide %powers, %totals : tensor<2x3x5xf32>
+  %is_nan = mhlo.compare NE, %again, %again : (tensor<2x3x5xf32>, tensor<2x3x5xf32>) -> tensor<2x3x5xi1>
+  %guarded = mhlo.select %is_nan, %zeros, %again : tensor<2x3x5xi1>, tensor<2x3x5xf32>
+  %0 = "mhlo.dot_general"(%plain, %v) {dot_dimension_numbers = #mhlo.dot<lhs_batching_dimensions = [0], rhs_batching_dimensions = [0], lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [1]>}
+      : (tensor<2x3x5xf32>, tensor<2x5x4xf32>) -> tensor<2x3x4xf32>
+  %1 = "mhlo.dot_general"(%guarded, %v) {dot_dimension_numbers = #mhlo.dot<lhs_batching_dimensions = [0], rhs_batching_dimensions = [0], lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [1]>}
+      : (tensor<2x3x5xf32>, tensor<2x5x4xf32>) -> tensor<2x3x4xf32>
+  return %0, %1 : tensor<2x3x4xf32>, tensor<2x3x4xf32>
+}

@@ -7,6 +7,7 @@ import pytest
 
 import qfuse
 from qfuse import ir
+from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.transforms.math.passes_gen import MathExpand
 from tests.support.tosa_programs import evaluate, scalar_loop
 
@@ -57,6 +58,31 @@ def test_float_functions_are_accurate(name, count, ulps, type):
     assert_within_ulps(*evaluate(text, inputs, [MathExpand()]), expected, ulps)
     if type != "f16":
         assert_within_ulps(qfuse.compile(text.encode())(*inputs), expected, ulps)
+
+
+def after_a_sum(name, element, size):
+    """The function of each row's sum, which is its one number that is not 0."""
+    return f"""func.func @main(%x: tensor<{size}x2x{element}>) -> tensor<{size}xf32> {{
+      %zero = stablehlo.constant dense<-0.0> : tensor<{element}>
+      %sums = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [1]
+        : (tensor<{size}x2x{element}>, tensor<{element}>) -> tensor<{size}x{element}>
+      %narrow = stablehlo.convert %sums : (tensor<{size}x{element}>) -> tensor<{size}xf32>
+      %y = {name} %narrow : tensor<{size}xf32>
+      return %y : tensor<{size}xf32>
+    }}""".encode()
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "tanh", "log", "log1p", "erf"])
+def test_multiply_adds_are_fused_only_after_a_sum_of_float32(name):
+    (x,) = float_samples(np.float32, 1)
+    (expected,) = evaluate(text := program(f"math.{name}", 1, "f32", len(x)), [x])
+    (unfused,) = evaluate(text, [x], [MathExpand()])
+    with np.errstate(invalid="ignore"):
+        rows = {type: np.stack([x, np.full_like(x, -0.0)], 1).astype(TYPES[type]) for type in ("f32", "f64")}
+    results = {type: qfuse.compile(after_a_sum(f"math.{name}", type, len(x)))(rows[type]) for type in rows}
+    assert_within_ulps(results["f32"], expected, 3)
+    assert_within_ulps(results["f64"], unfused, 0)
+    assert np.array_equal(results["f32"], unfused, equal_nan=True) != jit_machine().target.has_fma
 
 
 def test_sine_of_the_floats_nearest_to_multiples_of_pi():

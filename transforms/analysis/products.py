@@ -10,11 +10,13 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.intervals import Range
-from qfuse.dialects.builtin import ops_gen as builtin
 from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.linalg.structure import Reduction
 from qfuse.transforms.analysis.clamps import as_clamp
 from qfuse.transforms.analysis.ranges import Ranges
+
+# A run of inputs has a whole number of these, which any dot product can load, and is too short to overflow 32 bits.
+_STEP, _LONGEST_RUN = 16, 2**13
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ class Products:
         lhs, rhs = (_factor(value, parts) for value in reduction.factors)
         if not lhs or not rhs or 0 in parts.bounds[parts.parallel_loops - 1 :]:
             return None
+        if lhs.is_widened and rhs.is_widened:
+            return scaled if (scaled := Products(parts, lhs, rhs)).run else None
         orders = [Products(parts, *pair) for pair in ((lhs, rhs), (rhs, lhs)) if not pair[0].is_widened]
+        orders = [each for each in orders if not (each.weight.is_widened and each.weight.offset)]
         matrices = (each for each in orders if each._is_matrix_product and not each.weight.is_widened)
         return next((each for each in orders if each.has_constant_weights), None) or next(matrices, None)
 
@@ -79,6 +84,31 @@ class Products:
         plain = all(loops <= maps[0].dimensions & maps[1].dimensions - {self.depth_loop} for loops in uneven)
         shared = len(self.parts.reduced_loops) == 1 and all(self.depth_loop in map.dimensions for map in maps)
         return plain and shared and self.channel_loop in maps[1].dimensions - maps[0].dimensions
+
+    @cached_property
+    def run(self) -> int:
+        """If rows of scaled integers meet constant ones: how many inputs in a row share their scales. Otherwise 0."""
+        activation, weight, depth = self.activation, self.weight, self.parts.bounds[-1]
+        are_integers = activation.range and weight.range and not (activation.zero or weight.offset)
+        if not (are_integers and self.has_constant_weights and activation.scale):
+            return 0
+        *rows, last = activation.operand.map.results
+        has_rows = last.dimension == self.depth_loop and all(self.depth_loop not in index.dimensions for index in rows)
+        by_channel = self.channel_loop in activation.operand.map.dimensions | activation.scale.map.dimensions
+        if not has_rows or by_channel or len(self.parts.reduced_loops) != 1:
+            return 0
+        inputs = [np.arange(depth) * (loop == self.depth_loop) for loop in range(len(self.parts.bounds))]
+        sides = (index for each in (activation.scale, *weight.operands[1:]) for index in each.map.results)
+        changes = (np.flatnonzero(np.diff(index.evaluate(inputs) + 0 * inputs[-1])) + 1 for index in sides)
+        run = math.gcd(depth, *np.concatenate([[0], *changes]).tolist())
+        return run if sums_exactly(run, weight.zero.value.constant if weight.zero else None) else 0
+
+    def by_run(self, side: Operand | None, default: float) -> ir.Array:
+        """The zero points or the scales of the weights, as [channel, run]."""
+        channels, depth = self.parts.bounds[self.channel_loop :]
+        points = [*[0] * self.channel_loop, np.arange(channels)[:, None], np.arange(0, depth, self.run)]
+        values = np.asarray(side.value.constant)[tuple(side.map.evaluate(points))] if side else np.float32(default)
+        return np.broadcast_to(values, (channels, depth // self.run))
 
     @property
     def depth_loop(self) -> int:
@@ -116,6 +146,12 @@ class Products:
         return np.add(array, self.weight.offset, dtype=wide)
 
 
+def sums_exactly(run: int, zeros: ir.Array | None) -> bool:
+    """Whether runs of so many bytes, less these zero points, fill whole dot products and sum in 32 bits."""
+    are_whole = zeros is None or bool(((zeros == np.round(zeros)) & (zeros >= -128) & (zeros <= 255)).all())
+    return are_whole and run % _STEP == 0 and run <= _LONGEST_RUN
+
+
 def _factor(value: ir.Value, parts: KernelParts) -> Factor | None:
     operands = {operand.argument: operand for operand in parts.inputs}
     if isinstance(value.type, ir.FloatType):
@@ -130,11 +166,14 @@ def _widened(value: ir.Value, operands: Mapping[ir.Value | None, Operand]) -> Fa
     op = value.owner
     if value.type != ir.F32 or not isinstance(op, ir.Operation):
         return None
-    if isinstance(op, arith.SitofpOp | arith.UitofpOp | arith.ExtfOp):
-        source = op.operands[0]
-        source = source.owner.operands[0] if isinstance(source.owner, builtin.UnrealizedConversionCastOp) else source
-        is_narrow = source in operands and source.type != ir.I1 and source.type.dtype.itemsize <= 2
-        return Factor(operands[source], unsigned=isinstance(op, arith.UitofpOp), is_widened=True) if is_narrow else None
+    if isinstance(op, arith.ExtfOp):
+        return Factor(operands[op.operand], is_widened=True) if op.operand in operands else None
+    if isinstance(op, arith.SitofpOp | arith.UitofpOp):
+        clamp = as_clamp(op.operand, Ranges(), unsigned=isinstance(op, arith.UitofpOp))
+        source = operands.get(clamp.source)
+        if not source or not clamp.is_shift or clamp.source.type == ir.I1 or clamp.source.type.dtype.itemsize > 2:
+            return None
+        return Factor(source, clamp.offset, clamp.unsigned, clamp.range, is_widened=True)
     if not isinstance(op, arith.SubfOp | arith.MulfOp) or not (side := operands.get(op.rhs)):
         return None
     # Each index of a scale or a zero point must depend on one loop only, so that its address is a sum over loops.

@@ -13,6 +13,8 @@ _TENSOR_VIEWS = {
     *(f"tensor.{name}" for name in ("extract_slice", "collapse_shape", "expand_shape", "reshape", "cast")),
     *("mhlo.dynamic_reshape", "func.call"),
 }
+# On a `to_tensor` whose maker knows that nothing writes the buffer after it, not even through another argument.
+UNCHANGED = "qfuse.unchanged"
 _READERS = (*buffers.VIEWS, memref.LoadOp, memref.DimOp, memref.RankOp, bufferization.ToTensorOp)
 
 
@@ -57,6 +59,8 @@ def _origin(buffer: ir.Value) -> ir.Value:
 
 def changes_while_read(snapshot: bufferization.ToTensorOp) -> bool:
     """Whether the buffer may be written, or freed, before the tensor's last use is over."""
+    if UNCHANGED in snapshot.attributes:
+        return False
     readers = {ancestor_in(snapshot.parent, user) for user, _ in reads_of(snapshot.result)}
     op = snapshot.next
     while readers and op:

@@ -1,9 +1,10 @@
-"""Lets a reduction read through a copy that only transposes or broadcasts, so that the copy need not be made."""
+"""Lets a reduction read through a copy that transposes, broadcasts or maps floats, so that it need not be made."""
 
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.structure import loop_sources, shape_of
 from qfuse.transforms.fusion.body import inverse, is_elementwise
+from qfuse.transforms.fusion.elementwise import is_accumulator
 
 
 def fold_copies(function: ir.Operation) -> None:
@@ -11,6 +12,8 @@ def fold_copies(function: ir.Operation) -> None:
         if isinstance(op, linalg.GenericOp) and op.results and "reduction" in op.iterator_types:
             for position in range(len(op.inputs)):
                 _fold(op, position)
+            if len(op.inputs) == 1:
+                _fold_function(op)
     ir.erase_dead_ops(function)
 
 
@@ -36,9 +39,34 @@ def _fold(op: linalg.GenericOp, position: int) -> None:
     # A tensor that is read many times is worth having in the order in which it is read. Constants are packed anyway.
     keeps_rows = axes[-1] == len(copy.shape) - 1
     read_once = inverse(maps[position]) and len(copy.uses) == 1 and all(each.constant is None for each in op.inputs)
+    # A matrix product of two variables gets from the back end the copy that suits its generator.
+    is_product = [each.type.dtype.kind for each in op.inputs if each.constant is None] == ["f", "f"] and position == 1
+    channel = op.indexing_maps[-1].results[-1:]
+    is_right_factor = is_product and maps[1].results[-1:] == channel and not {*channel} & {*maps[0].results}
     maps[position] = to_source.compose(maps[position])
     shapes = [shape_of(source if index == position else value) for index, value in enumerate(op.operands)]
     sized = len(loop_sources(maps, shapes)) == len(op.iterator_types)
-    if sized and (keeps_rows or read_once or source.constant is not None):
+    if sized and (keeps_rows or read_once or is_right_factor or source.constant is not None):
         op.set_operand(position, source)
         op.indexing_maps = tuple(maps)
+
+
+def _fold_function(op: linalg.GenericOp) -> None:
+    """A function of one tensor, such as the squares under a norm, is computed as the reduction reads each element."""
+    (value,), block = op.inputs, op.body.block
+    producer = value.owner
+    if not (isinstance(producer, linalg.GenericOp) and is_elementwise(producer) and inverse(op.indexing_maps[0])):
+        return
+    *arguments, output = producer.body.block.arguments
+    if len(set(producer.inputs)) != 1 or len(set(producer.indexing_maps)) != 1 or len(value.uses) != 1 or output.uses:
+        return
+    source, (*steps, end) = producer.inputs[0], producer.body.block
+    is_plain = source.type == value.type and not any(isinstance(step, linalg.IndexOp) for step in steps)
+    if is_plain and value.shaped.element == ir.F32 and producer.parent is op.parent and not is_accumulator(source):
+        builder, uses = ir.Builder(block, block.first), list(block.arguments[0].uses)
+        mapping = dict.fromkeys(arguments, block.arguments[0])
+        for step in steps:
+            builder.add(step.clone(mapping))
+        for user, position in uses:
+            user.set_operand(position, mapping.get(end.operands[0], end.operands[0]))
+        op.set_operand(0, source)

@@ -1,7 +1,10 @@
 """Merges chains of elementwise `linalg.generic` ops, so that what lies between them is never stored."""
 
+import math
+
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
+from qfuse.dialects.linalg.structure import shape_of
 from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise, is_splat, turns
 
 # Bodies stop growing here. It keeps the work linear in the length of a chain, and the generated code small.
@@ -26,7 +29,13 @@ def is_accumulator(value: ir.Value) -> bool:
 
 def _reductions_read(op: ir.Operation) -> int:
     """How many operands could make this op their epilogue. It can be that of only one."""
-    return sum(map(is_accumulator, set(op.operands)))
+    return sum(map(is_accumulator, _read_once(op)))
+
+
+def _read_once(op: ir.Operation) -> list[ir.Value]:
+    """The operands that are not broadcast. An op is no epilogue of what it reads several times."""
+    size = math.prod(op.results[0].shape)
+    return [value for value in dict.fromkeys(op.operands) if math.prod(shape_of(value)) == size]
 
 
 def _narrowest(value: ir.Value, depth: int = _LONGEST_EPILOGUE) -> int:
@@ -36,7 +45,7 @@ def _narrowest(value: ir.Value, depth: int = _LONGEST_EPILOGUE) -> int:
         return value.type.dtype.itemsize
     if not depth or not isinstance(op, linalg.GenericOp) or not is_elementwise(op) or len(value.users) != 1:
         return 0
-    return min(value.type.dtype.itemsize, max((_narrowest(each, depth - 1) for each in set(op.inputs)), default=0))
+    return min(value.type.dtype.itemsize, max((_narrowest(each, depth - 1) for each in _read_once(op)), default=0))
 
 
 def _stored_operands(consumer: linalg.GenericOp) -> set[ir.Value]:

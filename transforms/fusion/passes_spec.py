@@ -16,7 +16,7 @@ SPEC = Passes(
         ),
         Pass(
             "linalg-fold-copies",
-            "Let a reduction read the source of a transposing or broadcasting copy, where that is no slower.",
+            "Let a reduction read the source of a copy, or of a function of one tensor, where that is no slower.",
             Module("qfuse.transforms.fusion.copies").fold_copies,
         ),
         Pass(

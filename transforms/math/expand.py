@@ -10,6 +10,7 @@ from qfuse.dialects.arith.semantics import width_of
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.math import ops_gen as math
 from qfuse.transforms.math import exponentials, floats, integers, trigonometry
+from qfuse.transforms.math.fusing import after_float_sums, fuse_multiply_adds
 
 Expansions = dict[type[ir.Operation], Callable[..., Scalar]]
 
@@ -62,9 +63,12 @@ _OTHERS: list[type[ir.Operation]] = [arith.MulsiExtendedOp, arith.MuluiExtendedO
 _PATTERNS = ir.Patterns()
 
 
-def expand_math(function: ir.Operation) -> None:
+def expand_math(function: ir.Operation, fma: bool) -> None:
+    written = {op: set(op.body.block) for op in after_float_sums(function)} if fma else {}
     names = {op.DEFINITION.name for op in (*_FLOATS, *_INTEGERS, *_OTHERS)}
     ir.convert(function, ir.ConversionTarget(illegal=names), _PATTERNS)
+    for op, own in written.items():
+        fuse_multiply_adds(dict.fromkeys(step for step in op.body.block if step not in own))
 
 
 def _operands(op: ir.Operation, builder: ir.Builder) -> list[Scalar]:

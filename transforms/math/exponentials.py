@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.transforms.math.floats import (
@@ -9,6 +11,7 @@ from qfuse.transforms.math.floats import (
     copysign,
     format_of,
     in_float64,
+    interpolated,
     magnitude,
     nearest_integer,
     polynomial,
@@ -22,9 +25,11 @@ _LN2_PARTS = {32: (0.693359375, _LN2 - 0.693359375), 64: (2977044472 / 2**32, -4
 
 
 def _small_expm1(r: Scalar) -> Scalar:
-    """Taylor's series, for |r| <= ln 2 / 2."""
-    degree = 7 if r.element == ir.F32 else 13
-    return r + r * r * polynomial(r, (1 / math.factorial(n) for n in range(2, degree + 1)))
+    """For |r| <= ln 2 / 2. In float64 it is Taylor's series."""
+    series = [1 / math.factorial(n) for n in range(2, 14)]
+    if r.element == ir.F32:
+        series = interpolated(np.polynomial.Polynomial(series), -_LN2 / 2, _LN2 / 2, 4)
+    return r + r * r * polynomial(r, series)
 
 
 def _split(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -34,23 +39,31 @@ def _split(x: Scalar) -> tuple[Scalar, Scalar]:
     return exponent, _small_expm1(x - whole * high - whole * low)
 
 
-def _scaled(x: Scalar, exponent: Scalar) -> Scalar:
-    """In two steps, so that the result may overflow or be subnormal."""
-    half = exponent >> 1
-    return x * power_of_two(half, x) * power_of_two(exponent - half, x)
+def _scaled(p: Scalar, exponent: Scalar) -> Scalar:
+    """2^exponent * (1 + p), in two steps, so that the result may overflow or be subnormal.
+
+    Each takes half of the exponent. At the least one that `_reach` allows, both factors are 0, and no step is slow.
+    """
+    layout = format_of(p)
+    biased = exponent + _reach(p)
+    first = (biased << (layout.nmant - 1)) & (-1 << layout.nmant)
+    second = (biased << layout.nmant) - first
+    return (p + 1) * first.bitcast(p.element) * second.bitcast(p.element)
+
+
+def _reach(x: Scalar) -> int:
+    return 2 * (format_of(x).maxexp - 1)
 
 
 def exp(x: Scalar) -> Scalar:
-    limit = format_of(x).maxexp
-    exponent, p = _split(x.clip(-limit, limit))
-    return _scaled(p + 1, exponent)
+    exponent, p = _split(x.clip(-_reach(x) * _LN2, _reach(x) * _LN2))
+    return _scaled(p, exponent)
 
 
 def exp2(x: Scalar) -> Scalar:
-    limit = format_of(x).maxexp * 1.5
-    x = x.clip(-limit, limit)
+    x = x.clip(-_reach(x), _reach(x))
     whole, exponent = nearest_integer(x)
-    return _scaled(_small_expm1((x - whole) * _LN2) + 1, exponent)
+    return _scaled(_small_expm1((x - whole) * _LN2), exponent)
 
 
 def expm1(x: Scalar) -> Scalar:

@@ -51,6 +51,12 @@ def polynomial(x: Scalar, coefficients: Iterable[float]) -> Scalar:
     return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(lower), x.like(highest))
 
 
+def interpolated(function: Callable[[Any], Any], low: float, high: float, degree: int) -> list[float]:
+    """The coefficients of the polynomial that meets `function` at the Chebyshev points of a range."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
+    return list(series.convert(kind=np.polynomial.Polynomial).coef)
+
+
 def fitted(x: Scalar, function: Callable[[Any], Any], low: float, high: float, degree: int) -> Scalar:
     """The polynomial that meets `function` at the Chebyshev points of a range."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))

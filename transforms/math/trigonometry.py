@@ -33,6 +33,10 @@ def _two_over_pi() -> list[float]:
     return [math.ldexp((digits >> (length - end)) % 2**_PIECE_BITS, -end) for end in ends]
 
 
+# Fitted on [0, 4] for the least relative error of erf, which is then 8e-9 before rounding.
+_ERF = (0.12837917, 0.5570428, 0.016713314, -0.052716535, -0.0014890668, 0.004100918, -0.0007104456, 3.8341233e-05)
+
+
 def _quarter_turns(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """For any f32 = q * pi / 2 + r: q modulo 4, sin r and cos r, the last two in f64."""
     wide = x.to(ir.F64)
@@ -95,9 +99,12 @@ def erf(x: Scalar) -> Scalar:
 
 
 def _narrow_erf(x: Scalar) -> Scalar:
-    """GELU runs this on a model's widest tensors. To 24 bits, the fourth root of 1 - erf needs no exponential."""
+    """GELU runs this on a model's widest tensors, so it is one short polynomial, for 8 (1 - erfc^(1/8)).
+
+    From n (1 - r), a step gives n / 2 (1 - r^2). Unlike squaring r itself, that keeps the digits of a small result.
+    """
     size = magnitude(x).minimum(4)
-    near = size + size * fitted(size * size, lambda square: math.erf(square**0.5) / square**0.5 - 1, 0, 1, 5)
-    root = fitted(size, lambda z: math.erfc(z) ** 0.25, 1, 4, 10)
-    squared = root * root
-    return copysign((size < 1).select(near, 1 - squared * squared), x)
+    result = size * polynomial(size, _ERF) + size
+    for n in (8, 4, 2):
+        result = result * (-0.5 / n) * result + result
+    return copysign(result, x)

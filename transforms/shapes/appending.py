@@ -4,18 +4,28 @@
 
 The state's argument becomes a buffer with room to spare along that axis, and `next` is no longer a result. An empty
 argument of the shape [past, 0] tells how much of such buffers is filled, and an empty result how much will be.
+
+Where each sample has a length of its own, the state is padded, and a loop writes the new part of each. Those writes go
+to the buffer too.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from qfuse import ir
+from qfuse.dialects.arrays.movement import replaced
+from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.bufferization import ops_gen as bufferization
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.attributes import integers
+from qfuse.dialects.scf import ops_gen as scf
 from qfuse.dialects.shaped import Slice
+from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
 from qfuse.ir import limits
+from qfuse.transforms.bufferize.aliases import UNCHANGED
 from qfuse.transforms.bufferize.buffers import subview
 
 
@@ -35,14 +45,14 @@ def append_in_place(function: func.FuncOp, state: Mapping[str, str]) -> None:
         if not _can_follow(argument.type, result.type):
             message = f"the output {following!r}, a {result.type}, cannot follow the input {name!r}, a {argument.type}"
             raise ir.Error(message, function.location)
-        op = result.owner
-        if not (isinstance(op, ir.Operation) and op.name.endswith("hlo.concatenate") and op.operands[0] is argument):
+        loop = result.owner if _only_inserts(result.owner) else None
+        op = loop.operands[-1].owner if loop else result.owner
+        if not isinstance(op, ir.Operation) or (axis := _growing_axis(op, argument)) is None:
             continue
-        axis = op.attributes["dimension"].value  # type: ignore[attr-defined]
         past, total = argument.shape[axis], op.results[0].shape[axis]
         is_free = isinstance(past, ir.FreeSize) and past.name and len(argument.uses) == 1
         if is_free and op.parent is block and totals.setdefault(past, total) == total:
-            _append(op, argument, axis)
+            _replace(op, loop, _append(op, argument, axis))
             del results[following], res_attrs[following]
     builder = ir.Builder.before(returned)
     kept = [returned.operands[names.index(name)] for name in results]
@@ -77,7 +87,54 @@ def _can_follow(now: ir.Type, then: ir.Type) -> bool:
     return (now.element, now.rank) == (then.element, then.rank) and all(map(fits, now.shape, then.shape))
 
 
-def _append(op: ir.Operation, argument: ir.Value, axis: int) -> None:
+def _growing_axis(op: ir.Operation, argument: ir.Value) -> int | None:
+    """If the op only puts something after the argument's end."""
+    if not op.operands or op.operands[0] is not argument:
+        return None
+    if op.name.endswith("hlo.concatenate"):
+        return int(op.attributes["dimension"].value)  # type: ignore[attr-defined]
+    if not isinstance(op, mhlo.PadOp) or any((*integers(op, "edge_padding_low"), *integers(op, "interior_padding"))):
+        return None
+    amounts = {axis: amount for axis, amount in enumerate(integers(op, "edge_padding_high")) if amount != 0}
+    return min(amounts) if len(amounts) == 1 and ir.at_most(0, *amounts.values()) else None
+
+
+def _replace(growth: ir.Operation, loop: scf.ForOp | None, buffer: ir.Value) -> None:
+    last = loop or growth
+    if loop:
+        _insert_in_place(loop, buffer)
+    filled = ir.Builder.before(last).add(bufferization.ToTensorOp(buffer, last.results[0].type))
+    filled.attributes[UNCHANGED] = ir.UNIT
+    last.replace_with(filled.results)
+    if loop:
+        growth.erase()
+
+
+def _only_inserts(loop: object) -> TypeGuard[scf.ForOp]:
+    """Whether it is a loop that writes slices of the one tensor that it carries, which nothing else reads."""
+    if not isinstance(loop, scf.ForOp) or len(loop.results) != 1 or len(loop.operands[-1].uses) != 1:
+        return False
+    insertion, carried = loop.body.block.terminator.operands[0].owner, loop.body.block.arguments[-1]
+    is_last = isinstance(insertion, tensor.InsertSliceOp) and len(insertion.result.uses) == 1
+    return is_last and list(carried.uses) == [(insertion, 1)]
+
+
+def _insert_in_place(loop: scf.ForOp, buffer: ir.Value) -> None:
+    block = loop.body.block
+    insertion, builder = block.terminator.operands[0].owner, ir.Builder.before(block.terminator)
+    assert isinstance(insertion, tensor.InsertSliceOp)
+    place = subview(builder, buffer, Slice.of(insertion), insertion.source.shape)
+    builder.add(bufferization.MaterializeInDestinationOp(insertion.source, place))
+    builder.add(scf.YieldOp([]))
+    for op in list(insertion.result.users):
+        op.erase()
+    insertion.erase()
+    block.arguments.pop()
+    ir.Builder.before(loop).add(scf.ForOp(loop.lower, loop.upper, loop.step, [], [], body=loop.body.take()))
+
+
+def _append(op: ir.Operation, argument: ir.Value, axis: int) -> ir.Value:
+    """Gives the part of the buffer that is filled then."""
     builder, (joined,), start = ir.Builder.before(op), op.results, argument.shape[axis]
     assert isinstance(start, ir.FreeSize) and start.name
     room = start.unknowns.declare(interface.room_for(start.name), 2 * ir.typical(start))
@@ -89,7 +146,10 @@ def _append(op: ir.Operation, argument: ir.Value, axis: int) -> None:
         corner = [start if each == axis else 0 for each in range(len(like.shape))]
         return subview(builder, argument, Slice(corner, like.shape, [1] * len(corner)), like.shape)
 
-    for new in op.operands[1:]:
+    added = op.operands[1:]
+    if isinstance(op, mhlo.PadOp):
+        added = [Tensor(builder, added[0]).broadcast_to(replaced(joined.shape, axis, joined.shape[axis] - start)).value]
+    for new in added:
         builder.add(bufferization.MaterializeInDestinationOp(new, part(start, new)))
         start += new.shape[axis]
-    op.replace_with([builder.value(bufferization.ToTensorOp(part(0, joined), joined.type))])
+    return part(0, joined)

@@ -40,7 +40,7 @@ class DotKernel:
             nest.group = channel_group(products) if grouped else 0
 
         bias = np.zeros(1, init.value.type.dtype)
-        if products.activation.offset and products.has_constant_weights:
+        if products.activation.offset and products.has_constant_weights and not products.activation.is_widened:
             bias = products.weights.sum(1, np.int64) * products.activation.offset
         known = init.constant_over(nest.parts.bounds) if init.map.dimensions <= {nest.channel} else None
         self._init = init if known is None else None
@@ -114,7 +114,7 @@ class DotKernel:
         if not self._init:
             return sums
         body.move_to(tile.point)
-        add = "fadd" if isinstance(self.dot.activation, ir.FloatType) else "add"
+        add = "fadd" if isinstance(self._bias.type, ir.FloatType) else "add"
         return {key: self.code.binary(add, bias, body.load(self._init, vectors[key])) for key, bias in sums.items()}
 
     def accumulate(self, total: Value, activations: Value, weights: Value) -> Value:

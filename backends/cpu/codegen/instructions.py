@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Function, Value, like
+from qfuse.backends.cpu.codegen.function import Function, Value, constant, like
 from qfuse.backends.cpu.targets import FOUND_BY_LLVM, Dot, Target
 
 T = TypeVar("T")
@@ -74,6 +74,11 @@ def scalar_dot_product(code: Function, dot: Dot, total: Value, activations: Valu
         "mul", code.resize(activations, "i32", dot.activation == ir.UI8), code.resize(weights, "i32")
     )
     return code.binary("add", total, code.intrinsic(f"vector.reduce.add.{products.suffix}", total, products))
+
+
+def prefetch(code: Function, address: Value) -> None:
+    """Into the second-level cache, to be read. Any address will do."""
+    code.call("@llvm.prefetch.p0", "void", address, *(constant(number, "i32") for number in (0, 2, 1)))
 
 
 def wide_product(code: Function, target: Target, first: Value, second: Value) -> Value:

@@ -100,24 +100,30 @@ class Loops:
             self._loop(loop, Index.of(1), lambda _: body(extent - rest, rest.constant))
 
     def for_each_tile(
-        self, pixel_loops: Sequence[int], shape: tuple[int, int, int], channels_outer: bool, emitter: TileEmitter
+        self,
+        pixel_loops: Sequence[int],
+        shape: tuple[int, int, int],
+        channels_outer: bool,
+        emitter: TileEmitter,
+        outside: int = 0,
     ) -> None:
-        """`shape` is a tile's rows, columns and blocks of channels."""
+        """`shape` is a tile's rows, columns and blocks of channels. The first `outside` loops stay outermost."""
         sizes = dict(zip(reversed(pixel_loops), (shape[1], shape[0]), strict=False))
         self.divide(pixel_loops[0] if pixel_loops else self._channel)
         if channels_outer and self._nest.plan.strip and len(pixel_loops) == 1:
             self._in_strips(pixel_loops[0], shape, emitter)
-        elif channels_outer:
-            self.for_each_channel(
-                self._nest.origin, shape[2], lambda tile: self.for_each_pixel(pixel_loops, sizes, tile, emitter(tile))
-            )
-        else:
-            self.for_each_pixel(
-                pixel_loops,
-                sizes,
-                self._nest.origin,
-                lambda outer: self.for_each_channel(outer, shape[2], lambda tile: emitter(tile)(tile)),
-            )
+            return
+        outside = outside if channels_outer else len(pixel_loops)
+
+        def inside(tile: Tile) -> None:
+            self.for_each_pixel(pixel_loops[outside:], sizes, tile, emitter(tile))
+
+        self.for_each_pixel(
+            pixel_loops[:outside],
+            sizes,
+            self._nest.origin,
+            lambda outer: self.for_each_channel(outer, shape[2], inside),
+        )
 
     def _in_strips(self, loop: int, shape: tuple[int, int, int], emitter: TileEmitter) -> None:
         extent, strip = self._nest.bounds[loop], self._nest.plan.strip

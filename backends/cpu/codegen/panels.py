@@ -13,7 +13,8 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
-from qfuse.backends.cpu.codegen.function import Index, Value, constant, like
+from qfuse.backends.cpu.codegen.function import Index, Value, like
+from qfuse.backends.cpu.codegen.instructions import prefetch
 from qfuse.backends.cpu.codegen.neon import LaneProducts, in_pairs
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.codegen.widening import Widening
@@ -32,7 +33,6 @@ _CACHED_WEIGHTS = 192 * 1024
 _SHARED_WEIGHTS = 2**20
 _PACKED_AT_ONCE = 2**19
 _CACHE_LINE = 64
-_READ_INTO_SECOND_CACHE = (0, 2, 1)
 
 
 class Panels:
@@ -193,10 +193,7 @@ class Panels:
         """Asks for this chunk's weights for the next group of channels, which would otherwise stall its first tile."""
         code = self._kernel.code
         for panel, line in itertools.product(range(panels, 2 * panels), range(0, size, _CACHE_LINE)):
-            address = code.offset(weights, panel * self._panel * self._bits // 8 + line)
-            code.call(
-                "@llvm.prefetch.p0", "void", address, *(constant(number, "i32") for number in _READ_INTO_SECOND_CACHE)
-            )
+            prefetch(code, code.offset(weights, panel * self._panel * self._bits // 8 + line))
 
     def _places(self, channels: Sequence[int]) -> ir.Array:
         """Where the channels' weights for the first step lie."""

@@ -25,7 +25,7 @@ _BINARY = dict(
 )
 _INTRINSICS = dict(
     maxsi="smax", minsi="smin", maxui="umax", minui="umin", maximumf="maximum", minimumf="minimum", maxnumf="maxnum",
-    minnumf="minnum", absf="fabs", sqrt="sqrt", copysign="copysign", ctpop="ctpop",
+    minnumf="minnum", absf="fabs", sqrt="sqrt", copysign="copysign", ctpop="ctpop", fma="fma",
 )  # fmt: skip
 _CASTS = dict(
     extsi="sext",

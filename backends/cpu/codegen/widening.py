@@ -33,7 +33,7 @@ class _Side(NamedTuple):
 
 
 @np.errstate(over="ignore")
-def _as_halves(weights: ir.Array) -> ir.Array | None:
+def as_halves(weights: ir.Array) -> ir.Array | None:
     """For many weights that 16 bits hold exactly, as where a frontend has widened them."""
     if weights.size < _MANY_WEIGHTS or (weights[0].astype(np.float16) != weights[0]).any():
         return None
@@ -64,7 +64,7 @@ class Widening:
         if kernel.dot.weight != ir.F32:
             return None
         products = kernel.products
-        stored = products.stored_weights if products.weight.is_widened else _as_halves(products.weights)
+        stored = products.stored_weights if products.weight.is_widened else as_halves(products.weights)
         if stored is None or (stored.dtype.kind == "f" and not kernel.nest.target.has_halves):
             return None
         widening = Widening(kernel, stored, np.argsort(offsets, kind="stable"))

@@ -6,6 +6,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.generators.amx.generator import Amx
+from qfuse.backends.cpu.generators.blockwise.generator import Blockwise, sums_runs
 from qfuse.backends.cpu.generators.contraction.generator import Contraction
 from qfuse.backends.cpu.generators.depthwise.generator import Depthwise
 from qfuse.backends.cpu.generators.float_winograd.generator import FloatWinograd
@@ -21,6 +22,7 @@ from qfuse.transforms.analysis.products import Products
 
 # In order of preference.
 _GENERATORS = {
+    "blockwise": Blockwise(),
     "amx": Amx(),
     "winograd": Winograd(),
     "float_winograd": FloatWinograd(),
@@ -46,6 +48,8 @@ def classify(products: Products | None, target: Target, small: bool) -> Plan:
 
 def _fits(products: Products, dot: Dot, target: Target) -> bool:
     assert products.parts.init
+    if products.activation.is_widened:
+        return sums_runs(products, dot)
     if dot.scalar_sums and not suits_scalar_sums(products, target):
         return False
     accumulator, stored = (

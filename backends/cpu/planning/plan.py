@@ -9,7 +9,9 @@ from qfuse.dialects.kernel import ops_gen as kernel
 
 @dataclass(frozen=True)
 class Plan:
-    generator: Literal["amx", "contraction", "winograd", "float_winograd", "depthwise", "general"] = "general"
+    generator: Literal["amx", "blockwise", "contraction", "winograd", "float_winograd", "depthwise", "general"] = (
+        "general"
+    )
     # The name of the target's dot product.
     dot: str = ""
     # The register tile: rows and columns of pixels, and blocks of channels. No rows means that it is yet to be chosen.

@@ -8,6 +8,7 @@ from qfuse.backends.cpu.targets import Dot, Target
 
 # What the second-level cache holds beside everything else.
 TILE_CACHE_BYTES = 256 * 1024
+_SHORTEST_STRIP = 96
 # Costs are in issue slots of a dot product, of which current cores have two a cycle.
 LATENCY = 8
 EPILOGUE = 3
@@ -49,6 +50,11 @@ class Tile(NamedTuple):
 
 def tile_count(extents: tuple[int, ...], tile: tuple[int, ...]) -> int:
     return math.prod(-(-extent // size) for extent, size in zip(extents, tile, strict=True))
+
+
+def strip_of(row_bytes: int, columns: int) -> int:
+    """However many rows come, those of a strip stay in the cache while the weights pass, and so do their outputs."""
+    return max(TILE_CACHE_BYTES // row_bytes, _SHORTEST_STRIP) // columns * columns
 
 
 def store_cost(rows: int, columns: int, target: Target) -> int:

@@ -178,9 +178,11 @@ def _bytes(value: ir.Value) -> int:
 
 
 def _traffic(value: ir.Value) -> int:
-    """Its bytes. Those of attention's scores grow with the square of a free length, which may be long."""
+    """Its bytes. Those of attention's scores grow with the product of two free lengths, which may be long."""
     names = [name for size in value.shape for name in names_in(size)]
-    return _bytes(value) * (_LONG_OVER_TYPICAL**2 if len(set(names)) < len(names) else 1)
+    is_inner = all(isinstance(op, kernel.FusedOp) for op in (value.owner, *value.users))
+    ends_in_lengths = is_inner and sum(not ir.is_fixed(size) for size in value.shape[1:][-2:]) == 2
+    return _bytes(value) * (_LONG_OVER_TYPICAL**2 if len(set(names)) < len(names) or ends_in_lengths else 1)
 
 
 def _layer(op: kernel.FusedOp, target: Target) -> _Layer:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from qfuse import ir
 from qfuse.backends.cpu.generators.choice import classify, generator_of
+from qfuse.backends.cpu.planning.matrices import is_better_turned_in_tiles
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.scheduling.storage import Encoding, Storage
 from qfuse.backends.cpu.targets import TARGETS, Target
@@ -93,7 +94,8 @@ def _choose_generator(op: kernel.FusedOp, target: Target, small: bool) -> list[_
     if len(factors) == 2 and op.results:
         # Activations are read in groups along the depth, and weights in vectors along the channel.
         for factor, loop in zip(factors, (products.depth_loop, products.channel_loop), strict=True):
-            _make_innermost(ir.Builder.before(op), factor.operand, loop)
+            if factor is products.activation or not is_better_turned_in_tiles(products, target):
+                _make_innermost(ir.Builder.before(op), factor.operand, loop)
         op = parts.commit()
     constant, exact = len(factors) == 1, len(factors) == 2 or generator_of(plan).needs_exact_encoding
     source = factors[0].operand.value

@@ -7,6 +7,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
+from qfuse.dialects.arrays import activations
 from qfuse.dialects.linalg.builders import at
 from qfuse.dialects.math import ops_gen as math
 from qfuse.dialects.tfl import fixed_point, tables
@@ -55,11 +56,9 @@ def _sum_8(x: Held, peaks: Held, exponentials: ir.Array) -> Held:
 
 @defines(REALS, tfl.SoftmaxOp)
 def softmax(op: tfl.SoftmaxOp, out: Format, x: Held) -> Held:
-    peaks = _peaks(x)
     if x.format.is_float:
-        powers = elementwise(FLOAT, lambda value, peak: ((value - peak) * op.beta).apply(math.ExpOp), x, peaks)
-        totals = reduce("sum", [x.rank - 1], FLOAT, lambda power: power, powers)
-        return elementwise(FLOAT, lambda power, total: power / total, powers, totals)
+        return x.holding(activations.softmax(x.plain, beta=op.beta).value)
+    peaks = _peaks(x)
     if x.format.held == ir.I16:
         return _softmax_16(op, out, x, peaks)
     if out.kind != "int16":
@@ -114,11 +113,9 @@ def _softmax_16(op: tfl.SoftmaxOp, out: Format, x: Held, peaks: Held) -> Held:
 @defines(("float32", "int8"), tfl.LogSoftmaxOp)
 def log_softmax(_op: tfl.LogSoftmaxOp, out: Format, x: Held) -> Held:
     require_alike(x.format, out)
-    peaks = _peaks(x)
     if out.is_float:
-        totals = reduce("sum", [x.rank - 1], FLOAT, lambda value, peak: (value - peak).apply(math.ExpOp), x, peaks)
-        logs = elementwise(FLOAT, lambda total: total.apply(math.LogOp), totals)
-        return elementwise(FLOAT, lambda value, peak, log: value - peak - log, x, peaks, logs)
+        return x.holding(activations.log_softmax(x.plain).value)
+    peaks = _peaks(x)
     _require_output(out, 1 / 16, 127)
     require(x.format.scale < 8, "needs an input scale below 8")
     scaled, exponentials = _exponentials(x.format.scale)

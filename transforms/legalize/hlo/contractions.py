@@ -1,5 +1,6 @@
 """Lowers convolutions and dots to sums of products that widen their factors and subtract zero points."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from qfuse.dialects.hlo.trace import rebuild, repeated_constant
 from qfuse.dialects.hlo.weights import as_stored, is_deferred
 from qfuse.dialects.linalg.builders import Body, filled, generic
 from qfuse.dialects.linalg.layers import convolve, with_sides
+from qfuse.transforms.analysis.products import sums_exactly
 from qfuse.transforms.legalize.hlo.layouts import channels_last, is_unusual
 from qfuse.transforms.legalize.hlo.movement import padded
 
@@ -34,7 +36,7 @@ class NarrowForm(NamedTuple):
     sides: Mapping[str, ir.Value] = {}
 
     def element(self, stored: Scalar, type: ir.Type, *sides: Scalar) -> Scalar:
-        wide = stored.to(type)
+        wide = (stored.to(ir.I32) if self.sides and self.stored.constant is None else stored).to(type)
         for name, side in zip(self.sides, sides, strict=True):
             wide = arithmetic(name, wide, side)
         return arithmetic("subtract", wide, wide.like(self.zero_point)) if self.zero_point else wide
@@ -102,10 +104,33 @@ def _weights(builder: ir.Builder, value: ir.Value) -> NarrowForm:
     return narrow(builder, constant_tensor(builder, Evaluator().evaluate(value), element))
 
 
+def _scaled_bytes(builder: ir.Builder, value: ir.Value, weights: NarrowForm, axis: int) -> NarrowForm | None:
+    """Rows that are bytes times a scale for each run, if the weights, with their inputs along `axis`, are so too."""
+    product = value.owner.operand.owner if isinstance(value.owner, mhlo.ReshapeOp) else None
+    if not isinstance(product, mhlo.MultiplyOp) or product.result.shape[:-2] != value.shape[:-1]:
+        return None
+    wide, spread, shape = product.lhs.owner, product.rhs.owner, product.result.shape
+    if not (isinstance(wide, mhlo.ConvertOp) and isinstance(spread, mhlo.BroadcastInDimOp) and weights.sides):
+        return None
+    are_bytes = wide.operand.shaped.element == ir.I8 and weights.stored.shaped.element in (ir.I8, ir.UI8)
+    by_run = (
+        list(integers(spread, "broadcast_dimensions")) == list(range(len(shape) - 1))
+        and spread.operand.shape == shape[:-1]
+    )
+    if not (are_bytes and by_run and len(shape) == len(value.shape) + 1 and ir.is_fixed(*shape[-2:])):
+        return None
+    run = math.gcd(shape[-1], *(value.shape[-1] // side.shape[axis] for side in weights.sides.values()))
+    zeros = weights.sides.get("subtract")
+    if not sums_exactly(run, zeros.constant if zeros else None):
+        return None
+    return NarrowForm(Tensor(builder, wide.operand).reshape(value.shape).value, sides={"multiply": spread.operand})
+
+
 def _multiply_add(*factors: NarrowForm) -> Body:
-    def accumulate(lhs: Scalar, rhs: Scalar, *others: Scalar) -> Scalar:
-        *sides, total = others
-        terms = factors[0].element(lhs, total.type), factors[1].element(rhs, total.type, *sides)
+    def accumulate(*elements: Scalar) -> Scalar:
+        count, total = 1 + len(factors[0].sides), elements[-1]
+        own = zip(factors, (elements[:count], elements[count:-1]), strict=True)
+        terms = [factor.element(stored, total.type, *sides) for factor, (stored, *sides) in own]
         return arithmetic("add", total, arithmetic("multiply", *terms))
 
     return accumulate
@@ -137,9 +162,6 @@ def _unrepeated(builder: ir.Builder, value: ir.Value, axes: Sequence[int]) -> tu
         order = integers(op, "permutation")
         found = _unrepeated(builder, op.operand, [order[axis]])
         return found and (Tensor(builder, found[0]).transpose(order).value, found[1])
-    if isinstance(op, mhlo.MultiplyOp) and (factor := repeated_constant(op.rhs)) is not None and factor.size == 1:
-        found = _unrepeated(builder, op.lhs, axes)
-        return found and ((Tensor(builder, found[0]) * factor.reshape(())).value, found[1])
     return None
 
 
@@ -149,7 +171,9 @@ def dot_general(builder: ir.Builder, op: mhlo.DotGeneralOp) -> ir.Value:
     numbers, rank = DotDimensions.of(op), op.result.shaped.rank
     loops, inputs = ir.dims(rank + len(numbers.lhs_contracting_dimensions)), []
     rhs, repeats = _unrepeated(builder, op.rhs, numbers.rhs_batching_dimensions[-1:]) or (op.rhs, 1)
-    factors = narrow(builder, op.lhs), _weights(builder, rhs)
+    weights, is_by_rows = _weights(builder, rhs), numbers.lhs_contracting_dimensions == (op.lhs.shaped.rank - 1,)
+    rows = _scaled_bytes(builder, op.lhs, weights, numbers.rhs_contracting_dimensions[0]) if is_by_rows else None
+    factors = rows or narrow(builder, op.lhs), weights
     for side, operand in enumerate(op.operands):
         batching, free, contracting = numbers.split(side, operand.shaped.rank)
         first = rank - len(free) if side else len(batching)

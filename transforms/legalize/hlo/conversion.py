@@ -14,6 +14,7 @@ from qfuse.dialects.hlo.shapes import is_static, require
 from qfuse.dialects.tensor.builders import reshape
 from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.legalize.hlo import (
+    attention_gen,
     contractions,
     control,
     folding,
@@ -27,7 +28,7 @@ from qfuse.transforms.legalize.hlo import (
 from qfuse.transforms.legalize.hlo.channels import choose_layouts
 from qfuse.transforms.legalize.hlo.phases import split_transposed_convolutions
 
-_LAYOUTS = ir.Patterns(folding.PATTERNS, layout_rules_gen.PATTERNS, sinking.PATTERNS)
+_LAYOUTS = ir.Patterns(folding.PATTERNS, layout_rules_gen.PATTERNS, attention_gen.PATTERNS, sinking.PATTERNS)
 _Table = dict[type[ir.Operation], Callable[[ir.Rewriter, Any], ir.Replacement]]
 _SUMS: _Table = {
     mhlo.ConvolutionOp: contractions.convolution,

@@ -1,17 +1,25 @@
 """Generates convolutions, dense layers and matrix products: the channels of a group sum over the same activations."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, like
+from qfuse.backends.cpu.codegen.instructions import prefetch
+from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
+from qfuse.backends.cpu.codegen.repeats import emit_once
+from qfuse.backends.cpu.codegen.transposes import transposed
 from qfuse.backends.cpu.codegen.widening import Widening
 from qfuse.backends.cpu.generators.contraction.scalar_sums import ScalarSums
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
+from qfuse.backends.cpu.planning.matrices import is_turned_in_tiles
 
 
 def emit_contraction(nest: Nest) -> None:
@@ -19,13 +27,15 @@ def emit_contraction(nest: Nest) -> None:
     if kernel.dot.scalar_sums:
         ScalarSums(kernel).emit()
         return
-    generator = _ByConstants(kernel) if kernel.products.has_constant_weights else _ByVariables(kernel)
-    shape = (plan.rows, plan.columns, plan.blocks)
+    shape, picking = (plan.rows, plan.columns, plan.blocks), kernel.products.weight.operand.map.dimensions
     # Loops that change the weights go outside, so that a tile's pixels share theirs.
-    loops = sorted(kernel.pixel_loops, key=lambda loop: loop not in kernel.products.weight.operand.map.dimensions)
-    Loops(nest, short_spans=True).emit(
-        loops, shape, plan.channels_outer, generator.emit_tile, (kernel.facts, generator.facts)
-    )
+    pixels, loops = sorted(kernel.pixel_loops, key=lambda loop: loop not in picking), Loops(nest, short_spans=True)
+    if is_turned_in_tiles(kernel.products, nest.target):
+        turned, outside = _ByTurnedVariables(kernel), len(picking.intersection(pixels))
+        emit_once(nest, lambda: loops.for_each_tile(pixels, shape, True, turned.turn, outside), kernel.facts)
+        return
+    generator = _ByConstants(kernel) if kernel.products.has_constant_weights else _ByVariables(kernel)
+    loops.emit(pixels, shape, plan.channels_outer, generator.emit_tile, (kernel.facts, generator.facts))
 
 
 class _ByConstants:
@@ -82,14 +92,22 @@ class _ByVariables:
         return dict(zip(initial, self._kernel.code.loop(count, step, list(initial.values())), strict=True))
 
     def _step(self, tile: Tile, start: Index, rows: int, sums: Sums) -> Sums:
-        kernel, nest, code = self._kernel, self._kernel.nest, self._kernel.code
-        point = placed(tile.point, self._loop, start)
-        inputs, weights = (
-            nest.cursor(factor.operand, point) for factor in (kernel.products.activation, kernel.products.weight)
-        )
-        vectors = kernel.epilogue.lanes(tile)
-        interleaved: dict[tuple[int, int], Value] = {}
+        kernel = self._kernel
+        inputs = kernel.nest.cursor(kernel.activation, placed(tile.point, self._loop, start))
+        weights = self._weights(tile, start, rows)
         for pixel, vector in streaming_order(sums):
+            own = weights(pixel, vector)
+            activations = kernel.broadcast(inputs.pointer(inputs.offset(tile.pixels[pixel])))
+            sums[pixel, vector] = kernel.accumulate(sums[pixel, vector], activations, own)
+        return sums
+
+    def _weights(self, tile: Tile, start: Index, rows: int) -> Callable[[int, int], Value]:
+        """Those of a step, for a pixel and a vector. Each is loaded when it is first asked for."""
+        kernel, code, vectors = self._kernel, self._kernel.code, self._kernel.epilogue.lanes(tile)
+        weights = kernel.nest.cursor(kernel.products.weight.operand, placed(tile.point, self._loop, start))
+        interleaved: dict[tuple[int, int], Value] = {}
+
+        def load(pixel: int, vector: int) -> Value:
             lanes, key = vectors[pixel, vector], (weights.offset(tile.pixels[pixel]), vector)
             if key not in interleaved:
                 loaded = [weights.load(placed(lanes.points(), self._loop, row)) for row in range(rows)]
@@ -97,6 +115,44 @@ class _ByVariables:
                 count = len(lanes.steps)
                 picks = [row * count + lane for lane in range(count) for row in range(len(loaded))]
                 interleaved[key] = code.shuffle(picks, code.concatenate(loaded))
-            activations = kernel.broadcast(inputs.pointer(inputs.offset(tile.pixels[pixel])))
-            sums[pixel, vector] = kernel.accumulate(sums[pixel, vector], activations, interleaved[key])
-        return sums
+            return interleaved[key]
+
+        return load
+
+
+class _ByTurnedVariables(_ByVariables):
+    """Floats that lie along the depth are first transposed into scratch, for one tile of channels at a time."""
+
+    def __init__(self, kernel: DotKernel) -> None:
+        super().__init__(kernel)
+        nest = kernel.nest
+        self._row_bytes = 4 * nest.plan.blocks * nest.target.block
+        self._scratch = nest.scratch(nest.parts.bounds[-1] * self._row_bytes)
+
+    def _place(self, row: Index, vector: int) -> Value:
+        return self._kernel.code.offset(self._scratch, row * self._row_bytes + vector * 4 * self._kernel.nest.lanes)
+
+    def turn(self, tile: Tile) -> Callable[[Tile], None]:
+        nest, code = self._kernel.nest, self._kernel.code
+
+        # The hardware does not foresee loads that go down the columns of a tile.
+        weight = self._kernel.products.weight.operand
+        ahead = 4 * tile.valid * nest.distances(weight).elements(nest.stride(weight, nest.channel) or 0)
+
+        def square(index: Index, _: object) -> None:
+            first = index * nest.lanes
+            weights = nest.cursor(weight, placed(tile.point, self._loop, first))
+            for vector, channels in enumerate(tile.vectors):
+                starts = weights.offsets(Lanes(tile.pixels[0], nest.channel, channels, tile.valid).points())
+                for start in starts if tile.valid > nest.lanes else ():
+                    prefetch(code, code.offset(weights.pointer(start), ahead))
+                for row, turned in enumerate(transposed(code, [weights.read(start, nest.lanes) for start in starts])):
+                    code.store(turned, self._place(first + row, vector))
+
+        code.loop(nest.parts.bounds[-1] // nest.lanes, square)
+        return self.emit_tile
+
+    def _weights(self, tile: Tile, start: Index, rows: int) -> Callable[[int, int], Value]:
+        code, lanes = self._kernel.code, self._kernel.nest.lanes
+        load = functools.cache(lambda vector: code.load(self._place(start, vector), "float", lanes, reuse=False))
+        return lambda _, vector: load(vector)

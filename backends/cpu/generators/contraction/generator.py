@@ -10,9 +10,10 @@ from qfuse.backends.cpu.generators.interface import Generator
 from qfuse.backends.cpu.planning import scalar_tiles
 from qfuse.backends.cpu.planning.addresses import address_of, distances_in, stride_along
 from qfuse.backends.cpu.planning.groups import channel_group, shares_inputs
+from qfuse.backends.cpu.planning.matrices import is_turned_in_tiles, matrices_together
 from qfuse.backends.cpu.planning.pixels import pixel_extent, pixel_loops, share_count
 from qfuse.backends.cpu.planning.plan import Plan
-from qfuse.backends.cpu.planning.tile_costs import TILE_CACHE_BYTES, Product, contraction_tile
+from qfuse.backends.cpu.planning.tile_costs import TILE_CACHE_BYTES, Product, contraction_tile, strip_of
 from qfuse.backends.cpu.targets import Dot, Target
 from qfuse.ir.affine import Compound
 from qfuse.transforms.analysis.products import Products
@@ -21,8 +22,8 @@ from qfuse.transforms.analysis.products import Products
 _NEAR_INPUTS = 8
 # What a dynamic number of channels, or a depth, is taken to be.
 _SOME_LENGTH = 64
+_USUAL_PIXELS = 6
 _MOST_SLIDING_TAPS = 7
-_SHORTEST_STRIP = 96
 
 
 class Contraction(Generator):
@@ -44,6 +45,8 @@ class Contraction(Generator):
         return _in_vectors(products, plan, target)
 
     def scratch_bytes(self, products: Products, plan: Plan, target: Target) -> int:
+        if is_turned_in_tiles(products, target):
+            return 4 * products.parts.bounds[-1] * plan.blocks * target.block
         if not plan.gathers:
             return 0
         size = scalar_tiles.Depth(products, target.dot(plan.dot)).gathered_bytes(plan.rows * plan.columns)
@@ -89,11 +92,16 @@ def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:
     finishing = len(list(parts.op.epilogue.block))
     product = Product(rows, columns, channels, steps, group, pixel_bytes, taps, shares, widening, finishing)
     tile = contraction_tile(product, dot, target)
+    if not products.has_constant_weights and len(loops) < 2:
+        # The heads that share their weights fill a tile even if they have one row each.
+        usual = contraction_tile(product._replace(columns=max(columns, _USUAL_PIXELS)), dot, target)
+        if (heads := matrices_together(products, usual.columns)) > 1:
+            shape = (heads, min(usual.columns // heads, columns)) if loops else (1, heads)
+            tile = usual._replace(rows=shape[0], columns=shape[1])
     activations = max(ir.typical(products.activation.operand.value.shaped.size), 0) * dot.activation.dtype.itemsize
     channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, TILE_CACHE_BYTES)
-    # However many rows come, those of a strip stay in the cache while the weights pass, and so do their outputs.
     has_free_rows = channels_outer and products.has_constant_weights and ir.has_free_sizes(parts.bounds)
     has_free_rows = has_free_rows and channels > tile.blocks * target.block
     row_bytes = depth * dot.activation.dtype.itemsize + channels
-    strip = max(TILE_CACHE_BYTES // row_bytes, _SHORTEST_STRIP) // tile.columns * tile.columns if has_free_rows else 0
+    strip = strip_of(row_bytes, tile.columns) if has_free_rows else 0
     return replace(plan, **tile._asdict(), channels_outer=channels_outer, strip=strip)

@@ -1,12 +1,14 @@
 """The form in which the terms of a row are combined."""
 
 from qfuse import ir
-from qfuse.backends.cpu.codegen.function import Value, element_name, like
+from qfuse.backends.cpu.codegen.function import Value
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.arith import ops_gen as arith
 
 _IDENTITIES: dict[object, float] = {arith.AddiOp: 0, arith.AddfOp: -0.0, arith.MuliOp: 1, arith.MulfOp: 1.0}
+# How many float32 NaNs there are of each sign.
+_NANS = 2**23 - 1
 
 
 class Folding:
@@ -34,16 +36,18 @@ class _FloatsAsIntegers(Folding):
     """
 
     def enter(self, term: Value) -> Value:
-        """A NaN becomes the integer that beats all others, whose bits are those of a NaN too."""
-        code, top = self._code, 1 << (term.bits - 1)
-        key = self._flip_negatives(code.cast("bitcast", term, f"i{term.bits}"))
-        return code.select(code.binary("fcmp uno", term, term), like(top - 1 if self._is_maximum else -top, key), key)
+        return self._code.binary("add", self._flip_negatives(self._code.cast("bitcast", term, "i32")), self._turn)
 
     def combine(self, first: Value, second: Value) -> Value:
         return self._code.overloaded("smax" if self._is_maximum else "smin", first, second)
 
     def leave(self, total: Value) -> Value:
-        return self._code.cast("bitcast", self._flip_negatives(total), element_name(self._combiner.results[0].type))
+        return self._code.cast("bitcast", self._flip_negatives(self._code.binary("sub", total, self._turn)), "float")
+
+    @property
+    def _turn(self) -> int:
+        """NaNs lie at both ends of the order. Adding this wraps those that would lose around to the other end."""
+        return -_NANS if self._is_maximum else _NANS
 
     def _flip_negatives(self, bits: Value) -> Value:
         code = self._code

@@ -1,0 +1,1 @@
+"""Float products of integers that have a scale for each run of inputs."""

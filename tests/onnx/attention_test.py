@@ -1,0 +1,81 @@
+"""Attention in the forms that exporters write gives what its plain definition does."""
+
+import numpy as np
+import pytest
+
+import qfuse
+from qfuse.api import pipeline
+from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.dialects.kernel.parts import kernels_in
+from qfuse.transforms.legalize.hlo.passes_gen import HloPropagateLayouts
+from tests.support.onnx_builder import Graph
+from tests.support.running import CPUS, assert_same, load, load_free, run_everywhere, run_free
+
+RANDOM = np.random.default_rng(0)
+
+
+def attention(heads=2, group=1, size=16, factor=0.25, fill=None, axis=-1, rows="n", gives_weights=False):
+    g = Graph()
+    q, k, v = g.input([1, heads, rows, size]), *(g.input([1, heads // group, "total", size]) for _ in "kv")
+    mask = g.input([rows, "total"])
+    if group > 1:
+        k, v = (g.Reshape(g.Expand(g.Unsqueeze(x, [2]), [1, 1, group, 1, 1]), [1, heads, -1, size]) for x in (k, v))
+    scores = g.MatMul(q, g.Mul(g.Transpose(k, perm=[0, 1, 3, 2]), np.float32(factor)))
+    weights = g.Softmax(g.Add(scores, mask), axis=axis)
+    weights = weights if fill is None else g.Where(g.IsNaN(weights), np.float32(fill), weights)
+    return g.bytes(g.MatMul(weights, v), *[weights] * gives_weights)
+
+
+def inputs(rows, total, heads=2, group=1, size=16):
+    shapes = (1, heads, rows, size), *[(1, heads // group, total, size)] * 2, (rows, total)
+    return [RANDOM.standard_normal(shape, np.float32) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    "options, divides_last",
+    [
+        ({}, True),
+        ({"fill": 0}, True),
+        ({"factor": 3}, True),
+        ({"fill": 1}, False),
+        ({"axis": 2}, False),
+        ({"gives_weights": True}, False),
+    ],
+)
+def test_the_weights_are_divided_last_only_where_that_is_the_same(options, divides_last):
+    model, x = attention(**options), inputs(6, 21)
+    x[3][0], x[3][1, 3], x[3][2, 4], x[3][3, 5:] = -np.inf, np.nan, np.inf, -np.inf
+    run_everywhere(model, x, ["host"])
+    qfuse.ir.PassManager([HloPropagateLayouts()]).run(module := load(model, x))
+    (quotient,) = (op.results[0] for op in module.walk() if op.name == "mhlo.divide")
+    assert quotient.shape[-1] == (16 if divides_last else 21)
+
+
+@pytest.mark.parametrize(
+    "heads, group, size, rows, cpus",
+    [
+        (6, 3, 32, "n", (*CPUS, "cortex-a72")),
+        (8, 8, 16, "n", ["host"]),
+        (4, 2, 16, 1, ["host"]),
+        (2, 1, 20, "n", ["host"]),
+    ],
+)
+def test_keys_are_turned_a_tile_at_a_time_for_a_group_of_heads(heads, group, size, rows, cpus):
+    lengths = [(1, 3), (1, 64), (1, 1), (1, 83), *[(7, 15), (40, 150)] * (rows == "n")]
+    model = attention(heads, group, size, rows=rows)
+    run_free(model, [inputs(*each, heads, group, size) for each in lengths], cpus, goal=pipeline.Goal(threads=2))
+    pipeline.lower(module := load_free(model), jit_machine("znver4").target, pipeline.Goal())
+    plans = [Plan.of(op) for op in kernels_in(module) if Plan.of(op).dot]
+    assert [plan.rows if rows == "n" else plan.columns for plan in plans] == [min(group, 4)] * 2
+
+
+def test_a_query_gives_the_same_bits_alone_and_among_others():
+    model, (q, k, v, mask) = qfuse.compile(attention(6, 3, 32)), inputs(50, 77, 6, 3, 32)
+    assert_same([model(q[:, :, 9:10], k, v, mask[9:10])], [model(q, k, v, mask)[:, :, 9:10]], "alone", tolerance=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"heads": 6, "group": 3, "size": 32, "fill": 0}])
+def test_the_scores_never_exist_whole(options):
+    short, long = (qfuse.compile(attention(**options), max_sizes={"n": n, "total": n}).arena_bytes for n in (512, 5120))
+    assert long < 11 * short

@@ -6,6 +6,7 @@ py_binary(
     name = "digits",
     srcs = ["main.py"],
     data = [
+        "digits_float.onnx",
         "digits_int8.tflite",
         "held_out.npz",
     ],

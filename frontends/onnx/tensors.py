@@ -1,5 +1,6 @@
 """Reads the element types, shapes and constants of an ONNX model."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -91,13 +92,11 @@ def contents(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: 
     type = ir.TensorType(tuple(tensor.dims), NIBBLES.get(tensor.data_type) or element_type(tensor.data_type, location))
     check_shape(type.shape, location)
     if tensor.data_location == onnx.TensorProto.EXTERNAL and tensor.data_type in NIBBLES:
-        raw = _external_data(tensor, -(-type.size // 2), files, location)
-        array = unpacked(np.frombuffer(raw, type.dtype), 4)[: type.size].reshape(type.shape)
+        array = unpacked(np.frombuffer(external_bytes(tensor, files, location), type.dtype), 4)
+        array = array[: type.size].reshape(type.shape)
     elif tensor.data_location == onnx.TensorProto.EXTERNAL:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        array = np.frombuffer(_external_data(tensor, type.size * dtype.itemsize, files, location), dtype).reshape(
-            type.shape
-        )
+        array = np.frombuffer(external_bytes(tensor, files, location), dtype).reshape(type.shape)
     else:
         try:
             array = onnx.numpy_helper.to_array(tensor)
@@ -112,9 +111,9 @@ def unpacked(packed: ir.Array, bits: int) -> ir.Array:
     return numbers.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 
-def _external_data(
-    tensor: onnx.TensorProto, length: int, files: Mapping[str, Contents], location: ir.Location
-) -> memoryview:
+def external_bytes(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: ir.Location) -> memoryview:
+    count, dtype = math.prod(tensor.dims), onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    length = -(-count // 2) if tensor.data_type in NIBBLES else count * dtype.itemsize
     entries = {"offset": "0", "length": str(length)} | entries_of(tensor)
     if (name := entries["location"]) not in files:
         raise ir.Error(f"its data is in the file {name!r}, so pass the model's path and not its bytes", location)

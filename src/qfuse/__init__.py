@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from qfuse.api.compiler import compile
     from qfuse.api.interpreted import interpret
     from qfuse.api.model import Model
+    from qfuse.api.quantizer.quantize import quantize
     from qfuse.api.signature import TensorSpec
     from qfuse.ir.diagnostics import Error, InternalError
 
 __version__ = "0.1.0"
-__all__ = ["Error", "InternalError", "Model", "TensorSpec", "compile", "interpret"]
+__all__ = ["Error", "InternalError", "Model", "TensorSpec", "compile", "interpret", "quantize"]
 
 # Loaded on first use: the generator and the IR tools live under this package and must not pay for LLVM.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "TensorSpec": "qfuse.api.signature",
     "compile": "qfuse.api.compiler",
     "interpret": "qfuse.api.interpreted",
+    "quantize": "qfuse.api.quantizer.quantize",
     # Stored pickles call these, so they stay for good.
     "unpickle_model": "qfuse.api.model",
     "unpickle_outputs": "qfuse.api.signature",

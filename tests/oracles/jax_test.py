@@ -165,6 +165,7 @@ def reference_interpreter(text, inputs):
         constant = stablehlo_ops_gen.ConstantOp(argument.type, value=hlo_programs.stored(array, argument.type.element))
         argument.replace_uses(ir.Builder(block, block.first).value(constant))
     block.arguments, function.function_type = [], ir.FunctionType((), function.function_type.results)
+    function.arg_attrs = None
     # The trip through an artifact loads the quant dialect.
     artifact = stablehlo.serialize_portable_artifact_str(str(module), stablehlo.get_current_version())
     with make_ir_context() as context:

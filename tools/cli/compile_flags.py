@@ -47,6 +47,7 @@ _KEYWORDS: dict[str, tuple[flags.ArgumentParser[Any], object, str]] = {
     "max_sizes": (_BoundsParser(), None, "A bound for each free size, as in batch=32,length=512."),
     "config": (_TEXT, None, "The tfcompile config that names a GraphDef's feeds and fetches."),
 }
+NAMES = (*_KEYWORDS, "cache")
 
 
 def define(values: flags.FlagValues, without: Collection[str] = ()) -> None:
@@ -68,4 +69,4 @@ def options_of(values: flags.FlagValues) -> ImportOptions:
 
 
 def compile_model(path: str, values: flags.FlagValues, state: Mapping[str, str] | None = None) -> qfuse.Model:
-    return qfuse.compile(path, state=state, **{name: getattr(values, name) for name in (*_KEYWORDS, "cache")})
+    return qfuse.compile(path, state=state, **{name: getattr(values, name) for name in NAMES})

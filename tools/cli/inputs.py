@@ -34,7 +34,7 @@ def define(values: flags.FlagValues) -> None:
 def arguments(specs: Sequence[TensorSpec], values: flags.FlagValues, shapes: Shapes | None = None) -> Arguments:
     """`shapes` are those of random data."""
     if values.input or not specs:
-        given = _from_files(specs, values.input)
+        given = from_files(specs, values.input)
         if given.positional or sorted(given.named) != sorted(spec.name for spec in specs):
             return given
         return Arguments.of(specs, [given.named[spec.name] for spec in specs])
@@ -42,11 +42,11 @@ def arguments(specs: Sequence[TensorSpec], values: flags.FlagValues, shapes: Sha
     return Arguments.of(specs, random_inputs(specs, values.input_shapes or shapes))
 
 
-def _from_files(specs: Sequence[TensorSpec], sources: Sequence[str]) -> Arguments:
+def from_files(specs: Sequence[TensorSpec], sources: Sequence[str], mapped: bool = False) -> Arguments:
     result = Arguments([], {})
     for source in sources:
-        name, path = _split(specs, source)
-        loaded = arrays.read(path)
+        name, path = split(specs, source)
+        loaded = arrays.read(path, mapped)
         if not isinstance(loaded, dict):
             loaded = {name: loaded} if name else {"arr_0": loaded}
         elif name:
@@ -61,7 +61,7 @@ def _from_files(specs: Sequence[TensorSpec], sources: Sequence[str]) -> Argument
     return result
 
 
-def _split(specs: Sequence[TensorSpec], source: str) -> tuple[str | None, str]:
+def split(specs: Sequence[TensorSpec], source: str) -> tuple[str | None, str]:
     """The input's name, if `source` starts with one, and the path. Either may hold an equals sign."""
     for spec in specs:
         if source.startswith(f"{spec.name}="):

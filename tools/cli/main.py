@@ -14,7 +14,7 @@ from absl import flags
 import qfuse
 from qfuse.ir.diagnostics import labelling_failures
 
-COMMANDS = ("run", "compile", "bench", "inspect", "verify")
+COMMANDS = ("run", "compile", "bench", "inspect", "verify", "quantize")
 
 _HELP_FLAGS = {"--help", "-help", "-h"}
 _HELP_WIDTH, _HELP_COLUMN = 100, 22

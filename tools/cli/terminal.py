@@ -1,8 +1,9 @@
 """Tables and progress for a person at a terminal."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -24,17 +25,27 @@ def table(alignment: str, rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(cells).rstrip() for cells in lines)
 
 
-def progress(samples: Sequence[T]) -> Iterator[T]:
-    """Counts the samples on standard error, if that is a terminal, and leaves nothing behind."""
-    if not sys.stderr.isatty():
-        yield from samples
-        return
-    due = 0.0
+@contextlib.contextmanager
+def status() -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows a line on standard error, if that is a terminal. Nothing is left behind."""
+    is_terminal = sys.stderr.isatty()
+
+    def show(text: str) -> None:
+        if is_terminal:
+            print(f"{_ERASE_LINE}{text}", end="", file=sys.stderr, flush=True)
+
     try:
+        yield show
+    finally:
+        show("")
+
+
+def progress(samples: Sequence[T]) -> Iterator[T]:
+    """Counts the samples in a status line."""
+    due = 0.0
+    with status() as show:
         for index, sample in enumerate(samples):
             if time.monotonic() >= due:
-                print(f"{_ERASE_LINE}sample {index + 1:,} of {len(samples):,}", end="", file=sys.stderr, flush=True)
+                show(f"sample {index + 1:,} of {len(samples):,}")
                 due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
             yield sample
-    finally:
-        print(_ERASE_LINE, end="", file=sys.stderr, flush=True)

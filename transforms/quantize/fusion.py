@@ -1,6 +1,7 @@
 """A function of mhlo ops in; the same with each kernel in a `quant.region` out."""
 
 from qfuse import ir
+from qfuse.dialects.quant import ops_gen as quant
 from qfuse.transforms.quantize import kernels_gen
 
 
@@ -11,3 +12,15 @@ def fuse_kernels(function: ir.Operation) -> None:
             op.erase()
         elif (results := kernels_gen.PATTERNS.apply(op, ir.Rewriter(op))) and not isinstance(results, ir.Operation):
             op.replace_with(results)
+
+
+def region_edges(function: ir.Operation) -> set[ir.Value]:
+    """The values of a function that would be the results of its regions. The function stays as it is."""
+    copy, ops = function.clone(), list(function.regions[0].block)
+    # An op's copy in a region keeps its location.
+    for position, op in enumerate(copy.regions[0].block):
+        op.location = ir.Location(line=position)
+    fuse_kernels(copy)
+    ends = (op.body.block.terminator for op in copy.regions[0].block if isinstance(op, quant.RegionOp))
+    lasts = [value.owner for end in ends for value in end.operands if isinstance(value.owner, ir.Operation)]
+    return {value for last in lasts for value in ops[last.location.line].results}

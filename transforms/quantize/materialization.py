@@ -19,7 +19,7 @@ _IN_REGIONS = ir.Patterns(mark_rules_gen.PATTERNS, integer_rules_gen.PATTERNS)
 
 def materialize(function: ir.Operation) -> None:
     rounds = any(isinstance(op, quant.QcastOp) or is_fake_quant(op) for op in function.walk())
-    _lower_within(function)
+    lower_regions(function)
     for op in list(function.walk()):
         if op.results and any(isinstance(value.owner, quant.DcastOp) for value in op.operands):
             op.attributes[WHY_FLOAT] = ir.StringAttr(_why_float(op))
@@ -29,10 +29,10 @@ def materialize(function: ir.Operation) -> None:
     ir.erase_dead_ops(function)
 
 
-def _lower_within(parent: ir.Operation) -> None:
+def lower_regions(parent: ir.Operation) -> None:
     """In order, so that each region and each mark meets the casts that those before it became."""
     for op in [op for region in parent.regions for block in region.blocks for op in block]:
-        _lower_within(op)
+        lower_regions(op)
         if isinstance(op, quant.RegionOp):
             _lower(op)
         elif isinstance(results := mark_rules_gen.PATTERNS.apply(op, ir.Rewriter(op)), list):

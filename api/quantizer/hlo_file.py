@@ -1,0 +1,139 @@
+"""Puts marks into a GraphDef or MLIR text, and writes it as StableHLO on quantized types."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.api.loading import ModelFile, entry_function
+from qfuse.api.quantizer.grids import Grid
+from qfuse.api.quantizer.layers import Layer, Table
+from qfuse.api.quantizer.source import Arithmetic, load
+from qfuse.api.quantizer.weights import BLOCK, Stored
+from qfuse.dialects.arrays import movement, reductions
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.chlo import ops_gen as chlo
+from qfuse.dialects.func import interface
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo import stablehlo_ops_gen as stablehlo
+from qfuse.dialects.hlo.attributes import mnemonic
+from qfuse.dialects.quant import casts
+from qfuse.dialects.quant import ops_gen as quant
+from qfuse.frontends.options import ImportOptions
+from qfuse.transforms.quantize.fusion import fuse_kernels
+from qfuse.transforms.quantize.materialization import lower_regions
+from qfuse.transforms.quantize.propagation import propagate_specs
+
+_OPS = {"Add": mhlo.AddOp, "Sub": mhlo.SubtractOp, "Mul": mhlo.MultiplyOp, "Div": mhlo.DivideOp, "Max": mhlo.MaximumOp}
+# The ops whose counterparts have other names.
+_RENAMED: dict[type[ir.Operation], type[ir.Operation]] = {
+    quant.QcastOp: stablehlo.UniformQuantizeOp,
+    quant.DcastOp: stablehlo.UniformDequantizeOp,
+    quant.ScastOp: stablehlo.BitcastConvertOp,
+    mhlo.CopyOp: stablehlo.ConvertOp,
+    mhlo.ErfOp: chlo.ErfOp,
+}
+
+
+class HloSource:
+    def __init__(self, file: ModelFile, options: ImportOptions) -> None:
+        self.file, self.options, self.module = file, options, load(file, options)
+        self.unseen: list[tuple[str, str]] = []
+
+    def can_edit(self, part: ir.Value | Layer | Table) -> bool:
+        return not isinstance(part, Table) or part.constant.shaped.element == ir.F32
+
+    def editor(self) -> "_Editor":
+        return _Editor(self.module)
+
+
+class _Editor:
+    """New ops go after the value that was read last, or before the op that was repeated last."""
+
+    def __init__(self, module: ir.Operation) -> None:
+        self._copies: dict[ir.Value, ir.Value] = {}
+        self._module = module.clone(self._copies)
+        self._function = entry_function(self._module)
+        self._own, self._builder = set(self._module.walk()), ir.Builder(self._function.body.block)
+
+    def read(self, value: ir.Value) -> Tensor:
+        owner = self._copies[value].owner
+        self._builder.anchor = owner.next if isinstance(owner, ir.Operation) else self._builder.block.first
+        return Tensor(self._builder, self._copies[value])
+
+    def replace(self, value: ir.Value, new: Tensor) -> None:
+        for op, position in [use for use in self._copies[value].uses if use[0] in self._own]:
+            op.set_operand(position, new.value)
+
+    def apply(self, operator: Arithmetic, x: Tensor, y: Tensor | ir.Array) -> Tensor:
+        return x.apply(_OPS[operator], y)
+
+    def row_limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return reductions.minimum(x, [-1], True), reductions.maximum(x, [-1], True)
+
+    def round(self, x: Tensor, grid: Grid) -> Tensor:
+        """On signed bytes, as StableHLO's own tools mishandle unsigned ones."""
+        spec = ir.QuantizedType(ir.I8, ir.F32, (grid.step,), (grid.zero_point + ir.I8.limits[0],))
+        return casts.dcast(casts.qcast(x, spec))
+
+    def repeat(self, value: ir.Value, operands: Mapping[ir.Value, Tensor]) -> Tensor:
+        near, op = self.read(value), value.owner
+        assert isinstance(op, ir.Operation)
+        return near.emit(op.clone(self._copies | {old: new.value for old, new in operands.items()}))
+
+    def product(self, layer: Layer, x: Tensor, weights: Stored | ir.Array, bias: ir.Array | None) -> Tensor:
+        self.read(layer.result)
+        y = x.emit(layer.op.clone(dict(zip(layer.op.operands, (x.value, self._weights(weights).value), strict=True))))
+        return y if bias is None else y + y.like(bias).broadcast_to(y.shape, [layer.output_axis])
+
+    def look_up(self, table: Table, rows: Stored, columns: ir.Array) -> Tensor:
+        near, op = self.read(table.result), table.result.owner
+        assert isinstance(op, ir.Operation)
+        return near.emit(op.clone(self._copies | {table.constant: (self._weights(rows) * columns).value}))
+
+    def _weights(self, weights: Stored | ir.Array) -> Tensor:
+        """StableHLO has no type with a scale for each block."""
+        if not isinstance(weights, Stored):
+            return Tensor.of(self._builder, weights, ir.F32)
+        integers, scales, axis, zero_points = weights
+        if zero_points is None:
+            spec = ir.QuantizedType(ir.I8, ir.F32, tuple(scales.ravel().tolist()), (0,) * scales.size, axis)
+            return casts.dcast(Tensor.of(self._builder, integers, spec))
+        blocks = integers.reshape(movement.replaced(integers.shape, axis, -1, BLOCK))
+        zeros, steps = (np.expand_dims(each, axis + 1) for each in (zero_points, scales))
+        stored = Tensor.of(self._builder, blocks, ir.IntegerType(4, "ui"))
+        return ((stored.to(ir.F32) - zeros) * steps).reshape(integers.shape)
+
+    def finish(self) -> bytes:
+        function = self._function
+        for step in (ir.erase_dead_ops, fuse_kernels, propagate_specs, lower_regions, ir.erase_dead_ops):
+            step(function)
+        for op in list(function.walk()):
+            if op.name.startswith(("mhlo.", "quant.")):
+                op.replace_with(ir.Builder.before(op).add(_in_stablehlo(op)).results)
+        # Its sizes are now fixed.
+        for side, ports, prefix in (
+            ("arg", function.body.block.arguments, "input"),
+            ("res", function.body.block.terminator.operands, "output"),
+        ):
+            names = interface.names_of(getattr(function, f"{side}_attrs"), len(ports), prefix)
+            setattr(function, f"{side}_attrs", interface.named(names))
+        return str(self._module).encode()
+
+
+def _in_stablehlo(op: ir.Operation) -> ir.Operation:
+    cls = _RENAMED.get(type(op)) or stablehlo.DIALECT.ops[f"stablehlo.{mnemonic(op)}"]
+
+    def respelled(name: str, attribute: ir.Attribute) -> ir.Attribute:
+        match attribute:
+            case ir.DenseElements(type=type, array=array) if name not in ("value", "padding"):
+                return ir.DenseArray(type.element, tuple(array.tolist()))
+            case ir.ArrayAttr(items):
+                return ir.ArrayAttr(tuple(respelled(name, item) for item in items))
+            case ir.OpaqueAttr(text):
+                return ir.OpaqueAttr(re.sub(r"^#mhlo\b", "#stablehlo", text))
+        return attribute
+
+    attributes = {name: respelled(name, each) for name, each in op.attributes.items() if name in cls.DEFINITION.attrs}
+    return cls.create(op.operands, (result.type for result in op.results), attributes, map(ir.Region.take, op.regions))

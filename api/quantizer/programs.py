@@ -1,0 +1,98 @@
+"""Compiles a model to run samples: as it is, with its inner tensors as further outputs, or with marks to switch on."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.api.backend import Recipe
+from qfuse.api.compiler import Compiler
+from qfuse.api.loading import ModelFile, entry_function
+from qfuse.api.model import Model
+from qfuse.api.quantizer.grids import STEPS
+from qfuse.api.quantizer.layers import along
+from qfuse.api.quantizer.network import Site
+from qfuse.api.quantizer.samples import Sample
+from qfuse.api.quantizer.schemes import Scheme
+from qfuse.api.quantizer.source import Source, counterparts, load
+from qfuse.dialects.arrays import movement
+from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.func import interface
+from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.frontends.options import ImportOptions
+from qfuse.transforms.common.signatures import update_signature
+
+# The input of the program for trials: the position of the one site that is rounded.
+SWITCH = "qfuse.site"
+_Edit = Callable[[func.FuncOp, Mapping[ir.Value, ir.Value]], None]
+
+
+def run(model: Model, sample: Sample) -> Sequence[ir.Array]:
+    with warnings.catch_warnings():
+        # They say that a new shape was compiled for, which a user of the quantizer cannot help.
+        warnings.simplefilter("ignore", RuntimeWarning)
+        results = model(**sample)
+    return [results] if len(model.outputs) == 1 else results
+
+
+def compiled(file: ModelFile, options: ImportOptions) -> Model:
+    return Model(Recipe(file, options, Compiler("host", 1, "speed", cache=False)))
+
+
+def _edited(source: Source, edit: _Edit) -> Model:
+    class Edited(ModelFile):
+        """Samples of other shapes may need the model imported anew."""
+
+        def load(self, options: ImportOptions) -> ir.Operation:
+            module = source.module.clone() if options == source.options else load(source.file, options)
+            function = entry_function(module)
+            edit(function, counterparts(source.module, module))
+            update_signature(function)
+            return module
+
+    return compiled(Edited(*source.file), source.options)
+
+
+def with_taps(source: Source, axes: Mapping[ir.Value, int]) -> Model:
+    """After its own outputs, it gives these values, each with that axis last."""
+
+    def edit(function: func.FuncOp, own: Mapping[ir.Value, ir.Value]) -> None:
+        builder = ir.Builder.before(end := function.body.block.terminator)
+        taps = [
+            movement.move_axis(Tensor(builder, own[value]), axis, len(value.shape) - 1) for value, axis in axes.items()
+        ]
+        builder.add(func.ReturnOp([*end.operands, *(tap.to(ir.F32).value for tap in taps)]))
+        function.res_attrs = None
+        end.erase()
+
+    return _edited(source, edit)
+
+
+def with_switch(source: Source, static: Mapping[Site, Scheme], held: Mapping[ir.Value, ir.Array]) -> Model:
+    """It rounds, in floats, the activations of the site at the position that `SWITCH` gives."""
+
+    def edit(function: func.FuncOp, own: Mapping[ir.Value, ir.Value]) -> None:
+        block = function.body.block
+        function.arg_attrs = (
+            *(function.arg_attrs or [ir.Dictionary()] * len(block.arguments)),
+            *interface.named([SWITCH]),
+        )
+        switch = block.add_argument(ir.TensorType((), ir.I32))
+        for position, (site, scheme) in enumerate(static.items()):
+            for value, grid in scheme.grids.items():
+                layers, owner = [own[layer.op.results[0]].owner for layer in site.layers], own[value].owner
+                uses = [use for use in own[value].uses if site.shared or site.table or use[0] in layers]
+                builder = ir.Builder.after(owner) if isinstance(owner, ir.Operation) else ir.Builder(block, block.first)
+                scales = held.get(value, np.ones(1)) * (1 if scheme.scales is None else scheme.scales)
+                x, shift = Tensor(builder, own[value]), 0 if scheme.shift is None else scheme.shift
+                step = x.like(along(scales * grid.step, site.axis, value))
+                whole = (
+                    ((x - shift) / step).apply(mhlo.RoundNearestEvenOp).clip(-grid.zero_point, STEPS - grid.zero_point)
+                )
+                chosen = Tensor(builder, switch).compare("EQ", position).select(whole * step + shift, x)
+                for op, operand in uses:
+                    op.set_operand(operand, chosen.value)
+
+    return _edited(source, edit)

@@ -1,0 +1,104 @@
+"""Writes the quantized model that a scheme for each site stands for, through the editor of its format."""
+
+import functools
+from collections.abc import Mapping
+from typing import Generic
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.api.quantizer.grids import STEPS, Grid
+from qfuse.api.quantizer.layers import Layer, Table, along
+from qfuse.api.quantizer.network import Network, Site
+from qfuse.api.quantizer.schemes import Kind, Scheme, Schemes
+from qfuse.api.quantizer.source import Editor, T
+from qfuse.api.quantizer.weights import BLOCK, Stored, to_blocks, to_bytes
+
+# A row whose elements are all alike still has this range.
+_LEAST_RANGE = np.array(1e-20, np.float32)
+
+
+class Rewrite(Generic[T]):
+    def __init__(self, network: Network, schemes: Schemes, plan: Mapping[Site, Scheme], editor: Editor[T]) -> None:
+        self._network, self._schemes, self._plan, self._editor = network, schemes, plan, editor
+        # What the layers of each site read. For a dynamic one, also the least value and the range of each row.
+        self._inputs: dict[Site, tuple[T, tuple[T, T] | None]] = {}
+
+    def content(self) -> bytes:
+        network, editor, held = self._network, self._editor, dict[ir.Value, T]()
+        shared = {
+            value: grid for site, scheme in self._plan.items() if site.shared for value, grid in scheme.grids.items()
+        }
+        axes = {value: stream.sites[0].axis for stream in network.streams for value in stream.values}
+        for value in network.values:
+            site, x = network.sites.get(value), None
+            if value in network.layers:
+                x = self._layer(network.layers[value])
+            elif value in axes:
+                x = editor.repeat(value, held)
+            elif site and site.table and self._plan[site].kind is not Kind.FLOAT:
+                x = self._table(site.table)
+            if x is not None and value in axes:
+                held[value] = x = editor.round(x, shared[value]) if value in shared else x
+                editor.replace(value, editor.apply("Mul", x, along(self._schemes.scales[value], axes[value], value)))
+            elif x is not None:
+                editor.replace(value, x)
+            if site and site.layers:
+                self._inputs[site] = self._input(site, editor.read(value) if x is None else x)
+        return editor.finish()
+
+    def _input(self, site: Site, x: T) -> tuple[T, tuple[T, T] | None]:
+        editor, scheme = self._editor, self._plan[site]
+        if scheme.shift is not None:
+            x = editor.apply("Sub", x, scheme.shift)
+        if scheme.scales is not None:
+            x = editor.apply("Mul", x, along(1 / scheme.scales, site.axis, site.value))
+        if scheme.kind is Kind.DYNAMIC:
+            low, high = editor.row_limits(x)
+            width = editor.apply("Max", editor.apply("Sub", high, low), _LEAST_RANGE)
+            return editor.round(editor.apply("Div", editor.apply("Sub", x, low), width), Grid(1 / STEPS, 0)), (
+                low,
+                width,
+            )
+        return editor.round(x, scheme.grids[site.value]) if scheme.grids and not site.shared else x, None
+
+    def _layer(self, layer: Layer) -> T:
+        editor, site = self._editor, self._network.sites[layer.input]
+        scheme, statistics, (x, rows) = self._plan[site], self._schemes.statistics[site.value], self._inputs[site]
+        held = self._schemes.scales.get(site.value, np.ones_like(statistics.low))
+        scales = held if scheme.scales is None else held * scheme.scales
+        shift = np.zeros_like(held) if scheme.shift is None else held * scheme.shift
+        gram = statistics.gram / np.outer(scales, scales) if scheme.kind is Kind.BLOCKS else None
+        outputs = self._schemes.scales.get(layer.result, np.ones_like(layer.bias))
+        exact = layer.weights * layer.by_channel(scales)
+        exact /= outputs.reshape(exact.shape[2:])
+        stored, rounded = (
+            (layer.in_own_layout(exact), exact) if scheme.kind is Kind.FLOAT else _stored(layer, exact, gram)
+        )
+        # The mean input gives the very result that it did in floats.
+        mean = statistics.mean / scales
+        bias = layer.bias / outputs + layer.response(mean, exact) - layer.response(mean - shift / scales, rounded)
+        if rows is None:
+            return editor.product(layer, x, stored, bias)
+        sums = editor.apply("Mul", editor.product(layer, x, stored, None), rows[1])
+        offsets = editor.apply("Mul", rows[0], layer.response(np.ones_like(mean), rounded))
+        return functools.reduce(functools.partial(editor.apply, "Add"), (offsets, bias), sums)
+
+    def _table(self, table: Table) -> T:
+        columns = np.sqrt(np.einsum("rc,rc->c", table.weights, table.weights))
+        columns = np.maximum(columns / (columns.max() or 1), 2**-10)
+        whole, scales = to_bytes(table.weights / columns, (1,))
+        return self._editor.look_up(table, Stored(whole.astype(np.int8), scales, 0), columns)
+
+
+def _stored(layer: Layer, weights: ir.Array, gram: ir.Array | None) -> tuple[Stored, ir.Array]:
+    """Also gives the weights that it stands for. With a Gram matrix, they have 4 bits."""
+    if gram is None:
+        whole, scales = to_bytes(weights, (0, 1))
+        shape = [-1 if axis == layer.order[-1] else 1 for axis in range(len(layer.order))]
+        stored = Stored(layer.in_own_layout(whole.astype(np.int8)), scales.reshape(shape), layer.order[-1])
+        return stored, np.multiply(whole, scales, out=whole)
+    integers, scales, zero_points = to_blocks(weights[0, :, 0], gram)
+    rounded = (integers.reshape(len(scales), BLOCK, -1) - zero_points[:, None].astype(np.float32)) * scales[:, None]
+    integers, scales, zero_points = map(layer.in_own_layout, (integers, scales, zero_points))
+    return Stored(integers, scales, layer.order[0], zero_points), rounded.reshape(weights.shape)

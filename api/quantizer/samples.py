@@ -1,0 +1,87 @@
+"""Checks the user's samples as they stream by, and sets some aside to judge on."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qfuse import ir
+from qfuse.api.samples import unstack
+from qfuse.api.signature import TensorSpec, as_array
+
+Sample = dict[str, ir.Array]
+Samples = Iterable[Any] | Mapping[str, Any]
+
+_FEWEST = 8
+_FIRST_STRIDE, _MOST_ASIDE = 4, 16
+
+
+def checked(samples: Samples, specs: Sequence[TensorSpec], one_shape: bool) -> Iterator[Sample]:
+    """Errors about all of them come after the last."""
+    count, digests = 0, set[bytes]()
+    for count, given in enumerate(_calls(samples, specs), 1):
+        try:
+            sample = {spec.name: spec.check(array) for spec, array in zip(specs, _ordered(given, specs), strict=True)}
+            for name, array in sample.items():
+                if array.dtype.kind == "f" and np.isnan(array).any():
+                    raise ir.Error(f"{name!r} has NaN")
+        except ir.Error as error:
+            raise ir.Error(f"sample {count}: {error.message}") from None
+        if one_shape and count == 1:
+            specs = [replace(spec, shape=sample[spec.name].shape, any_rank=False) for spec in specs]
+        if len(digests) < _FEWEST:
+            digests.add(hashlib.sha256(b"".join(array.tobytes() for array in sample.values())).digest())
+        yield sample
+    if count < _FEWEST:
+        raise ir.Error(f"expected at least {_FEWEST} samples, and better 100, but got {count}")
+    if len(digests) < _FEWEST:
+        kinds = "are all alike" if len(digests) == 1 else f"are copies of only {len(digests)}"
+        raise ir.Error(
+            f"the {count} samples {kinds}; give at least {_FEWEST} different inputs, as the model will see them"
+        )
+
+
+def _ordered(given: Any, specs: Sequence[TensorSpec]) -> list[Any]:
+    """Arrays that the model has no input for, such as labels, are passed over."""
+    if not isinstance(given, Mapping):
+        if len(specs) != 1:
+            raise ir.Error(
+                f"expected a dict of the inputs ({', '.join(map(str, specs))}), but got a {type(given).__name__}"
+            )
+        return [as_array(given)]
+    if missing := [str(spec) for spec in specs if spec.name not in given]:
+        raise ir.Error(f"expected the input {missing[0]}, but got only {', '.join(map(repr, given)) or 'none'}")
+    return [as_array(given[spec.name]) for spec in specs]
+
+
+def _calls(samples: Samples, specs: Sequence[TensorSpec]) -> Iterator[Any]:
+    """An array, or a dict of them, is a stack: the samples lie along a new first axis, or along the batch."""
+    if isinstance(samples, Mapping) or hasattr(samples, "__dlpack__"):
+        stacks = list(map(np.asarray, _ordered(samples, specs)))
+        singles = [spec if spec.shape[:1] != (-1,) else replace(spec, shape=(1, *spec.shape[1:])) for spec in specs]
+        calls = unstack(specs, stacks) or unstack(singles, stacks)
+        if calls is None:
+            shapes = ", ".join(f"{stack.dtype}{list(stack.shape)}" for stack in stacks)
+            raise ir.Error(
+                f"expected several samples of ({', '.join(map(str, specs))}) along a first axis, but got {shapes}"
+            )
+        return (dict(zip((spec.name for spec in specs), call, strict=True)) for call in calls)
+    if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
+        raise ir.Error(f"expected samples, each a dict of arrays by input name, but got a {type(samples).__name__}")
+    return iter(samples)
+
+
+def setting_aside(samples: Iterable[Sample], aside: list[Sample]) -> Iterator[Sample]:
+    """Gives all but some that are spread evenly over the whole stream. Those end up in `aside`."""
+    stride = _FIRST_STRIDE
+    for count, sample in enumerate(samples, 1):
+        if count % stride:
+            yield sample
+            continue
+        # A generator may fill the same arrays again.
+        aside.append({name: array.copy() for name, array in sample.items()})
+        if len(aside) > _MOST_ASIDE:
+            yield from aside[::2]
+            aside[:], stride = aside[1::2], 2 * stride

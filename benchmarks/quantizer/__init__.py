@@ -1,0 +1,1 @@
+"""Races `qfuse.quantize` against other quantizers."""

@@ -1,0 +1,50 @@
+"""What the quantizer writes is standard: other runtimes read it, and find about the error that qfuse does."""
+
+import jax
+import numpy as np
+import pytest
+from jaxlib.mlir.dialects import stablehlo
+
+import qfuse
+from tests.oracles.jax_test import (
+    NETWORKS,
+    attention,
+    channels_first,
+    convolutional,
+    exported,
+    mlp,
+    reference_interpreter,
+)
+from tests.support.float_models import MODELS, distance, drawn, outputs_of
+from tests.support.onnx_oracle import session
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"), [*((name, "int8") for name in MODELS if name != "encoder"), ("encoder", "int4")]
+)
+def test_onnx_runtime_finds_the_same_error(name, weights):
+    model, draw = MODELS[name]()
+    content, unseen = qfuse.quantize(model.SerializeToString(), drawn(draw, 64), weights=weights), drawn(draw, 8, 1)
+    original, quantized = session(model.SerializeToString()), session(content, optimized=True)
+    own, theirs = (
+        distance(run, lambda sample: original(*sample.values()), unseen)
+        for run in (outputs_of(qfuse.compile(content)), lambda sample: quantized(*sample.values()))
+    )
+    assert own < (0.2 if weights == "int4" else 0.04) and theirs == pytest.approx(own, rel=0.25)
+
+
+@pytest.mark.parametrize("network", [mlp, convolutional, channels_first, attention], ids=lambda each: each.__name__)
+def test_stablehlo_runs_a_quantized_jax_export(network):
+    def first(x):
+        return network(x)[0]
+
+    unseen, *samples = (NETWORKS[network](np.random.default_rng(seed), 2) for seed in range(65))
+    content, wanted = qfuse.quantize(exported(first, unseen).encode(), samples), first(jax.numpy.asarray(unseen))
+    assert b"stablehlo.uniform_quantize" in content
+    assert stablehlo.serialize_portable_artifact_str(content.decode(), stablehlo.get_current_version())
+    results = [qfuse.compile(content)(unseen)]
+    # That interpreter takes scales only along the last axis.
+    if network in (mlp, convolutional):
+        results.append(reference_interpreter(content.decode(), [unseen]))
+    for result in results:
+        assert 0 < np.linalg.norm(result - wanted) < 0.05 * np.linalg.norm(wanted)

@@ -42,6 +42,7 @@ __all__ = [
 ]
 _MOST_DEFAULT_THREADS = 16
 _CPU = "CPUExecutionProvider"
+_THEIR_ERRORS = "onnxruntime.capi.onnxruntime_pybind11_state"
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 GraphOptimizationLevel = enum.IntEnum(
@@ -74,16 +75,13 @@ class InvalidArgument(ir.Error, ValueError):
 
 
 def _as(kind: type[ir.Error], error: ir.Error) -> ir.Error:
-    bases: tuple[Any, Any] = (
-        kind,
-        getattr(sys.modules.get("onnxruntime.capi.onnxruntime_pybind11_state"), kind.__name__, None),
-    )
-    kind = _joined(*bases) if all(bases) else kind
+    if theirs := getattr(sys.modules.get(_THEIR_ERRORS), kind.__name__, None):
+        kind = _joined(kind, theirs)  # type: ignore[arg-type]
     return kind(error.message, error.location, error.notes, error.others)
 
 
 @functools.cache
-def _joined(ours: Any, theirs: Any) -> Any:
+def _joined(ours: type[ir.Error], theirs: type[Exception]) -> type[ir.Error]:
     """For callers that have loaded ONNX Runtime, and catch its class. It is pickled as ours."""
     return type(ours.__name__, (ours, theirs), {"__reduce__": lambda error: (ours, *ours.__reduce__(error)[1:])})
 

@@ -26,6 +26,8 @@ BLOCK = 16
 _SPARSE_BLOCKS, _DENSE_ELEMENTS = 4, 32
 # The values of a byte. Fewer elements than half as many are not worth a count for each.
 _DIGITS = 256
+# A free length is taken to be this. The way for long rows costs little on short ones.
+_LONG_ROW = 2**16
 
 
 def sift(heap: Scalar, size: Scalar, hole: Index, item: Scalar, is_before: Order) -> Scalar:
@@ -138,13 +140,13 @@ def in_blocks(keys: Tensor) -> tuple[Tensor, Tensor]:
     return blocks, reductions.minimum(blocks, [2], False)
 
 
-def _least_positions(keys: Tensor, count: int) -> Tensor:
-    (rows, length), positions = keys.shape, movement.iota(keys, keys.shape, 1, ir.I64)
-    usual_length, usual_count = map(ir.typical, (length, count))
+def _least_positions(keys: Tensor, count: int, usual_length: int, usual_count: int) -> Tensor:
+    """The usual sizes choose the way. Each way is right for all."""
+    rows, positions = keys.shape[0], movement.iota(keys, keys.shape, 1, ir.I64)
     if usual_length >= usual_count * BLOCK * _SPARSE_BLOCKS:
         # The k least keys lie in the k blocks whose own least keys are the least.
         blocks, least = in_blocks(keys)
-        chosen = _least_positions(least, ir.minimum(count, least.shape[1]))
+        chosen = _least_positions(least, ir.minimum(count, least.shape[1]), usual_length // BLOCK, usual_count)
         shape, chosen = [*chosen.shape, BLOCK], movement.unsqueeze(chosen, [2])
         keys, positions = indexing.elements_at(blocks, [0, chosen, 2], shape), movement.iota(keys, shape, 2, ir.I64)
         ranked = loops.elementwise(ir.I64, ranking, keys, chosen * BLOCK + positions).reshape([rows, shape[1] * BLOCK])
@@ -187,4 +189,11 @@ def extreme_positions(x: Tensor, axis: int, count: int, largest: bool) -> Tensor
     """Where the least or the largest elements lie along an axis, from the most extreme on."""
     if x.element.dtype.itemsize > 4:
         return first_positions([x], axis, count, (lambda a, b: scalars.is_less(b, a)) if largest else scalars.is_less)
-    return _along([x], axis, count, lambda rows: _least_positions(keys_of(rows, largest), count))
+
+    def find(rows: Tensor) -> Tensor:
+        length = rows.shape[1] if ir.is_fixed(rows.shape[1]) else _LONG_ROW
+        return _least_positions(
+            keys_of(rows, largest), count, length, length if count == rows.shape[1] else ir.typical(count)
+        )
+
+    return _along([x], axis, count, find)

@@ -51,9 +51,8 @@ class _Candidates:
                 heap = put(heap, sorting.ranking(key, block * sorting.BLOCK + place), size)
                 return heap, size + (key < sorting.LAST_KEY).to(ir.INDEX)
 
-            return serial.count(
-                (at(least, row, block) < sorting.LAST_KEY).to(ir.INDEX) * sorting.BLOCK, [heap, size], add
-            )
+            has_any = at(least, row, block) < sorting.LAST_KEY
+            return serial.count(has_any.to(ir.INDEX) * sorting.BLOCK, [heap, size], add)
 
         def order(back: Scalar, heap: Scalar) -> Sequence[Scalar]:
             return [sorting.sift(heap, size, place := parents - 1 - back, at(heap, place), Scalar.__gt__)]
@@ -74,10 +73,8 @@ def suppress(
     A box is dropped if its overlap with one that was kept `exceeds` the threshold. Each class keeps at `most` so many.
     """
     batch, classes, length = scores.shape
-    candidates, (edges, limit, total) = (
-        _Candidates(scores, is_candidate),
-        serial.enter(boxes, threshold, scores.like(0, ir.I64)),
-    )
+    candidates = _Candidates(scores, is_candidate)
+    edges, limit, total = serial.enter(boxes, threshold, scores.like(0, ir.I64))
     zero, limit = serial.index(edges, 0), at(limit)
 
     def overlaps_any(box: Sequence[Scalar], rivals: Scalar, start: Scalar, count: Scalar) -> Scalar:
@@ -147,11 +144,12 @@ def suppress_softly(
 
         def pay(end: Scalar, score: Scalar) -> Sequence[Scalar]:
             shared = overlap(own, box(at(kept, end - 1)))
-            (score,) = serial.count(
-                (shared > 0).to(ir.INDEX),
-                [score],
-                lambda _, score: [score * (rate * shared * shared).apply(math.ExpOp)],
-            )
+
+            def lowered(_: Scalar, score: Scalar) -> Sequence[Scalar]:
+                return [score * (rate * shared * shared).apply(math.ExpOp)]
+
+            # Most boxes lie apart, and need no exponential.
+            (score,) = serial.count((shared > 0).to(ir.INDEX), [score], lowered)
             return end - 1, (shared >= limit).select(floor, score)
 
         _, score = serial.repeat([count, before], lambda end, score: (end > start) & (score > floor), pay)

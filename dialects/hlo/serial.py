@@ -67,7 +67,9 @@ def sort(builder: ir.Builder, op: mhlo.SortOp) -> list[ir.Value]:
         count = max(ends, default=0) if ir.is_fixed(*ends) else length
     if last := _compares_keys(op.regions[0].block):
         key = _body(op, last.lhs)
-        keys = loops.elementwise(last.lhs.shaped.element, lambda *x: key(*(each for each in x for _ in "ab")), *inputs)
+        keys = loops.elementwise(
+            last.lhs.shaped.element, lambda *x: key(*(each for each in x for _ in range(2))), *inputs
+        )
         keys = _in_total_order(keys) if last.compare_type == "TOTALORDER" else keys
         positions = sorting.extreme_positions(keys, axis, count, last.comparison_direction == "GT")
     else:

@@ -3,6 +3,7 @@
 The schema's bindings lack these tables, and take too long to load for a model that is found in the cache.
 """
 
+import itertools
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +19,8 @@ _MODEL_GROUPS, _MODEL_BUFFERS = 20, 22
 _GROUP_NAME = 4
 _BUFFER_FIELDS = (4, Uint32Flags), (6, Uint32Flags), (8, Uint64Flags), (10, Uint64Flags)
 _TENSOR_BUFFER = 24
-_LONGEST_NAME = 4096
+# Groups can share their bytes, so a small file could list vast names.
+_MOST_FILES, _LONGEST_NAME = 2**14, 2**12
 
 
 class Span(NamedTuple):
@@ -36,7 +38,7 @@ def spans(data: Contents, file: str) -> dict[int, Span]:
     """By the ids of the buffers."""
     try:
         model = Table(data, struct.unpack_from("<I", data)[0])
-        names = list(map(_name, _tables(model, _MODEL_GROUPS)))
+        names = list(map(_name, itertools.islice(_tables(model, _MODEL_GROUPS), _MOST_FILES)))
         buffers = (
             [each.GetSlot(place, 0, kind) for place, kind in _BUFFER_FIELDS] for each in _tables(model, _MODEL_BUFFERS)
         )

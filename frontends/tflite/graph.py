@@ -119,10 +119,8 @@ class GraphBuilder:
         self._values[target] = retyped(self._builder, value, type)
 
     def _operator(self, operator: Operator) -> Sequence[ir.Value]:
-        cls, sources = (
-            operators.op_class(operator),
-            [self._narrow.get(each, each) for each in operators.operands(operator)],
-        )
+        cls = operators.op_class(operator)
+        sources = [self._narrow.get(each, each) for each in operators.operands(operator)]
         assert cls
         states = self._states(operator, sources, operators.STATEFUL[cls][1]) if cls in operators.STATEFUL else []
         targets = [*operator.outputs, *states]

@@ -167,10 +167,8 @@ def non_max_suppression(
     require_alike(*(each.format for each in (boxes, scores, iou, least, sigma or iou)))
     (count,), ranked = most.listed("most boxes", 1), scores.plain.reshape([1, 1, scores.size])
     require(0 < count <= _MOST_DETECTIONS and scores.size, f"needs scores, and keeps 1 to {_MOST_DETECTIONS} boxes")
-    edges, limits = (
-        corners(boxes.plain.reshape([1, scores.size, 4]), False),
-        [x.plain.reshape([]) for x in (iou, least)],
-    )
+    edges = corners(boxes.plain.reshape([1, scores.size, 4]), False)
+    limits = iou.plain.reshape([]), least.plain.reshape([])
     if sigma and (sigma.literal is None or sigma.literal.any()):
         settings = *limits, sigma.plain.reshape([])
         total, *vectors = suppress_softly(edges.reshape([-1, 4]), ranked.reshape([-1]), count, *settings)

@@ -19,9 +19,9 @@ from qfuse.backends.cpu.codegen.function import Function
 from qfuse.backends.cpu.codegen.matrices import matrix_registers
 from qfuse.backends.cpu.generators.amx import generator
 from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.runtime import peak
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.backends.cpu.runtime.memory import allocate
-from qfuse.backends.cpu.runtime.peak import peak_macs_per_second
 from qfuse.backends.cpu.scheduling import shares
 from qfuse.backends.cpu.targets import AMX, AVX512_VBMI
 from qfuse.tools.cli.main import main
@@ -220,6 +220,18 @@ def test_if_linux_refuses_the_code_uses_vnni(name):
     assert not cpu.counts
 
 
+def assert_object_gives(status, case, cpus, folder):
+    (folder / "net.tflite").write_bytes(case.model)
+    assert main(["compile", str(folder / "net.tflite"), f"--out={folder}", f"--target_cpu={cpus}"]) == 0
+    engine, expected = jit_machine().load((folder / "net.o").read_bytes()), qfuse.interpret(case.model)(*case.calls[0])
+    init, run = (ctypes.CFUNCTYPE(ctypes.c_int)(engine.get_function_address(f"net_{each}")) for each in ("init", "run"))
+    arrays = allocate(2**16), case.calls[0][0], np.zeros_like(expected)
+    pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
+    init(pointers[0])
+    assert [run(*pointers), run(*pointers)] == [status] * 2
+    assert np.array_equal(arrays[2], expected * (not status))
+
+
 @traps
 @pytest.mark.parametrize(
     ("cpus", "is_granted", "status"), [(CPU, True, 0), (CPU, False, 2), (f"{CPU},znver4", False, 0)]
@@ -232,21 +244,17 @@ def test_an_object_file_asks_linux_first(tmp_path, monkeypatch, cpus, is_granted
         supported = ctypes.c_uint64()
         monkeypatch.setattr(system, "AMX_REQUEST", (system.AMX_REQUEST[0], 0x1021, ctypes.addressof(supported)))
     assert system.request_amx() == is_granted
-    case = wide_layer()
-    (tmp_path / "net.tflite").write_bytes(case.model)
-    assert main(["compile", str(tmp_path / "net.tflite"), f"--out={tmp_path}", f"--target_cpu={cpus}"]) == 0
-    engine, expected = (
-        jit_machine().load((tmp_path / "net.o").read_bytes()),
-        qfuse.interpret(case.model)(*case.calls[0]),
-    )
-    init, run = (ctypes.CFUNCTYPE(ctypes.c_int)(engine.get_function_address(f"net_{each}")) for each in ("init", "run"))
-    arrays = allocate(2**16), case.calls[0][0], np.zeros_like(expected)
-    pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
     with trapping_cpu() as cpu:
         cpu.is_permitted = is_granted
-        init(pointers[0])
-        assert [run(*pointers), run(*pointers)] == [status] * 2
-    assert bool(cpu.counts) == is_granted and np.array_equal(arrays[2], expected * (not status))
+        assert_object_gives(status, wide_layer(), cpus, tmp_path)
+    assert bool(cpu.counts) == is_granted
+
+
+@traps
+@pytest.mark.parametrize(("channels", "status"), [(48, 0), (64, 2)])
+def test_an_object_file_needs_amx_only_if_a_layer_uses_it(tmp_path, channels, status):
+    layers = Layers()
+    assert_object_gives(status, layers.case([layers.conv(layers.input((1, 4, 8, 64)), channels)]), CPU, tmp_path)
 
 
 SQUARE = [(16, 64)] * 8
@@ -284,6 +292,6 @@ def test_the_definitions_fault_where_the_hardware_does(name):
     assert in_child(lambda: misuse(name)) == (name == "nothing")
 
 
-def test_the_peak_can_be_measured():
-    target = AMX.emulated()
-    assert peak_macs_per_second(replace(jit_machine(), target=target), target.matrix_dot) > 0
+def test_the_peak_can_be_measured(monkeypatch, machine):
+    monkeypatch.setattr(peak, "_ITERATIONS", 2)
+    assert peak.peak_macs_per_second(machine, machine.target.matrix_dot) > 0

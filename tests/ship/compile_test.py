@@ -163,6 +163,7 @@ def test_each_part_of_a_triple_gets_its_place(triple, expected):
         (("x86_64-linux-gnu", None, "+avx2"), "avx2"),
         (("x86_64-linux-gnu", "znver4", "-avx512f"), "avx2"),
         (("x86_64-linux-gnu", None, "+amx-int8"), "amx"),
+        (("x86_64-linux-gnux32", "sapphirerapids"), "avx512vbmi"),
         (("x86_64-linux-gnu", "sapphirerapids", "-amx-int8"), "avx512vbmi"),
         (("aarch64-linux-gnu", None, "+i8mm"), "neonmatrix"),
         (("aarch64-linux-gnu", None, "+dotprod"), "neondot"),

@@ -21,6 +21,7 @@ from qfuse.backends.cpu.aot.machines import BASELINES
 from qfuse.backends.cpu.codegen.function import Function, Value, constant
 from qfuse.backends.cpu.codegen.sizes import ConditionChecker, SizeEmitter
 from qfuse.backends.cpu.runtime.machine import Machine
+from qfuse.backends.cpu.targets import AVX512_VBMI
 from qfuse.dialects.kernel.convention import ARENA_ALIGNMENT
 
 UNSUPPORTED_CPU, BAD_SIZE = 2, 3
@@ -66,6 +67,7 @@ class Library:
 
 def build_library(name: str, programs: Sequence[Code]) -> Library:
     """The programs are of one model and one triple, and the one that needs most of a CPU comes first."""
+    programs = list(map(_without_needless_amx, programs))
     first, machine = programs[0], programs[0].machine
     baseline = BASELINES.get(llvm.get_triple_parts(machine.triple).Arch)
     questions = [features.question(each.machine) for each in programs]
@@ -91,6 +93,13 @@ def build_library(name: str, programs: Sequence[Code]) -> Library:
     return Library(
         name, [each.machine for each in programs], object_code, arena_bytes, stack_bytes, bool(questions[-1])
     )
+
+
+def _without_needless_amx(program: Code) -> Code:
+    """A model of small layers runs on more CPUs, and asks Linux for nothing."""
+    if not program.machine.target.matrix_dot or "@llvm.x86.ldtilecfg" in program.text:
+        return program
+    return replace(program, machine=replace(program.machine, target=AVX512_VBMI))
 
 
 def _model(program: Code, number: int, has_baseline: bool) -> str:

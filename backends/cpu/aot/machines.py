@@ -95,8 +95,8 @@ def _with_features(machine: Machine, named: Features) -> Machine:
     for name in filter(named.__getitem__, named):
         present |= _TARGET_OF_FEATURE[name].features if name in _TARGET_OF_FEATURE else {name}
     present -= {"avx2" if name == "avx" else name for name, enabled in named.items() if not enabled}
-    # Only Linux is known to save AMX's registers, and is asked first.
-    if parts.OS != "linux":
+    # Only Linux is known to save AMX's registers, and is asked first. LLVM needs 64-bit pointers for them.
+    if parts.OS != "linux" or parts.Env.endswith("x32"):
         present.discard("amx-tile")
     own = [each for each in TARGETS.values() if each.architecture == parts.Arch]
     target = next((each for each in own if each.features <= present), PORTABLE if machine.is_x86 else COMPACT)

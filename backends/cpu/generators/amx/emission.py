@@ -36,6 +36,8 @@ _INPUTS, _WEIGHTS = 4, 6
 _PIXEL_BYTES = 4 * TILE_CHANNELS
 _SPAN_BYTES = LANES * _PIXEL_BYTES
 _READ_INTO_SECOND_CACHE = (0, 2, 1)
+# Threads divide the spans here, and no loop of the nest.
+_NO_LOOP = -1
 
 
 def emit_amx(nest: Nest) -> None:
@@ -71,13 +73,22 @@ class _Amx:
         nest, code = self._nest, self._code
         self._registers = matrix_registers(code, nest.target, self._kernel.dot)
         self._sums = code.alloca(f"[{4 * _SPAN_BYTES} x i8]", ROW_BYTES)
-        with contextlib.ExitStack() as unless_empty:
-            for bound in (nest.bounds[loop] for loop in self._kernel.pixel_loops if nest.bounds[loop].terms):
-                unless_empty.enter_context(code.when(code.binary("icmp sgt", code.integer(bound), 0)))
-            if Index() not in nest.bounds[: nest.channel]:
-                self._cut_lines()
-                self._loops.divide(self._matrix_loops[0] if self._matrix_loops else -1)
-                self._loops.for_each_pixel(self._matrix_loops, {}, nest.origin, self._in_strips)
+        if Index() in nest.bounds[: nest.channel]:
+            return
+        # A configuration without rows would fault.
+        with self._if_positive([bound for bound in nest.bounds[: nest.channel] if bound.terms]):
+            self._cut_lines()
+            self._loops.divide(self._matrix_loops[0] if self._matrix_loops else _NO_LOOP)
+            self._loops.for_each_pixel(self._matrix_loops, {}, nest.origin, self._in_strips)
+
+    def _if_positive(self, indices: Sequence[Index]) -> contextlib.AbstractContextManager[None]:
+        code = self._code
+        conditions = [code.binary("icmp sgt", code.integer(index), 0) for index in indices]
+        return (
+            code.when(functools.reduce(functools.partial(code.binary, "and"), conditions))
+            if indices
+            else contextlib.nullcontext()
+        )
 
     def _known(self, index: Index) -> Index:
         """As one variable, so that what is computed from it stays short."""
@@ -99,6 +110,7 @@ class _Amx:
         self._registers.configure([*shapes, *[(depth // GROUP, ROW_BYTES)] * 2])
 
     def _in_strips(self, matrix: Tile) -> None:
+        """This thread's tiles of pixels. A strip of them goes through all the channels before the next starts."""
         nest, plan = self._nest, self._nest.plan
         first, count = Index(), self._spans.ceildiv(2)
         if nest.shares > 1 and not plan.shares_channels and not self._matrix_loops:
@@ -138,7 +150,7 @@ class _Amx:
             code.loop(2, finish_last)
 
     def _span(self, tile: Tile, number: Index) -> _Span:
-        """One after the last has no positions of its own."""
+        """If their count is odd, the last tile's second span has no positions of its own."""
         number, point = self._known(number), tile.point
         index = self._least(number, self._spans - 1)
         exists = index + 1 - number
@@ -155,6 +167,7 @@ class _Amx:
     def _pass(
         self, tile: Tile, packed: Packed, spans: Sequence[_Span], vectors: range, pending: Sequence[_Span], turn: Index
     ) -> None:
+        """Sums these vectors of both spans, and meanwhile finishes the `pending` ones. `turn` counts the passes."""
         code, registers, weights = self._code, self._registers, self._weights
         stride = self._kernel.distances.elements(self._line.stride)
         inputs = [
@@ -174,8 +187,7 @@ class _Amx:
 
         def take_step(step: Index, _: object) -> None:
             multiply(0, step)
-            is_needed = code.binary("icmp ne", code.integer(spans[1].length), 0)
-            with code.when(is_needed) if may_be_odd else contextlib.nullcontext():
+            with self._if_positive([spans[1].length] * may_be_odd):
                 multiply(1, step)
             if self._kernel.products.has_constant_weights:
                 self._prefetch(packed, turn * weights.steps + step)
@@ -202,16 +214,14 @@ class _Amx:
 
     def _finish(self, tile: Tile, packed: Packed, span: _Span, low: Index, high: Index) -> None:
         """The span's own positions from `low` to `high`, as far as it has them."""
-        code, kernel, line = self._code, self._kernel, self._line
+        code, kernel, line, nest = self._code, self._kernel, self._line, self._nest
 
         def pixel(index: Index, _: object) -> None:
             position = self._known(span.first + low + index)
             counters = line.counters(position)
             own = replace(tile, point=[counters.get(loop, each) for loop, each in enumerate(span.point)])
-            with contextlib.ExitStack() as unless_in_a_gap:
-                if line.pitch > (columns := self._nest.sizes[line.loops[-1]] if line.pitch else 0):
-                    is_inside = code.binary("icmp ult", code.integer(counters[line.loops[-1]]), columns)
-                    unless_in_a_gap.enter_context(code.when(is_inside))
+            has_gaps = line.pitch and line.pitch > nest.sizes[line.loops[-1]]
+            with self._if_positive([nest.bounds[line.loops[-1]] - counters[line.loops[-1]]] if has_gaps else []):
                 vectors, row = (
                     kernel.epilogue.lanes(own),
                     code.offset(span.sums, (position - span.start) * _PIXEL_BYTES),

@@ -7,7 +7,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.backends.cpu.generators.amx.emission import emit_amx
 from qfuse.backends.cpu.generators.amx.lines import Line, typical_sizes
-from qfuse.backends.cpu.generators.amx.weights import LANES, TILE_CHANNELS, steps_of
+from qfuse.backends.cpu.generators.amx.weights import LANES, PAIR, TILE_CHANNELS, steps_of
 from qfuse.backends.cpu.generators.interface import Generator
 from qfuse.backends.cpu.planning.addresses import address_of, stride_along
 from qfuse.backends.cpu.planning.groups import channel_group
@@ -92,7 +92,7 @@ def _nanoseconds(products: Products, tiles: Dot, vectors: Dot) -> tuple[float, f
     loops = [loop for loop in range(channel) if sizes[loop] != 1 and loop not in own]
     line = Line.of(address, loops, products.parts.bounds, unit.rows)
     spans = -(-line.length(sizes) // unit.rows) * math.prod(sizes[loop] for loop in loops if loop not in line.loops)
-    steps, pairs = ir.typical(steps_of(products, tiles)[0]), -(-sizes[channel] // (2 * unit.lanes))
+    steps, pairs = ir.typical(steps_of(products, tiles)[0]), -(-sizes[channel] // PAIR)
     load = unit.unaligned_load if sizes[-1] % unit.depth else unit.aligned_load
 
     def turn(count: int) -> float:

@@ -24,7 +24,7 @@ from qfuse.transforms.analysis.products import Products
 
 GROUP, LANES = 4, 16
 # A tile has two pairs of vectors.
-TILE_CHANNELS = 4 * LANES
+PAIR, TILE_CHANNELS = 2 * LANES, 4 * LANES
 
 
 class Runs(NamedTuple):
@@ -40,6 +40,12 @@ class Runs(NamedTuple):
         runs, within = np.divmod(places, ROW_BYTES)
         depth = int(within.max()) // GROUP * GROUP + GROUP
         return Runs(starts, runs * depth + within, depth)
+
+    def spread(self, weights: ir.Array) -> ir.Array:
+        """A pair's [channel, input] as [channel, run, depth], with zeros where there is none."""
+        spread = np.zeros((PAIR, len(self.starts) * self.depth), np.int8)
+        spread[: len(weights), self.places] = weights
+        return spread.reshape(PAIR, -1, self.depth)
 
 
 def _offset_layers(products: Products, dot: Dot) -> list[int]:
@@ -72,18 +78,21 @@ class ConstantWeights:
     def __init__(self, kernel: DotKernel) -> None:
         self._kernel, nest = kernel, kernel.nest
         runs = Runs.of(reduction_offsets(nest.address(kernel.activation), nest.parts))
-        starts, layers = list[int](), list[ir.Array]()
-        for layer in kernel.layers():
-            spread = np.zeros((len(layer) + -len(layer) % (2 * LANES), len(runs.starts) * runs.depth), np.int8)
-            spread[: len(layer), runs.places] = layer
-            by_run = spread.reshape(len(spread), -1, runs.depth)
-            # A later layer holds only what overflows a byte.
-            used = np.flatnonzero(by_run.any((0, 2))) if layers else np.arange(len(runs.starts))
-            starts += [runs.starts[run] for run in used]
-            layers.append(by_run[:, used])
+        layers = kernel.layers()
+        # A later layer holds only what overflows a byte, which leaves most of its runs empty.
+        used = [
+            np.arange(len(runs.starts)),
+            *(np.unique(runs.places[each.any(0)] // runs.depth) for each in layers[1:]),
+        ]
+        starts = [runs.starts[run] for run in np.concatenate(used)]
         self.steps, self.depth = Index.of(len(starts)), runs.depth
-        shaped = np.concatenate(layers, 1).reshape(-1, 2, LANES, len(starts), runs.depth // GROUP, GROUP)
-        self._packed = nest.constant(np.ascontiguousarray(shaped.transpose(0, 3, 1, 4, 2, 5)))
+        packed = np.empty((-(-len(layers[0]) // PAIR), len(starts), 2, runs.depth // GROUP, LANES, GROUP), np.int8)
+        for pair, own in enumerate(packed):
+            steps = [
+                runs.spread(layer[pair * PAIR :][:PAIR])[:, kept] for layer, kept in zip(layers, used, strict=True)
+            ]
+            own[:] = np.concatenate(steps, 1).reshape(2, LANES, len(starts), -1, GROUP).transpose(2, 0, 3, 1, 4)
+        self._packed = nest.constant(packed)
         self._starts = nest.constant(np.array(list(map(kernel.distances.split, starts)), np.int64))
         self.facts: Hashable = self._packed, self._starts, len(starts)
 

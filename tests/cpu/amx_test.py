@@ -115,10 +115,9 @@ def mixed_network():
     return layers.case([layers.add("MEAN", [x, constant([1, 2], np.int32)], (1, 64), keep_dims=False)])
 
 
-@pytest.mark.parametrize("goal", [Goal(), Goal(optimize="memory")], ids=["speed", "memory"])
-def test_tensors_lie_in_blocks_of_64_channels_where_all_their_kernels_can_take_those(cpu, goal):
+def test_tensors_lie_in_blocks_of_64_channels_where_all_their_kernels_can_take_those(cpu):
     case = mixed_network()
-    kernels = [op for op in lowered_kernels(case.model, CPU, goal) if op.inputs]
+    kernels = [op for op in lowered_kernels(case.model, CPU) if op.inputs]
     assert [(Plan.of(op).generator, len(op.output.shape), op.output.shape[-1]) for op in kernels[:-1]] == [
         ("amx", 5, 64),
         ("general", 4, 72),
@@ -128,7 +127,11 @@ def test_tensors_lie_in_blocks_of_64_channels_where_all_their_kernels_can_take_t
         ("depthwise", 4, 80),
         ("amx", 5, 64),
     ]
-    assert len(np.unique(run_everywhere(case.model, case.calls[0], cpus=[cpu], goal=goal)[0])) > 10
+    assert len(np.unique(run_everywhere(case.model, case.calls[0], cpus=[cpu])[0])) > 10
+
+
+def test_a_small_arena_comes_before_amx():
+    assert "amx" not in [Plan.of(op).generator for op in lowered_kernels(wide_layer().model, CPU, Goal(1, "memory"))]
 
 
 @pytest.mark.parametrize(

@@ -148,11 +148,9 @@ class Nest:
 
     def block_of(self, operand: Operand) -> int:
         """How many channels each of its blocks has, or 0."""
-        channel = ir.dims(len(self.bounds))[self.channel]
-        sizes = (size for size in (self.target.block, self.target.wide_block) if operand.value.shape[-1] == size)
-        return (
-            next((size for size in sizes if operand.map.results[-1] == channel % size), 0) if operand.map.results else 0
-        )
+        channel, size = ir.dims(len(self.bounds))[self.channel], operand.map.results and operand.value.shape[-1]
+        is_a_block = size in (self.target.block, self.target.wide_block)
+        return size if size and is_a_block and operand.map.results[-1] == channel % size else 0
 
     def is_blocked(self, operand: Operand) -> bool:
         return bool(self.block_of(operand))

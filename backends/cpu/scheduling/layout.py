@@ -183,23 +183,19 @@ def _choose_block(family: list[ir.Value], target: Target) -> int | None:
     """Wide blocks if a kernel wants lines, and all can take them. Without blocks, a pixel's channels are lines too."""
     if target.embedded:
         return None
-    kernels = {
-        op: Plan.of(op) for value in family for op in (value.owner, *value.users) if isinstance(op, kernel.FusedOp)
-    }
-    by_lines = [op for op, plan in kernels.items() if generator_of(plan).wants_lines]
-    if by_lines and all(generator_of(plan).takes_wide_blocks for plan in kernels.values()):
-        # With weights that arrive at run time, a tile of channels may start anywhere.
-        is_even = all(
-            products and products.has_constant_weights for products in map(Products.of, map(KernelParts, by_lines))
-        )
-        if (
-            is_even
-            and _can_block(family, target.wide_block)
-            and all(each.shape[-1] >= target.wide_block for each in family)
-        ):
-            return target.wide_block
+    kernels = {op for value in family for op in (value.owner, *value.users) if isinstance(op, kernel.FusedOp)}
+    by_lines = [op for op in kernels if generator_of(Plan.of(op)).wants_lines]
+    is_wide = by_lines and _can_block(family, target.wide_block) and all(map(_takes_wide_blocks, kernels))
+    if is_wide and all(value.shape[-1] >= target.wide_block for value in family):
+        return target.wide_block
     is_read_by_lines = any(value in op.inputs for op in by_lines for value in family)
     return target.block if not is_read_by_lines and _can_block(family, target.block) else None
+
+
+def _takes_wide_blocks(op: kernel.FusedOp) -> bool:
+    """With weights that arrive at run time, a tile of channels may start anywhere, and so could cross a block."""
+    products = Products.of(KernelParts(op)) if Plan.of(op).dot else None
+    return generator_of(Plan.of(op)).takes_wide_blocks and (not products or products.has_constant_weights)
 
 
 def _can_block(family: list[ir.Value], block: int) -> bool:

@@ -222,10 +222,8 @@ class _Amx:
             own = replace(tile, point=[counters.get(loop, each) for loop, each in enumerate(span.point)])
             has_gaps = line.pitch and line.pitch > nest.sizes[line.loops[-1]]
             with self._if_positive([nest.bounds[line.loops[-1]] - counters[line.loops[-1]]] if has_gaps else []):
-                vectors, row = (
-                    kernel.epilogue.lanes(own),
-                    code.offset(span.sums, (position - span.start) * _PIXEL_BYTES),
-                )
+                vectors = kernel.epilogue.lanes(own)
+                row = code.offset(span.sums, (position - span.start) * _PIXEL_BYTES)
                 sums = kernel.initial_sums(own, vectors)
                 for key in sums:
                     stored = code.load(code.offset(row, key[1] * ROW_BYTES), "i32", LANES, reuse=False)

@@ -29,7 +29,8 @@ class Amx(Generator):
 
     def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:
         tiles = target.matrix_dot
-        if not tiles or not _takes_numbers(products, dot, tiles, small) or not _takes_loops(products):
+        # Its sums take 16 KB, its blocks are padded, and short bands would leave its registers half empty.
+        if small or not tiles or not _takes_numbers(products, dot, tiles) or not _takes_loops(products):
             return None
         channels, *reduced = typical_sizes(products.parts.bounds[products.channel_loop :])
         if channels < _LEAST_CHANNELS or math.prod(reduced) < _LEAST_TERMS:
@@ -64,11 +65,11 @@ class Amx(Generator):
         emit_amx(nest)
 
 
-def _takes_numbers(products: Products, dot: Dot, tiles: Dot, small: bool) -> bool:
+def _takes_numbers(products: Products, dot: Dot, tiles: Dot) -> bool:
     if products.has_constant_weights:
         return dot == replace(tiles, unit=None)
     ranges = (factor.range for factor in (products.activation, products.weight))
-    return not small and all(each and each.high - each.low < 256 and each.within((-255, 255)) for each in ranges)
+    return all(each and each.high - each.low < 256 and each.within((-255, 255)) for each in ranges)
 
 
 def _takes_loops(products: Products) -> bool:

@@ -65,10 +65,14 @@ def reference(path: Path, inputs: Sequence[ir.Array]) -> list[ir.Array]:
     return litert(path, inputs, 1, OpResolverType.BUILTIN_REF).outputs()
 
 
-def onnx_runtime(data: bytes, inputs: Sequence[ir.Array], threads: int) -> Callable[[], object]:
+def onnx_session(source: Path | bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(data, options)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def onnx_runtime(data: bytes, inputs: Sequence[ir.Array], threads: int) -> Callable[[], object]:
+    session = onnx_session(data, threads)
     feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
     return functools.partial(session.run, None, feeds)
 

@@ -118,9 +118,7 @@ def main(argv: list[str]) -> None:
             times = [f"{each * 1e3:.2f}" for each in (ours, *theirs)] + [""] * (2 - len(theirs))
             ratios.append(min(theirs) / ours)
             print_row(path.stem, title, *times, f"{ratios[-1]:.2f}", f"{limits.seconds(feeds) / ours:.0%}")
-    print(
-        f"\nThe ratios have a geometric mean of {statistics.geometric_mean(ratios):.2f}, and the worst is {min(ratios):.2f}."
-    )
+    print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}. Worst: {min(ratios):.2f}.")
     print(f"{cpu_name()}, --threads={_THREADS.value}. Milliseconds at the 20th percentile.")
 
 

@@ -157,7 +157,9 @@ def convert(value: Scalar, type: ir.Type) -> Scalar:
     value = value.to(ir.F32) if value.type == ir.F16 else value
     (low, high), real = type.limits, value.type.dtype.type
     top = real(high) if int(real(high)) <= high else np.nextafter(real(high), real(0))
-    inside = value.is_nan().select(0, value).clip(low, top).to(type)
+    # One comparison with a least value of 0 catches NaN too, and is one instruction.
+    raised = value.is_nan().select(0, value).maximum(low) if low else (value > 0).select(value, 0)
+    inside = raised.minimum(top).to(type)
     return inside if int(top) == high else (value > top).select(inside.like(high), inside)
 
 

@@ -10,6 +10,8 @@ from qfuse.dialects.func import ops_gen as func
 # On a function whose last argument is its arena: the arena's first bytes after a reset. The rest is scratch.
 INITIAL_ARENA = "qfuse.initial_arena"
 ARENA_ALIGNMENT = 64
+# On a parallel loop: a free size. Where it is 0, the calling thread runs the loop alone.
+WORTH_THREADS = "qfuse.worth_threads"
 
 
 def state_of(function: func.FuncOp) -> list[ir.DenseElements]:

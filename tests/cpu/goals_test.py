@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import qfuse
-from qfuse.api.pipeline import Goal
+from qfuse.api.pipeline import Goal, lower
+from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.convention import WORTH_THREADS
 from qfuse.dialects.scf import ops_gen as scf
 from tests.support.layers import Layers, lowered_kernels
-from tests.support.running import CPUS, run_everywhere
+from tests.support.running import CPUS, load_free, run_everywhere, run_free
 from tests.support.small_models import DIGITS
 from tests.support.tflite_builder import constant
 
@@ -40,6 +42,20 @@ def test_same_bits_within_the_arena(case, goal):
 def test_threads_get_both_bands_and_shares(case):
     parents = {type(op.parent_op) for op in lowered_kernels(case.model, CPUS[0], Goal(2))}
     assert {scf.ForallOp, kernel.ShareOp} <= parents
+
+
+def test_a_kernel_that_is_short_at_typical_sizes_is_shared_only_at_long_ones():
+    text = """func.func @main(%x: tensor<?x?x256xf32>, %w: tensor<256x4096xf32>) -> (tensor<?x?x256xf32>, tensor<?x?x4096xf32>) {
+      %y = stablehlo.add %x, %x : tensor<?x?x256xf32>
+      %z = stablehlo.dot_general %x, %w, contracting_dims = [2] x [0] : (tensor<?x?x256xf32>, tensor<256x4096xf32>) -> tensor<?x?x4096xf32>
+      return %y, %z : tensor<?x?x256xf32>, tensor<?x?x4096xf32>
+    }"""  # noqa: E501
+    lower(module := load_free(text), jit_machine().target, Goal(2))
+    assert [WORTH_THREADS in op.attributes for op in module.walk() if isinstance(op, scf.ForallOp)] == [True, False]
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((256, 4096), np.float32)
+    calls = [[random.standard_normal((1, length, 256), np.float32), weights] for length in (3, 700)]
+    run_free(text, calls, goal=Goal(2))
 
 
 def test_a_small_model_stays_on_one_thread():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from qfuse import ir
 from qfuse.backends.cpu.codegen.body import Body
 from qfuse.backends.cpu.codegen.function import Value
 from qfuse.backends.cpu.codegen.lanes import Lanes
@@ -44,8 +45,10 @@ class Epilogue:
         places = {key: _places(output, lanes) for key, lanes in vectors.items()}
         output.unused = self._padding(tile, output) - {offset for each in places.values() for offset in each}
         in_order = sorted(places, key=lambda key: places[key][0] or 0)
-        for start in range(0, len(in_order), _AT_ONCE):
-            keys = in_order[start : start + _AT_ONCE]
+        # The steps of float arithmetic wait longer for each other.
+        count = _AT_ONCE * (2 if narrowing.source.type == ir.F32 and nest.target.registers >= 32 else 1)
+        for start in range(0, len(in_order), count):
+            keys = in_order[start : start + count]
             given = {init.argument: [accumulators[key] for key in keys]} if init and init.argument else {}
             values = self.body.evaluate(narrowing.source, [vectors[key] for key in keys], given)
             placed = [(value, places[key]) for value, key in zip(values, keys, strict=True)]

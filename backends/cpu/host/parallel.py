@@ -13,6 +13,7 @@ from qfuse.backends.cpu.host.control import trip_count
 from qfuse.backends.cpu.host.frame import Frame, Handlers
 from qfuse.dialects import mixed
 from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.convention import WORTH_THREADS
 from qfuse.dialects.scf import ops_gen as scf
 
 POOL_HEADER = b"fan_out\0pool\0\0\0\0"
@@ -69,7 +70,17 @@ def _parallel(frame: Frame, op: ParallelLoop) -> None:
     for position, value in enumerate(captured):
         code.store(value, code.offset(slots, 8 * position))
     fan_out, pool = (code.load(code.offset(frame.constants, offset), "ptr") for offset in (0, 8))
-    code.call(fan_out.name, "void", pool, Value(frame.library.add(task, "task"), "ptr"), slots, code.integer(total))
+    name, worth = frame.library.add(task, "task"), op.attributes.get(WORTH_THREADS)
+    forks = code.minimum(code.size(worth.value), 1) if isinstance(worth, ir.IntegerAttr) else Index.of(1)
+
+    def together(*_: object) -> None:
+        code.call(fan_out.name, "void", pool, Value(name, "ptr"), slots, code.integer(total))
+
+    def alone(index: Index, _: object) -> None:
+        code.call(name, "void", slots, code.integer(index), constant(0, "i64"))
+
+    code.loop(forks, together)
+    code.loop(total * (Index.of(1) - forks), alone)
     frame.forget_rounding()
     # Tasks are not watched, so their work is unknown. A poll costs little beside starting them.
     frame.spend(watch.FULL_BUDGET // 4)

@@ -51,5 +51,10 @@ def useful_threads(function: ir.Operation, target: Target, threads: int) -> int:
     return threads if parallel or sum(cycles(op, target) for op in kernels_in(function)) > _WORTH_WAKING else 1
 
 
+def least_shared_work(threads: int) -> float:
+    """From there on, several threads save more than it takes to start them."""
+    return FORK_CYCLES * threads / (threads - 1) if threads > 1 else math.inf
+
+
 def worth_sharing(work: float, threads: int) -> bool:
-    return threads > 1 and work - work / threads > FORK_CYCLES
+    return work > least_shared_work(threads)

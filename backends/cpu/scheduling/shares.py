@@ -1,15 +1,21 @@
 """Divides each large kernel that is not yet in a parallel loop among the threads."""
 
+import math
 from dataclasses import replace
 
 from qfuse import ir
 from qfuse.backends.cpu.planning.plan import Plan
-from qfuse.backends.cpu.scheduling.costs import cycles, expected_size, useful_threads, worth_sharing
+from qfuse.backends.cpu.scheduling.costs import cycles, expected_size, least_shared_work, useful_threads, worth_sharing
 from qfuse.backends.cpu.scheduling.layout import find_target
 from qfuse.dialects.kernel import ops_gen as kernel
+from qfuse.dialects.kernel.convention import WORTH_THREADS
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
 from qfuse.dialects.scf import ops_gen as scf
+from qfuse.ir.sizes import limits
 from qfuse.transforms.bufferize.buffers import root_of
+
+# A kernel that would have to grow more than this is a tiny part of any call.
+_MOST_GROWTH = 32
 
 
 def share_kernels(function: ir.Operation, target: str, threads: int) -> None:
@@ -18,11 +24,19 @@ def share_kernels(function: ir.Operation, target: str, threads: int) -> None:
     parallel = {op for loop in function.walk() if isinstance(loop, scf.ForallOp | scf.ParallelOp) for op in loop.walk()}
     for op in kernels_in(function):
         in_place = root_of(op.output) in map(root_of, op.operands[:-1])
-        if op not in parallel and not op.results and not in_place and worth_sharing(cycles(op, machine), threads):
+        if op in parallel or op.results or in_place or threads == 1:
+            continue
+        if worth_sharing(work := cycles(op, machine), threads):
             _share(op, threads)
+        elif work and ir.has_free_sizes(op.bounds[: op.parallel_loops]) and ir.DYNAMIC not in op.bounds:
+            # It is short at typical sizes, but grows with them.
+            points = math.prod(op.bounds)
+            enough = math.ceil(ir.typical(points) * least_shared_work(threads) / work)
+            if 0 < enough <= min(limits(points)[1], _MOST_GROWTH * ir.typical(points)):
+                _share(op, threads).attributes[WORTH_THREADS] = ir.IntegerAttr(points // enough, ir.INDEX)
 
 
-def _share(op: kernel.FusedOp, threads: int) -> None:
+def _share(op: kernel.FusedOp, threads: int) -> scf.ForallOp:
     # Each thread reads all of what is not divided, so the larger of the weights and the activations is.
     operands = KernelParts(op).inputs
     constants, variables = (
@@ -35,7 +49,7 @@ def _share(op: kernel.FusedOp, threads: int) -> None:
     inner = builder.inside(loop_body)
     inner.add(kernel.ShareOp(loop_body.arguments[0], count=threads, body=ir.Region(shared)))
     inner.add(scf.InParallelOp(body=ir.Region(ir.Block())))
-    builder.add(
+    loop = builder.add(
         scf.ForallOp(
             [],
             [],
@@ -53,3 +67,4 @@ def _share(op: kernel.FusedOp, threads: int) -> None:
         shared.insert(scratch.detach())
     shared.insert(op.detach())
     builder.inside(shared).add(scf.YieldOp([]))
+    return loop

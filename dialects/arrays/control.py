@@ -93,7 +93,7 @@ def repeat(carried: Tensors, condition: Callable[..., Tensor], step: Callable[..
 
 
 def _row(counter: ir.Value, shape: Sequence[int]) -> Slice:
-    return Slice([counter, *[0] * len(shape)], [1, *shape], [1] * (len(shape) + 1))
+    return Slice([counter, *[0] * (len(shape) - 1)], shape, [1] * len(shape))
 
 
 def scan(
@@ -117,16 +117,17 @@ def scan(
     block, results = ir.Block([ir.INDEX, *_types(inits)]), []
 
     def row_of(x: TensorT, place: ir.Value) -> TensorT:
-        box = _row(place, x.shape[1:]).arguments()
-        return x.emit(tensor.ExtractSliceOp(x.value, result_type=x.typed(x.shape[1:]), **box))
+        type = x.typed([1, *x.shape[1:]])
+        row = x.emit(tensor.ExtractSliceOp(x.value, result_type=type, **_row(place, type.shape).arguments()))
+        return row.reshape(x.shape[1:])
 
     def body() -> ir.Operation:
         place, *before = block.arguments
         place = (-1 - Scalar(for_scalars(near), place) + count).value if backward else place
         results.extend(step(*_holding(carried, before), *(row_of(each, place) for each in inputs)))
         after = _alike(near, results[: len(inits)], inits, "carried values")
-        for row in results[len(inits) :]:
-            joined = block.add_argument(row.typed([count, *row.shape]))
+        for row in (each.reshape([1, *each.shape]) for each in results[len(inits) :]):
+            joined = block.add_argument(row.typed([count, *row.shape[1:]]))
             after.append(builder.value(tensor.InsertSliceOp(row.value, joined, **_row(place, row.shape).arguments())))
         return scf.YieldOp(after)
 

@@ -12,12 +12,15 @@ from qfuse.api.model import Model
 from qfuse.api.quantizer import choice, programs
 from qfuse.api.quantizer.network import Network, Site
 from qfuse.api.quantizer.samples import Sample, setting_aside
-from qfuse.api.quantizer.schemes import Schemes, has_blocks
+from qfuse.api.quantizer.schemes import Schemes
 from qfuse.api.quantizer.source import Source
 from qfuse.api.quantizer.statistics import Statistics
+from qfuse.api.quantizer.weights import BLOCK
 
 # Trials take about this many multiplications in all, if the samples that are set aside have as many.
 _TRIAL_WORK = 1e12
+# A site that did no harm in a few trials may still do some.
+_LEAST_HARM = 1e-6
 
 Outputs = Sequence[ir.Array]
 
@@ -30,10 +33,8 @@ class Calibration:
     ) -> None:
         self._source, self._show, self.aside = source, show, list[Sample]()
         sites = {value: site for site in network.sites.values() for value in site.marked}
-        self.statistics = {
-            value: Statistics(value.shape[site.axis], gram=blocks and value is site.value and has_blocks(site))
-            for value, site in sites.items()
-        }
+        in_blocks = {site.value for site in sites.values() if blocks and site.is_dense and site.channels % BLOCK == 0}
+        self.statistics = {value: Statistics(site.channels, gram=value in in_blocks) for value, site in sites.items()}
         show("compiling the float model")
         self._model = programs.with_taps(source, {value: site.axis for value, site in sites.items()})
         location = ir.Location(source.file.name)
@@ -56,13 +57,13 @@ class Calibration:
         """For each site, the squared error of the outputs for a unit of its noise."""
         static = {site: next(each for each in ladder if each.grids) for site, ladder in schemes.ladders.items()}
         self._show("compiling the trials")
-        model, harms = programs.with_switch(self._source, static, schemes.scales), {}
+        model, harms = programs.with_switch(self._source, static), {}
         count = math.ceil(_TRIAL_WORK / len(static) / sum(choice.work(schemes, site) for site in static))
         for position, (site, scheme) in enumerate(static.items()):
             self._show(f"measuring the harm of layer {position + 1} of {len(static)}")
             switch = {programs.SWITCH: np.array(position, np.int32)}
             results = (programs.run(model, sample | switch) for sample in self.aside[:count])
-            harms[site] = min(_error(results, self._expected[:count]), 1) ** 2 / (scheme.noise or 1)
+            harms[site] = min(max(_error(results, self._expected[:count]), _LEAST_HARM), 1) ** 2 / (scheme.noise or 1)
         return harms
 
 

@@ -13,16 +13,15 @@ _DYNAMIC_NOISE = 0.9
 _LITTLE_WORK = 0.001
 # A plan aims this far under the bound on the squared error, as harms add up only roughly.
 _MARGIN = 0.85
+_LEAST_SHARE = 1e-3
 
 
 def work(schemes: Schemes, site: Site) -> float:
     """About how many multiplications its layers take for a sample. A table counts as if each element were read."""
+    if site.table:
+        return site.table.weights.size
     rows = schemes.statistics[site.value].rows_in_a_call
-    return (
-        site.table.weights.size
-        if site.table
-        else sum(layer.weights.size * layer.density * rows for layer in site.layers)
-    )
+    return rows * sum(layer.weights.size * layer.density for layer in site.layers)
 
 
 def first_plan(schemes: Schemes) -> Plan:
@@ -48,14 +47,18 @@ def safer_plan(schemes: Schemes, plan: Plan, harms: Mapping[Site, float], share:
         (site, new), old = step, plan[step[0]]
         return harms[site] * (old.noise - new.noise) / (new.kind.cost - old.kind.cost) / work(schemes, site)
 
-    goal = total() * share * _MARGIN
-    while steps := [
-        (site, new) for site, old in plan.items() for new in schemes.ladders[site] if new.kind.cost > old.kind.cost
-    ]:
+    # An error that is huge, or NaN, says little about how far to go.
+    goal = total() * max(share, _LEAST_SHARE) * _MARGIN
+    while not is_float(plan):
+        steps = [(site, new) for site in plan for new in schemes.ladders[site] if new.kind.cost > plan[site].kind.cost]
         site, plan[site] = max(steps, key=worth)
-        if total() < goal or not any(scheme.kind is not Kind.FLOAT for scheme in plan.values()):
+        if total() < goal:
             break
     return plan
+
+
+def is_float(plan: Plan) -> bool:
+    return all(scheme.kind is Kind.FLOAT for scheme in plan.values())
 
 
 def in_float(first: Plan, plan: Plan) -> list[tuple[str, str]]:
@@ -63,12 +66,8 @@ def in_float(first: Plan, plan: Plan) -> list[tuple[str, str]]:
     found = []
     for site, scheme in plan.items():
         if scheme.kind is Kind.FLOAT:
-            found += [(name, "even its weights' rounding harms the outputs too much") for name in site.names]
+            found += [(name, "even rounding its weights does too much harm") for name in site.names]
         elif scheme.kind is Kind.WEIGHTS and site.layers:
-            reason = (
-                "it takes no time to speak of"
-                if first[site] is scheme
-                else "rounding its input harms the outputs too much"
-            )
+            reason = "it takes little time" if first[site] is scheme else "rounding its input does too much harm"
             found += [(name, f"{reason}, but its weights have 8 bits") for name in site.names]
     return found

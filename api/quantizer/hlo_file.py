@@ -11,6 +11,7 @@ from qfuse.api.quantizer.grids import Grid
 from qfuse.api.quantizer.layers import Layer, Table
 from qfuse.api.quantizer.source import Arithmetic, load
 from qfuse.api.quantizer.weights import BLOCK, Stored
+from qfuse.api.signature import Signature
 from qfuse.dialects.arrays import movement, reductions
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.chlo import ops_gen as chlo
@@ -112,13 +113,10 @@ class _Editor:
         for op in list(function.walk()):
             if op.name.startswith(("mhlo.", "quant.")):
                 op.replace_with(ir.Builder.before(op).add(_in_stablehlo(op)).results)
-        # Its sizes are now fixed.
-        for side, ports, prefix in (
-            ("arg", function.body.block.arguments, "input"),
-            ("res", function.body.block.terminator.operands, "output"),
-        ):
-            names = interface.names_of(getattr(function, f"{side}_attrs"), len(ports), prefix)
-            setattr(function, f"{side}_attrs", interface.named(names))
+        # The attributes that told of free sizes go.
+        signature = Signature.of(function)
+        function.arg_attrs = interface.named([spec.name for spec in signature.inputs])
+        function.res_attrs = interface.named([spec.name for spec in signature.outputs])
         return str(self._module).encode()
 
 

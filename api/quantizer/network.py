@@ -36,8 +36,16 @@ class Site:
     shared: list[ir.Value] = field(default_factory=list)
 
     @property
+    def channels(self) -> int:
+        return self.value.shape[self.axis]
+
+    @property
     def marked(self) -> list[ir.Value]:
         return self.shared or [self.value]
+
+    @property
+    def is_dense(self) -> bool:
+        return not self.table and all(layer.is_dense for layer in self.layers)
 
     @property
     def names(self) -> list[str]:
@@ -114,4 +122,4 @@ def _scaled_with(value: ir.Value, axes: dict[ir.Value, int], constants: Constant
     if isinstance(op, mhlo.ReduceWindowOp):
         is_pool = isinstance(sole_combiner(op), mhlo.MaximumOp) and window_of(op)[axis][:5] == (1, 1, 0, 0, 1)
         return operands if is_pool and len(fixed) == 1 and fixed[0] == -np.inf else []
-    return [] if any(each.any() for each in fixed) else operands
+    return [] if any(each.any() or isinstance(op, mhlo.AddOp) for each in fixed) else operands

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from qfuse import ir
+from qfuse.api.loading import ModelFile
 from qfuse.api.quantizer.grids import Grid
 from qfuse.api.quantizer.layers import Layer, Table
 from qfuse.api.quantizer.onnx_file import OnnxFile, producers_of, replace_fields
@@ -32,6 +33,8 @@ class _Editor:
     def __init__(self, source: OnnxFile) -> None:
         self._source, self._nodes, self._constants = source, list[onnx.NodeProto](), list[onnx.TensorProto]()
         self._replaced: dict[str, str] = {}
+        # For each value within a layer, the layer's result.
+        self._ends: dict[ir.Value, ir.Value] = {}
         self._prefix, self._count = "qfuse", 0
         text = source.model.SerializeToString()
         while self._prefix.encode() in text:
@@ -75,9 +78,8 @@ class _Editor:
 
     def replace(self, value: ir.Value, new: str) -> None:
         name = self._source.names[value]
-        self._replaced[name] = (
-            self._node("Cast", new, to=self._source.halves[name]) if name in self._source.halves else new
-        )
+        is_half = name in self._source.halves
+        self._replaced[name] = self._node("Cast", new, to=onnx.TensorProto.FLOAT16) if is_half else new
 
     def apply(self, operator: Arithmetic, x: str, y: str | ir.Array) -> str:
         return self._node(operator, x, y)
@@ -89,11 +91,8 @@ class _Editor:
         return self._node("ReduceMin", x, axes), self._node("ReduceMax", x, axes)
 
     def round(self, x: str, grid: Grid) -> str:
-        parameters = (
-            self._constant(np.array(grid.step, np.float32)),
-            self._constant(np.array(grid.zero_point, np.uint8)),
-        )
-        return self._node("DequantizeLinear", self._node("QuantizeLinear", x, *parameters), *parameters)
+        step, zero = map(self._constant, (np.array(grid.step, np.float32), np.array(grid.zero_point, np.uint8)))
+        return self._node("DequantizeLinear", self._node("QuantizeLinear", x, step, zero), step, zero)
 
     def repeat(self, value: ir.Value, operands: Mapping[ir.Value, str]) -> str:
         source = self._source
@@ -109,13 +108,12 @@ class _Editor:
             real: str | ir.Array = self._dequantized(weights._replace(integers=np.flip(weights.integers, flipped)))
         else:
             real = np.flip(weights, flipped)
-        if bias is None:
-            return self._copy(sums, [x, real])
-        return (
-            self._node("Add", self._copy(sums, [x, real]), bias)
-            if node.op_type == "MatMul"
-            else self._copy(sums, [x, real, bias])
-        )
+        inner = sums
+        while inner is not layer.result:
+            self._ends[inner], inner = layer.result, inner.users[0].results[0]
+        if bias is not None and node.op_type == "MatMul":
+            return self._node("Add", self._copy(sums, [x, real]), bias)
+        return self._copy(sums, [x, real] if bias is None else [x, real, bias])
 
     def _dequantized(self, weights: Stored) -> str:
         integers, scales, axis, zero_points = weights
@@ -134,6 +132,10 @@ class _Editor:
         source, model = self._source, onnx.ModelProto()
         model.CopyFrom(source.model)
         graph, swaps = model.graph, self._replaced | {new: old for old, new in self._replaced.items()}
+        # A node that reads only its shape must not keep a layer's float original alive.
+        for node in graph.node:
+            if node.op_type in ("Shape", "Size") and (inner := source.values.get(node.input[0])) in self._ends:
+                node.input[0] = source.names[self._ends[inner]]
         for names in (*(node.output for node in (*graph.node, *self._nodes)), *(node.input for node in self._nodes)):
             names[:] = [swaps.get(name, name) for name in names]
         producers = producers_of([*graph.node, *self._nodes])
@@ -143,6 +145,11 @@ class _Editor:
             source.file.name,
         )
         nodes = {id(producers[name]): producers[name] for name in needed if name in producers}
+        # If other readers do keep it, one of the two needs another name.
+        taken = set[str]()
+        for node in nodes.values():
+            node.name = self._fresh(node.op_type) if node.name and node.name in taken else node.name
+            taken.add(node.name)
         constants, used = [*graph.initializer, *self._constants], set(needed)
         # Old files list their constants among the inputs.
         dropped = {each.name for each in constants} - used
@@ -153,11 +160,16 @@ class _Editor:
             input=[each for each in graph.input if each.name not in dropped],
             value_info=[each for each in graph.value_info if each.name in used],
         )
-        location = ir.Location(source.file.name)
-        for tensor in external.tensors_of(model):
-            tensor.raw_data = bytes(tensors.external_bytes(tensor, source.file.external, location))
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
-        if sum(len(tensor.raw_data) for tensor in graph.initializer) > limits.FILE_BYTES:
-            raise ir.Error("the quantized model would be over the limit of 2 GiB", location)
-        return bytes(model.SerializeToString())
+        return _whole(model, source.file)
+
+
+def _whole(model: onnx.ModelProto, file: ModelFile) -> bytes:
+    """With the contents of the tensors that lie in the user's files."""
+    location = ir.Location(file.name)
+    for tensor in external.tensors_of(model):
+        tensor.raw_data = bytes(tensors.external_bytes(tensor, file.external, location))
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > limits.FILE_BYTES:
+        raise ir.Error("the quantized model would be over the limit of 2 GiB", location)
+    return bytes(model.SerializeToString())

@@ -13,6 +13,7 @@ from qfuse.api.loading import ModelFile, entry_function
 from qfuse.api.quantizer.layers import Layer, Table
 from qfuse.api.quantizer.source import ALREADY_QUANTIZED, counterparts, load
 from qfuse.api.signature import Signature
+from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.frontends.onnx import blocks, external, quantized, scopes, wire
 from qfuse.frontends.options import ImportOptions
@@ -53,7 +54,7 @@ class OnnxFile:
             for node in self.model.graph.node
             if signature.final_outputs and node.op_type in _PRODUCTS and node.output[0] not in self.values
         ]
-        if scopes.opsets_of(self.model.opset_import)[""] < opset:
+        if scopes.opsets_of(self.model.opset_import).get("", opset) < opset:
             self._rewrite(functools.partial(onnx.version_converter.convert_version, target_version=opset), file.name)
             needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
             self.model.ir_version = max(self.model.ir_version, needed)
@@ -77,15 +78,19 @@ class OnnxFile:
         reads = {name: scopes.read_by(node) for name, node in self.producers.items()}
         names = dependency_order(outputs, lambda name: reads.get(name, ()), self.file.name)
         everything = self.file.load(replace(self.options, outputs=tuple(names)))
-        own, values, self.halves = counterparts(everything, self.module), {}, {}
-        for name, value in zip(names, entry_function(everything).body.block.terminator.operands, strict=True):
+        function, self.halves = entry_function(everything), set[str]()
+        results = dict(zip(names, (end := function.body.block.terminator).operands, strict=True))
+        values = dict(results)
+        for name, value in results.items():
             if value.shaped.element == ir.F16:
-                self.halves[name] = onnx.TensorProto.FLOAT16
+                self.halves.add(name)
                 if isinstance(value.owner, mhlo.ConvertOp) and self.producers[name].op_type != "Cast":
-                    value = value.owner.operand
-            if value in own:
-                values[name] = own[value]
-        return values
+                    values[name] = value.owner.operand
+        ir.Builder.before(end).add(func.ReturnOp([results[name] for name in outputs]))
+        end.erase()
+        ir.erase_dead_ops(function)
+        own = counterparts(everything, self.module)
+        return {name: own[value] for name, value in values.items() if value in own}
 
     def name_of(self, value: ir.Value) -> str | None:
         """A tensor of 16 bits is widened for each op that reads it."""

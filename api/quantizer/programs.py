@@ -3,8 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-
 from qfuse import ir
 from qfuse.api.backend import Recipe
 from qfuse.api.compiler import Compiler
@@ -60,9 +58,7 @@ def with_taps(source: Source, axes: Mapping[ir.Value, int]) -> Model:
 
     def edit(function: func.FuncOp, own: Mapping[ir.Value, ir.Value]) -> None:
         builder = ir.Builder.before(end := function.body.block.terminator)
-        taps = [
-            movement.move_axis(Tensor(builder, own[value]), axis, len(value.shape) - 1) for value, axis in axes.items()
-        ]
+        taps = [movement.move_axis(Tensor(builder, own[x]), axis, len(x.shape) - 1) for x, axis in axes.items()]
         builder.add(func.ReturnOp([*end.operands, *(tap.to(ir.F32).value for tap in taps)]))
         function.res_attrs = None
         end.erase()
@@ -70,28 +66,24 @@ def with_taps(source: Source, axes: Mapping[ir.Value, int]) -> Model:
     return _edited(source, edit)
 
 
-def with_switch(source: Source, static: Mapping[Site, Scheme], held: Mapping[ir.Value, ir.Array]) -> Model:
+def with_switch(source: Source, static: Mapping[Site, Scheme]) -> Model:
     """It rounds, in floats, the activations of the site at the position that `SWITCH` gives."""
 
     def edit(function: func.FuncOp, own: Mapping[ir.Value, ir.Value]) -> None:
         block = function.body.block
-        function.arg_attrs = (
-            *(function.arg_attrs or [ir.Dictionary()] * len(block.arguments)),
-            *interface.named([SWITCH]),
-        )
+        ports = function.arg_attrs or [ir.Dictionary()] * len(block.arguments)
+        function.arg_attrs = (*ports, *interface.named([SWITCH]))
         switch = block.add_argument(ir.TensorType((), ir.I32))
         for position, (site, scheme) in enumerate(static.items()):
             for value, grid in scheme.grids.items():
                 layers, owner = [own[layer.op.results[0]].owner for layer in site.layers], own[value].owner
                 uses = [use for use in own[value].uses if site.shared or site.table or use[0] in layers]
                 builder = ir.Builder.after(owner) if isinstance(owner, ir.Operation) else ir.Builder(block, block.first)
-                scales = held.get(value, np.ones(1)) * (1 if scheme.scales is None else scheme.scales)
-                x, shift = Tensor(builder, own[value]), 0 if scheme.shift is None else scheme.shift
-                step = x.like(along(scales * grid.step, site.axis, value))
-                whole = (
-                    ((x - shift) / step).apply(mhlo.RoundNearestEvenOp).clip(-grid.zero_point, STEPS - grid.zero_point)
-                )
-                chosen = Tensor(builder, switch).compare("EQ", position).select(whole * step + shift, x)
+                x = Tensor(builder, own[value])
+                shift, step = (along(each, site.axis, value) for each in (scheme.shift, scheme.scales * grid.step))
+                whole = ((x - shift) / step).apply(mhlo.RoundNearestEvenOp)
+                rounded = whole.clip(-grid.zero_point, STEPS - grid.zero_point) * step + shift
+                chosen = Tensor(builder, switch).compare("EQ", position).select(rounded, x)
                 for op, operand in uses:
                     op.set_operand(operand, chosen.value)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal
 
-from qfuse import ir, system
+from qfuse import ir
 from qfuse.api.loading import ModelFile, entry_function, import_options
 from qfuse.api.loading import Source as ModelSource
 from qfuse.api.model import Model
@@ -23,7 +23,7 @@ from qfuse.api.quantizer.hlo_file import HloSource
 from qfuse.api.quantizer.network import Network, Site
 from qfuse.api.quantizer.rewrite import Rewrite
 from qfuse.api.quantizer.samples import Sample, Samples
-from qfuse.api.quantizer.schemes import Kind, Schemes
+from qfuse.api.quantizer.schemes import Schemes
 from qfuse.api.quantizer.source import Source
 from qfuse.api.signature import Signature
 from qfuse.frontends.options import ImportOptions
@@ -47,9 +47,8 @@ class Outcome:
     def model(self) -> Model:
         file, options = self.source.file, self.source.options
         # StableHLO is written with just the entry and the outputs that were asked for.
-        return programs.compiled(
-            ModelFile(self.content, file.name), options if file.format() == "onnx" else ImportOptions()
-        )
+        options = options if file.format() == "onnx" else ImportOptions()
+        return programs.compiled(ModelFile(self.content, file.name), options)
 
     @functools.cached_property
     def error(self) -> float:
@@ -71,7 +70,6 @@ def quantize(
     return quantize_file(ModelFile.read(source), options, lambda _: samples, weights, max_error).content
 
 
-@system.few_collections()
 def quantize_file(
     file: ModelFile,
     options: ImportOptions,
@@ -95,7 +93,7 @@ def quantize_file(
     show("choosing ranges")
     schemes, harms = Schemes(network, calibration.statistics), dict[Site, float]()
     plan = first = choice.first_plan(schemes)
-    while any(scheme.kind is not Kind.FLOAT for scheme in plan.values()):
+    while not choice.is_float(plan):
         show("rounding the weights")
         content = Rewrite(network, schemes, plan, source.editor()).content()
         outcome = Outcome(content, source, network, plan, first, calibration)

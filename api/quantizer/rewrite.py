@@ -1,6 +1,5 @@
 """Writes the quantized model that a scheme for each site stands for, through the editor of its format."""
 
-import functools
 from collections.abc import Mapping
 from typing import Generic
 
@@ -26,9 +25,7 @@ class Rewrite(Generic[T]):
 
     def content(self) -> bytes:
         network, editor, held = self._network, self._editor, dict[ir.Value, T]()
-        shared = {
-            value: grid for site, scheme in self._plan.items() if site.shared for value, grid in scheme.grids.items()
-        }
+        shared = {value: each.grids.get(value) for site, each in self._plan.items() for value in site.shared}
         axes = {value: stream.sites[0].axis for stream in network.streams for value in stream.values}
         for value in network.values:
             site, x = network.sites.get(value), None
@@ -39,50 +36,45 @@ class Rewrite(Generic[T]):
             elif site and site.table and self._plan[site].kind is not Kind.FLOAT:
                 x = self._table(site.table)
             if x is not None and value in axes:
-                held[value] = x = editor.round(x, shared[value]) if value in shared else x
-                editor.replace(value, editor.apply("Mul", x, along(self._schemes.scales[value], axes[value], value)))
+                held[value] = x = editor.round(x, grid) if (grid := shared.get(value)) else x
+                editor.replace(value, self._scaled(x, along(self._schemes.scales[value], axes[value], value)))
             elif x is not None:
                 editor.replace(value, x)
             if site and site.layers:
                 self._inputs[site] = self._input(site, editor.read(value) if x is None else x)
         return editor.finish()
 
+    def _scaled(self, x: T, factors: ir.Array) -> T:
+        return x if (factors == 1).all() else self._editor.apply("Mul", x, factors)
+
     def _input(self, site: Site, x: T) -> tuple[T, tuple[T, T] | None]:
-        editor, scheme = self._editor, self._plan[site]
-        if scheme.shift is not None:
-            x = editor.apply("Sub", x, scheme.shift)
-        if scheme.scales is not None:
-            x = editor.apply("Mul", x, along(1 / scheme.scales, site.axis, site.value))
-        if scheme.kind is Kind.DYNAMIC:
-            low, high = editor.row_limits(x)
-            width = editor.apply("Max", editor.apply("Sub", high, low), _LEAST_RANGE)
-            return editor.round(editor.apply("Div", editor.apply("Sub", x, low), width), Grid(1 / STEPS, 0)), (
-                low,
-                width,
-            )
-        return editor.round(x, scheme.grids[site.value]) if scheme.grids and not site.shared else x, None
+        editor, scheme, held = self._editor, self._plan[site], self._schemes.held(site.value, site.channels)
+        x = editor.apply("Sub", x, scheme.shift / held) if scheme.shift.any() else x
+        x = self._scaled(x, along(held / scheme.scales, site.axis, site.value))
+        if scheme.kind is not Kind.DYNAMIC:
+            return editor.round(x, scheme.grids[site.value]) if scheme.grids and not site.shared else x, None
+        low, high = editor.row_limits(x)
+        width = editor.apply("Max", editor.apply("Sub", high, low), _LEAST_RANGE)
+        fractions = editor.apply("Div", editor.apply("Sub", x, low), width)
+        return editor.round(fractions, Grid(1 / STEPS, 0)), (low, width)
 
     def _layer(self, layer: Layer) -> T:
         editor, site = self._editor, self._network.sites[layer.input]
-        scheme, statistics, (x, rows) = self._plan[site], self._schemes.statistics[site.value], self._inputs[site]
-        held = self._schemes.scales.get(site.value, np.ones_like(statistics.low))
-        scales = held if scheme.scales is None else held * scheme.scales
-        shift = np.zeros_like(held) if scheme.shift is None else held * scheme.shift
-        gram = statistics.gram / np.outer(scales, scales) if scheme.kind is Kind.BLOCKS else None
-        outputs = self._schemes.scales.get(layer.result, np.ones_like(layer.bias))
+        (kind, shift, scales, *_), (x, rows) = self._plan[site], self._inputs[site]
+        statistics, outputs = self._schemes.statistics[site.value], self._schemes.held(layer.result, len(layer.bias))
         exact = layer.weights * layer.by_channel(scales)
         exact /= outputs.reshape(exact.shape[2:])
-        stored, rounded = (
-            (layer.in_own_layout(exact), exact) if scheme.kind is Kind.FLOAT else _stored(layer, exact, gram)
-        )
+        gram = statistics.gram / np.outer(scales, scales) if kind is Kind.BLOCKS else None
+        stored, rounded = (layer.in_own_layout(exact), exact) if kind is Kind.FLOAT else _stored(layer, exact, gram)
         # The mean input gives the very result that it did in floats.
         mean = statistics.mean / scales
         bias = layer.bias / outputs + layer.response(mean, exact) - layer.response(mean - shift / scales, rounded)
         if rows is None:
             return editor.product(layer, x, stored, bias)
-        sums = editor.apply("Mul", editor.product(layer, x, stored, None), rows[1])
-        offsets = editor.apply("Mul", rows[0], layer.response(np.ones_like(mean), rounded))
-        return functools.reduce(functools.partial(editor.apply, "Add"), (offsets, bias), sums)
+        low, width = rows
+        sums = editor.apply("Mul", editor.product(layer, x, stored, None), width)
+        offsets = editor.apply("Mul", low, layer.response(np.ones_like(mean), rounded))
+        return editor.apply("Add", editor.apply("Add", sums, offsets), bias)
 
     def _table(self, table: Table) -> T:
         columns = np.sqrt(np.einsum("rc,rc->c", table.weights, table.weights))

@@ -52,25 +52,29 @@ def _ordered(given: Any, specs: Sequence[TensorSpec]) -> list[Any]:
             )
         return [as_array(given)]
     if missing := [str(spec) for spec in specs if spec.name not in given]:
-        raise ir.Error(f"expected the input {missing[0]}, but got only {', '.join(map(repr, given)) or 'none'}")
+        raise ir.Error(f"expected the input {missing[0]}, but got {', '.join(map(repr, given)) or 'none'}")
     return [as_array(given[spec.name]) for spec in specs]
 
 
 def _calls(samples: Samples, specs: Sequence[TensorSpec]) -> Iterator[Any]:
     """An array, or a dict of them, is a stack: the samples lie along a new first axis, or along the batch."""
     if isinstance(samples, Mapping) or hasattr(samples, "__dlpack__"):
-        stacks = list(map(np.asarray, _ordered(samples, specs)))
-        singles = [spec if spec.shape[:1] != (-1,) else replace(spec, shape=(1, *spec.shape[1:])) for spec in specs]
-        calls = unstack(specs, stacks) or unstack(singles, stacks)
-        if calls is None:
-            shapes = ", ".join(f"{stack.dtype}{list(stack.shape)}" for stack in stacks)
-            raise ir.Error(
-                f"expected several samples of ({', '.join(map(str, specs))}) along a first axis, but got {shapes}"
-            )
-        return (dict(zip((spec.name for spec in specs), call, strict=True)) for call in calls)
+        return _unstacked(list(map(np.asarray, _ordered(samples, specs))), specs)
     if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
         raise ir.Error(f"expected samples, each a dict of arrays by input name, but got a {type(samples).__name__}")
     return iter(samples)
+
+
+def _unstacked(stacks: Sequence[ir.Array], specs: Sequence[TensorSpec]) -> Iterator[Sample]:
+    singles = [replace(spec, shape=(1, *spec.shape[1:])) if spec.shape[:1] == (-1,) else spec for spec in specs]
+    # The first few tell how they lie. A list of all would grow with their number.
+    is_even = len({stack.shape[:1] for stack in stacks}) == 1 and stacks[0].ndim > 0
+    heads = [stack[:_FEWEST] for stack in stacks if is_even]
+    if not (calls := unstack(specs, heads) or unstack(singles, heads)):
+        wanted, got = ", ".join(map(str, specs)), ", ".join(f"{stack.dtype}{list(stack.shape)}" for stack in stacks)
+        raise ir.Error(f"expected several samples of ({wanted}) along a first axis, but got {got}")
+    for parts in zip(*stacks, strict=True):
+        yield {spec.name: part.reshape(x.shape) for spec, part, x in zip(specs, parts, calls[0], strict=True)}
 
 
 def setting_aside(samples: Iterable[Sample], aside: list[Sample]) -> Iterator[Sample]:

@@ -15,7 +15,7 @@ from qfuse import ir
 from qfuse.api.quantizer.grids import STEPS, Grid, fit_grid
 from qfuse.api.quantizer.network import Network, Site
 from qfuse.api.quantizer.statistics import Statistics
-from qfuse.api.quantizer.weights import BLOCK, LARGEST
+from qfuse.api.quantizer.weights import LARGEST
 
 # How much of the differences between channels moves into the weights.
 _STRENGTHS = (0.25, 0.5, 0.75)
@@ -42,9 +42,9 @@ class Scheme(NamedTuple):
     """The layers read (x - shift) / scales. `grids` has one for each value that a static site marks."""
 
     kind: Kind
-    noise: float
-    shift: ir.Array | None = None
-    scales: ir.Array | None = None
+    shift: ir.Array
+    scales: ir.Array
+    noise: float = 0
     grids: Mapping[ir.Value, Grid] = {}
 
 
@@ -60,10 +60,6 @@ class _NoiseModel:
         self._variances = self.shares @ (self.rows - statistics.mean) ** 2
         self.signal = float(self._variances @ self.gains) or 1.0
 
-    def sizes(self, shift: ir.Array | float) -> ir.Array:
-        sizes = np.maximum(self.statistics.high - shift, shift - self.statistics.low)
-        return _relative(sizes)
-
     def of_weights(self, scales: ir.Array) -> float:
         """Bias correction leaves only the inputs' deviations from their means to meet the weights' errors."""
         noise = 0.0
@@ -72,19 +68,29 @@ class _NoiseModel:
             noise += len(layer.weights) * (steps**2 * layer.by_channel(self._variances / scales**2).sum(0)).sum() / 12
         return float(noise)
 
-    def of_inputs(self, kind: Kind, shift: ir.Array | float, scales: ir.Array) -> float:
+    def of_inputs(self, scheme: Scheme) -> float:
         """Without clipping."""
-        if kind is Kind.WEIGHTS:
-            return 0
+        kind, shift, scales, *_ = scheme
         if kind is Kind.DYNAMIC:
             squared = self.shares @ np.ptp((self.rows - shift) / scales, axis=1) ** 2
         else:
             low, high = ((end - shift) / scales for end in (self.statistics.low, self.statistics.high))
-            squared = (high.max(initial=0) - low.min(initial=0)) ** 2
+            squared = (high.max(initial=0) - low.min(initial=0)) ** 2 * (kind is Kind.STATIC)
         return float(squared / STEPS**2 / 12 * (self.gains @ scales**2))
 
-    def total(self, kind: Kind, shift: ir.Array | float, scales: ir.Array) -> float:
-        return self.of_inputs(kind, shift, scales) + self.of_weights(scales)
+    def scheme(self, kind: Kind, shift: ir.Array, scales: ir.Array) -> Scheme:
+        scheme = Scheme(kind, shift, scales)
+        return scheme._replace(noise=self.of_inputs(scheme) + self.of_weights(scales))
+
+    def smoothed(self, kind: Kind, held: ir.Array) -> Scheme:
+        """The best of its kind. `held` are the scales that need no ops. A convolution's padding cannot be shifted."""
+        statistics, plain = self.statistics, self.scheme(kind, np.zeros_like(held), held)
+        shifts = [plain.shift]
+        if kind is not Kind.WEIGHTS and self.site.is_dense:
+            shifts.append(statistics.mean if kind is Kind.DYNAMIC else (statistics.low + statistics.high) / 2)
+        others = (self.scheme(kind, shift, scales) for shift in shifts for scales in _candidates([self], shift))
+        best = min(others, key=lambda scheme: scheme.noise)
+        return best if best.noise < _WORTHWHILE * plain.noise else plain
 
 
 def _relative(sizes: ir.Array) -> ir.Array:
@@ -92,8 +98,9 @@ def _relative(sizes: ir.Array) -> ir.Array:
     return np.asarray(sizes / (np.median(sizes[sizes > 0]) if sizes.any() else 1) + 1)
 
 
-def _candidates(models: Sequence[_NoiseModel], shift: ir.Array | float) -> Iterator[ir.Array]:
-    sizes = functools.reduce(np.maximum, (model.sizes(shift) for model in models))
+def _candidates(models: Sequence[_NoiseModel], shift: ir.Array) -> Iterator[ir.Array]:
+    ends = (np.maximum(model.statistics.high - shift, shift - model.statistics.low) for model in models)
+    sizes = functools.reduce(np.maximum, map(_relative, ends))
     norms = _relative(np.sqrt(sum(model.gains / model.signal for model in models)))
     return (sizes**strength / norms ** (1 - strength) for strength in _STRENGTHS)
 
@@ -109,9 +116,10 @@ class Schemes:
         self.ladders: dict[Site, list[Scheme]] = {}
         for stream in network.streams:
             models = [_NoiseModel(site, statistics[site.value]) for site in stream.sites]
+            zeros = np.zeros_like(models[0].gains)
             scales = min(
-                (np.ones_like(models[0].gains), *_candidates(models, 0)),
-                key=lambda scales: sum(model.total(Kind.STATIC, 0, scales) / model.signal for model in models),
+                (zeros + 1, *_candidates(models, zeros)),
+                key=lambda scales: sum(each.scheme(Kind.STATIC, zeros, scales).noise / each.signal for each in models),
             )
             self.scales |= dict.fromkeys(stream.values, scales)
             self.ladders |= {model.site: list(self._ladder(model)) for model in models}
@@ -119,58 +127,35 @@ class Schemes:
             if site not in self.ladders:
                 self.ladders[site] = list(self._ladder(_NoiseModel(site, statistics[site.value])))
 
+    def held(self, value: ir.Value, channels: int) -> ir.Array:
+        return self.scales.get(value, np.ones(channels, np.float32))
+
     def _ladder(self, model: _NoiseModel) -> Iterator[Scheme]:
-        site = model.site
-        held = self.scales.get(site.value, np.ones_like(model.gains))
+        site, held = model.site, self.held(model.site.value, len(model.gains))
+        plain = Scheme(Kind.FLOAT, np.zeros_like(held), held)
         if site.table:
             # Its rounding is about as coarse as one grid for all that it gives.
-            yield self._static(model, Scheme(Kind.WEIGHTS, 0), held, np.ones_like(held))
+            yield self._with_grids(model, plain._replace(kind=Kind.WEIGHTS), np.ones_like(held))
         else:
-            exact = self._smoothed(model, Kind.WEIGHTS, held)
+            weights_only = model.smoothed(Kind.WEIGHTS, held)
             if model.statistics.gram is not None:
                 # A step of 4 bits is 17 times one of 8. Small blocks and compensation win back about half of that.
-                yield exact._replace(kind=Kind.BLOCKS, noise=exact.noise * 8**2)
-            static = (
-                Scheme(Kind.STATIC, model.of_weights(held)) if site.shared else self._smoothed(model, Kind.STATIC, held)
-            )
-            yield self._static(model, static, held, model.gains)
-            if all(layer.is_dense for layer in site.layers):
-                dynamic = self._smoothed(model, Kind.DYNAMIC, held)
-                yield dynamic._replace(noise=dynamic.noise + model.of_inputs(Kind.DYNAMIC, *_applied(dynamic, held)))
-            yield exact
-        yield Scheme(Kind.FLOAT, 0)
+                yield weights_only._replace(kind=Kind.BLOCKS, noise=weights_only.noise * 8**2)
+            static = plain._replace(kind=Kind.STATIC) if site.shared else model.smoothed(Kind.STATIC, held)
+            yield self._with_grids(model, static, model.gains)
+            if site.is_dense:
+                yield model.smoothed(Kind.DYNAMIC, held)
+            yield weights_only
+        yield plain
 
-    def _smoothed(self, model: _NoiseModel, kind: Kind, held: ir.Array) -> Scheme:
-        """With the weights' noise alone. A convolution gets no shift, as its padding would not."""
-        statistics, plain = model.statistics, model.total(kind, 0, held)
-        middle = statistics.mean if kind is Kind.DYNAMIC else (statistics.low + statistics.high) / 2
-        best, least = Scheme(kind, 0), plain * _WORTHWHILE
-        shifts = kind is not Kind.WEIGHTS and all(layer.is_dense for layer in model.site.layers)
-        for shift in (None, middle) if shifts else (None,):
-            for scales in _candidates([model], 0 if shift is None else shift):
-                scheme = Scheme(kind, 0, None if shift is None else shift / held, scales / held)
-                if (noise := model.total(kind, *_applied(scheme, held))) < least:
-                    best, least = scheme, noise
-        return best._replace(noise=model.of_weights(_applied(best, held)[1]))
-
-    def _static(self, model: _NoiseModel, scheme: Scheme, held: ir.Array, gains: ir.Array) -> Scheme:
-        """Adds the grids, and their noise. After n rows, the next sets a record in a channel once in n times."""
-        shift, scales = _applied(scheme, held)
-        grids, noise = {}, scheme.noise
+    def _with_grids(self, model: _NoiseModel, scheme: Scheme, gains: ir.Array) -> Scheme:
+        grids, noise = {}, model.of_weights(scheme.scales)
         for value in model.site.marked:
             rows, shares = (statistics := self.statistics[value]).sample()
-            rows = (np.vstack([rows, statistics.low, statistics.high]) - shift) / scales
+            rows = (np.vstack([rows, statistics.low, statistics.high]) - scheme.shift) / scheme.scales
+            # After n rows, the next one sets a record in a channel once in n times.
             rows[-2:] *= _NEW_RECORD
             shares = np.append(shares, np.full(2, 1 / statistics.count, np.float32))
-            grids[value], own = fit_grid(rows, shares, gains * scales**2)
+            grids[value], own = fit_grid(rows, shares, gains * scheme.scales**2)
             noise += own
         return scheme._replace(noise=noise, grids=grids)
-
-
-def _applied(scheme: Scheme, held: ir.Array) -> tuple[ir.Array | float, ir.Array]:
-    """The scheme's shift and scales, for the float model's own tensor."""
-    return 0 if scheme.shift is None else scheme.shift * held, held if scheme.scales is None else scheme.scales * held
-
-
-def has_blocks(site: Site) -> bool:
-    return bool(site.layers) and all(each.is_dense and each.weights.shape[1] % BLOCK == 0 for each in site.layers)

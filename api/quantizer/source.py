@@ -75,7 +75,7 @@ def load(file: ModelFile, options: ImportOptions) -> ir.Operation:
         raise ir.Error(ALREADY_QUANTIZED, location)
     ir.PassManager([StablehloLegalizeToHlo(), Inline(), SymbolDce()], verify_each=False).run(module)
     if not any(isinstance(op, Product) for op in module.walk()):
-        raise ir.Error("the model has no convolution or matrix product of ONNX, GraphDef or StableHLO", location)
+        raise ir.Error("there is no convolution or matrix product in ONNX, GraphDef or StableHLO to quantize", location)
     # JAX writes the 0 of a ReLU as a broadcast, and regions take in only a constant.
     for op in entry_function(module).body.block:
         if isinstance(op, mhlo.BroadcastInDimOp) and op.result.shaped.is_fixed and splat(op.operand) is not None:
@@ -85,7 +85,7 @@ def load(file: ModelFile, options: ImportOptions) -> ir.Operation:
 
 
 def counterparts(module: ir.Operation, other: ir.Operation) -> dict[ir.Value, ir.Value]:
-    """For each value of a model, the same one in another import of it, which may have other sizes or outputs."""
+    """For each value of a model, the same one in another import of it, which may have other sizes."""
 
     def by_place(module: ir.Operation) -> dict[object, ir.Value]:
         block, counts = entry_function(module).body.block, collections.Counter[object]()

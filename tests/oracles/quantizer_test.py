@@ -1,7 +1,10 @@
 """What the quantizer writes is standard: other runtimes read it, and find about the error that qfuse does."""
 
+import math
+
 import jax
 import numpy as np
+import onnx
 import pytest
 from jaxlib.mlir.dialects import stablehlo
 
@@ -16,6 +19,7 @@ from tests.oracles.jax_test import (
     reference_interpreter,
 )
 from tests.support.float_models import MODELS, distance, drawn, outputs_of
+from tests.support.onnx_networks import float_network
 from tests.support.onnx_oracle import session
 
 
@@ -31,6 +35,15 @@ def test_onnx_runtime_finds_the_same_error(name, weights):
         for run in (outputs_of(qfuse.compile(content)), lambda sample: quantized(*sample.values()))
     )
     assert own < (0.2 if weights == "int4" else 0.04) and theirs == pytest.approx(own, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 8, 10, 11, 25])
+def test_a_random_network_keeps_its_function(seed):
+    network = float_network(seed, symbolic=seed % 4 == 0)
+    unseen, *samples = (network.inputs(index)[index % len(network.shapes)] for index in range(17))
+    content = qfuse.quantize(original := network.model.SerializeToString(), samples, max_error=math.inf)
+    onnx.checker.check_model(content, full_check=True)
+    assert 1e-4 < distance(session(content, optimized=True), session(original), [unseen]) < 0.05
 
 
 @pytest.mark.parametrize("network", [mlp, convolutional, channels_first, attention], ids=lambda each: each.__name__)

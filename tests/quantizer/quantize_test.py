@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import qfuse
 from tests.support.float_models import FloatGraph, distance, drawn, encoder, operators, outputs_of, residual
@@ -100,6 +100,28 @@ def test_a_model_in_stages_has_its_first_one_quantized():
     assert operators(content).count("QuantizeLinear") == 1 and error_of(content, model, rows()) < 0.02
 
 
+def test_other_readers_of_what_a_layer_takes_in_are_served():
+    g = FloatGraph(opset=11)
+    weights = g.Constant(value=numpy_helper.from_array(g.weights(32, 512)))
+    sums = g.MatMul(x := g.input([1, 32]), weights)
+    _, half = g.Split(g.Reshape(g.Add(sums, g.weights(512)), g.Shape(sums)), axis=1, count=2)
+    judged, other = g.dense(half, 256, 8), g.MatMul(x, g.weights(32, 4))
+    model = g.finish(
+        **{(y := g.Add(g.Add(other, g.weights(4)), g.Slice(judged, [0], [4], [1]))): [1, 4], other: [1, 4]}
+    )
+    content = qfuse.quantize(model.SerializeToString(), rows(), outputs=[y])
+    assert len(content) < 0.5 * model.ByteSize() and error_of(content, model, rows()) < 0.03
+    names = [node.name for node in onnx.load_from_string(content).graph.node if node.name]
+    assert len(set(names)) == len(names)
+
+
+def test_an_output_of_classes_is_judged_by_those_that_differ():
+    g = FloatGraph()
+    model = g.model(g.ArgMax(g.dense(g.input([1, 32]), 32, 4), axis=1)).SerializeToString()
+    quantized, original = map(qfuse.interpret, (qfuse.quantize(model, samples := rows(count=40)), model))
+    assert np.mean([quantized(**sample) == original(**sample) for sample in samples]) > 0.9
+
+
 def test_a_graphdef_becomes_stablehlo():
     graph, config = (EXAMPLES / "graphdef" / name for name in ("dense.pbtxt", "dense.config.pbtxt"))
     samples = rows(3, 64, name="input")
@@ -128,7 +150,7 @@ def changed(array):
         (changed([[0.0] * 32]), "sample 5: expected a NumPy array"),
         (changed(np.full((1, 32), np.nan, np.float32)), "sample 5: 'x0' has NaN"),
         (changed(np.full((1, 32), np.inf, np.float32)), "MatMul node 'MatMul0' meets NaN or infinity"),
-        (rows(name="pixels"), "sample 1: expected the input x0.*but got only 'pixels'"),
+        (rows(name="pixels"), "sample 1: expected the input x0.*but got 'pixels'"),
         (rows()[:1] * 20, "the 20 samples are all alike"),
         (rows()[:2] * 10, "the 20 samples are copies of only 2"),
         (rows()[:3], "expected at least 8 samples, and better 100, but got 3"),

@@ -10,7 +10,7 @@ The share of the limit is the time of `limits.py` over qfuse's.
 import functools
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import huggingface_hub
@@ -61,7 +61,8 @@ def time_encoder(path: Path, model: qfuse.Model) -> Iterator[Line]:
     shapes = [(int(batch), int(length) * has_length) for batch, length in (each.split("x") for each in _SHAPES.value)]
     for batch, length in dict.fromkeys(shapes):
         feeds = feeds_for(model, batch, length)
-        calls = [functools.partial(model, *feeds.values()), functools.partial(session.run, None, feeds)]
+        calls: list[Callable[[], object]] = [functools.partial(model, *feeds.values())]
+        calls.append(functools.partial(session.run, None, feeds))
         if _OPENVINO.value and (third := peers.openvino_onnx(path.read_bytes(), [*feeds.values()], _THREADS.value)):
             calls.append(third)
         timings = time_in_turns(calls, _SECONDS.value)

@@ -33,6 +33,8 @@ CONVOLUTION = dict(dilation_h_factor=One, dilation_w_factor=One, explicit_paddin
 VOLUME = dict(stride_d=I32, dilation_d_factor=One, dilation_h_factor=One, dilation_w_factor=One, **WINDOW)
 BIAS_TYPE = dict(quantized_bias_type=Optional(Enum("FLOAT32", "INT32", "INT64"), "FLOAT32"))
 RESIZE = dict(align_corners=Off, half_pixel_centers=Off)
+# For weights that are plain bytes: the scale of each block of each row. A file has them with the weights.
+BLOCKS = dict(block_scales=Optional(Elements))
 # Round as TensorFlow Lite Micro does, where that differs from LiteRT.
 MICRO = dict(micro=Off)
 
@@ -103,6 +105,7 @@ LAYERS = [
         "Multiply rows by weights. Rounds once, in float64, with ties away from zero.",
         keep_num_dims=Off,
         weights_format=Optional(Enum("DEFAULT"), "DEFAULT"),
+        **BLOCKS,
         asymmetric_quantize_inputs=Off,
         **ACTIVATION,
         **BIAS_TYPE,
@@ -286,7 +289,7 @@ MOVEMENT = [
     operator("gather", "input indices", "The slices at indices along an axis.", axis=Zero, batch_dims=Zero),
     operator("gather_nd", "input indices", "The slices at indices into the leading axes."),
     operator("scatter_nd", "indices updates shape", "Add stored values into zeros, at indices into the leading axes."),
-    operator("embedding_lookup", "indices table", "Rows of a table, dequantized if the result is float."),
+    operator("embedding_lookup", "indices table", "Rows of a table, dequantized if the result is float.", **BLOCKS),
     operator("one_hot", "indices depth on off", "`on` at each index along a new axis.", axis=Zero),
     operator("dynamic_update_slice", "input update starts", "Overwrite a box, which is moved to fit."),
     unary("shape", "The sizes."),

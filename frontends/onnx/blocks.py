@@ -10,7 +10,7 @@ from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.quant import casts
 from qfuse.frontends.onnx.quantized import dequantize_blocks
-from qfuse.frontends.onnx.tensors import unpacked
+from qfuse.frontends.packed import unpacked
 from qfuse.frontends.traced import Operators
 from qfuse.ir.limits import RANK
 

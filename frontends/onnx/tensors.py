@@ -12,6 +12,7 @@ from qfuse.dialects.arrays.tensor import Tensor, check_shape
 from qfuse.frontends.files import Contents
 from qfuse.frontends.onnx.external import entries_of
 from qfuse.frontends.onnx.wire import OWN_FILE
+from qfuse.frontends.packed import unpacked
 from qfuse.ir.limits import WIDENED_BYTES
 
 _ELEMENTS: dict[int, ir.Type] = {
@@ -103,12 +104,6 @@ def contents(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: 
         except ValueError:
             raise ir.Error(f"its data is not that of a {type}", location) from None
     return ir.DenseElements(type, array.view(np.uint8) != 0 if type.element == ir.I1 else array)
-
-
-def unpacked(packed: ir.Array, bits: int) -> ir.Array:
-    """The numbers in the bytes of the last axis, from the low bits up. They are signed if the bytes are."""
-    numbers = np.stack([packed << 8 - bits - low >> 8 - bits for low in range(0, 8, bits)], -1)
-    return numbers.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 
 def external_bytes(tensor: onnx.TensorProto, files: Mapping[str, Contents], location: ir.Location) -> memoryview:

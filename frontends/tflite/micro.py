@@ -1,5 +1,6 @@
 """The operators and types on which qfuse has been seen to match TensorFlow Lite Micro. The rest is refused."""
 
+from qfuse import ir
 from qfuse.dialects.tfl.formats import Format
 from qfuse.frontends.tflite.reader import Operator
 
@@ -40,6 +41,6 @@ def mismatch(operator: Operator, kind: str) -> str | None:
     if kind not in MATCHED.get(operator.name, ()):
         return f"on {kind}"
     formats = [Format(tensor.element) for tensor in (*operator.inputs, *operator.outputs) if tensor]
-    if operator.name in _WEIGHTED and kind == "float32" and any(format.is_quantized for format in formats):
+    if operator.name in _WEIGHTED and kind == "float32" and any(format.held == ir.I8 for format in formats):
         return "with hybrid weights"
     return "that rescales" if operator.name == "RELU6" and len(set(formats)) > 1 else None

@@ -1,5 +1,6 @@
 """Finds the tfl op for an operator of a .tflite file, reads its options, and lists all that qfuse cannot run."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,6 +55,7 @@ _ON_COMPLEX = {
     "TRANSPOSE",
     "STRIDED_SLICE",
 }
+_FROM_NIBBLES = {"DEPTHWISE_CONV_2D": {"INT8"}, "EMBEDDING_LOOKUP": {"FLOAT32"}}
 _MOST_LISTED = 100
 
 
@@ -125,6 +127,9 @@ def set_attributes(file: File, operator: Operator, op: ir.Operation, for_micro: 
         hidden = Format(operator.intermediates[4].element)
         if isinstance(hidden.element, ir.QuantizedType):
             given |= dict(hidden_scale=hidden.element.scales[0], hidden_zero_point=hidden.element.zero_points[0])
+    if "block_scales" in op.DEFINITION.attrs:
+        scales = operands(operator)[1].block_scales
+        given["block_scales"] = None if scales is None else ir.DenseElements.of(scales, ir.F32)
     for name, kind in op.DEFINITION.attrs.items():
         value = given[name] if name in given else (option if kind.optional else required_option)(file, operator, name)
         if value is not None:
@@ -159,6 +164,13 @@ def _problems(file: File, operator: Operator, for_micro: bool) -> Iterator[str]:
         yield f"{name} on complex64"
     if any(tensor and tensor.sparsity and "INT" in tensor.type_name for tensor in operator.inputs):
         yield f"{name} on sparse integers with no DENSIFY before it"
+    if not lacking and (weights := next(iter(operator.inputs[1:]), None)) and weights.type_name == "INT4":
+        # LiteRT fails on these, or misreads the weights.
+        results = {each.type_name for each in operator.outputs} - _FROM_NIBBLES.get(name, set())
+        yield from (f"{name} from INT4 to {each}" for each in results if name in _FROM_NIBBLES)
+        yield from [f"{name} on INT4 rows of odd length"] * (
+            name == "EMBEDDING_LOOKUP" and math.prod(weights.shape[1:]) % 2
+        )
     if cls is None:
         yield _describe_custom(name) if operator.custom else f"the operator {name}"
         return

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from qfuse import ir
 from qfuse.frontends.files import Contents
+from qfuse.frontends.packed import unpacked
 from qfuse.frontends.tflite import external
 from qfuse.frontends.tflite.sparse import densify
 from qfuse.ir import limits
@@ -22,6 +24,8 @@ _ELEMENTS: dict[str, ir.Type] = {
     "FLOAT32": ir.F32,
     "FLOAT16": ir.F16,
     "INT8": ir.I8,
+    # Only as weights, which are unpacked.
+    "INT4": ir.I8,
     "UINT8": ir.UI8,
     "INT16": ir.I16,
     "INT32": ir.I32,
@@ -33,6 +37,11 @@ _ELEMENTS: dict[str, ir.Type] = {
 # What `spend` is told for a table, which takes some dozens of bytes in a file that does not share it.
 TABLE_COST = 64
 _SCHEMA = 3
+# The operators that take such weights, each with their place among its inputs.
+_READ_BLOCKS = {("FULLY_CONNECTED", 1), ("EMBEDDING_LOOKUP", 1)}
+_READ_NIBBLES = {*_READ_BLOCKS, ("CONV_2D", 1), ("DEPTHWISE_CONV_2D", 1), ("DEQUANTIZE", 0)}
+# The bindings lack this kind of quantization. Its table lists its fields at these places.
+_BLOCKWISE, _BLOCK_SCALES, _BLOCK_ZERO_POINTS, _BLOCK_SIZE, _BLOCK_SHAPE = 2, 4, 6, 8, 10
 
 
 def enum_name(enum: type, value: int) -> str:
@@ -193,6 +202,11 @@ class Subgraph:
         return readers
 
     @cached_property
+    def computed(self) -> set[Tensor]:
+        """The ports, and what operators write."""
+        return {*self.inputs, *self.outputs, *(each for op in self.operators for each in op.outputs)}
+
+    @cached_property
     def last_quantized(self) -> set[Tensor]:
         """The tensors that a QUANTIZE writes and nothing reads."""
         return {each for op in self.operators if op.name == "QUANTIZE" for each in op.outputs if not self.readers[each]}
@@ -216,9 +230,42 @@ class Tensor:
     @cached_property
     def unsupported(self) -> str | None:
         """The feature of this tensor that qfuse lacks."""
-        if (parameters := self._file.read(self._table.Quantization)) and self._file.read(parameters.DetailsType):
-            return "blockwise, multi-axis or custom quantizations"
+        is_nibbles = self.type_name == "INT4"
+        if self._details_type not in (0, _BLOCKWISE):
+            return "multi-axis or custom quantizations"
+        if self._details_type and not (is_nibbles and self._is_only_read_by(_READ_BLOCKS)):
+            return "blockwise quantizations other than of the INT4 weights of FULLY_CONNECTED and EMBEDDING_LOOKUP"
+        if is_nibbles and (self.sparsity or not self._is_only_read_by(_READ_NIBBLES)):
+            return "INT4 tensors other than the weights of a layer"
         return None if self.type_name in _ELEMENTS else f"{self.type_name} tensors"
+
+    def _is_only_read_by(self, readers: set[tuple[str, int]]) -> bool:
+        return self._graph.readers[self] <= readers and self not in self._graph.computed
+
+    @cached_property
+    def _details_type(self) -> int:
+        parameters = self._file.read(self._table.Quantization)
+        return int(self._file.read(parameters.DetailsType)) if parameters else 0
+
+    @cached_property
+    def block_scales(self) -> ir.Array | None:
+        """As [row, block], if the rows of a matrix have a scale for each block."""
+        if not self._details_type:
+            return None
+        read = self._file.read
+        if not (table := read(read(self._table.Quantization).Details)):
+            raise self.error("its blockwise quantization is missing")
+        fields = _BLOCK_SCALES, _BLOCK_ZERO_POINTS, _BLOCK_SIZE
+        index, zero_points, size = (read(table.GetSlot, place, 0, Int32Flags) for place in fields)
+        if zero_points > 0 or read(table.Offset, _BLOCK_SHAPE):
+            raise self.error("blockwise weights with zero points or with a block shape are not supported")
+        if len(self.shape) != 2 or size < 1 or self.shape[1] % size or not all(self.shape):
+            raise self.error(f"blocks of {size} do not fit the rows of a matrix of shape {list(self.shape)}")
+        source, shape = self._graph.tensor(index), (self.shape[0], self.shape[1] // size)
+        scales = source.contents if source.type_name == "FLOAT16" else None
+        if scales is None or scales.size != math.prod(shape) or not np.isfinite(scales).all():
+            raise self.error(f"its blocks need {math.prod(shape)} constant and finite float16 scales")
+        return scales.reshape(shape).astype(np.float32)
 
     @cached_property
     def sparsity(self) -> Any:
@@ -266,7 +313,7 @@ class Tensor:
         storage = _ELEMENTS[self.type_name]
         # The scale of a wider integer, a bias, follows from its op's other scales.
         is_scaled = storage in (ir.I8, ir.UI8, ir.I16) or (storage == ir.I32 and self in self._graph.last_quantized)
-        if not is_scaled or not len(self.quantization[0]):
+        if not is_scaled or self._details_type or not len(self.quantization[0]):
             return storage
         assert isinstance(storage, ir.IntegerType)
         scales, zero_points, axis = self.quantization
@@ -303,6 +350,10 @@ class Tensor:
             return None if size else np.empty(self.shape, dtype)
         if self.sparsity:
             data = densify(self._file, self, data)
+        if self.type_name == "INT4":
+            if len(data) != -(-size // 2):
+                raise self.error(f"{len(data)} bytes of data do not fill the shape {list(self.shape)} with int4")
+            data = unpacked(data.view(np.int8), 4)[:size]
         if len(data) != size * dtype.itemsize:
             raise self.error(f"{len(data)} bytes of data do not fill the shape {list(self.shape)} with {dtype}")
         return (data != 0 if self.element == ir.I1 else data.view(dtype)).reshape(self.shape)

@@ -79,3 +79,16 @@ def test_a_query_gives_the_same_bits_alone_and_among_others():
 def test_the_scores_never_exist_whole(options):
     short, long = (qfuse.compile(attention(**options), max_sizes={"n": n, "total": n}).arena_bytes for n in (512, 5120))
     assert long < 11 * short
+
+
+def test_a_causal_mask_that_layers_share_is_never_stored():
+    g = Graph()
+    x = g.input([1, 2, "n", 16])
+    places = g.Range(0, g.Gather(g.Shape(x), 2), 1)
+    mask = g.Where(g.LessOrEqual(places, g.Unsqueeze(places, [1])), np.float32(0), np.float32(-np.inf))
+    for _ in range(2):
+        x = g.MatMul(g.Softmax(g.Add(g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])), mask)), x)
+    model = g.bytes(x)
+    short, long = (qfuse.compile(model, max_sizes={"n": n}).arena_bytes for n in (512, 5120))
+    assert long < 11 * short
+    run_free(model, [inputs(length, 1)[:1] for length in (70, 3)])

@@ -11,8 +11,10 @@ from ai_edge_litert import schema_py_generated as schema
 import qfuse
 from qfuse.frontends.tflite.operators import OPS, STRUCTURAL
 from qfuse.frontends.tflite.versions import LATEST
+from tests.support import tflite_nibbles
 from tests.support import tflite_oracle as oracle
 from tests.support import tflite_recipes as recipes
+from tests.support.running import assert_same
 from tests.support.tflite_builder import Graph, Operator, Tensor, constant, options_table
 
 
@@ -70,6 +72,14 @@ def test_what_is_newer_than_qfuse_is_refused(cause):
     CHANGES[cause](model)
     with pytest.raises(qfuse.Error, match=cause):
         qfuse.interpret(oracle.packed(model))
+
+
+@pytest.mark.parametrize("name", tflite_nibbles.CASES)
+def test_weights_of_4_bits(name):
+    model, x = tflite_nibbles.CASES[name]
+    # The reference kernels have no dense layer in blocks.
+    expected = oracle.optimized(model, x) if name.startswith("blocks") else oracle.litert(model, [[x]])[0].outputs[0]
+    assert_same([qfuse.compile(model)(x)], [expected], name)
 
 
 def with_external_weights(folder, name="weights.bin", id=7, group=1, offset=64, length=None):

@@ -56,11 +56,18 @@ class Tensor:
     variable: bool = False
     # The order of the axes, those that have blocks, and for each level its size or else its segments and indices.
     sparsity: tuple | None = None
+    # The tensor of the scales, and the size of a block.
+    blocks: tuple | None = None
 
 
 def constant(values, dtype=None, **fields):
     array = np.asarray(values, dtype)
     return Tensor(array.shape, array.dtype, data=array, **fields)
+
+
+def nibbles(values, **fields):
+    pairs = np.resize(values.astype(np.uint8) & 15, (-(-values.size // 2), 2))
+    return Tensor(values.shape, "INT4", data=pairs[:, 0] | pairs[:, 1] << 4, **fields)
 
 
 @dataclass
@@ -99,6 +106,7 @@ class Graph:
         """The position of each tensor in the file."""
         used = (tensor for op in self.operators for tensor in (*op.inputs, *op.outputs, *op.intermediates))
         tensors = dict.fromkeys(filter(None, itertools.chain(self.inputs, used, self.outputs)))
+        tensors |= {tensor.blocks[0]: None for tensor in tensors if tensor.blocks}
         return {tensor: index for index, tensor in enumerate(tensors)}
 
 
@@ -175,14 +183,24 @@ class _Writer:
         indices = graph.indices()
         return self.table(
             "SubGraph",
-            tensors=[self.tensor(tensor, index) for tensor, index in indices.items()],
+            tensors=[self.tensor(tensor, indices) for tensor in indices],
             inputs=tuple(map(indices.get, graph.inputs)),
             outputs=tuple(map(indices.get, graph.outputs)),
             operators=[self.operator(op, indices) for op in graph.operators],
         )
 
-    def tensor(self, tensor, index):
-        quantization = None
+    def blockwise(self, scales, size):
+        """The bindings lack this table."""
+        self.builder.StartObject(3)
+        for slot, value in enumerate((scales, -1, size)):
+            self.builder.PrependInt32Slot(slot, value, 0)
+        return self.table("QuantizationParameters", details_type=2, details=self.builder.EndObject())
+
+    def tensor(self, tensor, indices):
+        index, quantization = (
+            indices[tensor],
+            tensor.blocks and self.blockwise(indices[tensor.blocks[0]], tensor.blocks[1]),
+        )
         if tensor.scale is not None:
             scales = np.atleast_1d(tensor.scale).astype(np.float32)
             zero_points = np.broadcast_to(tensor.zero_point, scales.shape).astype(np.int64)

@@ -33,13 +33,18 @@ def packed(model):
     return bytes(builder.Output())
 
 
-def reference_interpreter(model, **options):
-    return Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF, **options)
+def reference_interpreter(model, resolver=OpResolverType.BUILTIN_REF, **options):
+    return Interpreter(model_content=model, experimental_op_resolver_type=resolver, **options)
 
 
 def litert(model, calls, inner=False):
     """An `Answer` for each list of inputs in turn, with state kept. Ports are in the signature's order, if any."""
     return _isolated(_run_litert, model, calls, inner)
+
+
+def optimized(model, x):
+    """The one output, from the kernels of LiteRT that are neither the reference nor XNNPACK."""
+    return _isolated(_run_litert, model, [[x]], False, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)[0].outputs[0]
 
 
 def micro(model, calls):
@@ -75,8 +80,8 @@ def _written(interpreter):
     }
 
 
-def _run_litert(model, calls, inner):
-    interpreter = reference_interpreter(model, experimental_preserve_all_tensors=inner)
+def _run_litert(model, calls, inner, resolver=OpResolverType.BUILTIN_REF):
+    interpreter = reference_interpreter(model, resolver, experimental_preserve_all_tensors=inner)
     inputs, outputs = _ports(interpreter)
     for index, array in zip(inputs, calls[0], strict=True):
         interpreter.resize_tensor_input(index, array.shape)

@@ -5,12 +5,15 @@ import math
 from qfuse import ir
 from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.structure import shape_of
+from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise, is_splat, turns
 
 # Bodies stop growing here. It keeps the work linear in the length of a chain, and the generated code small.
 _MOST_OPS = 256
 # How many loop nests to look back through for a reduction.
 _LONGEST_EPILOGUE = 32
+# Likewise for the tensors that a mask is made of.
+_LONGEST_TABLE = 12
 
 
 def fuse_elementwise_ops(function: ir.Operation) -> None:
@@ -62,6 +65,23 @@ def _stored_operands(consumer: linalg.GenericOp) -> set[ir.Value]:
     return {value for value, width in widths.items() if value is not kept and width == value.type.dtype.itemsize}
 
 
+def _has_two_lengths(value: ir.Value) -> bool:
+    return sum(isinstance(size, ir.FreeSize) for size in shape_of(value)[-2:]) == 2
+
+
+def _is_table_of_pairs(value: ir.Value, depth: int = _LONGEST_TABLE) -> bool:
+    """Whether it pairs two free lengths, as a causal mask does, and is made of what has only one.
+
+    Each reader computes it again, since stored it would take memory that grows with their product.
+    """
+    op = value.owner
+    if not (depth and _has_two_lengths(value) and isinstance(op, linalg.GenericOp) and is_elementwise(op)):
+        return False
+    # Looking each pair up again would cost too much.
+    looks_up = any(isinstance(inner, tensor.ExtractOp) for inner in op.body.block)
+    return not looks_up and all(_is_table_of_pairs(each, depth - 1) for each in filter(_has_two_lengths, op.inputs))
+
+
 def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:
     chosen: set[ir.Value] = set()
     reductions, size = _reductions_read(consumer), len(list(consumer.body.block))
@@ -78,7 +98,7 @@ def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:
             and all(other == map for value, other in maps if value is operand)
         )
         if (
-            (once or ops == 1)
+            (once or ops == 1 or _is_table_of_pairs(operand))
             and reductions + _reductions_read(producer) <= max(reductions, 1)
             and size + ops <= _MOST_OPS
         ):

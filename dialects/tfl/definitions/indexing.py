@@ -9,6 +9,7 @@ from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays import indexing, movement, sorting
 from qfuse.dialects.linalg.builders import at, loop_index
 from qfuse.dialects.tfl import ops_gen as tfl
+from qfuse.dialects.tfl.definitions import blockwise
 from qfuse.dialects.tfl.definitions.table import (
     ANY,
     FLOATS,
@@ -85,8 +86,13 @@ def gather(op: tfl.GatherOp, _out: Format, x: Held, indices: Held) -> Held:
 
 
 @defines(ANY, tfl.EmbeddingLookupOp, subject=1)
-def embedding_lookup(_op: tfl.EmbeddingLookupOp, out: Format, indices: Held, table: Held) -> Held:
+def embedding_lookup(op: tfl.EmbeddingLookupOp, out: Format, indices: Held, table: Held) -> Held:
     rows = _gather(table, indices, table.axis(0), 0)
+    if op.block_scales is not None:
+        each = movement.unsqueeze(_gather(blockwise.scales_of(op, out, table), indices, 0, 0), [-1])
+        blocks = rows.reshape([*each.shape[:-1], table.shape[1] // each.shape[-2]])
+        real = elementwise(out, lambda value, scale: value.to(ir.F32) * scale, blocks, each)
+        return real.reshape(rows.shape)
     if not (out.is_float and table.format.kind == "int8"):
         return rows
     scales = table.format.scales_along(0, table.shape[0])

@@ -10,7 +10,7 @@ from qfuse import ir
 from qfuse.dialects.arrays import phases
 from qfuse.dialects.arrays.geometry import Window, WindowAxis, padded_same
 from qfuse.dialects.tfl import ops_gen as tfl
-from qfuse.dialects.tfl.definitions import weighted
+from qfuse.dialects.tfl.definitions import blockwise, weighted
 from qfuse.dialects.tfl.definitions.table import (
     FLOATS,
     REALS,
@@ -141,6 +141,8 @@ def fully_connected(op: tfl.FullyConnectedOp, out: Format, x: Held, filter: Held
     fits = x.rank and ir.agree(x.shape[-1], depth) if op.keep_num_dims else ir.agree(x.size % depth, 0)
     require(fits, f"cannot cut an input of shape {list(x.shape)} into rows of {depth}")
     x = x if op.keep_num_dims else x.reshape([x.size // depth, depth])
+    if op.block_scales is not None:
+        return blockwise.fully_connected(op, out, x, filter, bias)
     layer, last = weighted.layer(op, out, x, filter, bias, 0), x.rank - 1
     factors = (layer.input, [*range(last), last + 1]), (layer.filter, [last, last + 1])
     return layer.finish(contract((*x.shape[:-1], units), *factors, layer.bias))

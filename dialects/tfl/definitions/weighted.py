@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -140,6 +141,11 @@ def _quantize_samples(op: Any, x: Held, scales: ir.Array) -> tuple[Held, Held]:
         gain = elementwise(FLOAT, lambda reach: (reach > 0).select(127 / reach, 0), reach)
         steps = elementwise(INT8, lambda value, gain: _nearest(value * gain).clip(-127, 127).to(ir.I8), x, gain)
         return steps, elementwise(FLOAT, lambda reach: reach / 127, reach)
+    return quantize_asymmetrically(x, axes)[:2]
+
+
+def quantize_asymmetrically(x: Held, axes: Sequence[int]) -> tuple[Held, Held, Held]:
+    """The steps from the zero point, the scale, and the zero point of int8 as a float."""
 
     def step(low: Scalar, high: Scalar) -> Scalar:
         return (high > low).select((high - low).to(ir.F64) / 255, 1)
@@ -156,7 +162,8 @@ def _quantize_samples(op: Any, x: Held, scales: ir.Array) -> tuple[Held, Held]:
     high = reduce("max", axes, FLOAT, lambda value: value.maximum(0), x)
     scale = elementwise(FLOAT, lambda low, high: step(low, high).to(ir.F32), low, high)
     zero_point = elementwise(FLOAT, zero, low, high)
-    return elementwise(INT16, centred, x, elementwise(FLOAT, lambda scale: 1 / scale, scale), zero_point), scale
+    steps = elementwise(INT16, centred, x, elementwise(FLOAT, lambda scale: 1 / scale, scale), zero_point)
+    return steps, scale, zero_point
 
 
 def _nearest(value: Scalar) -> Scalar:

@@ -25,7 +25,7 @@ def sums_runs(products: Products, dot: Dot) -> bool:
 
 
 class Blockwise(Generator):
-    sums_channels = True
+    """It reads whole rows of activations, so it leaves `sums_channels` unset, and they are never stored in blocks."""
 
     def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:
         return Plan("blockwise", dot.name) if products.activation.is_widened else None

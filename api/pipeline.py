@@ -63,7 +63,7 @@ class Goal:
             raise ir.Error(f"expected to optimize 'speed' or 'memory', but got {self.optimize!r}")
 
 
-# From linalg on. With `MathExpand` each rounding is spelled out: no later pass changes a bit, but of a float sum.
+# From linalg on. After these and `MathExpand`, no pass changes a bit, except by the order of a float sum.
 _EXPANSION = (
     LinalgBuffersToTensors(),
     ExpandTensorOps(),

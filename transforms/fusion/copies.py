@@ -40,7 +40,8 @@ def _fold(op: linalg.GenericOp, position: int) -> None:
     keeps_rows = axes[-1] == len(copy.shape) - 1
     read_once = inverse(maps[position]) and len(copy.uses) == 1 and all(each.constant is None for each in op.inputs)
     # A matrix product of two variables gets from the back end the copy that suits its generator.
-    is_product = [each.type.dtype.kind for each in op.inputs if each.constant is None] == ["f", "f"] and position == 1
+    variables = [ir.element_type(each.type) for each in op.inputs if each.constant is None]
+    is_product = position == 1 and len(op.inputs) == 2 and variables == [ir.F32] * 2
     channel = op.indexing_maps[-1].results[-1:]
     is_right_factor = is_product and maps[1].results[-1:] == channel and not {*channel} & {*maps[0].results}
     maps[position] = to_source.compose(maps[position])

@@ -41,5 +41,5 @@ def matrices_together(products: Products, most: int) -> int:
     if loop is None or len(terms) != 1 or not isinstance(term := terms[0], Compound) or not ir.is_fixed(bounds[loop]):
         return 1
     is_group = term.kind == "floordiv" and term.lhs.dimension == loop and ir.is_fixed(term.rhs.constant)
-    group = math.gcd(term.rhs.constant, bounds[loop]) if is_group and bounds[loop] != ir.DYNAMIC else 1
+    group = math.gcd(term.rhs.constant, bounds[loop]) if is_group else 1
     return max(count for count in range(1, most + 1) if group % count == 0)

@@ -133,10 +133,9 @@ class _ByTurnedVariables(_ByVariables):
         return self._kernel.code.offset(self._scratch, row * self._row_bytes + vector * 4 * self._kernel.nest.lanes)
 
     def turn(self, tile: Tile) -> Callable[[Tile], None]:
-        nest, code = self._kernel.nest, self._kernel.code
-
+        nest, code, weight = self._kernel.nest, self._kernel.code, self._kernel.products.weight.operand
+        assert len(set(map(nest.cursor(weight, tile.point).offset, tile.pixels))) == 1, "a tile has one matrix"
         # The hardware does not foresee loads that go down the columns of a tile.
-        weight = self._kernel.products.weight.operand
         ahead = 4 * tile.valid * nest.distances(weight).elements(nest.stride(weight, nest.channel) or 0)
 
         def square(index: Index, _: object) -> None:

@@ -22,6 +22,7 @@ from qfuse.transforms.analysis.products import Products
 _NEAR_INPUTS = 8
 # What a dynamic number of channels, or a depth, is taken to be.
 _SOME_LENGTH = 64
+# A tile of grouped heads is chosen as if it had at least so many pixels to fill it.
 _USUAL_PIXELS = 6
 _MOST_SLIDING_TAPS = 7
 

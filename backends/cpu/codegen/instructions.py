@@ -12,6 +12,7 @@ from qfuse.backends.cpu.codegen.function import Function, Value, constant, like
 from qfuse.backends.cpu.targets import FOUND_BY_LLVM, Dot, Target
 
 T = TypeVar("T")
+CACHE_LINE = 64
 
 
 def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weights: Value, fused: bool) -> Value:

@@ -14,7 +14,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, like
-from qfuse.backends.cpu.codegen.instructions import prefetch
+from qfuse.backends.cpu.codegen.instructions import CACHE_LINE, prefetch
 from qfuse.backends.cpu.codegen.neon import LaneProducts, in_pairs
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.codegen.widening import Widening
@@ -32,7 +32,6 @@ _CACHED_WEIGHTS = 192 * 1024
 # From this many bytes on, panels have one width for most tiles, so that a model's programs can share them.
 _SHARED_WEIGHTS = 2**20
 _PACKED_AT_ONCE = 2**19
-_CACHE_LINE = 64
 
 
 class Panels:
@@ -192,7 +191,7 @@ class Panels:
     def _prefetch(self, weights: Value, size: int, panels: int) -> None:
         """Asks for this chunk's weights for the next group of channels, which would otherwise stall its first tile."""
         code = self._kernel.code
-        for panel, line in itertools.product(range(panels, 2 * panels), range(0, size, _CACHE_LINE)):
+        for panel, line in itertools.product(range(panels, 2 * panels), range(0, size, CACHE_LINE)):
             prefetch(code, code.offset(weights, panel * self._panel * self._bits // 8 + line))
 
     def _places(self, channels: Sequence[int]) -> ir.Array:

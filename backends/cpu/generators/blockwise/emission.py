@@ -87,6 +87,7 @@ class _Runs:
         kernel, code, nest = self._kernel, self._code, self._kernel.nest
         vectors, floats = kernel.epilogue.lanes(tile), nest.target.dot("f32xf32")
         initial = kernel.initial_sums(tile, vectors)
+        kernel.ask_for_extras(tile)
 
         def add_run(run: Index, carried: list[Value]) -> list[Value]:
             assert kernel.products.activation.scale

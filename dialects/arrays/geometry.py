@@ -24,6 +24,9 @@ class WindowAxis(NamedTuple):
     def output_size(self, size: int) -> int:
         if ir.DYNAMIC in (size, self.size):
             return ir.DYNAMIC
+        # Such an axis is a pool's batch, which may be empty.
+        if self == WindowAxis(1):
+            return size
         padded = self.low + spread(size, self.base_dilation) + self.high
         return (padded - self.span) // self.stride + 1 if padded and ir.at_most(self.span, padded) else 0
 

@@ -97,10 +97,12 @@ def _pool(x: Tensor, window: Window, first_axis: int, combine: BinaryOp, start: 
     if any(max(axis.low, axis.high) >= axis.span for axis in window):
         raise x.error("the padding must be smaller than the window")
     whole = [*[WindowAxis(1)] * first_axis, *window, *[WindowAxis(1)] * (2 - first_axis)]
+    shape, image = list(x.shape), slice(first_axis, first_axis + len(window))
+    shape[image] = output_sizes(window, shape[image], x.builder.location)
     return x.emit(
         mhlo.ReduceWindowOp(
             [x.value, x.like(start).value],
-            [x.typed(output_sizes(whole, x.shape, x.builder.location))],
+            [x.typed(shape)],
             window_dimensions=dense([axis.size for axis in whole]),
             window_strides=dense([axis.stride for axis in whole]),
             window_dilations=dense([axis.dilation for axis in whole]),

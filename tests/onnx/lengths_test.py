@@ -254,6 +254,13 @@ def test_a_size_may_equal_a_number_that_it_is_compared_with():
     assert model(normal(2, 100, 6)).shape == (2, 1, 6)
 
 
+def test_an_empty_batch_is_pooled_by_the_same_program(builds):
+    g = Graph()
+    x = g.MaxPool(g.input(["batch", 4, 6, 6]), kernel_shape=[2, 2])
+    model = qfuse.compile(g.bytes(g.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4)), cache=False)
+    assert model(normal(0, 4, 6, 6)).shape == (0, 4, 5, 5) and builds == ["batch"]
+
+
 def test_an_empty_batch_takes_any_length():
     g = Graph()
     x = g.Add(g.MatMul(g.input(["batch", "n", 6]), normal(6, 4)), normal(4))

@@ -69,7 +69,7 @@ def scatter(
     count, width = math.prod(updates.shape[:rank]), [math.prod(inner)] * (math.prod(inner) != 1)
     whole, places, values = serial.enter(
         x.reshape([math.prod(x.shape[: len(coordinates)]), *width]),
-        is_inside.select(rows, -1).broadcast_to(updates.shape[:rank]).reshape([count]),
+        is_inside.select(rows, -1).to(ir.I32).broadcast_to(updates.shape[:rank]).reshape([count]),
         updates.reshape([count, *width]),
     )
 

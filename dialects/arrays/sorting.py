@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays import indexing, loops, movement, reductions, serial
+from qfuse.dialects.arrays import control, indexing, loops, movement, reductions, serial
 from qfuse.dialects.arrays.serial import Index, put
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
@@ -23,11 +23,13 @@ POSITION = 2**32 - 1
 LAST_KEY = 2**31 - 1
 BLOCK = 16
 # Blocks pay if at most one in so many is needed, and the radix sort if at least one element in so many is.
-_SPARSE_BLOCKS, _DENSE_ELEMENTS = 4, 32
+_SPARSE_BLOCKS, _DENSE_ELEMENTS = 2, 16
 # The values of a byte. Fewer elements than half as many are not worth a count for each.
 _DIGITS = 256
 # A free length is taken to be this. The way for long rows costs little on short ones.
 _LONG_ROW = 2**16
+# But if at least so many are taken, the way is chosen when the model runs.
+_MANY = 32
 
 
 def sift(heap: Scalar, size: Scalar, hole: Index, item: Scalar, is_before: Order) -> Scalar:
@@ -157,6 +159,20 @@ def _least_positions(keys: Tensor, count: int, usual_length: int, usual_count: i
     return _first(ranked, count, lambda _: Scalar.__lt__).apply(mhlo.AndOp, POSITION)
 
 
+def _in_rows_of_any_length(keys: Tensor, count: int) -> Tensor:
+    length, most = keys.shape[1], count * _DENSE_ELEMENTS
+
+    def if_short() -> list[Tensor]:
+        # The slice takes all, and bounds this branch's memory.
+        short = movement.pick_along(keys, 1, Picked(0, ir.minimum(length, most)))
+        return [_least_positions(short, count, most, count)]
+
+    def if_long() -> list[Tensor]:
+        return [_least_positions(keys, count, most * BLOCK * _SPARSE_BLOCKS, count)]
+
+    return control.branch(keys.sizes(length).compare("LE", most), if_short, if_long)[0]
+
+
 def _along(keys: Sequence[Tensor], axis: int, count: int, find: Callable[..., Tensor]) -> Tensor:
     moved = [movement.move_axis(each, axis, -1) for each in keys]
     near, (*others, length) = keys[0], moved[0].shape
@@ -191,9 +207,10 @@ def extreme_positions(x: Tensor, axis: int, count: int, largest: bool) -> Tensor
         return first_positions([x], axis, count, (lambda a, b: scalars.is_less(b, a)) if largest else scalars.is_less)
 
     def find(rows: Tensor) -> Tensor:
-        length = rows.shape[1] if ir.is_fixed(rows.shape[1]) else _LONG_ROW
-        return _least_positions(
-            keys_of(rows, largest), count, length, length if count == rows.shape[1] else ir.typical(count)
-        )
+        keys, length = keys_of(rows, largest), rows.shape[1]
+        if not ir.is_fixed(length) and ir.is_fixed(count) and count >= _MANY:
+            return _in_rows_of_any_length(keys, count)
+        usual_length = length if ir.is_fixed(length) else _LONG_ROW
+        return _least_positions(keys, count, usual_length, usual_length if count == length else ir.typical(count))
 
     return _along([x], axis, count, find)

@@ -17,7 +17,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.dialects.hlo.attributes import dense
+from qfuse.dialects.hlo.attributes import dense, integers
 from qfuse.dialects.picked import Picked
 from qfuse.dialects.shaped import broadcast_shapes
 from qfuse.ir import limits
@@ -269,7 +269,13 @@ class Tensor:
     # Each of these takes the type of its result, and operands that have been checked.
 
     def reshape_op(self, type: ir.TensorType) -> Self:
-        return self.emit(mhlo.ReshapeOp(self.value, type))
+        source, op = self.value, self.value.owner
+        # JAX adds an axis of 1 by a broadcast, which before a reshape would be a copy.
+        if isinstance(op, mhlo.BroadcastInDimOp) and op.operand.shaped.element == source.shaped.element:
+            axes, shape = list(integers(op, "broadcast_dimensions")), op.operand.shape
+            if axes == sorted(axes) and ir.DYNAMIC not in self.shape and math.prod(shape) == self.size:
+                source = op.operand
+        return self.emit(mhlo.ReshapeOp(source, type))
 
     def transpose_op(self, type: ir.TensorType, order: Sequence[int]) -> Self:
         return self.emit(mhlo.TransposeOp(self.value, type, permutation=dense(order)))

@@ -91,9 +91,9 @@ def scatter(builder: ir.Builder, op: mhlo.ScatterOp) -> ir.Value:
     running = dict(zip(numbers.kept(x.rank), numbers.offset_dims, strict=True))
     for axis, paired in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
         running[axis] = batch[paired - (paired > vector)]
-    count, indices = len(numbers.start_index_map), indices.to(ir.I64)
+    count = len(numbers.start_index_map)
     parts = [indices] if vector == indices.rank else movement.unstack(indices, count, vector) if count else []
-    corner = dict(zip(numbers.start_index_map, parts, strict=True))
+    corner = {axis: part.to(ir.I64) for axis, part in zip(numbers.start_index_map, parts, strict=True)}
 
     # The last axes, if each window takes them whole, move as rows.
     outer, rank = x.rank, updates.rank
@@ -103,7 +103,7 @@ def scatter(builder: ir.Builder, op: mhlo.ScatterOp) -> ir.Value:
         outer, rank = outer - 1, rank - 1
     shape, coordinates = updates.shape[:rank], []
     for axis in range(outer):
-        place = movement.iota(x, shape, running[axis], ir.I64) if axis in running else indices.like(0)
+        place = movement.iota(x, shape, running[axis], ir.I64) if axis in running else x.like(0, ir.I64)
         coordinates.append(place + corner[axis].broadcast_to(shape, batch) if axis in corner else place)
     return indexing.scatter(x, coordinates, updates, _body(op), skip=True).value
 

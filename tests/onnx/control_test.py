@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import qfuse
 from tests.support.builds import count_builds
 from tests.support.onnx_builder import Graph
-from tests.support.running import run_everywhere, run_free
+from tests.support.running import load_free, run_everywhere, run_free
 
 F = np.float32
 X = F([[1, -2, 3], [0, 5, -6], [7, 0, 0], [2, 2, 2]])
@@ -252,6 +252,15 @@ def test_each_way_of_sorting_is_stable(length, count, dtype):
     name, ranks = graph.input(["rows", length], dtype), np.unique(x, return_inverse=True)[1].reshape(x.shape)
     places = qfuse.compile(graph.bytes(*(graph.TopK(name, [count], count=2, largest=each)[1] for each in (0, 1))))(x)
     np.testing.assert_array_equal(places, np.argsort([ranks, -ranks], kind="stable")[..., :count])
+
+
+def test_many_of_a_free_length_are_selected_on_both_sides_of_the_radix_sort():
+    graph, x = Graph(), np.random.default_rng(0).integers(0, 999, (2, 30_000)).astype(F)
+    data = graph.bytes(graph.TopK(graph.input(["rows", "length"]), [40], count=2)[1])
+    assert "mhlo.if" in str(load_free(data))
+    for compiled in (qfuse.compile(data), qfuse.compile(data, max_sizes={"rows": 2, "length": 30_000})):
+        for length in (40, 640, 641, 30_000):
+            np.testing.assert_array_equal(compiled(x[:, :length]), np.argsort(-x[:, :length], kind="stable")[:, :40])
 
 
 def test_the_count_and_the_length_of_a_selection_may_be_free():

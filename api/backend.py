@@ -10,7 +10,11 @@ from qfuse.frontends.options import ImportOptions
 
 
 class Instance(Protocol):
-    """A model made ready for the input shapes that its signature states."""
+    """A model made ready for the input shapes that its signature states.
+
+    Its *slow path* is a Python function that gets each call whose arrays do not fit exactly. That function converts
+    them, finds another instance for their shapes, or raises an error.
+    """
 
     signature: Signature
     arena_bytes: int
@@ -31,15 +35,21 @@ class Instance(Protocol):
 class Backend(Protocol):
     @property
     def keywords(self) -> dict[str, Any] | None:
-        """Those that `compile` has beyond `interpret`'s. The interpreter has None."""
+        """The keywords that `compile` takes and `interpret` does not, with their values. None for the interpreter."""
 
     def __call__(
         self, file: ModelFile, options: ImportOptions, slow_path: Callable[..., Any], together: bool
     ) -> Instance:
-        """Unless `together`, a program may take only small batches, if that makes it faster for them."""
+        """Makes an instance.
+
+        With `together`, it must take a batch of any size. Without, it may take only small batches, if running their
+        samples one by one is faster.
+        """
 
 
 class Recipe(NamedTuple):
+    """All that is needed to make a model again: for new shapes, or from a pickle."""
+
     file: ModelFile
     options: ImportOptions
     backend: Backend

@@ -1,8 +1,11 @@
-"""The way from a call to the program that takes its shapes.
+"""Finds the program that takes a call's shapes.
 
-A model's first program mostly takes them all. It hands on the calls that it does not take, and only these may wait for
-a compile: that of a program for large batches, of one for each value of a size that could not stay free, or, where a
-call breaks a condition that the first program has but the model has not, of one for its very shapes.
+Mostly a model's first program takes all calls. It hands on those that it cannot take, and only these may wait for a
+compile. That makes one of three kinds of program:
+
+  - one for large batches, if the first runs the samples one by one;
+  - one for each value of a size that could not stay free;
+  - one for exactly these shapes, if they break a condition that only the first program has, and not the model.
 """
 
 import threading
@@ -54,6 +57,7 @@ class Dispatcher:
         )
 
     def take_turn(self, /, *inputs: object, **named_inputs: object) -> Any:
+        """Calls a model that has state. Such calls run one at a time."""
         with self.turn:
             results = self.current.call(*inputs, **named_inputs)
         return self.call(*inputs, **named_inputs) if results is _MISFIT else results
@@ -62,7 +66,7 @@ class Dispatcher:
         return self._switch_to(self._for_shapes(shapes))
 
     def _slow_path(self, /, *inputs: object, **named_inputs: object) -> Any:
-        """A call with state must give up its turn before it compiles."""
+        """A call with state holds `turn`. It gets `_MISFIT`, so that it can release the lock before it compiles."""
         if self.signature.state:
             return _MISFIT
         if named_inputs or len(inputs) != len(self.signature.inputs):

@@ -101,7 +101,7 @@ unpickle_model.__module__ = "qfuse"
 
 
 def example_shapes(model: Model) -> Shapes | None:
-    """Those of a first call that the model takes. None if its state has a say in them."""
+    """Input shapes that a first call could have. None if they depend on the state that the model carries."""
     return None if isinstance(model, _CarryingModel) else model._dispatcher.signature.example_shapes()
 
 

@@ -177,18 +177,18 @@ class Signature:
 
     @cached_property
     def fixed_names(self) -> frozenset[str]:
-        """Those of the model's free sizes that could not stay free."""
+        """The names of the sizes that the model leaves free, but that this function has as numbers."""
         axes = (zip(s.size_names, shape, strict=False) for s, shape in zip(self.inputs, self.input_shapes, strict=True))
         names = frozenset(name for pairs in axes for name, size in pairs if name and ir.is_fixed(size))
         return names if self.fixed_because else frozenset()
 
     def values_for(self, shapes: Shapes) -> dict[str, int]:
-        """The unknowns of a call."""
+        """The value of each unknown in a call with inputs of these shapes."""
         pairs = itertools.chain(*map(zip, self.input_shapes, shapes))
         return self.unknowns.values_from(pairs) if self.unknowns else {}
 
     def example_shapes(self) -> Shapes:
-        """Those of a call that the function takes. A size that it knows nothing of, a -1, becomes 1."""
+        """Input shapes that the function takes. A size that it knows nothing of, a -1, becomes 1."""
         values = self.unknowns.example_values() if self.unknowns else {}
         return tuple(tuple(abs(substitute(size, values)) for size in shape) for shape in self.input_shapes)
 

@@ -97,7 +97,10 @@ class InputSizes:
 
 
 def fixing_as_needed(options: ImportOptions, attempt: Callable[[ImportOptions, str], T]) -> T:
-    """Repeats an attempt, each time without the free sizes that it could not keep. It is told why the first went."""
+    """Calls `attempt` until it succeeds. Each time it raises `NeedsFixedSize`, the sizes that it names become numbers.
+
+    Its second argument is the reason for the first such failure, or empty.
+    """
     reason = ""
     while True:
         try:

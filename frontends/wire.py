@@ -14,9 +14,9 @@ _PLAIN, _DELIMITED, _SIZES = 0, 2, {1: 8, 5: 4}
 
 
 def without_large(data: Contents, root: Any, name: str, reference: Callable[[int, int], bytes]) -> bytes:
-    """The message that `root` describes. Each large field of this name gives way to `reference(offset, length)`.
+    """The serialized message, with `reference(offset, length)` in place of each large field of this name.
 
-    From a field that is not understood on, all is kept, for protobuf to judge.
+    `root` is the message's descriptor. From a field that is not understood on, all is kept, for protobuf to judge.
     """
 
     def shortened(at: int, end: int, message: Any, depth: int) -> bytes:

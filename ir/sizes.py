@@ -57,7 +57,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def remembered(function: F) -> F:
-    """For a function of a size, and perhaps of a second one. A model asks the same of its few sizes again and again."""
+    """Caches a function of one or two sizes until the conditions on the unknowns change.
+
+    A model asks the same of its few sizes again and again.
+    """
 
     @functools.wraps(function)
     def recall(size: Any, *other: Any) -> Any:
@@ -286,7 +289,7 @@ def divides(divisor: int, size: int) -> bool:
 
 
 def _by_size(size: int, divisor: FreeSize) -> int:
-    """Mostly nothing is left over, as when a reshape has -1 for one size."""
+    """Divides by a free size. Mostly nothing is left over, as when a reshape has -1 for one size."""
     quotient, rest = _long_division(size, divisor)
     if rest == 0:
         return quotient
@@ -310,7 +313,7 @@ def maximum(first: int, second: int) -> int:
 
 
 def _decided(size: int) -> bool:
-    """Whether it is at least 0."""
+    """Whether the size is at least 0. Raises `NeedsFixedSize` if that depends on the unknowns."""
     if isinstance(size, FreeSize) and not size.unknowns.settle(size):
         raise NeedsFixedSize(f"what it does depends on the sign of {size}", names_in(size))
     return limits(size)[0] >= 0
@@ -387,6 +390,7 @@ def _cycle(size: int) -> _Cycle | None:
 
 
 def _least(size: int) -> int:
+    """A lower bound on the size: the best of several estimates, each of which is safe."""
     if not isinstance(size, FreeSize):
         return size
     terms, estimates = size._terms_of(size), []

@@ -50,9 +50,10 @@ class Condition(NamedTuple):
 
 
 class Unknowns(Attribute):
-    """What is known only grows, so whatever was simplified on the strength of it stays true.
+    """The unknowns of one function, with their conditions.
 
-    `solved` has the unknowns that turned out to follow from others. Declaring such a one gives its expression.
+    Conditions are only ever added, so whatever was simplified because of one stays true. `solved` has the unknowns that
+    turned out to follow from others. Declaring such a one gives its expression.
     """
 
     def __init__(self, greatest: Mapping[str, int] = {}, solved: Mapping[str, int] = {}) -> None:
@@ -205,7 +206,10 @@ class Unknowns(Attribute):
         return True
 
     def settle(self, size: FreeSize) -> bool:
-        """Whether its sign is known. Few tensors are empty, so an unknown is required not to be 0 if that tells it."""
+        """Whether the size is known to be negative, or known not to be.
+
+        Few tensors are empty. So if it would decide the sign, this adds the condition that an unknown is at least 1.
+        """
 
         def is_known() -> bool:
             return limits(size)[0] >= 0 or limits(size)[1] < 0
@@ -258,7 +262,7 @@ def agree(first: int, second: int) -> bool:
 
 
 def simplest(*sizes: int) -> int:
-    """Of sizes that agree: a number if there is one."""
+    """Picks from sizes that are known to be equal: a number if there is one, and else the shortest expression."""
     return min(sizes, key=lambda size: len(str(size)) if isinstance(size, FreeSize) else 0)
 
 

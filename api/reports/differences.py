@@ -26,7 +26,7 @@ def difference(actual: ir.Array, expected: ir.Array, steps: int = 0) -> str | No
 
 
 def distance(actual: ir.Array, expected: ir.Array) -> float:
-    """The greatest, among values that are numbers."""
+    """The greatest difference between two elements at the same place, leaving out NaN."""
     with np.errstate(invalid="ignore"):
         return float(np.fmax.reduce(np.abs(actual.astype(np.float64) - expected), axis=None, initial=0))
 

@@ -14,7 +14,7 @@ from qfuse.api.reports.build import Build
 from qfuse.api.reports.kernels import computes_in_float
 from qfuse.api.reports.layers import SourceModel
 from qfuse.api.reports.rounding import reference_of, roundings
-from qfuse.api.reports.stages import Stages
+from qfuse.api.reports.snapshots import Snapshots
 from qfuse.api.signature import TensorSpec
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.runtime.machine import Machine
@@ -64,11 +64,11 @@ def inspect(
     options: ImportOptions,
     machine: Machine,
     goal: Goal,
-    stages: Stages | None = None,
+    snapshots: Snapshots | None = None,
     seconds: float | None = None,
     exported: ImportOptions | None = None,
 ) -> Report:
-    """`stages` is given the IR after each pass. With `seconds`, the kernels are timed for that long.
+    """`snapshots` is given the IR after each pass. With `seconds`, the kernels are timed for that long.
 
     With `exported`, the sizes are those of the object file that these options give for `machine`.
     """
@@ -80,9 +80,9 @@ def inspect(
         report.stage = source.stage_note
         report.reference = reference_of(file.format(), options.reference, source.module)
         report.rounding = roundings(source)
-        if stages:
-            stages.add("import", source.module)
-        build = Build(source, machine, goal, stages.observe if stages else None)
+        if snapshots:
+            snapshots.add("import", source.module)
+        build = Build(source, machine, goal, snapshots.observe if snapshots else None)
         program = build.program()
     except ir.Error as error:
         report.missing = [str(ir.Error(each.message, each.location)) for each in (error, *error.others)]

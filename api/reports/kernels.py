@@ -21,7 +21,7 @@ Reasons = Mapping[ir.Location, str]
 
 @dataclass(frozen=True)
 class Origin:
-    """A kernel before it is laid out and cut into bands. Each reason is empty unless it applies."""
+    """A kernel as it was before its buffers were laid out and it was cut into bands. A reason may be empty."""
 
     layers: tuple[str, ...]
     # Leaves out constants.

@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from qfuse.api.reports.inspection import Kernel, Report
-from qfuse.api.reports.stages import Stage
+from qfuse.api.reports.snapshots import Snapshot
 from qfuse.api.signature import TensorSpec
 
 _STYLE = """
@@ -59,7 +59,7 @@ def describe_quantization(spec: TensorSpec) -> str:
     return f"scale {spec.scale:.6g}, zero point {spec.zero_point}"
 
 
-def render(report: Report, stages: Sequence[Stage]) -> str:
+def render(report: Report, snapshots: Sequence[Snapshot]) -> str:
     page = Element("html", lang="en")
     head, body = _add(page, "head"), _add(page, "body")
     _add(head, "meta", charset="utf-8")
@@ -77,15 +77,15 @@ def render(report: Report, stages: Sequence[Stage]) -> str:
     if report.kernels:
         _kernels(body, report)
     _summary(body, report)
-    if stages:
+    if snapshots:
         _add(body, "h2", "The IR after each pass")
-    for stage in stages:
-        if stage.text:
+    for snapshot in snapshots:
+        if snapshot.text:
             details = _add(body, "details")
-            _add(_add(details, "summary"), "code", stage.name)
-            _add(details, "pre", stage.text)
+            _add(_add(details, "summary"), "code", snapshot.name)
+            _add(details, "pre", snapshot.text)
         else:
-            _add(_add(body, "div", kind="note"), "code", f"{stage.name} changed nothing")
+            _add(_add(body, "div", kind="note"), "code", f"{snapshot.name} changed nothing")
     return "<!DOCTYPE html>\n" + tostring(page, encoding="unicode", method="html")
 
 

@@ -41,7 +41,7 @@ def reference_of(format: str, reference: str, module: ir.Operation) -> str:
 
 
 def roundings(source: SourceModel) -> dict[str, str]:
-    """By layer. Those that compute exactly on plain integers are left out."""
+    """A sentence for each layer. Layers that compute exactly on plain integers are left out."""
     ops: dict[ir.Location, list[ir.Operation]] = {}
     for op in source.function.walk():
         if not op.has(ir.Trait.CONSTANT):

@@ -108,7 +108,7 @@ def _first_wrong_layer(source: SourceModel, machine: Machine, goal: Goal, sample
 
 
 def _first_wrong_pass(source: SourceModel, machine: Machine, goal: Goal, samples: Sequence[Sample]) -> str:
-    """Tells apart only the passes on tensors."""
+    """Names the first pass that changes the result. It cannot tell apart the passes on buffers."""
     *_, (expected, *_) = map(Recorder(source), samples)
     wrong: list[str] = []
 

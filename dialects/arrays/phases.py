@@ -1,7 +1,13 @@
 """A transposed convolution as a plain one, which multiplies none of the zeros between its input's pixels.
 
-Along an axis, pixel `cell * stride + phase - low` is the sum over taps of input[cell - tap] * weight[tap * stride +
-phase]. The phases of a cell are computed side by side, as channels, and then spread over the pixels.
+Each input pixel gives a *cell* of `stride` output pixels along an axis, and a pixel's place in its cell is its *phase*.
+A phase uses only every `stride`-th weight. With a stride of 2 and the weights w0 to w3:
+
+    cell c, phase 0 = x[c] * w0 + x[c - 1] * w2
+    cell c, phase 1 = x[c] * w1 + x[c - 1] * w3
+
+So the phases are computed side by side, as the channels of one convolution, and then spread over the pixels. The pixel
+of a cell and a phase is `cell * stride + phase - low`.
 """
 
 import itertools
@@ -20,7 +26,7 @@ from qfuse.dialects.picked import Picked
 
 
 class Phases(NamedTuple):
-    """Those of one axis."""
+    """How one axis is cut into cells and phases."""
 
     stride: int
     # The window of a phase that has the most taps, and the taps of zero that give all phases as many.

@@ -130,7 +130,7 @@ def multiply_add(builder: ir.Builder, operands: Sequence[Operand], product: Prod
 def sums_kernel(
     builder: ir.Builder, operands: Sequence[Operand], bounds: Sequence[int], parallel_loops: int, product: Product
 ) -> ir.Value:
-    """One with no epilogue."""
+    """A kernel that sums products of two operands onto a third, and has no epilogue."""
     epilogue = ir.Block([element := ir.element_type(operands[-1].value.type)])
     builder.inside(epilogue).add(kernel.YieldOp(epilogue.arguments[0]))
     output = empty(builder, bounds[:parallel_loops], element)

@@ -120,7 +120,7 @@ def _print_ranges(printer: ir.Printer, op: ir.Operation, short: bool = False) ->
 def parse_parallel(parser: ir.Parser, state: ir.ParsedOp) -> None:
     """scf.parallel (%i) = (%lower) to (%upper) step (%step) { ... }"""
     counters = _parse_counters(parser)
-    for keyword, name in zip(("=", "to", "step"), structure.Range._fields, strict=True):
+    for keyword, name in zip(("=", "to", "step"), structure.Counter._fields, strict=True):
         parser.expect(keyword)
         state.operands[name] = parser.delimited("(", parser.operand, ")")
     if parser.accept("init"):
@@ -150,7 +150,7 @@ def parse_forall(parser: ir.Parser, state: ir.ParsedOp) -> None:
         for name, default in (("lower", 0), ("step", 1)):
             state.attributes[_STATIC[name]] = ir.DenseArray(ir.I64, (default,) * len(counters))
     else:
-        for keyword, name in zip(("=", "to", "step"), structure.Range._fields, strict=True):
+        for keyword, name in zip(("=", "to", "step"), structure.Counter._fields, strict=True):
             parser.expect(keyword)
             parse_bounds(name)
     arguments = counters + _parse_carried(parser, state, "shared_outs", "outputs")

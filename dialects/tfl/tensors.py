@@ -36,7 +36,11 @@ FOLDS: dict[Fold, Callable[[Scalar, Scalar], Scalar]] = {
 
 @dataclass(frozen=True, eq=False)
 class Held(TosaTensor):
-    """`literal` is what the file stores, if this is an operand that is a constant. It may have free sizes."""
+    """An operand or a result as a definition *holds* it: plain numbers, and the format that says what they stand for.
+
+    A quantized tensor is held as its integers, and uint8 as int8. If the operand is a constant, `literal` is what the
+    file stores, which may have free sizes.
+    """
 
     format: Format
     literal: ir.Array | None = None
@@ -46,6 +50,7 @@ class Held(TosaTensor):
         return type(self)(self.builder, value, self.format if element == self.element else Format(element))
 
     def viewed(self, format: Format) -> Held:
+        """The same numbers, taken to be in another format."""
         return replace(self, format=format)
 
     @property
@@ -61,7 +66,7 @@ class Held(TosaTensor):
         return list(self.literal.reshape(-1).tolist())
 
     def beside(self, values: Any, format: Format) -> Held:
-        """A constant."""
+        """A constant of this format, built at the same place as this tensor."""
         array = values if ir.has_free_sizes(values) else np.asarray(values).astype(format.held.dtype, copy=False)
         return Held(self.builder, builders.constant(self.builder, array, format.held), format)
 

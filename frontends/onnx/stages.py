@@ -34,6 +34,8 @@ class NeedsStages(ir.Error):
 
 
 class Stages:
+    """Tracks which tensors depend on the inputs' contents, and ends the function where one of them must be known."""
+
     def __init__(self, function: TracedFunction, options: ImportOptions) -> None:
         self._function, self._block, self._given = function, function.block, dict(options.given)
         # Only a model that is called can leave a branch to a later stage. A report shows all that fits in the first.
@@ -100,7 +102,7 @@ class Stages:
         return small and name is not None and self._given.get(name) is None
 
     def is_setting(self, x: Tensor) -> bool:
-        """Whether it follows from sizes and from inputs that are single numbers."""
+        """Whether it depends only on sizes and on inputs that are single numbers, such as a flag or a sample rate."""
         return not self._varying.get(x.value)
 
     def module(self, need: NotConstant, live: Iterable[Tensor], final: Sequence[ir.Dictionary]) -> ir.Operation:

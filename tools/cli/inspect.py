@@ -16,7 +16,7 @@ from absl import flags
 from qfuse import ir
 from qfuse.api.reports.inspection import Report, inspect
 from qfuse.api.reports.page import describe_quantization, render
-from qfuse.api.reports.stages import Stages
+from qfuse.api.reports.snapshots import Snapshots
 from qfuse.tools.cli import compile_flags, target_flags
 from qfuse.tools.cli.job import Job
 from qfuse.tools.cli.terminal import printable, table
@@ -34,7 +34,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def execute(path: str, values: flags.FlagValues) -> None:
-    as_object, stages = target_flags.are_given(values), None if values.html is None else Stages()
+    as_object, snapshots = target_flags.are_given(values), None if values.html is None else Snapshots()
     if as_object and values.threads != 1:
         raise ir.Error("an object file runs on one thread, so the flags of its target exclude --threads")
     machines = target_flags.machines(values) if as_object else []
@@ -42,9 +42,9 @@ def execute(path: str, values: flags.FlagValues) -> None:
         raise ir.Error("a report is of the code for one CPU, so name one with --target_cpu")
     job = Job.of(path, values, *machines)
     exported = compile_flags.options_of(values) if as_object else None
-    report = inspect(*job, stages, _TIMING_SECONDS if stages and not as_object else None, exported)
-    if stages:
-        write_whole(values.html, render(report, stages.all).encode(errors="backslashreplace"))
+    report = inspect(*job, snapshots, _TIMING_SECONDS if snapshots and not as_object else None, exported)
+    if snapshots:
+        write_whole(values.html, render(report, snapshots.all).encode(errors="backslashreplace"))
     # Only dtypes need `default`.
     print(json.dumps(dataclasses.asdict(report), indent=2, default=str) if values.json else "\n\n".join(_text(report)))
     if report.missing:

@@ -13,7 +13,7 @@ from qfuse.dialects.tensor.builders import empty, size_of
 from qfuse.transforms.fusion.body import BodyBuilder, inverse, is_elementwise, turns
 from qfuse.transforms.fusion.copies import copied_from
 
-Indexed = tuple[ir.Value, ir.AffineMap]
+MappedOperand = tuple[ir.Value, ir.AffineMap]
 
 
 def form_kernels(function: ir.Operation) -> None:
@@ -35,7 +35,7 @@ def output_axes(op: linalg.GenericOp) -> dict[int, int] | None:
     return axes if whole and set(axes) == parallel and len(op.results) == len(op.outputs) == 1 else None
 
 
-def _find_root(consumer: linalg.GenericOp, to_loops: ir.AffineMap, shape: tuple[int, ...]) -> Indexed | None:
+def _find_root(consumer: linalg.GenericOp, to_loops: ir.AffineMap, shape: tuple[int, ...]) -> MappedOperand | None:
     """A reduction whose result the consumer alone reads, each element once."""
     for operand, map in zip(consumer.inputs, consumer.indexing_maps, strict=False):
         root, map = operand.owner, map.compose(to_loops)
@@ -67,7 +67,7 @@ def _form_kernel(op: linalg.GenericOp, position: int) -> ir.Value:
         raise op.error("cannot be compiled: it must write each element of one result exactly once")
     root = _find_root(op, to_loops, result.shape) if to_loops else (result, ir.AffineMap.identity(rank))
 
-    reduction, inputs, reduced_bounds = ir.Region(), list[Indexed](), list[int]()
+    reduction, inputs, reduced_bounds = ir.Region(), list[MappedOperand](), list[int]()
     if root:
         reduction, inputs, reduced_bounds = _reduction(*root)
     loops = rank + len(reduced_bounds)
@@ -99,7 +99,7 @@ def _form_kernel(op: linalg.GenericOp, position: int) -> ir.Value:
     return builder.value(fused)
 
 
-def _reduction(result: ir.Value, read_at: ir.AffineMap) -> tuple[ir.Region, list[Indexed], list[int]]:
+def _reduction(result: ir.Value, read_at: ir.AffineMap) -> tuple[ir.Region, list[MappedOperand], list[int]]:
     """The region, inputs and extra loops that compute `result` at the indices that `read_at` gives."""
     root = result.owner
     assert isinstance(root, linalg.GenericOp)
@@ -127,7 +127,7 @@ def _reduction(result: ir.Value, read_at: ir.AffineMap) -> tuple[ir.Region, list
     return ir.Region(body.block), [*body.operands, init], [bounds[loop] for loop in reduced]
 
 
-def _before_broadcast(value: ir.Value, map: ir.AffineMap) -> Indexed:
+def _before_broadcast(value: ir.Value, map: ir.AffineMap) -> MappedOperand:
     """Looks through a generic that only copies or fills."""
     if found := copied_from(value):
         return found[0], found[1].compose(map)

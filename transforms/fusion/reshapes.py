@@ -89,7 +89,11 @@ def _pad_first(op: tensor.PadOp) -> None:
 
 
 def _compute_in_shape(op: linalg.GenericOp, shape: tuple[int, ...]) -> None:
-    """Does nothing unless each operand exists in that shape or nearly, or depends on at most a last axis that stays."""
+    """Rebuilds an elementwise op in another shape, and reshapes its result back.
+
+    It does nothing unless each operand is a reshape from that shape, differs from it only in axes of size 1, or depends
+    on no more than a last axis that both shapes have.
+    """
     old, whole = op.results[0].shape, ir.AffineMap.identity(len(op.iterator_types))
     if op.indexing_maps[-1] != whole or op.body.block.arguments[-1].uses or ir.DYNAMIC in old:
         return

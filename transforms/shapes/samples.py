@@ -1,8 +1,11 @@
 """Tiles a function along its batch: it becomes a function of one sample, which runs once for each.
 
 That is right if no sample affects another. The proof is that each tensor whose shape has the batch holds the samples
-one after another, and that each op keeps them so. It pays where a sample has work enough for all the weights it reads:
-then all code is as for one sample, and the arena does not grow with the batch.
+one after another, and that each op keeps them so.
+
+The gain is that all code is as for one sample, and that the arena does not grow with the batch. The cost is that each
+sample reads all weights again. So it is done where a sample uses each weight many times, as in a convolution, and
+otherwise only for very small batches.
 """
 
 import math

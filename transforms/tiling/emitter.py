@@ -12,7 +12,7 @@ from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
-from qfuse.transforms.tiling.indices import Box, Dimension, Expr, Extreme, Indices
+from qfuse.transforms.tiling.indices import Box, Dimension, Expr, Indices, MinOrMax
 
 
 class Emitter:
@@ -20,7 +20,7 @@ class Emitter:
 
     def __init__(self, builder: ir.Builder, indices: Indices) -> None:
         self.builder, self.indices = builder, indices
-        self._values: dict[Expr | Extreme, ir.Value] = {}
+        self._values: dict[Expr | MinOrMax, ir.Value] = {}
 
     def value(self, expression: Expr) -> ir.Value:
         if expression not in self._values:
@@ -37,11 +37,11 @@ class Emitter:
         if low == high or math.isinf(high):
             return self.offset(expression)
         atom = self.indices.atom_of(expression)
-        candidates = atom.candidates if isinstance(atom, Extreme) and atom.kind == "min" else (expression,)
-        return self._extreme(Extreme("min", (Expr.of(int(high)), *(each for each in candidates if each.terms))))
+        candidates = atom.candidates if isinstance(atom, MinOrMax) and atom.kind == "min" else (expression,)
+        return self._extreme(MinOrMax("min", (Expr.of(int(high)), *(each for each in candidates if each.terms))))
 
     def settled(self, expression: Expr) -> Expr:
-        """The value of a size, as an atom that is not looked through."""
+        """Emits the size, and gives an expression that names that very value, not the sum that it was computed from."""
         size = self.size(expression)
         return self.indices.intern(size) if isinstance(size, ir.Value) else expression
 
@@ -76,11 +76,11 @@ class Emitter:
         if isinstance(atom, Dimension):
             dim = memref.DimOp if isinstance(atom.value.type, ir.MemRefType) else tensor.DimOp
             return self.builder.value(dim(atom.value, self.value(Expr.of(atom.axis))))
-        if isinstance(atom, Extreme):
+        if isinstance(atom, MinOrMax):
             return self._extreme(atom)
         return atom if isinstance(atom, ir.Value) else self._apply(affine.ApplyOp, [expression])
 
-    def _extreme(self, atom: Extreme) -> ir.Value:
+    def _extreme(self, atom: MinOrMax) -> ir.Value:
         if atom not in self._values:
             self._values[atom] = self._apply(affine.MinOp if atom.kind == "min" else affine.MaxOp, atom.candidates)
         return self._values[atom]

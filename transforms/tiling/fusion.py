@@ -1,8 +1,12 @@
 """Computes a tile of an op, and before it just as much of its producers as that tile needs.
 
-Demand goes backward: each producer is asked for the hull of the boxes that its users read. Tiles then go forward.
-On tensors a tile is a value that stands for its box. On buffers it is written in place, and whoever calls has
-checked that this is safe.
+A *box* is a range of indices along each axis of a tensor. A backward walk asks each producer for the smallest box that
+covers all that its users read. A forward walk then emits the tiles. For rows 4 to 7 of two 3x3 convolutions:
+
+    input rows 4..11  ->  first conv, rows 4..9  ->  second conv, rows 4..7
+
+On tensors a tile is a value that stands for its box. On buffers it is written in place, and the caller has checked that
+this is safe.
 """
 
 import math

@@ -17,7 +17,7 @@ from qfuse.dialects import mixed
 from qfuse.dialects.affine import ops_gen as affine
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.memref import ops_gen as memref
-from qfuse.dialects.scf.structure import Range, ranges_of
+from qfuse.dialects.scf.structure import Counter, ranges_of
 from qfuse.dialects.shaped import Slice, kept_dimensions
 from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.ir import sizes
@@ -34,12 +34,12 @@ class Dimension(NamedTuple):
     axis: int
 
 
-class Extreme(NamedTuple):
+class MinOrMax(NamedTuple):
     kind: Literal["min", "max"]
     candidates: tuple[Expr, ...]
 
 
-Atom = ir.Value | Dimension | Extreme | ir.FreeSize
+Atom = ir.Value | Dimension | MinOrMax | ir.FreeSize
 
 
 class Span(NamedTuple):
@@ -54,7 +54,7 @@ class Span(NamedTuple):
 Box = tuple[Span, ...]
 
 
-def range_of(counter: ir.Value) -> Range | None:
+def range_of(counter: ir.Value) -> Counter | None:
     block = counter.owner
     if not (isinstance(block, ir.Block) and block.parent and block.parent.parent):
         return None
@@ -71,7 +71,10 @@ def _has_constant_divisors(expression: Expr) -> bool:
 
 
 class Indices:
-    """Dimension n of an expression is `atoms[n]`. What is known of a value is kept, so make one for each rewrite."""
+    """Builds expressions and proves facts about them. Dimension n of an expression stands for `atoms[n]`.
+
+    It caches what it learns of each value, so make a new one for each rewrite.
+    """
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
@@ -222,7 +225,7 @@ class Indices:
         for candidate in map(Expr.of, candidates):
             if not any(beats(other, candidate) for other in kept):
                 kept = [other for other in kept if not beats(candidate, other)] + [candidate]
-        return self.simplified(kept[0] if len(kept) == 1 else self.intern(Extreme(kind, tuple(kept))))
+        return self.simplified(kept[0] if len(kept) == 1 else self.intern(MinOrMax(kind, tuple(kept))))
 
     def intern(self, atom: Atom) -> Expr:
         if atom not in self._expressions:
@@ -231,7 +234,7 @@ class Indices:
             self._expressions[atom] = ir.dims(position + 1)[-1]
             self.atoms.append(atom)
             self._leaves.append(
-                self._leaves_of(atom.candidates) if isinstance(atom, Extreme) else frozenset([position])
+                self._leaves_of(atom.candidates) if isinstance(atom, MinOrMax) else frozenset([position])
             )
             self._limits.append(limits if samples is None else (int(samples.min()), int(samples.max())))
             self._samples.append(samples)
@@ -242,7 +245,7 @@ class Indices:
             return (0, math.inf), None
         if isinstance(atom, ir.FreeSize):
             return (sizes.limits(atom)[0], math.inf), None
-        if isinstance(atom, Extreme):
+        if isinstance(atom, MinOrMax):
             pick, pick_each = (min, np.minimum) if atom.kind == "min" else (max, np.maximum)
             low, high = map(pick, zip(*map(self.limits, atom.candidates), strict=True))
             samples = self._sample(atom.candidates)

@@ -35,7 +35,11 @@ class _Counter(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    """What an iteration computes; the counters that must be at their start for it to; what no iteration reaches."""
+    """How the producer runs inside the loops.
+
+    An iteration computes `box`, but only if each counter in `guards` is at its first value. No iteration reaches the
+    boxes in `rest`, so they are computed before the loops.
+    """
 
     box: Box
     guards: dict[ir.Value, Expr]

@@ -1,4 +1,4 @@
-"""Generates the question whether the CPU that the code runs on has the instructions of its target."""
+"""Generates the run-time check that the CPU has the instructions of the code's target."""
 
 import functools
 from collections.abc import Callable

@@ -92,9 +92,9 @@ class Body:
     def evaluate(
         self, value: ir.Value, vectors: Sequence[Lanes], given: Mapping[ir.Value, Sequence[Value]]
     ) -> list[Value]:
-        """Op by op for all the vectors, since a core looks too few instructions ahead to overlap long chains.
+        """Emits each op for all the vectors before the next op, so that independent instructions lie close together.
 
-        What is the same in all lanes is computed in one.
+        A value that is the same in all lanes is computed in one, and broadcast.
         """
         known, pending, varying = (
             dict(given),

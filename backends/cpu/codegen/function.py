@@ -188,7 +188,7 @@ class Function:
         return self._hidden(shuffled) if is_at_risk else shuffled
 
     def apart(self, value: Value) -> Value:
-        """The value, hidden from LLVM 22 if it is 64 bytes: it never finishes some shuffles of arithmetic on those."""
+        """Hides a vector of 64 bytes behind an empty `asm`. LLVM 22 hangs on some shuffles of arithmetic on those."""
         if not self._has_512_bits or (value.element, value.lanes) != ("i8", 64):
             return value
         return self._hidden(value)
@@ -197,7 +197,10 @@ class Function:
         return self.pure(f'call {value.type} asm "", "=v,0"({value})', value.element, value.lanes)
 
     def pinned(self, value: Value, registers: str = "r") -> Value:
-        """The value, computed by now, and of whose origin LLVM then knows nothing. `registers` is a constraint."""
+        """Passes the value through an empty `asm`, so that LLVM must compute it here, and cannot merge it with a use.
+
+        `registers` is the `asm`'s constraint.
+        """
         text = f'call {value.type} asm sideeffect "", "={registers},0"({value})'
         return self.effect(text, value.element, value.lanes)
 

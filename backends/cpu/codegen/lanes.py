@@ -12,7 +12,9 @@ class Lanes(NamedTuple):
     """Each lane lies `delta` from the tile's point, and then its entry of `steps` along one loop.
 
     Where the lanes belong to several pixels, `delta` has a tuple for some loops, with an entry for each lane.
-    Steps from `valid` on lie outside the operands, and repeat the last one that does not.
+    A step of `valid` or more lies outside the operands, so that lane repeats the last one inside.
+
+    With the loops (row, column, channel), 4 channels of a second pixel are `Lanes((0, 1, 0), 2, (0, 1, 2, 3), 4)`.
     """
 
     delta: tuple[int | tuple[int, ...], ...]

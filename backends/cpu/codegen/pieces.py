@@ -1,6 +1,12 @@
 """Arranges a contraction's sums in vectors, so that a last block with few channels wastes few lanes.
 
 Such a block is computed in pieces of `Target.piece` channels. A vector holds one piece for each of several pixels.
+With 16 lanes, a tile of 4 pixels and 20 channels takes 5 vectors, where whole blocks would take 8:
+
+    key (0, 0)    pixel 0, channels 0-15
+    ...
+    key (3, 0)    pixel 3, channels 0-15
+    key (3, 2)    | pixel 0, channels 16-19 | pixel 1, 16-19 | pixel 2, 16-19 | pixel 3, 16-19 |
 """
 
 from collections.abc import Sequence
@@ -19,7 +25,10 @@ class Contents(NamedTuple):
 
 
 class Arrangement:
-    """`contents` has the keys of `Sums`. Pieces come after a tile's whole vectors, at the last of their pixels."""
+    """`contents` says what each vector of `Sums` holds, by its key (pixel, vector).
+
+    A vector of pieces has the key of the last pixel in it, and a number beyond those of the tile's usual vectors.
+    """
 
     def __init__(self, nest: Nest, tile: Tile) -> None:
         self._nest, self.tile = nest, tile

@@ -1,6 +1,10 @@
 """Flattens a reduction into steps, each of which takes one group of neighbouring activations, and those into chunks.
 
 A loop runs over the chunks, so windows, dilation, channel blocks and unused inputs all come down to a list of offsets.
+For a window of 2 x 2 pixels, 4 channels and rows 40 bytes apart, with groups of 4:
+
+    steps     0  4  40  44
+    chunks    starts [0, 40], each with the offsets [0, 4]
 """
 
 from collections.abc import Sequence

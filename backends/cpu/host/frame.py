@@ -46,6 +46,8 @@ class Buffer(NamedTuple):
 
 
 class Frame:
+    """Emits the code between kernels: the model's own loops, branches, views and calls."""
+
     def __init__(self, library: Library, code: Function, status: Value, constants: Value, unknowns: Value) -> None:
         self.library, self.code, self.status, self.constants = library, code, status, constants
         self.unknowns, code.compute_size = unknowns, SizeEmitter.loading(code, unknowns, library.unknowns)
@@ -115,7 +117,7 @@ class Frame:
         self.code.return_if(conditions, constant(OUT_OF_BOUNDS, "i32"), self.status)
 
     def spend(self, work: Index | int) -> None:
-        """The run may be interrupted here."""
+        """Takes work from the budget of `watch.py`. The run may be interrupted here."""
         if self.watch:
             watch.spend(self.code, self.watch, work, self.status)
 

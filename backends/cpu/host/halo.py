@@ -1,4 +1,12 @@
-"""Generates `kernel.fill_halo`."""
+"""Generates `kernel.fill_halo`, which writes the padding around an image and leaves the image alone.
+
+    # # # # # #     rows before: one run of stores
+    # . . . . #     each row of the image: a short run on either side
+    # . . . . #
+    # # # # # #     rows after: one run of stores
+
+A run that is shorter than a vector uses narrower stores.
+"""
 
 from collections.abc import Sequence
 
@@ -49,7 +57,7 @@ class HaloFiller:
             self._code.loop(count, lambda index, _: self._box(self._at(pointer, axis, index), axis + 1, inner))
 
     def _run(self, pointer: Value, length: int) -> None:
-        """The last store overlaps the one before it."""
+        """Fills `length` adjacent elements with whole vectors. The last store overlaps the one before it."""
         if not length:
             return
         code, lanes = self._code, min(self._lanes, 1 << length.bit_length() - 1)

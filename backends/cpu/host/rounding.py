@@ -1,4 +1,7 @@
-"""Sets how x86 rounds floats. LLVM moves arithmetic across such a change, so it is made only between calls."""
+"""Sets how x86 rounds floats, by writing the MXCSR register with `ldmxcsr`.
+
+LLVM moves arithmetic across such a change, so it is made only between calls.
+"""
 
 from qfuse.backends.cpu.codegen.function import Function, Value, constant
 

@@ -27,7 +27,7 @@ def address_of(operand: Operand) -> ir.AffineExpr:
 class Distances(NamedTuple):
     """An address for the short distances within a tile, in plain numbers even where strides are free.
 
-    Each free stride is a digit of one number, so that generators can add, sort and compare distances as ever. With rows
+    Each free stride is a digit of one number, so that generators can still add, sort and compare distances. With rows
     `width * 16` apart and that as the digit 2^14, two rows down and three elements on is `2 * 2^14 + 3`.
     """
 

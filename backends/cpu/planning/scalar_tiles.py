@@ -1,4 +1,7 @@
-"""Plans the contractions whose sums are in scalar registers, as on microcontrollers, by a count of instructions."""
+"""Plans the contractions whose sums are in scalar registers, as on microcontrollers.
+
+A tile's cost is the number of instructions that the layer then runs, plus 16 for each byte of flash that it takes.
+"""
 
 import itertools
 import math
@@ -53,7 +56,7 @@ def layers_of(weights: ir.Array, dot: Dot) -> list[ir.Array]:
     return [*layers, weights]
 
 
-class Steps(NamedTuple):
+class DotSteps(NamedTuple):
     """Each step takes `dot.group` activations. Those after the last of `starts` take `singles`, in turn."""
 
     starts: list[int]
@@ -75,7 +78,7 @@ class Depth:
         self._offsets = np.concatenate([offsets[used] for _, used in layers]).tolist()
         self.gathered = self._gathered()
 
-    def in_place(self) -> Steps | None:
+    def in_place(self) -> DotSteps | None:
         """A last group steps back, so that none reads beyond the window. None if that is too short for one."""
         starts: list[int] = []
         places, group, previous = [], self._dot.group, math.inf
@@ -84,9 +87,9 @@ class Depth:
                 starts.append(min(offset, self._end - group))
             places.append((len(starts) - 1) * group + offset - starts[-1])
             previous = offset
-        return None if self._is_short else Steps(starts, [], self._spread(places, len(starts)))
+        return None if self._is_short else DotSteps(starts, [], self._spread(places, len(starts)))
 
-    def _gathered(self) -> Steps:
+    def _gathered(self) -> DotSteps:
         offsets, group, whole, singles, first = self._offsets, self._dot.group, list[int](), list[int](), 0
         while first < len(offsets):
             is_whole = offsets[first : first + group] == list(range(offsets[first], offsets[first] + group))
@@ -94,7 +97,7 @@ class Depth:
             first += group if is_whole else 1
         order = [first + place for first in whole for place in range(group)] + singles
         weights = self._spread(np.argsort(order).tolist(), -(-len(order) // group))
-        return Steps([offsets[each] for each in whole], [offsets[each] for each in singles], weights)
+        return DotSteps([offsets[each] for each in whole], [offsets[each] for each in singles], weights)
 
     def _spread(self, places: list[int], count: int) -> ir.Array:
         spread = np.zeros((len(self._weights), count * self._dot.group), np.int8)
@@ -117,7 +120,7 @@ def choose(products: Products, plan: Plan, target: Target, extent: tuple[int, in
     forms = {True: depth.gathered, False: (in_place := depth.in_place())}
     channels = channel_group(products) or len(products.weights)
     groups = len(products.weights) // channels
-    # Then each step looks its place up.
+    # Steps that are spaced so unevenly load their offsets from a table.
     is_scattered = in_place is not None and len(set(np.diff(in_place.starts).tolist())) > 4
 
     def cost(tile: Plan) -> float:
@@ -167,7 +170,7 @@ def _step(dot: Dot, pixels: int, channels: int, gathers: bool) -> int:
     return 2 * pixels * channels + 3 * channels + channels % 2 + (pixels + pixels % 2 if gathers else 3 * pixels)
 
 
-def _gathering(steps: Steps, dot: Dot, pixels: int) -> int:
+def _gathering(steps: DotSteps, dot: Dot, pixels: int) -> int:
     return len(steps.starts) * (_TURN + pixels * (5 if dot.in_halves else 2)) + len(steps.singles) * (
         _TURN + pixels * 2
     )

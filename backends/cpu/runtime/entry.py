@@ -52,11 +52,17 @@ class Port:
 
 @dataclass(frozen=True)
 class Callee:
-    """What the builtin calls. Addresses are those of `run`, its constants, and the head of the list of free arenas.
+    """What the builtin calls. `run`, `constants` and `free_arenas` are addresses.
 
-    A free arena is listed by the address of a word that links to the next one. It starts `arena_header` bytes on.
-    The word after the link is the arena's size, and the word after the head is the list's lock. `new_arena` takes the
-    address of an arena that is too small, or 0, and a size, and gives such an address that is not listed.
+    Arenas that no call is using are kept in a linked list. Each has a header of `arena_header` bytes:
+
+        free_arenas: [first | lock]
+                        |
+                        v
+                     [next | size | ...][the arena's bytes]
+
+    `new_arena(old, size)` gives the address of a new header, which is not yet in the list. `old` is that of an arena
+    that is too small and can go, or 0.
     """
 
     run: int

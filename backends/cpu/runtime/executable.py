@@ -44,10 +44,10 @@ def load_constants(constants: bytes, threads: int) -> ir.Array:
 
 
 class Executable:
-    """Each concurrent call takes an arena of its own. They are made as needed, and kept until one is too small.
+    """Loaded code. Each concurrent call takes an arena of its own, which is kept until it is too small for a call.
 
-    `arena_bytes` is what the `largest` call needs, or else the smallest. `loaded` has the weights of a model's other
-    programs, and gains this one's.
+    With free sizes, `arena_bytes` is what the smallest call needs, or with `largest` the largest call. `loaded` has the
+    weights that the model's other programs have loaded, and this one's are added to it.
     """
 
     def __init__(

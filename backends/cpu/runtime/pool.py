@@ -75,7 +75,11 @@ class _PoolCode:
         return count
 
     def _drain(self) -> str:
-        """Runs tasks until no range has any. A range is one word: its end above, and its next index below."""
+        """Runs tasks until no thread's range has any left.
+
+        A range is one 64-bit word, so that one `cmpxchg` claims a task: its end in the high half, and its next index in
+        the low half.
+        """
         code = Function()
         pool, worker = code.parameter("ptr"), code.parameter("i64")
 

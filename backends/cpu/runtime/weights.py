@@ -19,7 +19,10 @@ def starts_of(arrays: Iterable[ir.Array]) -> list[int]:
 
 
 def load_weights(weights: dict[str, Weight], loaded: MutableMapping[str, ir.Array]) -> None:
-    """Moves them to where they stay. `loaded` has those of other programs, by their digests, and gains the rest."""
+    """Copies the weights to their final place in memory, unless they are large and mapped from a file.
+
+    Those that `loaded` has already, by their digests, are shared. The others are added to it.
+    """
     found = {name: data for name in weights if (data := loaded.get(name)) is not None}
     weights |= {name: weights[name]._replace(data=data) for name, data in found.items()}
     new = [name for name in weights if name not in found]

@@ -40,7 +40,7 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Storage:
-    """With a `block`, [n, ..., c] is stored as [n, c / block, ..., block]: each block has a plane of its own."""
+    """With a `block`, [n, ..., c] is stored as [n, c / block, ..., block]. docs/architecture.md has a drawing."""
 
     encoding: Encoding | None = None
     block: int | None = None

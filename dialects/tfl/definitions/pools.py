@@ -61,7 +61,10 @@ def _average(op: Any, out: Format, x: Held, divide: Callable[[Scalar, Scalar], S
 
 
 def _average_bytes(op: tfl.AveragePool2dOp, out: Format, x: Held, window: Window) -> Held:
-    """The reciprocal of the count is a hair too great, so that ties go away from zero."""
+    """Divides by multiplying with a fixed-point reciprocal of the count.
+
+    The reciprocal is slightly too large, so that ties go away from zero.
+    """
 
     def reciprocal_of(count: Scalar) -> Any:
         return 2**_RECIPROCAL_BITS / count + 1

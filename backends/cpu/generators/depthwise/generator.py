@@ -68,6 +68,7 @@ def _cheapest_tile(
     per_block = target.block // target.lanes
 
     def cost(tile: tuple[int, ...]) -> float:
+        """In the slots of `tile_costs`: one for each dot product, and one to interleave each group of pixels."""
         groups = cover([row * strides[0] + column * strides[1] for row, column in np.ndindex(*tile)], taps, dot.group)
         dots, pixels = sum(map(len, groups.values())), tile[0] * tile[1]
         weights = len({use.taps for uses in groups.values() for use in uses})

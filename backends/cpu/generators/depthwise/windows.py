@@ -1,6 +1,13 @@
 """Covers the taps of a tile of depthwise outputs with groups of input pixels, each of which one dot product takes.
 
 A group is loaded and interleaved once. Neighbouring outputs share it, each with the weights of the taps that it holds.
+For a row of three taps a b c, and `vpdpbusd`'s groups of 4:
+
+    pixels      0 1 2 3    2 3 4 5
+    output 0    a b c -
+    output 1    - a b c
+    output 2               a b c -
+    output 3               - a b c
 """
 
 import itertools

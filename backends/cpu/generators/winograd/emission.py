@@ -16,7 +16,7 @@ from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
-from qfuse.backends.cpu.generators.winograd.transforms import TRANSFORMS, Matrix, Scratch, Window
+from qfuse.backends.cpu.generators.winograd.transforms import TRANSFORMS, Matrix, Scratch, WindowLoops
 from qfuse.backends.cpu.planning.addresses import Distances
 
 
@@ -55,7 +55,7 @@ def _transformed(code: Function, matrix: Matrix, read: Callable[[int, int], Valu
 class _Winograd:
     def __init__(self, nest: Nest) -> None:
         self._kernel = kernel = DotKernel(nest)
-        self._nest, self._code, plan, window = nest, nest.code, nest.plan, Window.of(kernel.products)
+        self._nest, self._code, plan, window = nest, nest.code, nest.plan, WindowLoops.of(kernel.products)
         assert window
         self._window, self._transform = window, TRANSFORMS[plan.winograd]
         self._depth, block = nest.parts.bounds[window.depth], nest.target.block

@@ -7,7 +7,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.backends.cpu.generators.interface import Generator
 from qfuse.backends.cpu.generators.winograd.emission import emit_winograd
-from qfuse.backends.cpu.generators.winograd.transforms import TRANSFORMS, Scratch, Window
+from qfuse.backends.cpu.generators.winograd.transforms import TRANSFORMS, Scratch, WindowLoops
 from qfuse.backends.cpu.planning.groups import shares_inputs
 from qfuse.backends.cpu.planning.pixels import share_count
 from qfuse.backends.cpu.planning.plan import Plan
@@ -28,7 +28,7 @@ class Winograd(Generator):
         return _cheapest(products, dot, target) if may_serve else None
 
     def misfit(self, products: Products | None, plan: Plan, target: Target) -> str | None:
-        if not (products and Window.of(products) and plan.winograd in TRANSFORMS):
+        if not (products and WindowLoops.of(products) and plan.winograd in TRANSFORMS):
             return "it has no 3x3 window, or no such transform"
         return super().misfit(products, plan, target)
 
@@ -63,7 +63,7 @@ class Winograd(Generator):
 def _cheapest(products: Products, direct: Dot, target: Target) -> Plan | None:
     """The size of tile that takes the fewest instructions, if any takes fewer than the direct form."""
     dot = next((dot for dot in target.dots if dot.activation == dot.weight == ir.I16 and dot.group == 2), None)
-    window, values = Window.of(products), products.activation.range
+    window, values = WindowLoops.of(products), products.activation.range
     if not dot or not window or not values or products.activation.operand.value.type.dtype.itemsize > 1:
         return None
     bounds, weights = products.parts.bounds, products.weights

@@ -78,7 +78,7 @@ TRANSFORMS = {
 }
 
 
-class Window(NamedTuple):
+class WindowLoops(NamedTuple):
     """The loops of a convolution with a 3x3 window and no stride."""
 
     row: int
@@ -88,11 +88,11 @@ class Window(NamedTuple):
     depth: int
 
     @staticmethod
-    def of(products: Products) -> "Window | None":
+    def of(products: Products) -> "WindowLoops | None":
         parts, loops = products.parts, ir.dims(len(products.parts.bounds))
         if len(parts.reduced_loops) != 3 or parts.parallel_loops < 3 or ir.DYNAMIC in parts.bounds[1:]:
             return None
-        window = Window(parts.parallel_loops - 3, parts.parallel_loops - 2, *parts.reduced_loops)
+        window = WindowLoops(parts.parallel_loops - 3, parts.parallel_loops - 2, *parts.reduced_loops)
         indices = [index - index.constant for index in products.activation.operand.map.results]
         sliding = [loops[window.row] + loops[window.tap_row], loops[window.column] + loops[window.tap_column]]
         others = [index for index in indices if index not in sliding]

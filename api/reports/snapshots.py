@@ -11,7 +11,7 @@ _MOST_ELEMENTS, _MOST_COLUMNS, _MOST_CHARACTERS = 16, 500, 150_000
 _SCALES = re.compile(r", \{([-+.:\de]+,[-+.:\de]+),[-+.:\de,]+\}>")
 
 
-class Stage(NamedTuple):
+class Snapshot(NamedTuple):
     """`text` is empty if the pass changed nothing."""
 
     name: str
@@ -25,14 +25,14 @@ class _ElidingPrinter(Printer):
         return super().attribute(attribute)
 
 
-class Stages:
+class Snapshots:
     def __init__(self) -> None:
-        self.all: list[Stage] = []
+        self.all: list[Snapshot] = []
         self._last = ""
 
     def add(self, name: str, module: ir.Operation) -> None:
         text = _ElidingPrinter(module, generic=False).text()
-        self.all.append(Stage(name, "" if text == self._last else _abridged(text)))
+        self.all.append(Snapshot(name, "" if text == self._last else _abridged(text)))
         self._last = text
 
     def observe(self, finished: ir.Pass, module: ir.Operation) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 import qfuse
 from qfuse.api.profile import KernelTiming, profile
-from qfuse.api.reports import stages
+from qfuse.api.reports import snapshots
 from qfuse.tools.cli import bench
 from qfuse.tools.cli.main import main
 from tests.support import onnx_builder
@@ -157,7 +157,7 @@ def test_the_page_opens_with_the_arena_and_the_costliest_kernels(capsys):
 
 
 def test_long_ir_is_cut(capsys, monkeypatch):
-    monkeypatch.setattr(stages, "_MOST_CHARACTERS", 1000)
+    monkeypatch.setattr(snapshots, "_MOST_CHARACTERS", 1000)
     report_of(capsys, "--html=m.html")
     assert "more lines" in Page("m.html").text and Path("m.html").stat().st_size < 40_000
 

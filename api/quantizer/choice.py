@@ -21,7 +21,7 @@ def work(schemes: Schemes, site: Site) -> float:
     if site.table:
         return site.table.weights.size
     rows = schemes.statistics[site.value].rows_in_a_call
-    return rows * sum(layer.weights.size * layer.density for layer in site.layers)
+    return rows * sum(layer.weights.size * layer.rows_for_a_row for layer in site.layers)
 
 
 def first_plan(schemes: Schemes) -> Plan:

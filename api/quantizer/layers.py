@@ -42,7 +42,7 @@ class Layer:
         return not isinstance(self.op, mhlo.ConvolutionOp) and self.input_axis == len(self.input.shape) - 1
 
     @property
-    def density(self) -> float:
+    def rows_for_a_row(self) -> float:
         """How many rows of its result there are for one of its input."""
         return 1 / math.prod(integers(self.op, "window_strides"))
 
@@ -52,9 +52,8 @@ class Layer:
 
     def response(self, channels: ir.Array, weights: ir.Array) -> ir.Array:
         """What other weights give for an input that has these channels everywhere, padding aside."""
-        sums = np.einsum(
-            "cg,cgo->go", self.by_channel(channels)[..., 0], weights.sum(0) if len(weights) > 1 else weights[0]
-        )
+        over_taps = weights.sum(0) if len(weights) > 1 else weights[0]
+        sums = np.einsum("cg,cgo->go", self.by_channel(channels)[..., 0], over_taps)
         return np.asarray(sums.ravel() / math.prod(integers(self.op, "lhs_dilation")), np.float32)
 
     def in_own_layout(self, weights: ir.Array) -> ir.Array:

@@ -91,7 +91,7 @@ class _Editor:
         return self._node("ReduceMin", x, axes), self._node("ReduceMax", x, axes)
 
     def round(self, x: str, grid: Grid) -> str:
-        step, zero = map(self._constant, (np.array(grid.step, np.float32), np.array(grid.zero_point, np.uint8)))
+        step, zero = self._constant(np.array(grid.step, "f4")), self._constant(np.array(grid.zero_point, "u1"))
         return self._node("DequantizeLinear", self._node("QuantizeLinear", x, step, zero), step, zero)
 
     def repeat(self, value: ir.Value, operands: Mapping[ir.Value, str]) -> str:

@@ -24,6 +24,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from absl import app, flags, logging
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import qfuse
 from benchmarks.peers import openvino
@@ -94,7 +95,10 @@ class Race:
                 # The other quantizers print their progress.
                 with contextlib.redirect_stdout(io.StringIO()):
                     recipe(self._source, samples, path)
-            record = {"seconds": time.process_time() - start, "score": self._score(_in_onnx_runtime(path))}
+            record = {"seconds": time.process_time() - start, "score": math.inf}
+            # ONNX Runtime's default recipe may round what a model computes indices from. Its file then does not run.
+            with contextlib.suppress(*[InvalidArgument] * title.startswith("ort_")):
+                record["score"] = self._score(_in_onnx_runtime(path))
             if title == "qfuse":
                 onnx.checker.check_model(path, full_check=True)
                 record |= {"qfuse": self._score(_in_qfuse(path)), "OpenVINO": self._score(_in_openvino(path))}
@@ -107,16 +111,14 @@ class Race:
         files = {title: self._source.with_name(f"{self._name}.{title}.{_SAMPLES.value}.onnx") for title in chosen}
         paths = {"float": self._source, **files}
         records = {title: self._record(title, known.get(title), path) for title, path in paths.items()}
-        times = [math.nan] * len(paths)
-        if _SECONDS.value:
-            calls = [functools.partial(_in_qfuse(path), self._unseen[0]) for path in paths.values()]
-            times = [timing.percentile_20 for timing in time_in_turns(calls, _SECONDS.value)]
+        timed = [title for title, record in records.items() if _SECONDS.value and record["score"] < math.inf]
+        calls = [functools.partial(_in_qfuse(paths[title]), self._unseen[0]) for title in timed]
+        times = dict(zip(timed, time_in_turns(calls, _SECONDS.value) if calls else (), strict=True))
         print_header(self._name, "Perplexity" if self._is_decoder else "Error", "Size", "CPU seconds", "ms in qfuse")
-        for (title, record), seconds in zip(records.items(), times, strict=True):
+        for title, record in records.items():
             size = paths[title].stat().st_size / self._source.stat().st_size
-            print_row(
-                title, f"{record['score']:.4f}", f"{size:.3f}", f"{record['seconds']:.1f}", f"{seconds * 1e3:.2f}"
-            )
+            milliseconds = f"{times[title].percentile_20 * 1e3:.2f}" if title in times else ""
+            print_row(title, f"{record['score']:.4f}", f"{size:.3f}", f"{record['seconds']:.1f}", milliseconds)
         if own := records.get("qfuse"):
             print(
                 f"\nIn ONNX Runtime. qfuse's file gives {own['qfuse']:.4f} in qfuse, {own['OpenVINO']:.4f} in OpenVINO."

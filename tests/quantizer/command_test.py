@@ -27,7 +27,7 @@ def test_it_writes_what_the_function_gives_and_reports(capsys, monkeypatch):
     assert Path("small one.onnx").read_bytes() == (content := qfuse.quantize("my model.onnx", TOKENS))
     report, progress = capsys.readouterr()
     assert f"{os.path.getsize('my model.onnx'):,}" in report and f"{len(content):,}" in report
-    assert "In float, as neither operand is a constant:\n  MatMul node 'MatMul6', MatMul node 'MatMul8'" in report
+    assert "In float, as neither operand is a constant:\n  MatMul node 'MatMul6'\n  MatMul node 'MatMul8'" in report
     assert "calibrating on sample 12" in progress and progress.endswith("\r\x1b[K")
 
 

@@ -123,9 +123,18 @@ def test_an_output_of_classes_is_judged_by_those_that_differ():
 
 
 def test_a_graphdef_becomes_stablehlo():
-    graph, config = (EXAMPLES / "graphdef" / name for name in ("dense.pbtxt", "dense.config.pbtxt"))
-    samples = rows(3, 64, name="input")
-    content = qfuse.quantize(graph, samples, config=config)
+    graph = b"""
+        node { name: "input" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        node { name: "weights" op: "Const" attr { key: "value" value { tensor {
+            dtype: DT_FLOAT tensor_shape { dim { size: 3 } dim { size: 2 } } float_val: [1, -1, 0.5, 2, 0.1, 0.25]
+        } } } }
+        node { name: "logits" op: "MatMul" input: ["input", "weights"] }
+    """
+    config = b"""
+        feed { id { node_name: "input" } shape { dim { size: 1 } dim { size: 3 } } }
+        fetch { id { node_name: "logits" } name: "scores" }
+    """
+    content = qfuse.quantize(graph, samples := rows(3, 64, name="input"), config=config)
     assert b"stablehlo.dot_general" in content and b"!quant.uniform<i8:f32:1" in content and b"mhlo" not in content
     quantized, original = qfuse.compile(content), qfuse.interpret(graph, config=config)
     assert (quantized.inputs, quantized.outputs) == (original.inputs, original.outputs)

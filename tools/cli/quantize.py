@@ -11,7 +11,6 @@ example: qfuse quantize resnet.onnx --input=photos.npz --output=resnet_int8.onnx
 import collections
 import functools
 import os
-import textwrap
 
 from absl import flags
 
@@ -27,7 +26,7 @@ from qfuse.tools.cli.timing import format_seconds, time_in_turns
 from qfuse.tools.files import write_whole
 
 _SECONDS = 0.3
-_MOST_NAMES, _WIDTH = 6, 100
+_MOST_NAMES = 8
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -74,10 +73,9 @@ def _check_output(output: str, read: list[str]) -> None:
 
 def _report(outcome: Outcome, float_bytes: int) -> str:
     models = programs.compiled(outcome.source.file, outcome.source.options), outcome.model
+    aside, error = outcome.calibration.aside, outcome.error
     # The first call of a shape may compile.
-    aside = outcome.calibration.aside
     programs.run(models[0], aside[0])
-    error = outcome.error
     timings = time_in_turns([functools.partial(model, **aside[0]) for model in models], _SECONDS)
     rows = [
         ["", "float", "quantized"],
@@ -92,6 +90,6 @@ def _report(outcome: Outcome, float_bytes: int) -> str:
     for name, reason in choice.in_float(outcome.first_plan, outcome.plan) + outcome.network.left:
         by_reason[reason].append(printable(name))
     for reason, names in by_reason.items():
-        listed = ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-        lines += ["", f"In float, as {reason}:", textwrap.indent(textwrap.fill(listed, _WIDTH), "  ")]
+        rest = [f"and {len(names) - _MOST_NAMES} more"] * (len(names) > _MOST_NAMES)
+        lines += ["", f"In float, as {reason}:", *(f"  {name}" for name in names[:_MOST_NAMES] + rest)]
     return "\n".join(lines)

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from qfuse import ir
-from qfuse.api.compiler import compile
-from qfuse.api.loading import ModelFile, entry_function
-from qfuse.api.model import Model, direct_call
+from qfuse import ir, system
+from qfuse.api.backend import Recipe
+from qfuse.api.compiler import Compiler
+from qfuse.api.loading import ModelFile, entry_function, import_options
+from qfuse.api.model import Model, direct_call, model_of
 from qfuse.api.signature import Signature as Ports
 from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.tflite.reader import File, Signature, Tensor
@@ -84,8 +85,11 @@ class _Program:
         with _errors_as(_RuntimeError):
             self._infer_shapes(self._outputs, shapes)
             if not (self._model and all(map(_admits, (spec.shape for spec in self._model.inputs), shapes))):
-                names, data = _names(self._outputs), self._source.data[:]
-                self._model = compile(data, threads=self._threads, entry=self._key, outputs=names, input_shapes=shapes)
+                options = import_options(self._key, _names(self._outputs), input_shapes=shapes, free_sizes=True)
+                with system.forks.postponed():
+                    self._model = model_of(
+                        Recipe(self._source, options, Compiler("host", self._threads, "speed", True))
+                    )
             arrays = {each: np.zeros(self.shapes[each], each.element.dtype) for each in (*self._inputs, *self._outputs)}
             inputs = [arrays[tensor] for tensor in self._inputs]
             call = functools.partial(direct_call(self._model, inputs), *inputs)

@@ -9,6 +9,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import qfuse
+from qfuse import litert
 from qfuse.frontends.tflite.operators import OPS, STRUCTURAL
 from qfuse.frontends.tflite.versions import LATEST
 from tests.support import tflite_nibbles
@@ -99,7 +100,14 @@ def with_external_weights(folder, name="weights.bin", id=7, group=1, offset=64, 
 def test_weights_in_another_file_are_read_once(tmp_path):
     path, (whole, (inputs, *_)) = with_external_weights(tmp_path)
     model, (answer,) = qfuse.compile(path), oracle.litert(whole, [inputs])
+    interpreter = litert.Interpreter(path)
     (tmp_path / "weights.bin").unlink()
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], *inputs)
+    interpreter.invoke()
+    np.testing.assert_array_equal(
+        interpreter.get_tensor(*(x["index"] for x in interpreter.get_output_details())), answer.outputs[0]
+    )
     for each in (model, pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(each(*inputs), answer.outputs[0], strict=True)
     with pytest.raises(qfuse.Error, match="give the model's path"):

@@ -202,6 +202,9 @@ def take(x: Tensor, indices: Tensor, axis: int, from_end: bool = True) -> Tensor
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`numpy.take`, with indices that are known to be in range."""
     type = x.typed(replaced(x.shape, axis, *indices.shape))
+    # The op needs a slice to take, even for no index.
+    if x.shape[axis] == 0 and 0 in type.shape:
+        return x.reshape(type.shape)
     offsets = (*range(axis), *range(axis + indices.rank, type.rank))
     numbers = GatherDimensions(offsets, (axis,), start_index_map=(axis,), index_vector_dim=indices.rank).attribute()
     sizes = dense(replaced(x.shape, axis, 1))

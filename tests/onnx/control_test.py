@@ -174,6 +174,18 @@ def test_one_program_serves_all_counts_from_two_on(monkeypatch):
         qfuse.compile(FILTER, max_sizes={"n": 8})
 
 
+def test_a_detector_may_find_no_box():
+    g, boxes = Graph(), F([[0, 0, 1, 1], [0, 0, 1, 1.1], [2, 2, 3, 3]])
+    scores = g.input([3])
+    passed = g.Greater(scores, F(0.5))
+    scores, candidates = g.Compress(scores, passed), g.Compress(boxes, passed, axis=0)
+    kept = g.NonMaxSuppression(g.Unsqueeze(candidates, [0]), g.Unsqueeze(scores, [0, 1]), [10], F([0.5]))
+    found = g.Gather(candidates, g.Gather(kept, np.int64(2), axis=1))
+    compiled = qfuse.compile(g.bytes(found, g.Compress(scores, g.Greater(scores, F(0.85)))))
+    np.testing.assert_equal(tuple(compiled(F([0.6, 0.9, 0.7]))), (boxes[1:], F([0.9])))
+    assert [each.shape for each in compiled(F([0.1, 0.2, 0.3]))] == [(0, 4), (0,)]
+
+
 def test_a_model_in_stages_may_have_state():
     found = model("""main (float[3] x, float[n] seen) => (float[m] all, float total) {
         wanted = Cast<to = 9>(x)

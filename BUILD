@@ -5,12 +5,20 @@ exports_files(["pyproject.toml"])
 # What tests/docs reads.
 filegroup(
     name = "pages",
-    srcs = ["README.md"] + glob([
+    srcs = [
+        "README.md",
+        ":graphdef_example",
+    ] + glob([
         "docs/*.md",
         "examples/cmake/*.c",
-        "examples/graphdef/*.pbtxt",
         "examples/mlir/*.mlir",
     ]),
+    visibility = ["//tests:__pkg__"],
+)
+
+filegroup(
+    name = "graphdef_example",
+    srcs = glob(["examples/graphdef/*.pbtxt"]),
     visibility = ["//tests:__pkg__"],
 )
 

@@ -45,7 +45,7 @@ class Carrier:
             raise ir.Error("`state` cannot be used on a model that has state of its own", ir.Location(recipe.file.name))
         self._outputs = whole.final_outputs or whole.outputs
         if whole.final_outputs:
-            self._check_names()
+            self._check_pairs()
         self._states = {spec.name: spec for spec in whole.inputs if spec.name in self._pairs}
         # For each state that grows in place: the axis, and the name of its size.
         self._growing = {
@@ -64,12 +64,18 @@ class Carrier:
         self.signature = Signature(inputs, outputs, (), (), (), whole.unordered, ())
         self.restore({})
 
-    def _check_names(self) -> None:
+    def _check_pairs(self) -> None:
         """Those of a model in one program were checked when it was read."""
+        location = ir.Location(self.recipe.file.name)
         sides = ("input", self._pairs, self._whole.inputs), ("output", self._pairs.values(), self._outputs)
         for side, names, specs in sides:
             if missing := set(names) - {spec.name for spec in specs}:
-                raise ir.Error(f"the model has no {side} named {min(missing)!r}", ir.Location(self.recipe.file.name))
+                raise ir.Error(f"the model has no {side} named {min(missing)!r}", location)
+        inputs, outputs = ({spec.name: spec.dtype for spec in specs} for _, _, specs in sides)
+        for state, name in self._pairs.items():
+            if inputs[state] != outputs[name]:
+                types = f"they hold {outputs[name]} and {inputs[state]}"
+                raise ir.Error(f"the output {name!r} cannot follow the input {state!r}: {types}", location)
 
     def _make_lock(self) -> None:
         self._turn = threading.RLock()

@@ -24,7 +24,10 @@ py_library(
             "**/__pycache__/**",
         ] + NOT_HERE,
         allow_empty = True,
-    ) + ["lit/tosa/control.mlir"],
+    ) + [
+        "lit/tosa/control.mlir",
+        "//:graphdef_example",
+    ],
     visibility = ["//:__subpackages__"],
     deps = [
         "//:qfuse",

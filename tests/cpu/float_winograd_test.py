@@ -51,6 +51,12 @@ def test_windows_and_the_edges_of_tiles(shape, channels, window, options, size):
         assert_same(run_compiled(load(model), [x], jit_machine(cpu)), [expected], cpu, tolerance=2e-6)
 
 
+def test_the_plan_for_aarch64():
+    model, x = convolutions((1, 22, 5, 11), 27, (3, 3)), normal(1, 22, 5, 11)
+    assert tile_sizes(model, "cortex-a76") == [4]
+    assert_same(run_compiled(load(model), [x], jit_machine("cortex-a76")), [qfuse.interpret(model)(x)], "NEON")
+
+
 def test_any_image():
     model = convolutions(["n", 36, "h", "w"], 40, (3, 3))
     sizes = ((1, 5, 7), (1, 1, 1), (2, 3, 2), (1, 4, 4), (3, 9, 30))

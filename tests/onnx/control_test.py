@@ -201,6 +201,9 @@ def test_a_model_in_stages_may_have_state():
     assert collecting(X[2]) == 7
     with pytest.raises(qfuse.Error, match="no output named 'al'"):
         qfuse.compile(found, state={"seen": "al"})
+    places = model("main (float[3] x, float[1, n] seen) => (int64[1, m] places) { places = NonZero(x) }")
+    with pytest.raises(qfuse.Error, match="'places' cannot follow the input 'seen'"):
+        qfuse.compile(places, state={"seen": "places"})
 
 
 def test_a_stage_comes_back_from_the_cache(monkeypatch):

@@ -1,12 +1,12 @@
 """What the functions that are generated from rules call."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from qfuse.ir.attributes import DenseElements, compact, scalar_attribute
-from qfuse.ir.core import Operation, Value
+from qfuse.ir.attributes import DenseElements, StringAttr, compact, scalar_attribute
+from qfuse.ir.core import Block, Operation, Region, Value, types_of
 from qfuse.ir.rewrite import Rewriter
-from qfuse.ir.types import ShapedType, TensorType, Type, UnrankedType
+from qfuse.ir.types import Attribute, ShapedType, TensorType, Type, UnrankedType
 
 
 def is_splat(value: Value, number: float) -> bool:
@@ -40,3 +40,28 @@ def changed(rewriter: Rewriter, op: Operation, type: Type, fields: Mapping[str, 
         copy.set_declared(name, fields[name])
     copy.location = op.location
     return rewriter.value(copy)
+
+
+def inputs_of(ops: Sequence[Operation]) -> list[Value]:
+    """What some ops take from elsewhere. A value that they use twice is there twice."""
+    return [value for op in ops for value in op.operands if value.owner not in ops]
+
+
+def outlined(
+    rewriter: Rewriter,
+    cls: type[Operation],
+    ops: Sequence[Operation],
+    end: type[Operation],
+    attributes: Mapping[str, Attribute | str],
+) -> Sequence[Value]:
+    inputs, results = inputs_of(ops), ops[-1].results
+    inner = rewriter.inside(Block(types_of(inputs)))
+    arguments, copies = iter(inner.block.arguments), dict[Value, Value]()
+    for op in ops:
+        copy = inner.add(op.clone(copies))
+        for position, value in enumerate(op.operands):
+            if value.owner not in ops:
+                copy.set_operand(position, next(arguments))
+    inner.add(end.create(copies[value] for value in results))
+    given = {name: StringAttr(value) if isinstance(value, str) else value for name, value in attributes.items()}
+    return rewriter.add(cls.create(inputs, types_of(results), given, [Region(inner.block)])).results

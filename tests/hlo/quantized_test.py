@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+import qfuse
 from qfuse import ir
 from qfuse.api import pipeline
 from qfuse.backends.cpu.runtime.machine import jit_machine
@@ -140,3 +141,15 @@ def test_a_conversion_that_wraps_around_does_not_keep_its_operands_range():
     x = p.op("bitcast_convert", [wrapped], None, q(1.0))
     (actual,) = run(p, p.op("add", [x, x], None, q(1.0)))
     np.testing.assert_array_equal(actual, (2 * (BYTES + 128).astype(np.int8).astype(int)).clip(-128, 127))
+
+
+def test_a_product_of_dequantized_values_keeps_its_wider_float_type():
+    lhs, rhs = q(0.5, 3), q(0.25)
+    text = f"""func.func @main(%a: tensor<3x3x{lhs}>, %b: tensor<3x3x{rhs}>) -> tensor<3x3xf64> {{
+      %x = quant.dcast %a : tensor<3x3x{lhs}> to tensor<3x3xf32>
+      %y = quant.dcast %b : tensor<3x3x{rhs}> to tensor<3x3xf32>
+      %0 = "mhlo.dot"(%x, %y) : (tensor<3x3xf32>, tensor<3x3xf32>) -> tensor<3x3xf64>
+      return %0 : tensor<3x3xf64>
+    }}"""
+    a, b = BYTES[::14][:18].astype(np.int8).reshape(2, 3, 3)
+    np.testing.assert_array_equal(qfuse.compile(text.encode(), cache=False)(a, b), ((a - 3.0) * 0.5) @ (b * 0.25))

@@ -38,7 +38,7 @@ def read_examples(path, dialects=DIALECTS):
     return list(module.regions[0].block)
 
 
-def check_rule(spec, rule, examples=(), steps=0):
+def check_rule(spec, rule, examples=(), steps=0, draws=MOST_DRAWS):
     """Quantized results may differ by `steps`. Gives the number of programs that the rule rewrote."""
     # An op that takes over regions needs their terminators rewritten too.
     endings = [each for each in spec.rules if ir.Trait.TERMINATOR in each.match.definition.traits]
@@ -55,7 +55,7 @@ def check_rule(spec, rule, examples=(), steps=0):
             raise AssertionError(f"{name} is wrong: it turns\n{function}\ninto\n{rewritten}\n{error}") from None
 
     count = sum(map(check, examples))
-    drawn = _drawn(rule, random, MOST_DRAWS // 5 if count else MOST_DRAWS)
+    drawn = _drawn(rule, random, draws // 5 if count else draws)
     count += sum(itertools.islice(filter(None, map(check, drawn)), ENOUGH_PROGRAMS))
     assert count, f"{name} matched no program: give it an example"
     return count

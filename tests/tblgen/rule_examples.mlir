@@ -162,3 +162,48 @@ func.func @attention(%q: tensor<2x3x4xf32>, %k: tensor<2x4x5xf32>, %v: tensor<2x
       : (tensor<2x3x5xf32>, tensor<2x5x4xf32>) -> tensor<2x3x4xf32>
   return %0, %1 : tensor<2x3x4xf32>, tensor<2x3x4xf32>
 }
+
+func.func @lone_kernels(%q: tensor<3x3x!quant.uniform<i8:f32, 0.5:3>>, %at: tensor<2xi32>) -> (tensor<3x3xf32>, tensor<3xf32>, tensor<2x3xf32>, tensor<3x2xf32>) {
+  %zero = mhlo.constant dense<0.0> : tensor<f32>
+  %x = quant.dcast %q : tensor<3x3x!quant.uniform<i8:f32, 0.5:3>> to tensor<3x3xf32>
+  %0 = mhlo.maximum %x, %x : tensor<3x3xf32>
+  %1 = mhlo.minimum %x, %0 : tensor<3x3xf32>
+  %2 = mhlo.clamp %1, %x, %0 : tensor<3x3xf32>
+  %3 = mhlo.multiply %x, %2 : tensor<3x3xf32>
+  %4 = mhlo.subtract %x, %3 : tensor<3x3xf32>
+  %5 = "mhlo.transpose"(%4) {permutation = dense<[1, 0]> : tensor<2xi64>} : (tensor<3x3xf32>) -> tensor<3x3xf32>
+  %6 = "mhlo.broadcast_in_dim"(%5) {broadcast_dimensions = dense<[1, 2]> : tensor<2xi64>} : (tensor<3x3xf32>) -> tensor<1x3x3xf32>
+  %7 = mhlo.reshape %6 : (tensor<1x3x3xf32>) -> tensor<3x3xf32>
+  %8 = "mhlo.reverse"(%7) {dimensions = dense<0> : tensor<1xi64>} : (tensor<3x3xf32>) -> tensor<3x3xf32>
+  %9 = "mhlo.concatenate"(%8, %x) {dimension = 0 : i64} : (tensor<3x3xf32>, tensor<3x3xf32>) -> tensor<6x3xf32>
+  %10 = "mhlo.slice"(%9) {start_indices = dense<[2, 0]> : tensor<2xi64>, limit_indices = dense<[4, 3]> : tensor<2xi64>, strides = dense<1> : tensor<2xi64>}
+      : (tensor<6x3xf32>) -> tensor<2x3xf32>
+  %11 = "mhlo.pad"(%10, %zero) {edge_padding_low = dense<[1, 0]> : tensor<2xi64>, edge_padding_high = dense<0> : tensor<2xi64>, interior_padding = dense<0> : tensor<2xi64>}
+      : (tensor<2x3xf32>, tensor<f32>) -> tensor<3x3xf32>
+  %sums = mhlo.reduce(%x init: %zero) applies mhlo.add across dimensions = [1] : (tensor<3x3xf32>, tensor<f32>) -> tensor<3xf32>
+  %rows = "mhlo.gather"(%x, %at) {dimension_numbers = #mhlo.gather<offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>, slice_sizes = dense<[1, 3]> : tensor<2xi64>}
+      : (tensor<3x3xf32>, tensor<2xi32>) -> tensor<2x3xf32>
+  %pairs = "mhlo.reduce_window"(%x, %zero) ({
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %c = mhlo.add %a, %b : tensor<f32>
+    mhlo.return %c : tensor<f32>
+  }) {window_dimensions = dense<[1, 2]> : tensor<2xi64>} : (tensor<3x3xf32>, tensor<f32>) -> tensor<3x2xf32>
+  return %11, %sums, %rows, %pairs : tensor<3x3xf32>, tensor<3xf32>, tensor<2x3xf32>, tensor<3x2xf32>
+}
+
+// The scales are powers of two, so that the float layers are exact.
+func.func @layers(%q: tensor<3x3x!quant.uniform<i8:f32, 0.5:3>>, %w: tensor<3x3x!quant.uniform<i8:f32, 0.25>>) -> (tensor<3x3xf32>, tensor<3x3xf32>, tensor<3x3xf32>, tensor<3x3xf32>, tensor<3x3x!quant.uniform<i8:f32, 0.5:3>>) {
+  %x = quant.dcast %q : tensor<3x3x!quant.uniform<i8:f32, 0.5:3>> to tensor<3x3xf32>
+  %y = quant.dcast %w : tensor<3x3x!quant.uniform<i8:f32, 0.25>> to tensor<3x3xf32>
+  %0 = "mhlo.dot"(%x, %y) : (tensor<3x3xf32>, tensor<3x3xf32>) -> tensor<3x3xf32>
+  %1 = "mhlo.dot_general"(%x, %y) {dot_dimension_numbers = #mhlo.dot<lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1]>} : (tensor<3x3xf32>, tensor<3x3xf32>) -> tensor<3x3xf32>
+  %2 = mhlo.convolution(%x, %y) dim_numbers = [b, f]x[o, i]->[b, f], window = {} {feature_group_count = 1 : i64, batch_group_count = 1 : i64} : (tensor<3x3xf32>, tensor<3x3xf32>) -> tensor<3x3xf32>
+  %sums = "mhlo.dot"(%q, %w) : (tensor<3x3x!quant.uniform<i8:f32, 0.5:3>>, tensor<3x3x!quant.uniform<i8:f32, 0.25>>) -> tensor<3x3x!quant.uniform<i32:f32, 0.125>>
+  %bias = "mhlo.constant"() {value = dense<-1000> : tensor<3x3xi32>} : () -> tensor<3x3x!quant.uniform<i32:f32, 0.125>>
+  %3 = quant.dcast %sums : tensor<3x3x!quant.uniform<i32:f32, 0.125>> to tensor<3x3xf32>
+  %4 = quant.dcast %bias : tensor<3x3x!quant.uniform<i32:f32, 0.125>> to tensor<3x3xf32>
+  %5 = mhlo.add %4, %3 : tensor<3x3xf32>
+  %real = mhlo.constant dense<[[0.25, -0.75, 1.3], [90.0, -90.0, 0.0], [5.0, 6.1, -7.9]]> : tensor<3x3xf32>
+  %6 = quant.qcast %real : tensor<3x3xf32> to tensor<3x3x!quant.uniform<i8:f32, 0.5:3>>
+  return %0, %1, %2, %5, %6 : tensor<3x3xf32>, tensor<3x3xf32>, tensor<3x3xf32>, tensor<3x3xf32>, tensor<3x3x!quant.uniform<i8:f32, 0.5:3>>
+}

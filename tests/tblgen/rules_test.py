@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 import qfuse
+from qfuse import ir
 from qfuse.tools.tblgen.generate import load
 from qfuse.tools.tblgen.rules import Rules
 from tests.support.rule_check import check_rule, declarative_rules, read_examples
+from tests.support.square_programs import square_program
 
 ROOT = Path(qfuse.__path__[0])
 SPECS = {
@@ -26,6 +28,12 @@ def examples():
     return read_examples(Path(__file__).with_name("rule_examples.mlir"))
 
 
+def test_the_rules_that_end_in_a_call_are_known():
+    """These build several ops that share a value. tests/onnx/attention_test.py checks them."""
+    names = {f"{path}:{rule.name}" for path, spec in SPECS.items() for rule in spec.rules}
+    assert {name.partition(":")[2] for name in names - RULES.keys()} == {"divide_last_plain", "divide_last_guarded"}
+
+
 def test_the_rules_are_found():
     assert "transforms/common/identities_spec.py:add_zero" in RULES
 
@@ -33,4 +41,10 @@ def test_the_rules_are_found():
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_keeps_the_results(name, examples):
     path, rule = RULES[name]
-    check_rule(SPECS[path], rule, examples, STEPS.get(path, 0))
+    if not path.endswith("kernels_spec.py"):
+        check_rule(SPECS[path], rule, examples, STEPS.get(path, 0))
+    elif rule.name.endswith(("_alone", "_marked")):
+        check_rule(SPECS[path], rule, [each for each in examples if each.sym_name == "lone_kernels"], draws=0)
+    else:
+        ir.verify(square := square_program(rule.match))
+        check_rule(SPECS[path], rule, [square], draws=0)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from qfuse.tools.tblgen.emit_ops import identifier
 from qfuse.tools.tblgen.records import Arity, Definition
 from qfuse.tools.tblgen.rule_match import Match
-from qfuse.tools.tblgen.rules import Changed, Const, OpPattern, Variable
+from qfuse.tools.tblgen.rules import Changed, Const, OpPattern, Outlined, Variable
 from qfuse.tools.tblgen.source import Call
 
 _ROOT_TYPE = "root.results[0].type"
@@ -18,7 +18,9 @@ class Result:
         self._match, self._constant = match, constant
         self.tests: list[str] = []
         root, to = match.rule.match.definition, match.rule.to
-        if isinstance(to, OpPattern) and not _has_one_result(to.definition):
+        if isinstance(to, Outlined):
+            self.expression = self._outlined(to)
+        elif isinstance(to, OpPattern) and not _has_one_result(to.definition):
             self.expression = f"rewriter.add({self._op(to)}).results"
         elif _has_one_result(root) or not isinstance(to, OpPattern | Changed | Const | int | float):
             self.expression = self._value(to) if _has_one_result(root) else self._values(to)
@@ -103,6 +105,14 @@ class Result:
             raise self._match.error("a copy of an op can change only its single operands, its attributes and its type")
         changes = ", ".join(f"{name!r}: {value}" for name, value in fields.items())
         return f"{self._match.support('changed')}(rewriter, {expression}, {type}, {{{changes}}})"
+
+    def _outlined(self, node: Outlined) -> str:
+        match = self._match
+        if not node.ops or not all(match.lookup(each).op for each in node.ops):
+            raise match.error("only variables that are bound to ops can be outlined")
+        attributes = ", ".join(f"{name!r}: {match.data(value)}" for name, value in node.attributes.items())
+        op, end = match.class_of(node.op()), match.class_of(node.end())
+        return f"{match.support('outlined')}(rewriter, {op}, {match.data(node.ops)}, {end}, {{{attributes}}})"
 
 
 def _has_one_result(op: Definition) -> bool:

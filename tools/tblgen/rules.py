@@ -64,6 +64,19 @@ class Const:
 
 
 @dataclass(frozen=True)
+class Outlined:
+    """An op whose one region holds copies of these matched ops, and then `end` with the last one's results.
+
+    Its operands are the values that those ops take from elsewhere. `attributes` are strings or calls.
+    """
+
+    op: Callable[[], OpPattern]
+    ops: tuple[Variable, ...]
+    end: Callable[[], OpPattern]
+    attributes: Mapping[str, object]
+
+
+@dataclass(frozen=True)
 class Typed:
     """An operand whose type is in a type set, or is that of an expression."""
 

@@ -1,4 +1,4 @@
-"""Rebuilds float ops on the quantized tensors behind their operands. Each function gives None where it cannot."""
+"""Rebuilds float ops on the quantized tensors behind their operands."""
 
 import math
 from collections.abc import Sequence
@@ -43,36 +43,46 @@ def _real(steps: Tensor, *factors: ir.Value) -> Tensor:
     return casts.dcast(casts.scast(steps, ir.QuantizedType(ir.I32, spec_of(factors[0]).expressed, (scale,), (0,))))
 
 
-def contract(rewriter: ir.Rewriter, op: ir.Operation, x: ir.Value, y: ir.Value) -> ir.Value | None:
-    if isinstance(spec := sums.spec_or_reason(op, spec_of(x), spec_of(y), y), str):
-        return None
-    # The lowering, too, must see the weights that keep the sums within 32 bits.
+def can_sum(op: ir.Operation, x: ir.Value, y: ir.Value) -> bool:
+    keeps_type = op.results[0].shaped.element == spec_of(x).expressed
+    return keeps_type and not isinstance(sums.spec_or_reason(op, spec_of(x), spec_of(y), y), str)
+
+
+def type_of_sums(op: ir.Operation, x: ir.Value, y: ir.Value) -> ir.Type:
+    spec = sums.spec_or_reason(op, spec_of(x), spec_of(y), y)
+    assert not isinstance(spec, str)
+    return ir.with_element(op.results[0].type, spec)
+
+
+def weights(rewriter: ir.Rewriter, op: ir.Operation, x: ir.Value, y: ir.Value) -> ir.Value:
+    """Folded to a constant if only their values keep the sums within 32 bits, since the lowering must see that too."""
     if marks.is_constant(y) and sums.headroom(op, spec_of(x), spec_of(y)) <= LARGE_SUM:
-        y = marks.quantize_constant(rewriter, y, y)
-    return casts.dcast(rebuilt(rewriter, op, [x, y], spec)).value
+        return rewriter.value(mhlo.ConstantOp(y.type, value=marks.integers_for(y, y)))
+    return y
 
 
-def add_bias(rewriter: ir.Rewriter, total: ir.Value, bias: ir.Value) -> ir.Value | None:
-    product, known = (
-        total.owner,
-        (bias.owner.operand if isinstance(bias.owner, mhlo.BroadcastInDimOp) else bias).constant,
-    )
+def has_room_for_bias(total: ir.Value, bias: ir.Value) -> bool:
+    known = (bias.owner.operand if isinstance(bias.owner, mhlo.BroadcastInDimOp) else bias).constant
+    product = total.owner
     if not isinstance(product, sums.Product) or not is_sum(total) or known is None or total.type != bias.type:
-        return None
+        return False
     x, y = product.operands
-    if np.abs(ir.compact(known), dtype=np.int64).max(initial=0) > sums.headroom(product, spec_of(x), spec_of(y), y):
-        return None
-    return casts.dcast(Tensor(rewriter, rewriter.value(mhlo.AddOp(total, bias, total.type)))).value
+    peak = int(np.abs(ir.compact(known), dtype=np.int64).max(initial=0))
+    return peak <= sums.headroom(product, spec_of(x), spec_of(y), y)
 
 
-def multiply(rewriter: ir.Rewriter, cast: quant.QcastOp, x: ir.Value, y: ir.Value) -> ir.Value | None:
-    if not sums.is_normal(spec_of(x).scales[0] * spec_of(y).scales[0], spec_of(x)):
-        return None
-    return casts.qcast(_real(_centred(rewriter, x) * _centred(rewriter, y), x, y), spec_of(cast.result)).value
+def can_multiply(x: ir.Value, y: ir.Value) -> bool:
+    return sums.is_normal(spec_of(x).scales[0] * spec_of(y).scales[0], spec_of(x))
 
 
-def round_first(rewriter: ir.Rewriter, cast: quant.QcastOp, op: ir.Operation) -> ir.Value | None:
+def real_product(rewriter: ir.Rewriter, x: ir.Value, y: ir.Value) -> ir.Value:
+    return _real(_centred(rewriter, x) * _centred(rewriter, y), x, y).value
+
+
+def round_first(rewriter: ir.Rewriter, cast: quant.QcastOp) -> ir.Value | None:
     """Rounding keeps order, so it can come before a maximum, a minimum, a clamp or a concatenation."""
+    if not isinstance(op := cast.input.owner, mhlo.ClampOp | mhlo.MaximumOp | mhlo.MinimumOp | mhlo.ConcatenateOp):
+        return None
     spec, numbers = spec_of(cast.result), {value: picking.splat(value) for value in op.operands}
     bounds = {value: number for value, number in numbers.items() if number is not None}
     # Floats may be NaN, which has no order.
@@ -121,3 +131,13 @@ def reduce(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
         return None
     centred = _centred(rewriter, x)
     return _real(rebuilt(rewriter, op, [centred.value, centred.like(0).value], ir.I32), x).value
+
+
+_MOVES = mhlo.ReshapeOp, mhlo.TransposeOp, mhlo.BroadcastInDimOp, mhlo.ReverseOp, mhlo.SliceOp, mhlo.PadOp
+PATTERNS = ir.Patterns.of(
+    {
+        quant.QcastOp: round_first,
+        **dict.fromkeys((*_MOVES, mhlo.ConcatenateOp, mhlo.GatherOp), move),
+        **dict.fromkeys((mhlo.ReduceWindowOp, mhlo.ReduceOp), reduce),
+    }
+)

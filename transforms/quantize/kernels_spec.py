@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from qfuse.dialects.hlo.mhlo_ops_spec import SPEC as mhlo
-from qfuse.tools.tblgen.rules import OpPattern, Rule, Rules, Variable, _, variables
+from qfuse.dialects.quant.ops_spec import SPEC as quant
+from qfuse.tools.tblgen.rules import OpPattern, Outlined, Rule, Rules, Variable, _, variables
 from qfuse.tools.tblgen.source import Call, Module
 
 regions = Module("qfuse.transforms.quantize.regions")
@@ -23,8 +24,9 @@ def bound_ops(node: object) -> tuple[Variable, ...]:
 
 def kernel(name: str, form: str, pattern: OpPattern, *conditions: Call) -> Rule:
     ops = bound_ops(pattern)
-    when = [*conditions, regions.can_fuse(ops)]
-    return Rule(f"{name}_{form}", match=pattern, when=when, to=regions.fuse(f"generic.{name}", ops))
+    specs = dict(input_specs=regions.input_specs(ops), output_specs=regions.output_specs(ops[-1]))
+    region = Outlined(quant.region, ops, quant.ops["return"], dict(logical_kernel=f"generic.{name}", **specs))
+    return Rule(f"{name}_{form}", match=pattern, when=[*conditions, regions.can_fuse(ops)], to=region)
 
 
 def activated(name: str, form: str, x: OpPattern) -> Iterator[Rule]:

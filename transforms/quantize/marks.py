@@ -10,7 +10,7 @@ from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
-from qfuse.dialects.quant.grid import Grid
+from qfuse.dialects.quant.grid import Grid, is_fake_quant
 from qfuse.dialects.quant.semantics import dequantize, quantize, spec_of
 
 _MARKS = quant.DcastOp | quant.QcastOp | quant.ScastOp | quant.FakeQuantOp | quant.RegionOp
@@ -39,12 +39,15 @@ def real_constant(value: ir.Value) -> ir.Array | None:
     return dequantize(array, element) if isinstance(element, ir.QuantizedType) else array
 
 
-def quantize_constant(rewriter: ir.Rewriter, value: ir.Value, like: ir.Value) -> ir.Value:
-    stored = quantize(np.asarray(real_constant(value)), spec_of(like))
-    return Tensor.of(rewriter, np.broadcast_to(stored, like.shape), spec_of(like)).value
+def integers_for(constant: ir.Value, like: ir.Value) -> ir.DenseElements:
+    """The integers that stand for a constant in the quantized type of `like`."""
+    integers = quantize(np.asarray(real_constant(constant)), spec_of(like))
+    return ir.DenseElements.of(np.broadcast_to(integers, like.shape), spec_of(like).storage)
 
 
-def expand_fake_quant(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value:
+def expand_fake_quant(rewriter: ir.Rewriter, op: ir.Operation) -> ir.Value | None:
+    if not is_fake_quant(op):
+        return None
     real, grid = Tensor(rewriter, op.operands[0]), Grid.of(op)
     spec, source = grid.spec(real.rank), real.value.owner
     if isinstance(source, quant.DcastOp) and spec_of(source.input) == spec and not grid.is_empty.any():

@@ -11,10 +11,13 @@ from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.grid import is_fake_quant
 from qfuse.dialects.quant.specs import WHY_FLOAT, specs_of
-from qfuse.transforms.quantize import casts_gen, integer, integer_rules_gen, mark_rules_gen, sums
+from qfuse.transforms.quantize import casts_gen, integer, integer_rules_gen, mark_rules_gen, marks, sums
 from qfuse.transforms.quantize.picking import Spec, splat
 
-_IN_REGIONS = ir.Patterns(mark_rules_gen.PATTERNS, integer_rules_gen.PATTERNS)
+_FAKE_QUANTS = dict.fromkeys((quant.FakeQuantOp, mhlo.CustomCallOp), marks.expand_fake_quant)
+_MARKS = ir.Patterns(ir.Patterns.of(_FAKE_QUANTS), mark_rules_gen.PATTERNS)
+_IN_REGIONS = ir.Patterns(_MARKS, integer_rules_gen.PATTERNS, integer.PATTERNS)
+_CASTS = ir.Patterns(casts_gen.PATTERNS, ir.Patterns.of({quant.QcastOp: marks.expand_qcast}))
 
 
 def materialize(function: ir.Operation) -> None:
@@ -25,7 +28,7 @@ def materialize(function: ir.Operation) -> None:
             op.attributes[WHY_FLOAT] = ir.StringAttr(_why_float(op))
         if rounds and isinstance(op, mhlo.ReduceOp | mhlo.ReduceWindowOp):
             _sum_in_float64(op)
-    ir.convert(function, ir.ConversionTarget(illegal=["quant"]), casts_gen.PATTERNS)
+    ir.convert(function, ir.ConversionTarget(illegal=["quant"]), _CASTS)
     ir.erase_dead_ops(function)
 
 
@@ -35,7 +38,7 @@ def lower_regions(parent: ir.Operation) -> None:
         lower_regions(op)
         if isinstance(op, quant.RegionOp):
             _lower(op)
-        elif isinstance(results := mark_rules_gen.PATTERNS.apply(op, ir.Rewriter(op)), list):
+        elif isinstance(results := _MARKS.apply(op, ir.Rewriter(op)), list):
             op.replace_with(results)
 
 

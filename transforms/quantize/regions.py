@@ -1,4 +1,4 @@
-"""Builds the `quant.region` of a kernel, and reads its specs from the marks around it."""
+"""Whether some ops can become a `quant.region`, and its specs, which come from the marks around it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.quant import ops_gen as quant
 from qfuse.dialects.quant.grid import Grid, is_fake_quant
 from qfuse.dialects.quant.semantics import spec_of
-from qfuse.dialects.quant.specs import KERNEL, set_specs
+from qfuse.ir.matching import inputs_of
 from qfuse.transforms.quantize.picking import Spec, data_operands, splat
 
 
@@ -44,23 +44,13 @@ def _captures(op: ir.Operation) -> bool:
     return any(value.owner not in owners for each in inside for value in each.operands)
 
 
-def fuse(rewriter: ir.Rewriter, kernel: str, ops: Sequence[ir.Operation]) -> Sequence[ir.Value]:
-    inputs = [value for op in ops for value in op.operands if value.owner not in ops]
-    inner = rewriter.inside(ir.Block(value.type for value in inputs))
-    arguments, copies = iter(inner.block.arguments), dict[ir.Value, ir.Value]()
-    for op in ops:
-        # Each use has an argument of its own, as a weight and a bias have different specs even if they are one value.
-        copy = inner.add(op.clone(copies))
-        for position, value in enumerate(op.operands):
-            if value.owner not in ops:
-                copy.set_operand(position, next(arguments))
-    results = ops[-1].results
-    inner.add(quant.ReturnOp([copies[value] for value in results]))
-    region = quant.RegionOp(inputs, [value.type for value in results], body=ir.Region(inner.block))
-    region.attributes[KERNEL] = ir.StringAttr(kernel)
-    set_specs(region, "input_specs", map(_spec_before, inputs))
-    set_specs(region, "output_specs", map(_spec_after, results))
-    return rewriter.add(region).results
+def input_specs(ops: Sequence[ir.Operation]) -> ir.ArrayAttr:
+    """One for each use of a value, as a weight and a bias have different specs even if they are one value."""
+    return ir.ArrayAttr(tuple(map(_spec_before, inputs_of(ops))))
+
+
+def output_specs(op: ir.Operation) -> ir.ArrayAttr:
+    return ir.ArrayAttr(tuple(map(_spec_after, op.results)))
 
 
 def _spec_before(value: ir.Value) -> ir.Type:

@@ -87,10 +87,10 @@ def build(module: ir.Operation, machine: Machine, goal: Goal, file: ModelFile | 
 
 @dataclass(frozen=True)
 class Compiler:
-    target_cpu: str
-    threads: int
-    optimize: Literal["speed", "memory"]
-    cache: bool
+    target_cpu: str = "host"
+    threads: int = 1
+    optimize: Literal["speed", "memory"] = "speed"
+    cache: bool = True
 
     @property
     def keywords(self) -> dict[str, Any]:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from qfuse import ir, system
+from qfuse import ir
 from qfuse.api.backend import Recipe
 from qfuse.api.compiler import Compiler
 from qfuse.api.loading import ModelFile, entry_function, import_options
 from qfuse.api.model import Model, direct_call, model_of
 from qfuse.api.signature import Signature as Ports
+from qfuse.dialects.func.interface import admits
 from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.tflite.reader import File, Signature, Tensor
 
@@ -69,7 +70,7 @@ class _Program:
         shape, allowed = tensor.checked_shape(list(sizes)), tensor.signature or tensor.shape
         if tensor not in self._inputs:
             raise ir.Error(f"tensor {tensor.index} is not an input")
-        if strict and not _admits(allowed, shape):
+        if strict and not admits(allowed, shape):
             raise ir.Error(f"tensor {tensor.index} has the shape {list(allowed)}, which cannot become {list(shape)}")
         if shape != self.shapes[tensor]:
             self.shapes[tensor], self.arrays, self._call = shape, {}, None
@@ -84,12 +85,9 @@ class _Program:
         shapes = tuple(self.shapes[tensor] for tensor in self._inputs)
         with _errors_as(_RuntimeError):
             self._infer_shapes(self._outputs, shapes)
-            if not (self._model and all(map(_admits, (spec.shape for spec in self._model.inputs), shapes))):
+            if not (self._model and all(map(admits, (spec.shape for spec in self._model.inputs), shapes))):
                 options = import_options(self._key, _names(self._outputs), input_shapes=shapes, free_sizes=True)
-                with system.forks.postponed():
-                    self._model = model_of(
-                        Recipe(self._source, options, Compiler("host", self._threads, "speed", True))
-                    )
+                self._model = model_of(Recipe(self._source, options, Compiler(threads=self._threads)))
             arrays = {each: np.zeros(self.shapes[each], each.element.dtype) for each in (*self._inputs, *self._outputs)}
             inputs = [arrays[tensor] for tensor in self._inputs]
             call = functools.partial(direct_call(self._model, inputs), *inputs)
@@ -163,10 +161,6 @@ class _Program:
 
 def _names(tensors: Sequence[Tensor]) -> tuple[str, ...]:
     return tuple(f"#{tensor.index}" for tensor in tensors)
-
-
-def _admits(allowed: Sequence[int], shape: Sequence[int]) -> bool:
-    return len(allowed) == len(shape) and all(size in (-1, new) for size, new in zip(allowed, shape, strict=True))
 
 
 class SignatureRunner:

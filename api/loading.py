@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from qfuse import ir, system
 from qfuse.dialects.func import interface
-from qfuse.dialects.func import ops_gen as func
+from qfuse.dialects.func.interface import entry_function as entry_function
 from qfuse.frontends import lookalikes
 from qfuse.frontends.external import read_files
 from qfuse.frontends.files import Contents, contents_of, read_file
@@ -139,10 +139,3 @@ def _bounds(max_sizes: Mapping[str, int] | None) -> tuple[tuple[str, int], ...] 
     if not all(isinstance(name, str) and isinstance(size, numbers.Integral) and int(size) > 0 for name, size in pairs):
         raise ir.Error(f"expected a positive bound for each size's name, as in {{'batch': 32}}, but got {max_sizes!r}")
     return tuple(sorted((str(name), int(size)) for name, size in max_sizes.items()))
-
-
-def entry_function(module: ir.Operation) -> func.FuncOp:
-    """Frontends put the function to run first."""
-    function = module.regions[0].block.first
-    assert isinstance(function, func.FuncOp)
-    return function

@@ -240,10 +240,7 @@ class InferenceSession:
         try:
             file, kind = ModelFile.read(path_or_bytes), InvalidProtobuf
             self._metadata, kind = importer.metadata(file.data, file.name), Fail
-            with system.forks.postponed():
-                self._model = Model(
-                    Recipe(file, ImportOptions(free_sizes=True), Compiler("host", threads, "speed", True))
-                )
+            self._model = Model(Recipe(file, ImportOptions(free_sizes=True), Compiler(threads=threads)))
         except ir.Error as error:
             raise _as(kind, error) from error
         self._names = [spec.name for spec in self._model.inputs]

@@ -33,18 +33,11 @@ def unstack(specs: Sequence[TensorSpec], arrays: Sequence[ir.Array]) -> list[lis
     counts = {len(array) if array.ndim else 0 for array in arrays}
     if len(counts) != 1 or 0 in counts or len(arrays) != len(specs):
         return None
-    if all(map(_fits, specs, (array.shape for array in arrays))):
+    if all(map(TensorSpec.admits, specs, (array.shape for array in arrays))):
         return None
     stacks = [
         array if array.ndim > len(spec.shape) else array[:, None] for spec, array in zip(specs, arrays, strict=True)
     ]
-    if not all(map(_fits, specs, (stack.shape[1:] for stack in stacks))):
+    if not all(map(TensorSpec.admits, specs, (stack.shape[1:] for stack in stacks))):
         return None
     return [[stack[index, ...] for stack in stacks] for index in range(counts.pop())]
-
-
-def _fits(spec: TensorSpec, shape: tuple[int, ...]) -> bool:
-    same_rank = len(shape) == len(spec.shape)
-    return spec.any_rank or (
-        same_rank and all(size in (-1, given) for size, given in zip(spec.shape, shape, strict=True))
-    )

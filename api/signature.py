@@ -99,14 +99,14 @@ class TensorSpec:
         """The real numbers that these integers stand for."""
         return quantization.dequantize(self, stored)
 
+    def admits(self, shape: Sequence[int]) -> bool:
+        return self.any_rank or interface.admits(self.shape, shape)
+
     def check(self, value: object) -> ir.Array:
         """The value as a contiguous, aligned array. It is never cast: that would hide a missing quantization."""
         if not isinstance(value, np.ndarray | np.generic):
             raise ir.Error(f"expected a NumPy array for {self}, but got a {type(value).__name__}")
-        fits = value.ndim == len(self.shape) and all(
-            size in (-1, actual) for size, actual in zip(self.shape, value.shape, strict=True)
-        )
-        if not (fits or self.any_rank) or value.dtype.newbyteorder("=") != self.dtype:
+        if not self.admits(value.shape) or value.dtype.newbyteorder("=") != self.dtype:
             real = value.dtype.kind == "f" and self.scale is not None
             hint = "; in Python, `model.inputs[i].quantize(x)` converts real numbers" if real else ""
             raise ir.Error(f"expected {self}, but got {value.dtype}{list(value.shape)}{hint}")
@@ -148,14 +148,8 @@ class Signature:
         def specs(
             types: Sequence[ir.Type], attrs: Sequence[ir.Dictionary] | None, prefix: str
         ) -> tuple[TensorSpec, ...]:
-            return tuple(
-                map(
-                    TensorSpec.of,
-                    interface.names_of(attrs, len(types), prefix),
-                    types,
-                    attrs or [ir.Dictionary()] * len(types),
-                )
-            )
+            names = interface.names_of(attrs, len(types), prefix)
+            return tuple(map(TensorSpec.of, names, types, attrs or [ir.Dictionary()] * len(types)))
 
         return Signature(
             specs(inputs, function.arg_attrs, "input"),

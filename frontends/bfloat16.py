@@ -40,11 +40,6 @@ def _to_bits(x: Tensor) -> Tensor:
     return x.bitcast(_WORD).apply(mhlo.ShiftRightLogicalOp, 16).to(_BITS)
 
 
-def _redirect(uses: list[tuple[ir.Operation, int]], value: ir.Value) -> None:
-    for user, position in uses:
-        user.set_operand(position, value)
-
-
 def _needs_rounding(op: ir.Operation) -> bool:
     if (constant := op.results[0].constant) is not None:
         return bool((ir.compact(constant).view(np.uint32) & 0xFFFF).any())
@@ -54,9 +49,7 @@ def _needs_rounding(op: ir.Operation) -> bool:
 
 def widen_bfloat16(module: ir.Operation) -> None:
     ops = list(module.walk())
-    blocks = [block for op in ops for region in op.regions for block in region.blocks]
-    values = (*(value for op in ops for value in op.results), *(value for block in blocks for value in block.arguments))
-    if not (narrow := set(filter(is_bfloat16, values))):
+    if not (narrow := {value for op in ops for value in op.defined_values if is_bfloat16(value)}):
         return
     for value in narrow:
         value.type = ir.with_element(value.type, ir.F32)
@@ -77,7 +70,7 @@ def widen_bfloat16(module: ir.Operation) -> None:
                 op.attributes["value"] = ir.DenseElements(result.shaped, result.constant)
             if _needs_rounding(op):
                 uses, rounded = list(result.uses), _rounded(Tensor(ir.Builder.after(op), result)).value
-                _redirect(uses, rounded)
+                result.replace_uses(rounded, uses)
                 narrow.add(rounded)
     _pass_bits(functions[0], *are_narrow)
     for function in functions:
@@ -90,7 +83,8 @@ def _pass_bits(function: func.FuncOp, inputs: list[bool], outputs: list[bool]) -
         end.set_operand(position, _to_bits(Tensor(ir.Builder.before(end), end.operands[position])).value)
     for argument in (block.arguments[position] for position in np.flatnonzero(inputs)):
         argument.type = argument.shaped.with_element(_BITS)
-        _redirect(list(argument.uses), _from_bits(Tensor(ir.Builder(block, block.first, end.location), argument)).value)
+        uses, bits = list(argument.uses), Tensor(ir.Builder(block, block.first, end.location), argument)
+        argument.replace_uses(_from_bits(bits).value, uses)
     for side, flags in (("arg_attrs", inputs), ("res_attrs", outputs)):
         pairs = zip(getattr(function, side) or [ir.Dictionary()] * len(flags), flags, strict=True)
         marked = (dict(attrs.entries) | ({interface.TYPE: ir.BF16} if flag else {}) for attrs, flag in pairs)

@@ -7,7 +7,9 @@ from typing import TypeVar
 
 from qfuse import ir
 from qfuse.dialects.func import interface
+from qfuse.dialects.func.ops_gen import FuncOp
 from qfuse.dialects.kernel import convention
+from qfuse.dialects.linalg.structure import shape_of
 from qfuse.frontends.options import ImportOptions
 from qfuse.ir import limits
 from qfuse.ir.binding import UNKNOWNS
@@ -70,20 +72,20 @@ class InputSizes:
             raise ir.Error(f"the model needs the size {name!r} to be {size}, which is more than `max_sizes` allows")
         return size
 
-    def describe(self, function: ir.Operation) -> None:
+    def describe(self, function: FuncOp) -> None:
         """Adds the names of the free sizes to the attributes of the arguments and the results."""
-        block = function.regions[0].block
-        if self.unknowns.typical and convention.state_of(function):  # type: ignore[arg-type]
+        block = function.body.block
+        if self.unknowns.typical and convention.state_of(function):
             raise ir.NeedsFixedSize("it has state", self.unknowns.typical)
         if self.unknowns.typical:
             function.attributes[UNKNOWNS] = self.unknowns
             values = (*block.arguments, *(result for op in function.walk() for result in op.results))
-            for shape in dict.fromkeys(getattr(value.type, "shape", ()) for value in values):
+            for shape in dict.fromkeys(map(shape_of, values)):
                 ir.at_most(math.prod(shape), limits.ELEMENTS)
         for side, ports in (("arg_attrs", block.arguments), ("res_attrs", block.terminator.operands)):
             attrs = list(getattr(function, side) or [ir.Dictionary()] * len(ports))
             for position, value in enumerate(ports):
-                shape = getattr(value.type, "shape", ())
+                shape = shape_of(value)
                 declared = self._names[position : position + 1] if side == "arg_attrs" else []
                 names = [
                     (size.name or own or str(size)) if isinstance(size, ir.FreeSize) else own
@@ -123,9 +125,7 @@ def import_function(options: ImportOptions, file: str, build: Callable[[InputSiz
             sizes, outcome = _with_solutions(guess, stand_in, build)
             if not isinstance(outcome, ir.Error):
                 _check_bounds(options, sizes, ir.Location(file))
-                function = outcome.regions[0].block.first
-                assert function
-                sizes.describe(function)
+                sizes.describe(function := interface.entry_function(outcome))
                 function.attributes |= {interface.FIXED_BECAUSE: ir.StringAttr(fixed_because)} if fixed_because else {}
                 return outcome
             if isinstance(outcome, ir.NeedsFixedSize) or not sizes.has_guessed or "unsupported" in outcome.message:

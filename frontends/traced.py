@@ -52,9 +52,7 @@ class TracedFunction(ir.Builder):
     def add_input(self, name: str, declared: Sequence[int], element: ir.Type, names: Sequence[str] = ()) -> Tensor:
         """`declared` has -1 for each free size, and `names` the model's names for those."""
         given = self.sizes.given()
-        if given is not None and (
-            len(given) != len(declared) or any(d not in (-1, g) for d, g in zip(declared, given, strict=True))
-        ):
+        if given is not None and not interface.admits(declared, given):
             raise ir.Error(f"its shape is {list(declared)}, and cannot be {list(given)}", self.location)
         check_shape(shape := self.sizes.add(name, declared, names), self.location)
         self._inputs.append(interface.port(name, declared))

@@ -75,8 +75,9 @@ class Value:
                 return np.asarray(array, object)
         return None
 
-    def replace_uses(self, new: Value) -> None:
-        for op, position in list(self.uses):
+    def replace_uses(self, new: Value, only: Iterable[tuple[Operation, int]] | None = None) -> None:
+        """If `new` is computed from this value, `only` has the uses that were there before."""
+        for op, position in list(self.uses if only is None else only):
             op.set_operand(position, new)
 
 
@@ -326,6 +327,13 @@ class Block:
     def terminator(self) -> Operation:
         assert self.last, "the block is empty"
         return self.last
+
+    def end_with(self, terminator: Operation) -> None:
+        """Replaces the terminator. The new one takes its location."""
+        old = self.terminator
+        terminator.location = old.location
+        self.insert(terminator, old)
+        old.erase()
 
     def lookup(self, symbol: str) -> Operation | None:
         """The op of this block whose `sym_name` this is."""

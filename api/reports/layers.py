@@ -10,9 +10,11 @@ from qfuse import ir
 from qfuse.api.loading import ModelFile, entry_function
 from qfuse.api.signature import Signature
 from qfuse.backends.interpreter.evaluator import Evaluator
+from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.kernel import convention
 from qfuse.frontends.options import ImportOptions
 from qfuse.transforms.common.passes_gen import Inline, SymbolDce
+from qfuse.transforms.common.signatures import update_signature
 
 # One call's inputs.
 Sample = Sequence[ir.Array]
@@ -80,11 +82,9 @@ class SourceModel:
         copies: dict[ir.Value, ir.Value] = {}
         module = self.module.clone(copies)
         function = entry_function(module)
-        old = function.body.block.terminator
-        results = [copies[layer.result], *old.operands[len(self.signature.outputs) :]]
-        ir.Builder.before(old).add(old.create(results, [], {}, [], old.name))
-        old.erase()
-        function.function_type = ir.FunctionType(function.function_type.inputs, tuple(each.type for each in results))
+        state = function.body.block.terminator.operands[len(self.signature.outputs) :]
+        function.body.block.end_with(func.ReturnOp([copies[layer.result], *state]))
+        update_signature(function)
         function.res_attrs = None
         ir.erase_dead_ops(module)
         return SourceModel(module)

@@ -79,19 +79,20 @@ class Target:
     block: int
     # In order of preference.
     dots: tuple[Dot, ...]
-    # The pattern of the intrinsics that narrow two vectors with saturation, within each 128 bits, or `FOUND_BY_LLVM`.
+    # x86's `vpackssdw` and its kin narrow two vectors with saturation, within each 128 bits. This is their intrinsics'
+    # name, with {} for the instruction, or `FOUND_BY_LLVM`.
     packs: str | None = None
     # Whether `kernel.float_scale` is cheap: there is a fused multiply-add, and MXCSR sets its rounding.
     float_scale: bool = False
-    # The intrinsic that picks bytes of a table, and how many of the table's bytes it reaches.
+    # The intrinsic that picks bytes of a table, as `vpshufb` does, and how many of the table's bytes it reaches.
     byte_lookup: tuple[str, int] | None = None
     # Whether the intrinsics may be used. Otherwise their definitions run the same plan on any machine.
     native: bool = True
     # How the triples of its CPUs start. None if it suits any.
     architecture: str | None = None
-    # The intrinsics for a product's doubled high half: rounded down, and to the nearest.
+    # Arm's `sqdmulh` and `sqrdmulh`, which give (a * b) >> 31: rounded down, and to the nearest.
     high_halves: tuple[str, str] | None = None
-    # The intrinsic for a shift that rounds.
+    # Arm's `srshl`, a shift that rounds to the nearest.
     rounding_shift: str | None = None
     # For a microcontroller: no cache to lay tensors out for, loads that must know their alignment, and slow floats.
     embedded: bool = False

@@ -19,13 +19,18 @@ class UnequalShapes(ir.Error):
     """The shape of a result depends on which way the program goes."""
 
 
+def _discard(region: ir.Region) -> None:
+    """Its ops no longer count as users of the values outside, which a caller may go on with after an error."""
+    ir.Operation.create(regions=[region]).erase()
+
+
 def fill(builder: ir.Builder, block: ir.Block, body: Callable[[], ir.Operation]) -> ir.Region:
     """All tensors share one builder, which points into the block while `body` runs. That gives the terminator."""
     try:
         with builder.within(block):
             builder.add(body())
     except ir.Error:
-        scf.IfOp.create(regions=[ir.Region(block)]).erase()
+        _discard(ir.Region(block))
         raise
     return ir.Region(block)
 
@@ -40,10 +45,6 @@ def _tensors(near: Tensor, values: Sequence[ir.Value]) -> list[Tensor]:
 
 def _holding(like: Sequence[TensorT], values: Sequence[ir.Value]) -> list[TensorT]:
     return [each.holding(value) for each, value in zip(like, values, strict=True)]
-
-
-def _types(values: Sequence[ir.Value]) -> list[ir.Type]:
-    return [value.type for value in values]
 
 
 def _alike(
@@ -73,23 +74,25 @@ def branch(condition: Tensor, then: Callable[[], Tensors], otherwise: Callable[[
     try:
         second = fill(condition.builder, ir.Block(), other_results)
     except ir.Error:
-        scf.IfOp.create(regions=[first]).erase()
+        _discard(first)
         raise
-    op = mhlo.IfOp(chosen.value, _types(results), true_branch=first, false_branch=second)
+    op = mhlo.IfOp(chosen.value, ir.types_of(results), true_branch=first, false_branch=second)
     return _tensors(condition, condition.builder.add(op).results)
 
 
 def repeat(carried: Tensors, condition: Callable[..., Tensor], step: Callable[..., Tensors]) -> list[Tensor]:
     """While `condition(*carried)` holds, `step(*carried)` gives the next carried tensors."""
     near, inits = carried[0], _values(carried)
-    test, body = (ir.Block(_types(inits)) for _ in range(2))
+    test, body = (ir.Block(ir.types_of(inits)) for _ in range(2))
 
     def next_values() -> ir.Operation:
         return mhlo.ReturnOp(_alike(near, step(*_tensors(near, body.arguments)), inits, "carried values"))
 
     stepping = fill(near.builder, body, next_values)
     testing = fill(near.builder, test, lambda: mhlo.ReturnOp([condition(*_tensors(near, test.arguments)).value]))
-    return _tensors(near, near.builder.add(mhlo.WhileOp(inits, _types(inits), cond=testing, body=stepping)).results)
+    return _tensors(
+        near, near.builder.add(mhlo.WhileOp(inits, ir.types_of(inits), cond=testing, body=stepping)).results
+    )
 
 
 def _row(counter: ir.Value, shape: Sequence[int]) -> Slice:
@@ -114,7 +117,7 @@ def scan(
         results = list(step(*carried, *(each.reshape(each.shape[1:]) for each in inputs)))
         return [*results[: len(inits)], *(row.reshape([1, *row.shape]) for row in results[len(inits) :])]
     lower, upper, stride = (as_value(builder, bound) for bound in (0, count, 1))
-    block, results = ir.Block([ir.INDEX, *_types(inits)]), []
+    block, results = ir.Block([ir.INDEX, *ir.types_of(inits)]), []
 
     def row_of(x: TensorT, place: ir.Value) -> TensorT:
         type = x.typed([1, *x.shape[1:]])
@@ -133,4 +136,6 @@ def scan(
 
     region = fill(builder, block, body)
     inits += [empty(builder, [count, *row.shape], row.element) for row in results[len(inits) :]]
-    return _holding(results, builder.add(scf.ForOp(lower, upper, stride, inits, _types(inits), body=region)).results)
+    return _holding(
+        results, builder.add(scf.ForOp(lower, upper, stride, inits, ir.types_of(inits), body=region)).results
+    )

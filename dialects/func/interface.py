@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from qfuse import ir
+from qfuse.dialects.func.ops_gen import FuncOp
 
 # On an argument or a result: its name.
 NAME = "qfuse.name"
@@ -26,6 +27,18 @@ FINAL_RESULTS = "qfuse.final_results"
 TYPE = "qfuse.type"
 # Marks a stage whose first result holds sizes, which the next stage can leave free.
 GIVES_SIZES = "qfuse.gives_sizes"
+
+
+def entry_function(module: ir.Operation) -> FuncOp:
+    """Frontends put the function to run first."""
+    function = module.regions[0].block.first
+    assert isinstance(function, FuncOp)
+    return function
+
+
+def admits(declared: Sequence[int], shape: Sequence[int]) -> bool:
+    """Whether a port, whose shape has -1 for each free size, can have this shape."""
+    return len(declared) == len(shape) and all(size in (-1, own) for size, own in zip(declared, shape, strict=True))
 
 
 def size_input(name: str, position: int) -> str:

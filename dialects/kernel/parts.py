@@ -62,14 +62,20 @@ class KernelParts:
         self.extras.append(Operand(value, map, argument))
         return argument
 
+    def sum_products(self, factors: Sequence[Operand], product: Product) -> None:
+        """Replaces the reduction by a sum of the products of these two."""
+        assert self.init
+        self.inputs = list(factors)
+        self.op.reduction.take()
+        self.op.reduction.add(_multiply_add(ir.Builder.before(self.op), [*factors, self.init], product))
+
     def rebuild(self, keep_unused: bool = False) -> kernel.FusedOp:
         """Inserts a kernel of the current parts before the old one, which loses its regions. Unused extras go."""
         old, block = self.op, self.op.epilogue.block
         ir.erase_dead_ops(old)
         self.extras = [extra for extra in self.extras if extra.argument and (extra.argument.uses or keep_unused)]
-        block.arguments[bool(self.init) :] = [extra.argument for extra in self.extras if extra.argument]
-        for index, argument in enumerate(block.arguments):
-            argument.index = index
+        kept = (extra.argument for extra in self.extras if extra.argument)
+        block.keep_arguments([*block.arguments[: bool(self.init)], *kept])
         values, count = [operand.value for operand in self.operands], len(self.inputs) + bool(self.init)
         self.op = kernel.FusedOp(
             values[:count],
@@ -119,7 +125,7 @@ def copy_kernel(
     )
 
 
-def multiply_add(builder: ir.Builder, operands: Sequence[Operand], product: Product) -> ir.Block:
+def _multiply_add(builder: ir.Builder, operands: Sequence[Operand], product: Product) -> ir.Block:
     """The reduction of two factors and an initial value."""
     block = ir.Block(ir.element_type(each.value.type) for each in operands)
     x, weight, total = (Scalar(builder.inside(block), argument) for argument in block.arguments)
@@ -143,7 +149,7 @@ def sums_kernel(
             indexing_maps=(*(each.map for each in operands), ir.AffineMap.of(len(bounds), ir.dims(parallel_loops))),
             bounds=tuple(bounds),
             parallel_loops=parallel_loops,
-            reduction=ir.Region(multiply_add(builder, operands, product)),
+            reduction=ir.Region(_multiply_add(builder, operands, product)),
             epilogue=ir.Region(epilogue),
         )
     )

@@ -62,8 +62,8 @@ OPERATORS = Operators(
 def cast(x: Tensor, *, DstT: ir.Type, Truncate: bool = False) -> Tensor:
     """`Truncate` clears the 29 bits that a float32 lacks. Between the other supported types it has no effect."""
     if Truncate and (x.element, DstT) == (ir.F64, ir.F32):
-        bits = x.emit(mhlo.BitcastConvertOp(x.value, x.typed(x.shape, ir.I64))).apply(mhlo.AndOp, -(2**29))
-        x = x.compare("EQ", x).select(x.emit(mhlo.BitcastConvertOp(bits.value, x.value.type)), x)
+        bits = x.bitcast(ir.I64).apply(mhlo.AndOp, -(2**29))
+        x = x.compare("EQ", x).select(bits.bitcast(ir.F64), x)
     return x.to(DstT)
 
 

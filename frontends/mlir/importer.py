@@ -51,8 +51,7 @@ def import_model(data: Contents, file: str, options: ImportOptions) -> ir.Operat
 
 
 def _sized(module: ir.Operation, sizes: InputSizes) -> ir.Operation:
-    function = module.regions[0].block.first
-    assert isinstance(function, func.FuncOp)
+    function = interface.entry_function(module)
     declared, states = function.function_type, [value.array.shape for value in state_of(function)]
     count = len(declared.inputs) - len(states)
     sizes.check_count(count, function.location)
@@ -84,13 +83,10 @@ def _read_window_calls(module: ir.Operation) -> None:
             callee = symbol_table(module).get(getattr(next(iter(names), None), "name", ""))
             if not isinstance(callee, func.FuncOp) or len(callee.body.blocks) != 1 or len(op.operands) < 7:
                 raise op.error("expects a window, and a function to call")
-            end = (body := callee.body.clone({})).block.terminator
-            ir.Builder.before(end).add(mhlo.ReturnOp(end.operands))
-            end.erase()
-            types = [result.type for result in op.results]
-            op.replace_with(
-                ir.Builder.before(op).add(mhlo.DynamicReduceWindowOp(op.operands, types, body=body)).results
-            )
+            body = callee.body.clone({})
+            body.block.end_with(mhlo.ReturnOp(body.block.terminator.operands))
+            window = mhlo.DynamicReduceWindowOp(op.operands, ir.types_of(op.results), body=body)
+            op.replace_with(ir.Builder.before(op).add(window).results)
 
 
 def _declared_shape(type: ir.Type, sizes: InputSizes) -> list[int]:

@@ -67,8 +67,7 @@ def _describe_state(entry: func.FuncOp, values: _Values) -> None:
     end, type = entry.body.block.terminator, entry.function_type
     entry.arg_attrs = (*described("input", entry.arg_attrs, len(type.inputs)), *map(state, values))
     entry.res_attrs = (*described("output", entry.res_attrs, len(type.results)), *[ir.Dictionary()] * len(values))
-    ir.Builder.before(end).add(func.ReturnOp([*end.operands, *values.values()]))
-    end.erase()
+    entry.body.block.end_with(func.ReturnOp([*end.operands, *values.values()]))
     update_signature(entry)
 
 

@@ -71,7 +71,7 @@ def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
 
 @OPERATORS.of("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    """`stash_type` bears only on 16-bit floats, which are refused."""
+    """`stash_type` bears only on 16-bit floats, which are always computed in float32."""
     return movement.steps(start, limit, delta)
 
 

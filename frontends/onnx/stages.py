@@ -116,10 +116,9 @@ class Stages:
         }
         # A call gives a tuple only for several results.
         outputs = [(self._names[needed.value], needed), *(kept.items() or [("", needed)])]
-        gives_sizes, module = need.what in _SIZES and not needed.is_float, self._function.module(outputs)
-        function = module.regions[0].block.first
-        assert function
+        module = self._function.module(outputs)
+        function = interface.entry_function(module)
         function.attributes[interface.FINAL_RESULTS] = ir.ArrayAttr(tuple(final))
-        if gives_sizes:
+        if need.what in _SIZES and not needed.is_float:
             function.attributes[interface.GIVES_SIZES] = ir.UNIT
         return module

@@ -10,6 +10,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.intervals import Range
+from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.kernel.parts import KernelParts, Operand
 from qfuse.dialects.linalg.structure import Reduction
 from qfuse.transforms.analysis.clamps import as_clamp
@@ -37,6 +38,11 @@ class Factor:
     @property
     def operands(self) -> list[Operand]:
         return [each for each in (self.operand, self.zero, self.scale) if each]
+
+    def in_32_bits(self, element: Scalar) -> Scalar:
+        """The integer factor that an element of the operand stands for."""
+        wide = element.to(ir.I32, self.unsigned)
+        return wide + self.offset if self.offset else wide
 
     def is_stored_as(self, element: ir.IntegerType | ir.FloatType) -> bool:
         same_sign = not self.range or self.unsigned == getattr(element, "unsigned", False)

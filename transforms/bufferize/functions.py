@@ -31,9 +31,8 @@ def _convert_body(function: func.FuncOp) -> None:
             old.replace_uses(new)
             block.arguments.remove(old)
     converter.enter(block, [new for old, new in pairs if is_tensor(old)])
-    returned, builder = block.terminator, ir.Builder.before(block.terminator)
-    builder.add(func.ReturnOp([_passed(converter, builder, value) for value in returned.operands]))
-    returned.erase()
+    builder = ir.Builder.before(block.terminator)
+    block.end_with(func.ReturnOp([_passed(converter, builder, value) for value in block.terminator.operands]))
     converter.finish()
 
 

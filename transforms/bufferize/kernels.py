@@ -43,8 +43,7 @@ def bufferize_kernels(function: ir.Operation) -> None:
 
     converter.enter(block, homes)
     converter.assign(ir.Builder.before(returned), returned.operands, arguments[inputs:])
-    ir.Builder.before(returned).add(func.ReturnOp([]))
-    returned.erase()
+    block.end_with(func.ReturnOp([]))
     converter.finish()
     for op in function.walk():
         if isinstance(op, memref.SubviewOp) and ir.DYNAMIC in buffers.layout_of(op.result).strides:

@@ -68,6 +68,5 @@ def _fold_function(op: linalg.GenericOp) -> None:
         mapping = dict.fromkeys(arguments, block.arguments[0])
         for step in steps:
             builder.add(step.clone(mapping))
-        for user, position in uses:
-            user.set_operand(position, mapping.get(end.operands[0], end.operands[0]))
+        block.arguments[0].replace_uses(mapping.get(end.operands[0], end.operands[0]), uses)
         op.set_operand(0, source)

@@ -34,9 +34,7 @@ def _split(op: linalg.GenericOp) -> list[linalg.GenericOp]:
     count, parts = len(op.inputs), list[linalg.GenericOp]()
     for index, output in enumerate(op.outputs):
         body = op.body.clone({})
-        end = body.block.terminator
-        ir.Builder.before(end).add(linalg.YieldOp([end.operands[index]]))
-        end.erase()
+        body.block.end_with(linalg.YieldOp([body.block.terminator.operands[index]]))
         part = linalg.GenericOp(
             op.inputs,
             [output],
@@ -54,8 +52,7 @@ def _split(op: linalg.GenericOp) -> list[linalg.GenericOp]:
             part.erase()
         return []
     for index, part in enumerate(parts):
-        part.body.block.arguments[count:] = [others[index][index]]
-        others[index][index].index = count
+        part.body.block.keep_arguments([*part.body.block.arguments[:count], others[index][index]])
     op.replace_with([part.results[0] for part in parts])
     return parts
 

@@ -9,7 +9,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
-from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in, multiply_add, sums_kernel
+from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in, sums_kernel
 from qfuse.transforms.analysis.products import Products
 
 _MOST_PARTS = 16
@@ -52,8 +52,7 @@ def _narrow(products: Products, ends: list[int]) -> None:
         return [products.activation.operand, Operand(value, weight_map)]
 
     def product(x: Scalar, weight: Scalar) -> Scalar:
-        wide, offset = x.to(ir.I32, products.activation.unsigned), products.activation.offset
-        return (wide + offset if offset else wide) * weight.to(ir.I32)
+        return products.activation.in_32_bits(x) * weight.to(ir.I32)
 
     *earlier, last = map(inputs, ends, ends[1:])
     wide, uses, whole.type = whole.type, list(whole.uses), ir.I32
@@ -64,9 +63,7 @@ def _narrow(products: Products, ends: list[int]) -> None:
     total = Scalar(inner, parts.add_extra(parts.init.value, parts.init.map))
     for term in terms:
         total += Scalar(inner, term).to(wide)
-    for user, position in uses:
-        user.set_operand(position, total.value)
-    parts.inputs, parts.init = last, zero
-    parts.op.reduction.take()
-    parts.op.reduction.add(multiply_add(builder, [*last, zero], product))
+    whole.replace_uses(total.value, uses)
+    parts.init = zero
+    parts.sum_products(last, product)
     parts.commit()

@@ -5,13 +5,15 @@
 A kernel of one channel takes the last sum, for all channels.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from qfuse import ir
 from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
-from qfuse.dialects.kernel.parts import KernelParts, Operand, Product, kernels_in, multiply_add, sums_kernel
-from qfuse.transforms.analysis.products import Products
+from qfuse.dialects.kernel.parts import KernelParts, Operand, Product, kernels_in, sums_kernel
+from qfuse.transforms.analysis.products import Factor, Products
 
 # For fewer, the room that they save is not worth a second kernel.
 _MANY_WEIGHTS, _MANY_CHANNELS = 2**20, 128
@@ -42,23 +44,17 @@ def _split(products: Products) -> None:
     # Unsigned weights keep the part of their offset that makes them signed.
     kept, bounds = -128 * weight.unsigned, (*parts.bounds[:channel], 1, *parts.bounds[channel + 1 :])
 
-    def widened(x: Scalar, unsigned: bool, offset: int) -> Scalar:
-        return x.to(ir.I32, unsigned) + offset if offset else x.to(ir.I32, unsigned)
-
-    def times(unsigned: bool, offset: int) -> Product:
-        return lambda x, w: widened(x, activation.unsigned, activation.offset) * widened(w, unsigned, offset)
+    def times(factor: Factor) -> Product:
+        return lambda x, w: activation.in_32_bits(x) * factor.in_32_bits(w)
 
     ones = Operand(
         constant_tensor(builder, np.ones(bounds[channel:]), ir.I8), ir.AffineMap.of(len(loops), loops[channel:])
     )
     zero = Operand(constant(builder, 0, ir.I32), ir.AffineMap.of(len(loops), []))
-    sums = sums_kernel(builder, [activation.operand, ones, zero], bounds, parts.parallel_loops, times(False, 0))
+    sums = sums_kernel(builder, [activation.operand, ones, zero], bounds, parts.parallel_loops, times(Factor(ones)))
     epilogue, total, uses = parts.op.epilogue.block, parts.init.argument, list(parts.init.argument.uses)
     extra = parts.add_extra(sums, ir.AffineMap.of(len(loops), [*loops[:channel], 0]))
     whole = Scalar(ir.Builder(epilogue, epilogue.first, parts.op.location), extra) * (weight.offset - kept) + total
-    for user, position in uses:
-        user.set_operand(position, whole.value)
-    parts.inputs = [activation.operand, weight.operand]
-    parts.op.reduction.take()
-    parts.op.reduction.add(multiply_add(builder, [*parts.inputs, parts.init], times(weight.unsigned, kept)))
+    total.replace_uses(whole.value, uses)
+    parts.sum_products([activation.operand, weight.operand], times(replace(weight, offset=kept)))
     parts.commit()

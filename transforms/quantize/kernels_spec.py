@@ -7,7 +7,7 @@ from qfuse.dialects.quant.ops_spec import SPEC as quant
 from qfuse.tools.tblgen.rules import OpPattern, Outlined, Rule, Rules, Variable, _, variables
 from qfuse.tools.tblgen.source import Call, Module
 
-regions = Module("qfuse.transforms.quantize.regions")
+regions, is_splat = Module("qfuse.transforms.quantize.regions"), Module("qfuse.ir.matching").is_splat
 product, bias, add, low, high, inner, last = variables("product bias add low high inner last")
 all_low, all_high = variables("all_low all_high")
 LOW, HIGH, repeat = mhlo.constant()[low], mhlo.constant()[high], mhlo.broadcast_in_dim
@@ -30,7 +30,7 @@ def kernel(name: str, form: str, pattern: OpPattern, *conditions: Call) -> Rule:
 
 
 def activated(name: str, form: str, x: OpPattern) -> Iterator[Rule]:
-    relu, relu6 = regions.is_splat(low, 0), [regions.is_splat(low, 0), regions.is_splat(high, 6)]
+    relu, relu6 = is_splat(low.result, 0), [is_splat(low.result, 0), is_splat(high.result, 6)]
     for kind, (least, most) in BOUNDS.items():
         floored, clamped = mhlo.maximum(x, least), mhlo.clamp(least, x, most)[last]
         yield kernel(f"{name}_relu6", f"{form}_{kind}", clamped, *relu6)

@@ -34,7 +34,7 @@ def materialize(function: ir.Operation) -> None:
 
 def lower_regions(parent: ir.Operation) -> None:
     """In order, so that each region and each mark meets the casts that those before it became."""
-    for op in [op for region in parent.regions for block in region.blocks for op in block]:
+    for op in [op for block in parent.blocks for op in block]:
         lower_regions(op)
         if isinstance(op, quant.RegionOp):
             _lower(op)

@@ -13,10 +13,6 @@ from qfuse.ir.matching import inputs_of
 from qfuse.transforms.quantize.picking import Spec, data_operands, splat
 
 
-def is_splat(op: mhlo.ConstantOp, number: float) -> bool:
-    return op.value.is_splat and bool(op.value.array.flat[0] == number)
-
-
 def is_marked(op: ir.Operation) -> bool:
     """Whether its result has a mark, or an operand has one before ops that only move or pick values."""
     for value in op.operands:

@@ -27,6 +27,7 @@ from qfuse.dialects.tensor.builders import empty
 from qfuse.ir import limits
 from qfuse.transforms.bufferize.aliases import UNCHANGED
 from qfuse.transforms.bufferize.buffers import subview
+from qfuse.transforms.common.signatures import update_signature
 
 
 def append_in_place(function: func.FuncOp, state: Mapping[str, str]) -> None:
@@ -61,10 +62,8 @@ def append_in_place(function: func.FuncOp, state: Mapping[str, str]) -> None:
         kept.append(empty(builder, (total, 0), ir.I8))
         arg_attrs.append(port := interface.port(interface.room_for(past.name), (-1, 0)))
         res_attrs[interface.room_for(past.name)] = port
-    builder.add(func.ReturnOp(kept))
-    returned.erase()
-    sides = block.arguments, block.terminator.operands
-    function.function_type = ir.FunctionType(*(tuple(value.type for value in side) for side in sides))
+    block.end_with(func.ReturnOp(kept))
+    update_signature(function)
     function.arg_attrs, function.res_attrs = tuple(arg_attrs), tuple(res_attrs.values())
 
 
@@ -125,9 +124,7 @@ def _insert_in_place(loop: scf.ForOp, buffer: ir.Value) -> None:
     assert isinstance(insertion, tensor.InsertSliceOp)
     place = subview(builder, buffer, Slice.of(insertion), insertion.source.shape)
     builder.add(bufferization.MaterializeInDestinationOp(insertion.source, place))
-    builder.add(scf.YieldOp([]))
-    for op in list(insertion.result.users):
-        op.erase()
+    block.end_with(scf.YieldOp([]))
     insertion.erase()
     block.arguments.pop()
     ir.Builder.before(loop).add(scf.ForOp(loop.lower, loop.upper, loop.step, [], [], body=loop.body.take()))

@@ -43,8 +43,7 @@ def is_open(type: ir.Type) -> bool:
 
 def needs_specializing(module: ir.Operation) -> bool:
     for op in module.walk():
-        arguments = (value for region in op.regions for block in region.blocks for value in block.arguments)
-        values = () if op.has(ir.Trait.CONSTANT) else (*op.results, *arguments)
+        values = () if op.has(ir.Trait.CONSTANT) else op.defined_values
         if any(is_open(value.type) or _is_tosa_shape(value.type) for value in values):
             return True
     return False
@@ -113,7 +112,7 @@ def _is_tosa_shape(type: ir.Type) -> bool:
 
 def _may_be_size(value: ir.Value) -> bool:
     """Whether it is a number, or a short list of them or of pairs, as for padding."""
-    type, shape = value.type, getattr(value.type, "shape", ())
+    type, shape = value.type, shape_of(value)
     short = not is_open(type) and ir.is_fixed(*shape) and shape[1:] in ((), (2,)) and sum(shape[:1]) <= limits.RANK
     return _is_tosa_shape(type) or (short and isinstance(ir.element_type(type), ir.IntegerType | ir.IndexType))
 
@@ -178,7 +177,7 @@ def _pass_on_sizes(loop: ir.Operation) -> None:
 def _stand_in(value: ir.Value) -> ir.Array:
     if value.known is not None:
         return value.known[: shapes.shape_rank(value)] if _is_tosa_shape(value.type) else value.known
-    return np.broadcast_to(np.zeros((), value.type.dtype), tuple(map(int, getattr(value.type, "shape", ()))))
+    return np.broadcast_to(np.zeros((), value.type.dtype), tuple(map(int, shape_of(value))))
 
 
 def _run(op: ir.Operation) -> list[ir.Array]:
@@ -283,9 +282,9 @@ def _result_shapes(op: ir.Operation) -> list[Shape]:
     if has_rule and ranked and ir.DYNAMIC not in (shape := hlo_shapes.result_shape(op)):
         return [tuple(shape)] * len(op.results)
     if op.has(ir.Trait.ELEMENTWISE):
-        return [max((getattr(value.type, "shape", ()) for value in op.operands), key=len)] * len(op.results)
+        return [max(map(shape_of, op.operands), key=len)] * len(op.results)
     inner = [each for each in op.walk() if each is not op]
-    local = {block for each in op.walk() for region in each.regions for block in region.blocks}
+    local = {block for each in op.walk() for block in each.blocks}
     captured = [value for each in inner for value in each.operands if value.block not in local]
     if any(value.known is None for value in (*_sizes(op), *captured)) or not (ir.is_pure(op) and can_evaluate(op)):
         return []

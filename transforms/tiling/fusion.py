@@ -174,9 +174,7 @@ class Fusion:
     def _shift(self, builder: ir.Builder, index: ir.Value, span: Span) -> None:
         """Makes the users of an index within a tile see the index within the whole."""
         if (uses := list(index.uses)) and span.start != ZERO:
-            shifted = builder.value(arith.AddiOp(index, self._emitter.value(span.start)))
-            for user, position in uses:
-                user.set_operand(position, shifted)
+            index.replace_uses(builder.value(arith.AddiOp(index, self._emitter.value(span.start))), uses)
 
     def _add(self, op: ir.Operation, copy: ir.Operation, boxes: Sequence[Box]) -> None:
         copy.location = op.location
@@ -192,7 +190,7 @@ def _overwrites_output(op: ir.Operation) -> bool:
 def _own_indices(op: ir.Operation) -> list[linalg.IndexOp | kernel.IndexOp]:
     """The index ops that name loops of `op`, and not of a structured op inside it."""
     found = []
-    for inner in (inner for region in op.regions for block in region.blocks for inner in block):
+    for inner in (inner for block in op.blocks for inner in block):
         if isinstance(inner, linalg.IndexOp | kernel.IndexOp):
             found.append(inner)
         elif not inner.name.startswith(("linalg.", "kernel.")):

@@ -125,7 +125,7 @@ def _plan(indices: Indices, producer: Nest, buffer: ir.Value, box: Box, loops: S
         for loop in loops
         for counter, (lower, upper, step) in zip(loop.regions[0].block.arguments, ranges_of(loop), strict=False)
     }
-    inner = {value for op in outermost.walk() for value in _definitions(op)}
+    inner = {value for op in outermost.walk() for value in op.defined_values}
 
     def varying(*expressions: Expr) -> AbstractSet[object]:
         return {leaf.value if isinstance(leaf, Dimension) else leaf for leaf in indices.leaves(*expressions)} & inner
@@ -161,10 +161,6 @@ def _plan(indices: Indices, producer: Nest, buffer: ir.Value, box: Box, loops: S
     if not any(varying(*span) for span in box):
         return None
     return _Plan(tuple(spans), {value: counter.lower for value, counter in counters.items()}, rest)
-
-
-def _definitions(op: ir.Operation) -> list[ir.Value]:
-    return [*op.results, *(value for region in op.regions for block in region.blocks for value in block.arguments)]
 
 
 def _outlives(buffer: ir.Value, loop: ir.Operation) -> bool:

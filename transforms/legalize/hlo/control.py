@@ -10,9 +10,7 @@ from qfuse.transforms.legalize.hlo.loops import element_of
 
 
 def _yielding(region: ir.Region) -> ir.Region:
-    end = region.block.terminator
-    ir.Builder.before(end).add(scf.YieldOp(end.operands))
-    end.erase()
+    region.block.end_with(scf.YieldOp(region.block.terminator.operands))
     return region.take()
 
 
@@ -20,17 +18,13 @@ def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
     # JAX passes weights and other fixed tensors through its loops. Read from outside, they need no copy.
     test, step = op.cond.block, op.body.block
     changing = [at for at, value in enumerate(step.terminator.operands) if value is not step.arguments[at]]
-    yielded = step.terminator
-    ir.Builder.before(yielded).add(scf.YieldOp([yielded.operands[at] for at in changing]))
-    yielded.erase()
+    step.end_with(scf.YieldOp([step.terminator.operands[at] for at in changing]))
     for block in (test, step):
         for at in set(range(len(op.inputs))).difference(changing):
             block.arguments[at].replace_uses(op.inputs[at])
         block.keep_arguments(block.arguments[at] for at in changing)
-    end = test.terminator
-    inner = ir.Builder.before(end)
-    inner.add(scf.ConditionOp(element_of(inner, end.operands[0]).value, test.arguments))
-    end.erase()
+    holds = element_of(ir.Builder.before(test.terminator), test.terminator.operands[0])
+    test.end_with(scf.ConditionOp(holds.value, test.arguments))
     inits = [op.inputs[at] for at in changing]
     new = builder.add(scf.WhileOp(inits, ir.types_of(inits), before=op.cond.take(), after=op.body.take()))
     results = dict(zip(changing, new.results, strict=True))

@@ -45,9 +45,7 @@ def _cast_result(op: ir.Operation, kept: set[ir.Value]) -> None:
     kept.add(result)
     uses = [use for use in result.uses if not isinstance(use[0], tf.CastOp) or is_qint(use[0].output.type)]
     if is_qint(result.type) and (uses or not result.uses):
-        stored = cast(ir.Builder.after(op), result, storage_type(result.type))
-        for user, position in uses:
-            user.set_operand(position, stored)
+        result.replace_uses(cast(ir.Builder.after(op), result, storage_type(result.type)), uses)
 
 
 def _elements(op: tf.ConstOp) -> ir.DenseElements:

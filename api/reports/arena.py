@@ -26,6 +26,7 @@ class Buffer:
 def buffers_of(build: Build) -> list[Buffer]:
     arena, state_bytes = build.function.body.block.arguments[-1], len(convention.initial_arena(build.function) or b"")
     lives: dict[memref.ViewOp, list[int]] = {}
+    numbers = {op: number for number, op in enumerate(build.kernels)}
     for op in build.kernels:
         for view in (root_of(value).owner for inner in op.walk() for value in inner.operands):
             if isinstance(view, memref.ViewOp) and view.source is arena:
@@ -33,7 +34,7 @@ def buffers_of(build: Build) -> list[Buffer]:
                 outer: ir.Operation = op
                 while outer.parent is not view.parent and outer.parent_op:
                     outer = outer.parent_op
-                lives.setdefault(view, []).extend(map(build.number, kernels_in(outer)))
+                lives.setdefault(view, []).extend(numbers[each] for each in kernels_in(outer))
     buffers = []
     for view, users in lives.items():
         offset, type = int(Evaluator().evaluate(view.byte_shift)), view.result.shaped

@@ -21,8 +21,8 @@ from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.dialects.quant.specs import WHY_FLOAT
 from qfuse.transforms.quantize.passes_gen import XlaHloMaterializeQuant
 
-# On a kernel: its positions among the origins and among the kernels. Copies keep them, and no generator reads them.
-_ORIGIN, _NUMBER = "qfuse.origin", "qfuse.number"
+# On a kernel, while it is lowered: its position among the origins. Its copies keep it.
+_ORIGIN = "qfuse.origin"
 
 Observer = Callable[[ir.Pass, ir.Operation], None]
 
@@ -32,7 +32,7 @@ class Build:
         self, source: SourceModel, machine: Machine, goal: pipeline.Goal, observe: Observer | None = None
     ) -> None:
         self.source, self.machine, self.goal = source, machine, goal
-        self._origins: list[Origin] = []
+        origins: list[Origin] = []
         reasons: dict[ir.Location, str] = {}
 
         def note(finished: ir.Pass, module: ir.Operation) -> None:
@@ -42,26 +42,19 @@ class Build:
                 if isinstance(reason := op.attributes.get(WHY_FLOAT), ir.StringAttr):
                     reasons.setdefault(op.location, reason.value)
             for op in kernels_in(module) if isinstance(finished, CpuSpreadChannels) else ():
-                op.attributes[_ORIGIN] = ir.IntegerAttr(len(self._origins), ir.I64)
-                self._origins.append(Origin.of(op, source.layers, machine.target, reasons))
+                op.attributes[_ORIGIN] = ir.IntegerAttr(len(origins), ir.I64)
+                origins.append(Origin.of(op, source.layers, machine.target, reasons))
 
         self._module = source.module.clone()
         pipeline.lower(self._module, machine.target, goal, note)
         self.function = entry_function(self._module)
         self.kernels = kernels_in(self.function)
-        for number, op in enumerate(self.kernels):
-            op.attributes[_NUMBER] = ir.IntegerAttr(number, ir.I64)
-
-    def number(self, op: kernel.FusedOp) -> int:
-        number = op.attributes[_NUMBER]
-        assert isinstance(number, ir.IntegerAttr)
-        return number.value
+        # The attribute must go, or kernels that share their code in a plain build would not do so here.
+        positions = {op: op.attributes.pop(_ORIGIN, None) for op in self.kernels}
+        self._origins = {op: origins[at.value] for op, at in positions.items() if isinstance(at, ir.IntegerAttr)}
 
     def origin(self, op: kernel.FusedOp) -> Origin:
-        position = op.attributes.get(_ORIGIN)
-        if isinstance(position, ir.IntegerAttr):
-            return self._origins[position.value]
-        return Origin.of_copy(op, self.source.layers)
+        return self._origins.get(op) or Origin.of_copy(op, self.source.layers)
 
     def program(self) -> Program:
         return emit_program(self.function, self.machine.target, self.machine.is_x86, self.goal.threads)

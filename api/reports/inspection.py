@@ -58,6 +58,24 @@ class Report:
     flash_bytes: int | None = None
     stack_bytes: int | None = None
 
+    def facts(self) -> list[tuple[str, str]]:
+        """What is known of the whole model, as rows of a name and a text."""
+        rows = [("target", self.target), ("reference", self.reference), ("stage", self.stage)]
+        for kind, specs in (("input", self.inputs), ("output", self.outputs)):
+            rows += [(kind, f"{spec}  {_quantization(spec)}") for spec in specs]
+        sizes = {"arena": self.arena_bytes, "constants": self.constant_bytes, "code": self.code_bytes}
+        sizes |= {"flash": self.flash_bytes, "stack": self.stack_bytes}
+        rows += [(name, f"{size:,} bytes") for name, size in sizes.items() if size is not None]
+        return [(name, text) for name, text in rows if text]
+
+
+def _quantization(spec: TensorSpec) -> str:
+    if spec.scale is None:
+        return ""
+    if isinstance(spec.scale, tuple):
+        return f"{len(spec.scale)} scales from {min(spec.scale):.6g} to {max(spec.scale):.6g}"
+    return f"scale {spec.scale:.6g}, zero point {spec.zero_point}"
+
 
 def inspect(
     file: ModelFile,

@@ -14,6 +14,7 @@ from qfuse.dialects.kernel.parts import KernelParts
 from qfuse.dialects.linalg.structure import Reduction
 from qfuse.dialects.scf import ops_gen as scf
 from qfuse.transforms.analysis.products import Products
+from qfuse.transforms.fusion.wide_sums import TERMS
 
 # Why a layer that reads quantized values was left in float.
 Reasons = Mapping[ir.Location, str]
@@ -44,7 +45,7 @@ class Origin:
             tuple(map(str, sources)) or (label(op.location),),
             tuple(_shape(value) for value in dict.fromkeys(op.operands[:-1]) if _is_variable(value)),
             _shape(op.output),
-            math.prod(op.bounds) * _repeats(op) if multiplies else 0,
+            _products(op) * _repeats(op) if multiplies else 0,
             next((reasons[place] for place in places if place in reasons), "") or _why_float(op, sources),
             _why_general(parts, reduction, target),
         )
@@ -64,6 +65,11 @@ def _is_variable(value: ir.Value) -> bool:
 def _shape(value: ir.Value) -> str:
     sizes = value.shape if isinstance(value.type, ir.ShapedType) else ()
     return "x".join([*(str(size) if size >= 0 else "?" for size in sizes), str(ir.element_type(value.type))])
+
+
+def _products(op: kernel.FusedOp) -> int:
+    terms = op.attributes.get(TERMS)
+    return math.prod([*op.bounds[: op.parallel_loops], terms.value] if isinstance(terms, ir.IntegerAttr) else op.bounds)
 
 
 def _repeats(op: ir.Operation) -> int:

@@ -1,6 +1,6 @@
 """A model's own layers: the ops that its frontend made from one place in the file, and their values on an input."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,9 +42,10 @@ class Layer(NamedTuple):
 class SourceModel:
     """A model as its frontend gives it, with calls inlined. `module` is never changed."""
 
-    def __init__(self, module: ir.Operation) -> None:
+    def __init__(self, module: ir.Operation, flags: Mapping[str, bool] = {}) -> None:
+        """`flags` are the inputs that choose a branch, with the values that the module is made for."""
         ir.PassManager([Inline(), SymbolDce()], verify_each=False).run(module)
-        self.module, self.function = module, entry_function(module)
+        self.module, self.function, self._flags = module, entry_function(module), flags
         self.signature = Signature.of(self.function)
         last: dict[ir.Location, Layer] = {}
         for op in self.function.body.block:
@@ -62,20 +63,35 @@ class SourceModel:
             shapes = signature.example_shapes() if is_bounded else signature.input_shapes
         else:
             shapes = tuple(array.shape for array in signature.check(sample))
-        if shapes == signature.input_shapes:
-            return model
-        if is_bounded and (reason := signature.misfit(shapes)):
-            raise ir.Error(reason, ir.Location(file.name))
-        return SourceModel(file.load(replace(options, free_sizes=False, max_sizes=None, input_shapes=shapes)))
+        if shapes != signature.input_shapes:
+            if is_bounded and (reason := signature.misfit(shapes)):
+                raise ir.Error(reason, ir.Location(file.name))
+            options = replace(options, free_sizes=False, max_sizes=None, input_shapes=shapes)
+            model = SourceModel(file.load(options))
+        # A stage that only hands on a flag shows nothing, so the next stands in for it.
+        flags: dict[str, bool] = {}
+        while (position := model._deciding_flag()) is not None:
+            flags[signature.inputs[position].name] = sample is not None and bool(sample[position].item())
+            given = tuple((name, (value,)) for name, value in flags.items())
+            model = SourceModel(file.load(replace(options, given=given)), flags)
+        return model
+
+    def _deciding_flag(self) -> int | None:
+        """The position of the input at which this stage ends, if that is a single boolean."""
+        block = self.function.body.block
+        end = block.terminator.operands[0] if self.signature.final_outputs else None
+        return end.index if end and end.owner is block and (end.shaped.element, end.shaped.size) == (ir.I1, 1) else None
 
     @property
     def stage_note(self) -> str:
-        """For the first stage of a model that has more: where it ends."""
+        """Of a model that runs in stages: which one this is, and where it ends."""
+        flags = ", ".join(f"{name!r} is {value}" for name, value in self._flags.items())
+        which = f"the one where {flags}" if flags else "the first"
         if not self.signature.final_outputs:
-            return ""
+            return which if flags else ""
         op = self.function.body.block.terminator.operands[0].owner
         end = label(op.location) if isinstance(op, ir.Operation) else f"the input {self.signature.outputs[0].name!r}"
-        return f"the first, up to {end}. The rest is compiled when a call has given that value."
+        return f"{which}, up to {end}. The rest is compiled when a call has given that value."
 
     def cut_after(self, layer: Layer) -> "SourceModel":
         """A model whose only output is this layer's result."""

@@ -22,9 +22,12 @@ from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.dialects.linalg.structure import loop_sources
 from qfuse.dialects.memref import ops_gen as memref
 
+# On each kernel that is interpreted: its number. The interpreter runs copies of some loops' bodies.
+_NUMBER = "qfuse.number"
+
 
 class Fault(NamedTuple):
-    op: kernel.FusedOp
+    kernel: int
     difference: str
 
 
@@ -32,7 +35,9 @@ class Lockstep(Evaluator):
     def __init__(self, build: Build) -> None:
         super().__init__()
         machine, stoppable = build.machine, _with_countdown(build.function)
-        self._function, self._buffers = build.function, buffers_for(build.function)
+        self._function, self._buffers = build.function.clone(), buffers_for(build.function)
+        for number, op in enumerate(kernels_in(self._function)):
+            op.attributes[_NUMBER] = ir.IntegerAttr(number)
         self._runner = Runner(stoppable, emit_program(stoppable, machine.target, machine.is_x86), machine)
         *ports, self._countdown, arena = self._runner.buffers
         self._compiled = [*ports, arena]
@@ -66,7 +71,9 @@ class Lockstep(Evaluator):
         # An integer that is rounded from a sum of floats may land on the next step.
         steps = int(bool(op.inputs) and op.inputs[-1].type.dtype.kind == "f")
         if found := difference(np.asarray(actual[written]), np.asarray(expected[written]), steps):
-            self._fault = Fault(op, found)
+            number = op.attributes[_NUMBER]
+            assert isinstance(number, ir.IntegerAttr)
+            self._fault = Fault(number.value, found)
         # The next kernel starts from the same floats on both sides.
         expected[...] = actual
 

@@ -8,7 +8,6 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from qfuse.api.reports.inspection import Kernel, Report
 from qfuse.api.reports.snapshots import Snapshot
-from qfuse.api.signature import TensorSpec
 
 _STYLE = """
 :root { color-scheme: light dark; font: 14px/1.45 system-ui, sans-serif }
@@ -51,14 +50,6 @@ _STYLE += "".join(
 )
 
 
-def describe_quantization(spec: TensorSpec) -> str:
-    if spec.scale is None:
-        return ""
-    if isinstance(spec.scale, tuple):
-        return f"{len(spec.scale)} scales from {min(spec.scale):.6g} to {max(spec.scale):.6g}"
-    return f"scale {spec.scale:.6g}, zero point {spec.zero_point}"
-
-
 def render(report: Report, snapshots: Sequence[Snapshot]) -> str:
     page = Element("html", lang="en")
     head, body = _add(page, "head"), _add(page, "body")
@@ -98,18 +89,11 @@ def _add(parent: Element, tag: str, text: str = "", kind: str = "", **attributes
 
 
 def _summary(body: Element, report: Report) -> None:
-    rows = [("Target", report.target), *[("Reference", report.reference)] * bool(report.reference)]
-    rows += [("Stage", report.stage)] * bool(report.stage)
-    for kind, specs in (("Input", report.inputs), ("Output", report.outputs)):
-        rows += [(kind, f"{spec} {describe_quantization(spec)}") for spec in specs]
-    sizes = {"Arena": report.arena_bytes, "Constants": report.constant_bytes, "Code": report.code_bytes}
-    sizes |= {"Flash": report.flash_bytes, "Stack": report.stack_bytes}
-    rows += [(name, f"{size:,} bytes") for name, size in sizes.items() if size is not None]
     _add(body, "h2", "The model")
     table = _add(body, "table")
-    for name, value in rows:
+    for name, value in report.facts():
         row = _add(table, "tr")
-        _add(row, "th", name)
+        _add(row, "th", name.capitalize())
         _add(row, "td", value)
 
 

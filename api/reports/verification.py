@@ -81,8 +81,8 @@ def against_interpreter(
         if verdict.outputs and first_wrong is None:
             first_wrong = index
         if verdict.layer is None and (fault := lockstep.first_fault(sample)):
-            verdict.layer = " + ".join(build.origin(fault.op).layers)
-            verdict.detail = f"in kernel {build.number(fault.op)}, on sample {index}: {fault.difference}"
+            verdict.layer = " + ".join(build.origin(build.kernels[fault.kernel]).layers)
+            verdict.detail = f"in kernel {fault.kernel}, on sample {index}: {fault.difference}"
     if verdict.layer is None and first_wrong is not None:
         history = samples[0 if signature.stateful else first_wrong : first_wrong + 1]
         if layer := _first_wrong_layer(source, machine, goal, history):

@@ -5,11 +5,18 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import qfuse
+from qfuse.api import pipeline
+from qfuse.api.loading import ModelFile
 from qfuse.api.profile import KernelTiming, profile
 from qfuse.api.reports import snapshots
+from qfuse.api.reports.build import Build
+from qfuse.api.reports.layers import SourceModel
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.frontends.options import ImportOptions
 from qfuse.tools.cli import bench
 from qfuse.tools.cli.main import main
 from tests.support import onnx_builder
@@ -39,6 +46,41 @@ def test_reports_show_the_first_of_several_stages(capsys):
     assert sum(each["macs"] for each in report["kernels"]) == 128 and report["outputs"][0]["shape"] == [2, -1]
     assert main(["bench", "m.tflite", "--seconds=0"]) == 0 and report["stage"] in capsys.readouterr().out
     assert "only in stages" in report_of(capsys, "--target_triple=x86_64-linux-gnu", status=1)["missing"][0]
+
+
+def test_reports_look_past_a_stage_that_only_hands_on_a_flag(capsys):
+    text = """<ir_version: 10, opset_import: ["" : 21]> main (float[2, 8] x, bool[1] twice) => (float[] y) {
+        t = Transpose(x)
+        y = If(twice) <
+            then_branch = a () => (float[] r) { r = MatMul(t, x) },
+            else_branch = b () => (float[] r) { r = MatMul(x, t) }>
+    }"""
+    Path("m.tflite").write_bytes(onnx.parser.parse_model(text).SerializeToString())
+    report = report_of(capsys)
+    assert report["stage"] == "the one where 'twice' is False" and report["outputs"][0]["shape"] == [2, 2]
+    assert sum(each["macs"] for each in report["kernels"]) == 2 * 2 * 8
+    np.savez("in.npz", x=np.ones((2, 8), "f4"), twice=[True])
+    assert main(["bench", "m.tflite", "--seconds=0", "--input=in.npz"]) == 0
+    assert re.search("'twice' is True.*8x8x2", capsys.readouterr().out, re.DOTALL)
+
+
+def test_a_sum_that_is_split_to_fit_32_bits_counts_once(capsys):
+    Path("m.tflite").write_text("""func.func @main(%x: tensor<3x1200xi16>) -> tensor<3x16xi64> {
+      %w = mhlo.constant dense<-128> : tensor<1200x16xi64>
+      %wide = mhlo.convert %x : (tensor<3x1200xi16>) -> tensor<3x1200xi64>
+      %y = "mhlo.dot"(%wide, %w) : (tensor<3x1200xi64>, tensor<1200x16xi64>) -> tensor<3x16xi64>
+      return %y : tensor<3x16xi64>
+    }""")
+    macs = [each["macs"] for each in report_of(capsys)["kernels"] if each["macs"]]
+    assert len(macs) == 3 and sum(macs) == 3 * 1200 * 16
+
+
+def test_reports_and_checks_see_the_very_kernels_of_a_plain_build():
+    """Any attribute of their own would keep like kernels from sharing their code."""
+    source, machine = SourceModel(ModelFile.read("m.tflite").load(ImportOptions())), jit_machine()
+    reported = Build(source, machine, pipeline.Goal()).function
+    pipeline.lower(source.module, machine.target, pipeline.Goal())
+    assert str(reported) == str(source.function)
 
 
 class Page(HTMLParser):

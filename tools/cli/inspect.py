@@ -15,7 +15,7 @@ from absl import flags
 
 from qfuse import ir
 from qfuse.api.reports.inspection import Report, inspect
-from qfuse.api.reports.page import describe_quantization, render
+from qfuse.api.reports.page import render
 from qfuse.api.reports.snapshots import Snapshots
 from qfuse.tools.cli import compile_flags, target_flags
 from qfuse.tools.cli.job import Job
@@ -52,17 +52,10 @@ def execute(path: str, values: flags.FlagValues) -> None:
 
 
 def _text(report: Report) -> Iterator[str]:
-    rows = [["model", printable(report.model)], ["target", report.target]]
-    rows += [["reference", report.reference]] * bool(report.reference)
-    rows += [["stage", printable(report.stage)]] * bool(report.stage)
-    for kind, specs in (("input", report.inputs), ("output", report.outputs)):
-        rows += [[kind, f"{printable(str(spec))}  {describe_quantization(spec)}"] for spec in specs]
+    rows = [[name, printable(text)] for name, text in [("model", report.model), *report.facts()]]
     if report.missing:
         yield table("<<", rows + [["missing", printable(each)] for each in report.missing])
         return
-    sizes = {"arena": report.arena_bytes, "constants": report.constant_bytes, "code": report.code_bytes}
-    sizes |= {"flash": report.flash_bytes, "stack": report.stack_bytes}
-    rows += [[name, f"{size:,} bytes"] for name, size in sizes.items() if size is not None]
     yield table("<<", [*rows, ["work", f"{sum(each.macs for each in report.kernels):,} multiply-accumulates"]])
 
     rows = [["#", "plan", "shapes", "MACs", "layers"]]

@@ -4,6 +4,8 @@ If the whole sum could overflow, each of several kernels gets a stretch of the w
 product reads no input whose weights are all zero, so together they do the work of one.
 """
 
+import itertools
+
 import numpy as np
 
 from qfuse import ir
@@ -12,6 +14,8 @@ from qfuse.dialects.arith.trace import Scalar, constant, constant_tensor
 from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in, sums_kernel
 from qfuse.transforms.analysis.products import Products
 
+# On each of those kernels, for reports: the length of its stretch.
+TERMS = "qfuse.terms"
 _MOST_PARTS = 16
 
 
@@ -57,8 +61,11 @@ def _narrow(products: Products, ends: list[int]) -> None:
     *earlier, last = map(inputs, ends, ends[1:])
     wide, uses, whole.type = whole.type, list(whole.uses), ir.I32
     inner, terms = ir.Builder(epilogue, epilogue.first, parts.op.location), [whole]
-    for each in earlier:
+    lengths = [ir.IntegerAttr(end - start) for start, end in itertools.pairwise(ends)]
+    for each, length in zip(earlier, lengths, strict=False):
         sums = sums_kernel(builder, [*each, zero], parts.bounds, parts.parallel_loops, product)
+        assert isinstance(sums.owner, ir.Operation)
+        sums.owner.attributes[TERMS], parts.op.attributes[TERMS] = length, lengths[-1]
         terms.append(parts.add_extra(sums, parts.output.map))
     total = Scalar(inner, parts.add_extra(parts.init.value, parts.init.map))
     for term in terms:

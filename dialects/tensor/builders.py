@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from qfuse import ir
 from qfuse.dialects import mixed
-from qfuse.dialects.arith.trace import constant
+from qfuse.dialects.arith.trace import Scalar, constant
 from qfuse.dialects.memref import ops_gen as memref
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import ops_gen as tensor
@@ -72,3 +72,9 @@ def _regroup(builder: ir.Builder, source: ir.Value, shape: tuple[int, ...]) -> i
     if ranks[0] < ranks[1]:
         return builder.value(ops.ExpandShapeOp(source, [], type, reassociation=groups, static_output_shape=shape))
     return builder.value(ops.CollapseShapeOp(source, type, reassociation=groups)) if ranks[0] > ranks[1] else source
+
+
+def only_element(builder: ir.Builder, source: ir.Value) -> Scalar:
+    """The element of a tensor that has exactly one, whatever its rank."""
+    origin = [constant(builder, 0, ir.INDEX) for _ in source.shape]
+    return Scalar(builder, builder.value(tensor.ExtractOp(source, origin)))

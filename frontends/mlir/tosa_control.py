@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from qfuse import ir
-from qfuse.dialects.arith.trace import constant
 from qfuse.dialects.func import interface
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.scf.builders import if_else, while_loop
 from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.tensor.builders import only_element
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.dialects.tosa.control_checks import variable_of, variable_type
 from qfuse.frontends.mlir.names import port_names
@@ -107,10 +107,6 @@ def _moved(builder: ir.Builder, region: ir.Region, inputs: Sequence[ir.Value], v
     return list(block.terminator.operands)
 
 
-def _truth(builder: ir.Builder, condition: ir.Value) -> ir.Value:
-    return builder.value(tensor.ExtractOp(condition, [constant(builder, 0, ir.INDEX) for _ in condition.shape]))
-
-
 def _branch(
     builder: ir.Builder, op: ir.Operation, values: _Values, written: Sequence[tosa.VariableOp]
 ) -> Sequence[ir.Value]:
@@ -118,7 +114,8 @@ def _branch(
         yielded = _moved(builder, region, op.operands[1:], own := dict(values))
         return [*_as(builder, yielded, op.results), *(own[each] for each in written)]
 
-    return if_else(builder, _truth(builder, op.operands[0]), *(functools.partial(side, each) for each in op.regions))
+    condition = only_element(builder, op.operands[0]).value
+    return if_else(builder, condition, *(functools.partial(side, each) for each in op.regions))
 
 
 def _loop(
@@ -134,7 +131,7 @@ def _loop(
         (condition,), own = enter(test, builder, carried)
         if [own[each] for each in written] != list(carried[count:]):
             raise op.error("writes a variable in its condition, which is unsupported")
-        return _truth(builder, condition)
+        return only_element(builder, condition).value
 
     def step(builder: ir.Builder, *carried: ir.Value) -> list[ir.Value]:
         yielded, own = enter(body, builder, carried)

@@ -9,9 +9,8 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.backends.interpreter.evaluator import Evaluator
-from qfuse.dialects.arith.trace import constant
 from qfuse.dialects.scf.builders import if_else, while_loop
-from qfuse.dialects.tensor import ops_gen as tensor
+from qfuse.dialects.tensor.builders import only_element
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.checks import infer_shapes
 from qfuse.dialects.tfl.formats import Format
@@ -317,7 +316,7 @@ def _conform(builder: ir.Builder, values: Sequence[ir.Value], types: Sequence[ir
 def _truth(builder: ir.Builder, values: Sequence[ir.Value]) -> ir.Value:
     if len(values) != 1 or (values[0].shaped.size, values[0].shaped.element) != (1, ir.I1):
         raise ir.Error("a condition must be one bool", builder.location)
-    return builder.value(tensor.ExtractOp(values[0], [constant(builder, 0, ir.INDEX) for _ in values[0].shape]))
+    return only_element(builder, values[0]).value
 
 
 _STRUCTURES: dict[str, Callable[[GraphBuilder, Operator], Sequence[ir.Value] | None]] = {

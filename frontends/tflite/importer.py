@@ -115,7 +115,7 @@ def _function(file: File, entry: Signature, sizes: InputSizes, options: ImportOp
     builder.add(func.ReturnOp(outputs))
     function = func.FuncOp(
         sym_name="main",
-        function_type=ir.FunctionType(*(tuple(value.type for value in side) for side in (block.arguments, outputs))),
+        function_type=ir.function_type_of(block.arguments, outputs),
         arg_attrs=tuple(arg_attrs),
         res_attrs=tuple(res_attrs),
         body=ir.Region(block),

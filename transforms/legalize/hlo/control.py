@@ -6,7 +6,7 @@ from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.scf import ops_gen as scf
-from qfuse.transforms.legalize.hlo.loops import element_of
+from qfuse.dialects.tensor.builders import only_element
 
 
 def _yielding(region: ir.Region) -> ir.Region:
@@ -23,7 +23,7 @@ def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
         for at in set(range(len(op.inputs))).difference(changing):
             block.arguments[at].replace_uses(op.inputs[at])
         block.keep_arguments(block.arguments[at] for at in changing)
-    holds = element_of(ir.Builder.before(test.terminator), test.terminator.operands[0])
+    holds = only_element(ir.Builder.before(test.terminator), test.terminator.operands[0])
     test.end_with(scf.ConditionOp(holds.value, test.arguments))
     inits = [op.inputs[at] for at in changing]
     new = builder.add(scf.WhileOp(inits, ir.types_of(inits), before=op.cond.take(), after=op.body.take()))
@@ -33,13 +33,13 @@ def loop(builder: ir.Builder, op: mhlo.WhileOp) -> Sequence[ir.Value]:
 
 def branch(builder: ir.Builder, op: mhlo.IfOp) -> Sequence[ir.Value]:
     chosen, other = map(_yielding, op.regions)
-    condition = element_of(builder, op.pred).value
+    condition = only_element(builder, op.pred).value
     return builder.add(scf.IfOp(condition, ir.types_of(op.results), then_region=chosen, else_region=other)).results
 
 
 def switch(builder: ir.Builder, op: mhlo.CaseOp) -> Sequence[ir.Value]:
     """A search by halves, so that the nesting stays shallow."""
-    index, last = element_of(builder, op.index), len(op.regions) - 1
+    index, last = only_element(builder, op.index), len(op.regions) - 1
     index = (index < 0).select(last, index)
 
     def choose(builder: ir.Builder, first: int, end: int) -> Sequence[ir.Value]:

@@ -11,7 +11,6 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import scalars
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.linalg.builders import Indexed, elementwise, generate, loop_index
-from qfuse.dialects.tensor import ops_gen as tensor
 from qfuse.dialects.tensor.builders import empty
 from qfuse.transforms.legalize.hlo.folding import without_repeats
 
@@ -28,11 +27,6 @@ def map_elements(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     operands, type = [without_repeats(builder, value) for value in op.operands], op.results[0].shaped
     sizes = type.shape
     return elementwise(builder, operands, type.element, lambda *inputs: scalars.compute(op, inputs), sizes)
-
-
-def element_of(builder: ir.Builder, source: ir.Value) -> Scalar:
-    """The element of a tensor of rank 0."""
-    return Scalar(builder, builder.value(tensor.ExtractOp(source, [])))
 
 
 def iota(builder: ir.Builder, op: mhlo.IotaOp) -> ir.Value:

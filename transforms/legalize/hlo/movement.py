@@ -13,8 +13,8 @@ from qfuse.dialects.linalg import movement
 from qfuse.dialects.linalg.builders import Indexed, at, generate, loop_index
 from qfuse.dialects.shaped import Slice
 from qfuse.dialects.tensor import builders as tensors
+from qfuse.dialects.tensor.builders import only_element
 from qfuse.transforms.legalize.hlo.layouts import destinations
-from qfuse.transforms.legalize.hlo.loops import element_of
 
 
 def rearrange(builder: ir.Builder, op: mhlo.TransposeOp | mhlo.BroadcastInDimOp) -> ir.Value:
@@ -62,7 +62,7 @@ def padded(builder: ir.Builder, source: ir.Value, fill: ir.Value | float, amount
     if max(steps, default=1) > 1:
         return _insert(builder, kept, movement.copy(builder, (fill, []), shape), places, steps)
     after = [size - place - count for size, place, count in zip(shape, places, counts, strict=True)]
-    filling = element_of(builder, fill).value if fill.constant is None else fill.constant.item()
+    filling = only_element(builder, fill).value if fill.constant is None else fill.constant.item()
     return tensors.pad(builder, kept, places, after, filling)
 
 
@@ -92,7 +92,7 @@ def _corner(
 ) -> list[mixed.Size]:
     triples = zip(op.start_indices, op.operand.shape, box.shape, strict=True)
     return [
-        _fitted(element_of(builder, start), whole - size).value if whole != size else 0
+        _fitted(only_element(builder, start), whole - size).value if whole != size else 0
         for start, whole, size in triples
     ]
 

@@ -17,15 +17,14 @@ from qfuse.dialects.linalg.builders import Body, elementwise, generic
 from qfuse.dialects.linalg.layers import fold_windows
 from qfuse.dialects.scf.builders import for_loop
 from qfuse.dialects.shaped import Slice
-from qfuse.dialects.tensor.builders import reshape
+from qfuse.dialects.tensor.builders import only_element, reshape
 from qfuse.transforms.legalize.hlo.contractions import NarrowForm, narrow, pad_for
-from qfuse.transforms.legalize.hlo.loops import element_of
 from qfuse.transforms.legalize.hlo.movement import extract
 
 
 def _combine(op: ir.Operation, position: int, *arguments: Scalar) -> Scalar:
     """The totals come first, and then the elements."""
-    return compute_region(op.regions[0], arguments, functools.partial(element_of, arguments[0].builder))[position]
+    return compute_region(op.regions[0], arguments, functools.partial(only_element, arguments[0].builder))[position]
 
 
 def _initial(builder: ir.Builder, op: ir.Operation, shape: Sequence[int] = ()) -> list[ir.Value]:

@@ -73,6 +73,7 @@ class Body:
         return cursor.load(lanes.points(clipped=not self._nest.access(operand).places))
 
     def _is_turned(self, operand: Operand, lanes: Lanes) -> bool:
+        """Whether to load all the tile's pixels at once and transpose them: see `transposes`."""
         counts = len(self._pixels), len(lanes.steps)
         if min(counts) < 2 or any(count & count - 1 for count in counts) or lanes.delta not in self._pixels:
             return False

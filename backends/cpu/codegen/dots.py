@@ -23,9 +23,10 @@ class DotKernel:
     """The dot product takes activations as they are stored. Their offset from the real ones goes into the bias."""
 
     def __init__(self, nest: Nest, grouped: bool = True, merged: bool = True) -> None:
-        """Unless `grouped`, each channel has inputs of its own, so that all tiles are alike.
+        """Takes the weights and the biases from the kernel.
 
-        Unless `merged`, the loops over pixels stay as they are.
+        `grouped` is False for a depthwise kernel: each channel has inputs of its own, so all its tiles are alike. With
+        `merged`, loops over pixels that run on evenly in memory become one loop.
         """
         products, init = Products.of(nest.parts), nest.parts.init
         dot = nest.target.dot(nest.plan.dot)
@@ -80,7 +81,11 @@ class DotKernel:
         return load_runs(code, read, elements, runs_of(elements, len(elements)))
 
     def load_activations(self, locate: Callable[[int], Value], offsets: Sequence[int], shuffles: bool) -> Value:
-        """For each lane, the group at its offset. Near ones are loaded together if it `shuffles`, or else blended."""
+        """For each lane, the group of activations at its offset.
+
+        With `shuffles`, groups that lie close together are loaded at once and shuffled into their lanes. Otherwise each
+        is broadcast, and the broadcasts are blended.
+        """
         code, size, distinct = self.code, self.dot.activation.dtype.itemsize, sorted(set(offsets))
         if len(distinct) > 1 and shuffles:
             elements = [offset + place for offset in offsets for place in range(self.dot.group)]

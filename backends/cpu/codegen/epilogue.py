@@ -23,7 +23,7 @@ class Epilogue:
         self._narrowing = choose_narrowing(nest, self.body.ranges)
 
     def lanes(self, tile: Tile) -> dict[tuple[int, int], Lanes]:
-        """Of the usual vectors, by the positions of their pixel and of their channels."""
+        """What each vector of the tile holds, by (pixel, vector), if the tile is not in pieces."""
         return {
             (pixel, vector): Lanes(delta, self._nest.channel, channels, tile.valid)
             for pixel, delta in enumerate(tile.pixels)
@@ -45,7 +45,7 @@ class Epilogue:
         places = {key: _places(output, lanes) for key, lanes in vectors.items()}
         output.unused = self._padding(tile, output) - {offset for each in places.values() for offset in each}
         in_order = sorted(places, key=lambda key: places[key][0] or 0)
-        # The steps of float arithmetic wait longer for each other.
+        # Float instructions have longer latencies, so more vectors go side by side if there are registers for them.
         count = _AT_ONCE * (2 if narrowing.source.type == ir.F32 and nest.target.registers >= 32 else 1)
         for start in range(0, len(in_order), count):
             keys = in_order[start : start + count]

@@ -23,7 +23,11 @@ TileEmitter = Callable[[Tile], Callable[[Tile], None]]
 
 class Loops:
     def __init__(self, nest: Nest, short_spans: bool = False) -> None:
-        """With `short_spans`, a span costs so much that the end of a free extent is worth code for a shorter one."""
+        """A *span* is the stretch of one loop that a tile covers.
+
+        With `short_spans`, the end of a loop of free length gets code for a shorter span too. That pays where a whole
+        span costs much.
+        """
         self._has_short_spans = short_spans
         self._nest, self._code, self._channel = nest, nest.code, nest.channel
         self._divided: int | None = None
@@ -196,7 +200,11 @@ class Loops:
             self._remainder(self._channel, extent, width, emit)
 
     def _cover_channels_exactly(self, extent: int, size: int, body: Callable[[Index, int], None]) -> None:
-        """Whole periods in a loop, and then what is left, or is in pieces, at a place that is known."""
+        """Covers a fixed number of channels with tiles of `size`, none of which steps back.
+
+        A loop runs over whole periods, after each of which the channel groups lie in the tiles as before. The rest, and
+        a last block in pieces, get code of their own.
+        """
         group, period = self._nest.group, self._nest.period_of(size)
         last = (extent - 1 if self._nest.plan.pieces else extent) // period * period
 

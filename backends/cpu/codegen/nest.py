@@ -53,7 +53,8 @@ class Nest:
         self.weights: dict[Value, ir.Array] = {}
         # Code that has looked into a constant, other than through `access`, serves no other kernel.
         self.written, self.has_read_contents = written, False
-        # Wide ranges, as of biases, spare no guard. They would only tell layers apart.
+        # The least and greatest values of the constants, by which run-time checks are left out. Wide ranges, as of
+        # biases, prove nothing, and would only keep layers from sharing their code.
         self.extremes = {
             key: own for key, own in constant_extremes(self.parts).items() if min(-own.low, own.high) < 256
         }

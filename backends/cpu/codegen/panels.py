@@ -21,10 +21,11 @@ from qfuse.backends.cpu.codegen.widening import Widening
 from qfuse.backends.cpu.planning.addresses import Distances
 from qfuse.dialects.arith.intervals import Range
 
-# For each register of the target: the dot products in the loop's body, and those in a reduction that needs no loop.
+# Limits on unrolling, in dot products for each register of the target: in the inner loop's body, and in a whole
+# reduction that is emitted without a loop.
 _DOTS_IN_A_CHUNK = 3
 _UNROLLED_DOTS = 4
-# Where activations are loaded a register at a time: how many of a pixel a chunk may take, and its most products.
+# On AArch64: the bytes of a pixel that a chunk may take, best first, and the most dot products in a chunk.
 _BYTES_IN_A_CHUNK = (48, 32, 16, 24, 12, 8)
 _LANE_PRODUCTS = 288
 # Beyond this many bytes, 16-bit weights that fit in 8 are stored so: memory then costs more than widening them.
@@ -138,7 +139,7 @@ class Panels:
         ]
         if self._slides:
             products.sort(key=lambda product: product[1])
-        # Pieces beside whole vectors find each pixel's activations broadcast already.
+        # If the tile has whole vectors too, each pixel's activations are broadcast anyway, so pieces blend those.
         shuffles = not (kernel.nest.plan.pieces and arranged.has_whole_vectors)
 
         size, widening = kernel.dot.activation.dtype.itemsize, self._widening

@@ -26,7 +26,10 @@ def emit_once(nest: Nest, emit: Callable[[], None], facts: Hashable = None) -> N
 
 
 def _form(nest: Nest) -> Hashable:
-    """A table, or a scalar that is computed outside and may have a range of its own, is like no other value."""
+    """All that decides a kernel's code, apart from the contents of its weights.
+
+    A table, or a scalar that is computed outside and may have a range of its own, is compared by identity.
+    """
     op, described = nest.parts.op, dict[ir.Value, Hashable]()
     for position, value in enumerate(nest.outside):
         if isinstance(value.type, ir.MemRefType) and value in nest.arguments:

@@ -20,7 +20,7 @@ from qfuse.dialects.kernel.parts import Operand
 
 # With shorter runs, the scales would take about as much room as wide weights.
 _SHORTEST_RUN = 8
-# Fewer stay in a cache even as they are.
+# Fewer weights than this stay in a cache even as float32.
 _MANY_WEIGHTS = 2**15
 
 
@@ -41,7 +41,11 @@ def as_halves(weights: ir.Array) -> ir.Array | None:
 
 
 class Widening:
-    """`stored` is [channel, input], and is packed less `shift`, in `bits`. `run` divides the runs of all sides."""
+    """The weights of one kernel, with their zero points and scales, which are its *sides*.
+
+    `stored` is [channel, input]. It is packed with `shift` subtracted, in `bits` bits each. For `run` steps at a time,
+    no side changes.
+    """
 
     def __init__(self, kernel: DotKernel, stored: ir.Array, inputs: ir.Array) -> None:
         """`inputs` has the input of each step."""

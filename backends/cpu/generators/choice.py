@@ -30,6 +30,7 @@ _GENERATORS = {
     "depthwise": Depthwise(),
     "general": General(),
 }
+# Arm's 16-bit pairs are used only if a smaller share of the inputs than this needs a second step.
 _MOST_SECOND_STEPS = 0.15
 
 

@@ -9,7 +9,7 @@ from qfuse.ir.affine import Compound
 from qfuse.ir.sizes import limits, names_in
 from qfuse.transforms.analysis.products import Products
 
-# A turned tile of this depth still stays near the first cache.
+# Up to this depth, a tile's transposed weights about fit the first-level cache.
 _DEEPEST_TURNED = 256
 # With so many rows, a transposed copy of all the weights costs little beside the product.
 _MANY_ROWS = 16
@@ -25,7 +25,10 @@ def is_turned_in_tiles(products: Products, target: Target) -> bool:
 
 
 def is_better_turned_in_tiles(products: Products, target: Target) -> bool:
-    """Than in a copy: where few rows may meet many channels, as a new token meets a cache."""
+    """Whether transposing the weights tile by tile beats making a transposed copy of them all.
+
+    It does where few rows may meet many channels, as when one new token meets a key-value cache.
+    """
     *pixels, channels = products.parts.bounds[: products.parts.parallel_loops]
     rows = [size for loop, size in enumerate(pixels) if loop not in products.weight.operand.map.dimensions]
     grow_together = not ir.is_fixed(channels) and set(names_in(channels)) <= set(names_in(*rows))

@@ -165,12 +165,14 @@ def _spans(extent: int, size: int, may_step_back: bool = True) -> list[tuple[int
 
 
 def _step(dot: Dot, pixels: int, channels: int, gathers: bool) -> int:
+    """The instructions of one step of a tile: its products, its loads, and the widening of bytes to halves."""
     if not dot.in_halves:
         return pixels * channels + pixels + channels
     return 2 * pixels * channels + 3 * channels + channels % 2 + (pixels + pixels % 2 if gathers else 3 * pixels)
 
 
 def _gathering(steps: DotSteps, dot: Dot, pixels: int) -> int:
+    """The instructions that copy the inputs of one tile side by side."""
     return len(steps.starts) * (_TURN + pixels * (5 if dot.in_halves else 2)) + len(steps.singles) * (
         _TURN + pixels * 2
     )

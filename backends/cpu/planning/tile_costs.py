@@ -9,10 +9,11 @@ from qfuse.backends.cpu.targets import Dot, Target
 # What the second-level cache holds beside everything else.
 TILE_CACHE_BYTES = 256 * 1024
 _SHORTEST_STRIP = 96
-# Costs are in issue slots of a dot product, of which current cores have two a cycle.
+# Costs are in issue slots of a dot product, of which current cores have two a cycle. A dot product's result is ready
+# after `LATENCY` slots. Finishing a vector of sums takes `EPILOGUE`, and a tile's loops `TILE_OVERHEAD`.
 LATENCY = 8
 EPILOGUE = 3
-# The usual epilogue of integers shrinks to a few instructions. One of more ops than this does not.
+# The usual epilogue of integers compiles to a few instructions. One of more ops than this is costed by its ops.
 _LONG_EPILOGUE, _OPS_IN_A_SLOT = 40, 2
 TILE_OVERHEAD = 4
 # A tile that takes more code must save at least this share.
@@ -22,6 +23,8 @@ _LANE_STYLES = {"lane": (1, 0.25, 4), "pairs": (3, 2.25, 10), "matrix": (1, 1, 2
 
 
 class Product(NamedTuple):
+    """The sizes of a sum of products, as far as they decide its tile."""
+
     rows: int
     columns: int
     channels: int
@@ -41,6 +44,8 @@ class Product(NamedTuple):
 
 
 class Tile(NamedTuple):
+    """The shape of a tile. `Plan` has the same fields, and says what they mean."""
+
     rows: int
     columns: int
     blocks: int
@@ -82,7 +87,13 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
     epilogue = product.finishing / _OPS_IN_A_SLOT if product.finishing > _LONG_EPILOGUE else EPILOGUE
 
     def cost_of_one(tile: Tile, blocks: int, pieces: int) -> float:
-        """The last of the blocks is in pieces, if there are any."""
+        """The issue slots of one tile of so many blocks. The last block is in `pieces`, unless that is 0.
+
+        A step lasts as long as its busiest unit: the dot products, the loads, or the ports that dot products share with
+        shuffles. It lasts no less than a dot product's latency, since each sum waits for its last step. Loads and
+        shuffles add a little even when they are not the limit. The epilogue and the stores come once, after the steps.
+        A tile that needs more registers than there are costs infinity.
+        """
         pixels, whole = tile.rows * tile.columns, (blocks - bool(pieces)) * per_block
         mixed = -(-pixels // together) * bool(pieces)
         dots, vectors = pixels * whole + mixed * pieces, whole + pieces
@@ -102,6 +113,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
             scattered = tile.rows > 1 and tile.columns % together
             shuffles = mixed * (1 + (product.pixel_bytes * together > target.vector_bytes) + bool(scattered))
             loads = 2 * shuffles + pieces
+        # The pixels whose activations a step loads. Sliding uses each load for several taps.
         read = tile.rows * (tile.columns + tile.slides - 1) / tile.slides if tile.slides else pixels
         if 0 < product.group < blocks * target.block:
             loads, shuffles = (read + 2) * whole, read * whole
@@ -113,6 +125,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
         return product.steps * step + finish + blocks * store_cost(tile.rows, tile.columns, target)
 
     def cost(tile: Tile) -> float:
+        """The slots that the busiest thread takes for the whole kernel. The last tile of channels may be narrower."""
         others, last = divmod(extents[2] - 1, tile.blocks)
         if product.group % target.block == 0 and product.group % (tile.blocks * target.block):
             return math.inf

@@ -42,6 +42,7 @@ _ROWS_OF_PIXELS = 1
 _LONGEST_CHAIN = 12
 # How many kernels may lie between the two products of attention.
 _FARTHEST_SCORES = 32
+# Attention's scores are costed as if each free length were this many times its typical value.
 _LONG_OVER_TYPICAL = 8
 # How much slower than the fastest division the smallest may be, by the cost model.
 _SLOWDOWN_FOR_MEMORY = 1.25
@@ -264,6 +265,11 @@ class _Planner:
         return sum(self._bytes(self._layers[index].result) for index in self._live[position])
 
     def _banded(self, start: int, role: _Role, samples: Sequence[int], band: int) -> _Segment:
+        """The cost of running a chain over bands of so many rows.
+
+        Going back from the last kernel gives the rows that each must compute. A band costs their share of each kernel's
+        cycles, the calls, and reading the weights: slowly, if they and the band's scratch overflow the cache.
+        """
         chain = list(reversed(role))
         last, extents = chain[-1], {layer: layer.extent(loop) for layer, loop in role.items()}
         count, rows = math.prod(map(last.extent, samples)), {last.result: band}

@@ -18,6 +18,7 @@ CACHE_BYTES = 512 * 1024
 # fraction of this between cores that share a cache, but nothing says that the threads will get such cores.
 FORK_CYCLES = 10_000
 _BYTES_IN_A_CYCLE = 24
+# A model of fewer cycles stays on one thread.
 _WORTH_WAKING = 200_000
 
 

@@ -25,6 +25,7 @@ from qfuse.transforms.analysis.products import Factor, Products
 from qfuse.transforms.bufferize.sizes import pad_amounts
 from qfuse.transforms.bufferize.tensors import pads_with_one_value
 
+# A *tie* is an op whose operand and result must be stored alike.
 _TIES = (tensor.PadOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp, tensor.InsertSliceOp)
 
 

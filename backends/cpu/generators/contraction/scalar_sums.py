@@ -49,7 +49,11 @@ class ScalarSums:
             )
 
     def _packed(self) -> ir.Array:
-        """[tile, step, channel, depth]. In halves, a word has two weights of two channels, which widening parts."""
+        """The weights as [tile, step, channel, depth].
+
+        For the DSP extension, a word holds two weights of each of two channels, interleaved. `sxtb16` then widens one
+        channel's from the even bytes, and the other's from the odd ones.
+        """
         weights, width = self._steps.weights, self._width
         groups = weights.reshape(len(weights) // self._channels, self._channels, *weights.shape[1:])
         tiles = np.pad(groups, [(0, 0), (0, -self._channels % width), (0, 0), (0, 0)])

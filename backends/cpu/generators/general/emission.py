@@ -23,6 +23,7 @@ from qfuse.ir.sizes import limits
 
 # A reduction needs no loop if all its steps have this many ops.
 _UNROLLED_OPS = 150
+# A row whose term has at most so many ops is folded into `_CHAINS` vectors side by side.
 _SHORT_TERM = 8
 _CHAINS = 4
 # A row of a free length may well be shorter than a tile of more pixels than this.

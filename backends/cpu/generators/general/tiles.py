@@ -10,7 +10,7 @@ from qfuse.dialects.kernel import ops_gen as kernel
 # A tile has up to this many vectors, as long as their code stays under `_OPS_IN_A_TILE` ops.
 _VECTORS_IN_A_TILE = 4
 _OPS_IN_A_TILE = 240
-# Lanes that run across pixels take shuffles, so they must leave at most this share of the vectors.
+# Vectors whose lanes run across pixels need shuffles. They are used if that takes at most this share of the vectors.
 _WORTH_FILLING = 0.85
 _BYTE_OPS = (
     *(kernel.FusedOp, kernel.YieldOp, arith.ConstantOp, arith.ExtsiOp, arith.ExtuiOp, arith.TrunciOp),

@@ -75,10 +75,12 @@ def _cheapest(products: Products, direct: Dot, target: Target) -> Plan | None:
         waiting = weight_bytes * _SLOTS_FOR_A_WEIGHT_BYTE * (4 if weight_bytes > _CACHED_WEIGHTS else 1)
         return products / dot.group * (1 if dot.accumulates else 1.25) + waiting
 
+    # Size 0 is the direct form. It is chosen unless the method saves a tenth.
     costs = {0: 0.9 * slots(direct, pieces * math.prod(image) * 9 * depth, weights.size)}
     for size, transform in TRANSFORMS.items():
         if size <= min(image) and transform.is_exact(weights, max(-values.low, values.high)):
             positions = math.prod(-(-side // size) for side in image) * transform.positions
+            # Each position transforms its vectors of inputs and of sums, with more additions in a larger tile.
             transforms = positions * 0.55 * (2 + size) * (vectors + -(-depth // target.block))
             # Pieces gain less here, since each position's sums must be put back by pixel.
             multiplied = (pieces + vectors) / 2 * positions * depth

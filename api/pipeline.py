@@ -103,11 +103,11 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
     ]
 
 
-def _legalization(module: ir.Operation) -> Iterator[ir.Pass]:
+def _legalization(module: ir.Operation, but: str = "") -> Iterator[ir.Pass]:
     """Each must have run before the next is asked for, since the dialects in the module decide what comes next."""
     yield from (Inline(), SymbolDce())
     for names, package in _LEGALIZATION:
-        if any(op.name in names or op.name.partition(".")[0] in names for op in module.walk()):
+        if package != but and any(op.name in names or op.name.partition(".")[0] in names for op in module.walk()):
             yield from importlib.import_module(f"qfuse.transforms.{package}.stage").PASSES
 
 
@@ -121,6 +121,14 @@ def spell_out(module: ir.Operation) -> ir.Operation:
     for current in chain(_legalization(module), _EXPANSION, [MathExpand()]):
         ir.PassManager([current], verify_each=False).run(module)
     return module
+
+
+def raise_to_hlo(module: ir.Operation) -> None:
+    """Leaves only HLO in the module. What is HLO already stays, and all else goes by way of linalg."""
+    from qfuse.transforms.legalize.linalg.passes_gen import LinalgRaiseToHlo
+
+    for current in chain(_legalization(module, but="legalize.hlo"), _EXPANSION, [LinalgRaiseToHlo()]):
+        ir.PassManager([current], verify_each=False).run(module)
 
 
 def lower(

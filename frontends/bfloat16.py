@@ -16,6 +16,8 @@ from qfuse.dialects.hlo.support import is_hlo
 from qfuse.transforms.common.signatures import update_signature
 
 _BITS, _WORD = ir.IntegerType(16, "ui"), ir.IntegerType(32, "ui")
+# Marks the last op of a rounding.
+_ROUNDS = "qfuse.rounds_to_bf16"
 _REDUCTIONS = ("reduce", "reduce_window")
 # With the elementwise ops, these can give numbers that their operands do not hold.
 _COMPUTING = (*_REDUCTIONS, "dot", "dot_general", "convolution", "iota", "batch_norm_inference")
@@ -29,7 +31,32 @@ def _rounded(x: Tensor) -> Tensor:
     """To the nearest, and a tie to the even one."""
     bits = x.bitcast(_WORD)
     nearest = bits + bits.apply(mhlo.ShiftRightLogicalOp, 16).apply(mhlo.AndOp, 1) + 0x7FFF
-    return x.compare("EQ", x).select(nearest.apply(mhlo.AndOp, 0xFFFF0000).bitcast(ir.F32), np.nan)
+    rounded = x.compare("EQ", x).select(nearest.apply(mhlo.AndOp, 0xFFFF0000).bitcast(ir.F32), np.nan)
+    assert isinstance(rounded.value.owner, ir.Operation)
+    rounded.value.owner.attributes[_ROUNDS] = ir.UNIT
+    return rounded
+
+
+def drop_rounding(module: ir.Operation) -> None:
+    """Lets results keep all the bits of float32, except where their bits are read."""
+    for op in [op for op in module.walk() if _ROUNDS in op.attributes]:
+        uses = [use for use in op.results[0].uses if not isinstance(use[0], mhlo.BitcastConvertOp)]
+        _redirect(uses, _before(op.results[0], 2))
+    ir.erase_dead_ops(module)
+
+
+def unrounded(bits: ir.Value) -> ir.Value:
+    """The float32 behind a result of the first function."""
+    value = _before(bits, 3)
+    return _before(value, 2) if _ROUNDS in getattr(value.owner, "attributes", ()) else value
+
+
+def _before(value: ir.Value, steps: int) -> ir.Value:
+    """Follows first operands."""
+    for _ in range(steps):
+        assert isinstance(value.owner, ir.Operation)
+        value = value.owner.operands[0]
+    return value
 
 
 def _from_bits(bits: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Puts marks into a GraphDef or MLIR text, and writes it as StableHLO on quantized types."""
+"""Puts marks into a function of mhlo, and writes it as StableHLO on quantized types."""
 
 import re
 from collections.abc import Mapping
@@ -6,10 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from qfuse import ir
-from qfuse.api.loading import ModelFile, entry_function
+from qfuse.api.loading import entry_function
 from qfuse.api.quantizer.grids import Grid
+from qfuse.api.quantizer.hlo_sizes import spell_free_sizes
 from qfuse.api.quantizer.layers import Layer, Table
-from qfuse.api.quantizer.source import Arithmetic, load
+from qfuse.api.quantizer.source import Arithmetic
 from qfuse.api.quantizer.weights import BLOCK, Stored
 from qfuse.api.signature import Signature
 from qfuse.dialects.arrays import movement, reductions
@@ -21,7 +22,7 @@ from qfuse.dialects.hlo import stablehlo_ops_gen as stablehlo
 from qfuse.dialects.hlo.attributes import mnemonic
 from qfuse.dialects.quant import casts
 from qfuse.dialects.quant import ops_gen as quant
-from qfuse.frontends.options import ImportOptions
+from qfuse.ir.binding import UNKNOWNS
 from qfuse.transforms.quantize.fusion import fuse_kernels
 from qfuse.transforms.quantize.materialization import lower_regions
 from qfuse.transforms.quantize.propagation import propagate_specs
@@ -37,19 +38,7 @@ _RENAMED: dict[type[ir.Operation], type[ir.Operation]] = {
 }
 
 
-class HloSource:
-    def __init__(self, file: ModelFile, options: ImportOptions) -> None:
-        self.file, self.options, self.module = file, options, load(file, options)
-        self.unseen: list[tuple[str, str]] = []
-
-    def can_edit(self, part: ir.Value | Layer | Table) -> bool:
-        return not isinstance(part, Table) or part.constant.shaped.element == ir.F32
-
-    def editor(self) -> "_Editor":
-        return _Editor(self.module)
-
-
-class _Editor:
+class HloEditor:
     """New ops go after the value that was read last, or before the op that was repeated last."""
 
     def __init__(self, module: ir.Operation) -> None:
@@ -107,17 +96,37 @@ class _Editor:
         return ((stored.to(ir.F32) - zeros) * steps).reshape(integers.shape)
 
     def finish(self) -> bytes:
-        function = self._function
+        function, signature = self._function, Signature.of(self._function)
         for step in (ir.erase_dead_ops, fuse_kernels, propagate_specs, lower_regions, ir.erase_dead_ops):
             step(function)
+        _pass_bfloat16(function, signature)
+        spell_free_sizes(function)
         for op in list(function.walk()):
             if op.name.startswith(("mhlo.", "quant.")):
                 op.replace_with(ir.Builder.before(op).add(_in_stablehlo(op)).results)
         # The attributes that told of free sizes go.
-        signature = Signature.of(function)
+        for name in (UNKNOWNS, interface.FIXED_BECAUSE):
+            function.attributes.pop(name, None)
+        # StableHLO cannot serialize an attribute without a value.
+        function.attributes |= {interface.UNORDERED: ir.IntegerAttr(1, ir.I1)} if signature.unordered else {}
         function.arg_attrs = interface.named([spec.name for spec in signature.inputs])
         function.res_attrs = interface.named([spec.name for spec in signature.outputs])
         return str(self._module).encode()
+
+
+def _pass_bfloat16(function: ir.Operation, signature: Signature) -> None:
+    """Until now, such inputs and outputs were their bits."""
+    block = function.regions[0].block
+    for argument, spec in zip(block.arguments, signature.inputs, strict=True):
+        if spec.dtype.name == "bfloat16":
+            uses, bits, argument.type = list(argument.uses), argument.shaped, argument.shaped.with_element(ir.BF16)
+            value = Tensor(ir.Builder(block, block.first), argument).bitcast(bits.element).value
+            for op, position in uses:
+                op.set_operand(position, value)
+    for position, spec in enumerate(signature.outputs):
+        if spec.dtype.name == "bfloat16":
+            end = block.terminator
+            end.set_operand(position, Tensor(ir.Builder.before(end), end.operands[position]).bitcast(ir.BF16).value)
 
 
 def _in_stablehlo(op: ir.Operation) -> ir.Operation:

@@ -115,7 +115,7 @@ def layer_or_reason(op: ir.Operation, constants: Constants, can_edit: Callable[[
     array = array.reshape(-1, channels, groups, outputs // groups)
     layer = Layer(op, op.results[0], array, np.zeros(outputs, np.float32), order, input_axis, output_axis)
     editable = [each for each in _extended(layer, constants) if can_edit(each)]
-    why_not = "it is part of a larger operator, has bfloat16, or has a bias that is not a constant for each channel"
+    why_not = "it is part of a larger operator, or has a bias that is not a constant for each channel"
     return editable[-1] if editable else why_not
 
 

@@ -78,8 +78,8 @@ class _Editor:
 
     def replace(self, value: ir.Value, new: str) -> None:
         name = self._source.names[value]
-        is_half = name in self._source.halves
-        self._replaced[name] = self._node("Cast", new, to=onnx.TensorProto.FLOAT16) if is_half else new
+        half = self._source.halves.get(name)
+        self._replaced[name] = self._node("Cast", new, to=half) if half else new
 
     def apply(self, operator: Arithmetic, x: str, y: str | ir.Array) -> str:
         return self._node(operator, x, y)

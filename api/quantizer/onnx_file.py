@@ -11,10 +11,11 @@ import onnx.inliner
 from qfuse import ir
 from qfuse.api.loading import ModelFile, entry_function
 from qfuse.api.quantizer.layers import Layer, Table
-from qfuse.api.quantizer.source import ALREADY_QUANTIZED, counterparts, load
+from qfuse.api.quantizer.source import ALREADY_QUANTIZED, counterparts, prepare, read
 from qfuse.api.signature import Signature
 from qfuse.dialects.func import ops_gen as func
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.frontends.bfloat16 import unrounded
 from qfuse.frontends.onnx import blocks, external, quantized, scopes, wire
 from qfuse.frontends.options import ImportOptions
 from qfuse.frontends.traced import dependency_order
@@ -41,12 +42,12 @@ class OnnxFile:
             file.load(options)
             self._rewrite(functools.partial(onnx.inliner.inline_local_functions, convert_version=True), file.name)
         self.file = ModelFile(self.model.SerializeToString(), file.name, {**file.external, _ORIGINAL: file.data})
-        self.options, self.module = options, load(self.file, options)
+        self.options, self.module = options, self.load(options)
         if (signature := Signature.of(entry_function(self.module))).final_outputs:
             # The first stage is quantized, and judged by what it hands on.
             handed = (spec.name for spec in signature.outputs if spec.name in self.producers)
             self.options = replace(options, outputs=tuple(handed))
-            self.module = load(self.file, self.options)
+            self.module = self.load(self.options)
         self.values = self._values(self.options.outputs or tuple(info.name for info in self.model.graph.output))
         self.names = {value: name for name, value in reversed(self.values.items())}
         self.unseen = [
@@ -58,6 +59,9 @@ class OnnxFile:
             self._rewrite(functools.partial(onnx.version_converter.convert_version, target_version=opset), file.name)
             needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
             self.model.ir_version = max(self.model.ir_version, needed)
+
+    def load(self, options: ImportOptions) -> ir.Operation:
+        return prepare(read(self.file, options), self.file)
 
     def _rewrite(self, convert: Callable[[onnx.ModelProto], onnx.ModelProto], file: str) -> None:
         """Only nodes and their constants are taken from the onnx package's result, which drops some metadata."""
@@ -77,13 +81,14 @@ class OnnxFile:
         """The model is read again, with every tensor as an output. One of 16 bits is the float32 that stands for it."""
         reads = {name: scopes.read_by(node) for name, node in self.producers.items()}
         names = dependency_order(outputs, lambda name: reads.get(name, ()), self.file.name)
-        everything = self.file.load(replace(self.options, outputs=tuple(names)))
-        function, self.halves = entry_function(everything), set[str]()
+        everything = read(self.file, replace(self.options, outputs=tuple(names)))
+        function, self.halves = entry_function(everything), dict[str, int]()
         results = dict(zip(names, (end := function.body.block.terminator).operands, strict=True))
         values = dict(results)
-        for name, value in results.items():
-            if value.shaped.element == ir.F16:
-                self.halves.add(name)
+        for (name, value), spec in zip(results.items(), Signature.of(function).outputs, strict=True):
+            if spec.dtype.name in ("float16", "bfloat16"):
+                self.halves[name] = onnx.helper.np_dtype_to_tensor_dtype(spec.dtype)
+                values[name] = value = value if spec.dtype.name == "float16" else unrounded(value)
                 if isinstance(value.owner, mhlo.ConvertOp) and self.producers[name].op_type != "Cast":
                     values[name] = value.owner.operand
         ir.Builder.before(end).add(func.ReturnOp([results[name] for name in outputs]))
@@ -95,7 +100,7 @@ class OnnxFile:
     def name_of(self, value: ir.Value) -> str | None:
         """A tensor of 16 bits is widened for each op that reads it."""
         if value not in self.names and isinstance(op := value.owner, mhlo.ConvertOp):
-            return self.names.get(op.operand) if op.operand.shaped.element == ir.F16 else None
+            return name if (name := self.names.get(op.operand)) in self.halves else None
         return self.names.get(value)
 
     def node_of(self, value: ir.Value) -> onnx.NodeProto | None:

@@ -13,7 +13,7 @@ from qfuse.api.quantizer.layers import along
 from qfuse.api.quantizer.network import Site
 from qfuse.api.quantizer.samples import Sample
 from qfuse.api.quantizer.schemes import Scheme
-from qfuse.api.quantizer.source import Source, counterparts, load
+from qfuse.api.quantizer.source import Source, counterparts
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.func import interface
@@ -44,7 +44,7 @@ def _edited(source: Source, edit: _Edit) -> Model:
         """Samples of other shapes may need the model imported anew."""
 
         def load(self, options: ImportOptions) -> ir.Operation:
-            module = source.module.clone() if options == source.options else load(source.file, options)
+            module = source.module.clone() if options == source.options else source.load(options)
             function = entry_function(module)
             edit(function, counterparts(source.module, module))
             update_signature(function)
@@ -60,7 +60,7 @@ def with_taps(source: Source, axes: Mapping[ir.Value, int]) -> Model:
         builder = ir.Builder.before(end := function.body.block.terminator)
         taps = [movement.move_axis(Tensor(builder, own[x]), axis, len(x.shape) - 1) for x, axis in axes.items()]
         builder.add(func.ReturnOp([*end.operands, *(tap.to(ir.F32).value for tap in taps)]))
-        function.res_attrs = None
+        function.res_attrs = function.res_attrs and (*function.res_attrs, *[ir.Dictionary()] * len(taps))
         end.erase()
 
     return _edited(source, edit)

@@ -9,7 +9,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Literal
 
@@ -19,12 +19,12 @@ from qfuse.api.loading import Source as ModelSource
 from qfuse.api.model import Model
 from qfuse.api.quantizer import choice, programs, samples
 from qfuse.api.quantizer.calibration import Calibration
-from qfuse.api.quantizer.hlo_file import HloSource
+from qfuse.api.quantizer.hlo_source import HloSource
 from qfuse.api.quantizer.network import Network, Site
 from qfuse.api.quantizer.rewrite import Rewrite
 from qfuse.api.quantizer.samples import Sample, Samples
 from qfuse.api.quantizer.schemes import Schemes
-from qfuse.api.quantizer.source import Source
+from qfuse.api.quantizer.source import Source, read
 from qfuse.api.signature import Signature
 from qfuse.frontends.options import ImportOptions
 
@@ -108,17 +108,14 @@ def quantize_file(
 def _open(
     file: ModelFile, options: ImportOptions, samples_for: Callable[[Signature], Samples], opset: int
 ) -> tuple[Source, Iterable[Sample]]:
-    source: Source
-    if is_onnx := file.format() == "onnx":
+    if file.format() == "onnx":
         from qfuse.api.quantizer.onnx_editor import OnnxSource
 
-        source = OnnxSource(file, options, opset)
-    else:
-        source = HloSource(file, options)
-    signature = Signature.of(entry_function(source.module))
-    stream = samples.checked(samples_for(signature), signature.inputs, one_shape=not is_onnx)
-    first = next(stream)
-    if not is_onnx and any(-1 in spec.shape for spec in signature.inputs):
-        # MLIR's text cannot say how free sizes follow from each other.
-        source = HloSource(file, replace(options, input_shapes=tuple(array.shape for array in first.values())))
-    return source, itertools.chain([first], stream)
+        source: Source = OnnxSource(file, options, opset)
+        signature = Signature.of(entry_function(source.module))
+        return source, samples.checked(samples_for(signature), signature.inputs)
+    signature = Signature.of(entry_function(read(file, options)))
+    stream = samples.checked(samples_for(signature), signature.inputs)
+    source = HloSource(file, options, signature, first := next(stream))
+    shapes = [value.shape for value in entry_function(source.module).body.block.arguments]
+    return source, samples.with_fixed_sizes(itertools.chain([first], stream), shapes)

@@ -18,19 +18,17 @@ _FEWEST = 8
 _FIRST_STRIDE, _MOST_ASIDE = 4, 16
 
 
-def checked(samples: Samples, specs: Sequence[TensorSpec], one_shape: bool) -> Iterator[Sample]:
+def checked(samples: Samples, specs: Sequence[TensorSpec]) -> Iterator[Sample]:
     """Errors about all of them come after the last."""
     count, digests = 0, set[bytes]()
     for count, given in enumerate(_calls(samples, specs), 1):
         try:
             sample = {spec.name: spec.check(array) for spec, array in zip(specs, _ordered(given, specs), strict=True)}
             for name, array in sample.items():
-                if array.dtype.kind == "f" and np.isnan(array).any():
+                if array.dtype.kind in "fV" and np.isnan(array).any():
                     raise ir.Error(f"{name!r} has NaN")
         except ir.Error as error:
             raise ir.Error(f"sample {count}: {error.message}") from None
-        if one_shape and count == 1:
-            specs = [replace(spec, shape=sample[spec.name].shape, any_rank=False) for spec in specs]
         if len(digests) < _FEWEST:
             digests.add(hashlib.sha256(b"".join(array.tobytes() for array in sample.values())).digest())
         yield sample
@@ -41,6 +39,18 @@ def checked(samples: Samples, specs: Sequence[TensorSpec], one_shape: bool) -> I
         raise ir.Error(
             f"the {count} samples {kinds}; give at least {_FEWEST} different inputs, as the model will see them"
         )
+
+
+def with_fixed_sizes(samples: Iterable[Sample], shapes: Sequence[Sequence[int]]) -> Iterator[Sample]:
+    """Where the model has a free size, `shapes` may have that of the first sample."""
+    for count, sample in enumerate(samples, 1):
+        for (name, array), shape in zip(sample.items(), shapes, strict=True):
+            pairs = zip(shape, array.shape, strict=False)
+            if array.ndim != len(shape) or any(size != given for size, given in pairs if ir.is_fixed(size)):
+                wanted = [size if ir.is_fixed(size) else -1 for size in shape]
+                message = f"{name!r} has the shape {list(array.shape)}, but the quantized model can only take {wanted}"
+                raise ir.Error(f"sample {count}: {message}")
+        yield sample
 
 
 def _ordered(given: Any, specs: Sequence[TensorSpec]) -> list[Any]:

@@ -14,6 +14,7 @@ from qfuse.api.quantizer.layers import Layer, Table
 from qfuse.api.quantizer.weights import Stored
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.trace import repeated
+from qfuse.frontends.bfloat16 import drop_rounding
 from qfuse.frontends.options import ImportOptions
 from qfuse.transforms.common.passes_gen import Inline, SymbolDce
 from qfuse.transforms.legalize.hlo.passes_gen import StablehloLegalizeToHlo
@@ -55,7 +56,7 @@ class Editor(Protocol[T]):
 
 
 class Source(Protocol):
-    """`module` is what `load(file, options)` gives, and is never changed."""
+    """`module` is what `load(options)` gives, and is never changed."""
 
     file: ModelFile
     options: ImportOptions
@@ -63,19 +64,28 @@ class Source(Protocol):
     # Layers that `module` lacks, each with the reason.
     unseen: list[tuple[str, str]]
 
+    def load(self, options: ImportOptions) -> ir.Operation: ...
+
     def can_edit(self, part: ir.Value | Layer | Table) -> bool: ...
 
     def editor(self) -> Editor[Any]: ...
 
 
-def load(file: ModelFile, options: ImportOptions) -> ir.Operation:
-    module, location = file.load(options), ir.Location(file.name)
+def read(file: ModelFile, options: ImportOptions) -> ir.Operation:
+    """A float model, whose numbers of bfloat16 keep all the bits of float32 until they leave it."""
+    module = file.load(options)
     elements = (ir.element_type(value.type) for op in module.walk() for value in op.results)
-    if has_marks(module) or any(isinstance(element, ir.QuantizedType) for element in elements):
-        raise ir.Error(ALREADY_QUANTIZED, location)
+    is_rescaled = any(op.name in ("tosa.rescale", "tosa.apply_scale") for op in module.walk())
+    if has_marks(module) or is_rescaled or any(isinstance(element, ir.QuantizedType) for element in elements):
+        raise ir.Error(ALREADY_QUANTIZED, ir.Location(file.name))
     ir.PassManager([StablehloLegalizeToHlo(), Inline(), SymbolDce()], verify_each=False).run(module)
+    drop_rounding(module)
+    return module
+
+
+def prepare(module: ir.Operation, file: ModelFile) -> ir.Operation:
     if not any(isinstance(op, Product) for op in module.walk()):
-        raise ir.Error("there is no convolution or matrix product in ONNX, GraphDef or StableHLO to quantize", location)
+        raise ir.Error("there is no convolution or matrix product to quantize", ir.Location(file.name))
     # JAX writes the 0 of a ReLU as a broadcast, and regions take in only a constant.
     for op in entry_function(module).body.block:
         if isinstance(op, mhlo.BroadcastInDimOp) and op.result.shaped.is_fixed and splat(op.operand) is not None:

@@ -21,6 +21,7 @@ from tests.oracles.jax_test import (
 from tests.support.float_models import MODELS, distance, drawn, outputs_of
 from tests.support.onnx_networks import float_network
 from tests.support.onnx_oracle import session
+from tests.support.shared import SHARED
 
 
 @pytest.mark.parametrize(
@@ -61,3 +62,12 @@ def test_stablehlo_runs_a_quantized_jax_export(network):
         results.append(reference_interpreter(content.decode(), [unseen]))
     for result in results:
         assert 0 < np.linalg.norm(result - wanted) < 0.05 * np.linalg.norm(wanted)
+
+
+def test_stablehlo_reads_a_quantized_tflite_file_with_a_free_batch():
+    path, rng = SHARED / "models/tflite/tiny_resnet_float.tflite", np.random.default_rng(0)
+    images = rng.uniform(0, 255, (36, 8, 8, 3)).repeat(4, 1).repeat(4, 2).astype(np.float32)
+    content, unseen = qfuse.quantize(path, images[4:]), images[:4]
+    assert stablehlo.serialize_portable_artifact_str(content.decode(), stablehlo.get_current_version())
+    wanted = qfuse.compile(path)(unseen)
+    assert 0 < np.linalg.norm(qfuse.compile(content)(unseen) - wanted) < 0.1 * np.linalg.norm(wanted)

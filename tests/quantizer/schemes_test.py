@@ -7,14 +7,15 @@ import onnx
 import pytest
 
 import qfuse
-from qfuse.api.loading import ModelFile, import_options
+from qfuse.api.loading import ModelFile, entry_function, import_options
 from qfuse.api.quantizer import samples
 from qfuse.api.quantizer.calibration import Calibration
-from qfuse.api.quantizer.hlo_file import HloSource
+from qfuse.api.quantizer.hlo_source import HloSource
 from qfuse.api.quantizer.network import Network
 from qfuse.api.quantizer.onnx_editor import OnnxSource
 from qfuse.api.quantizer.rewrite import Rewrite
 from qfuse.api.quantizer.schemes import Kind, Schemes
+from qfuse.api.signature import Signature
 from tests.support.float_models import MODELS, distance, drawn, outputs_of
 
 BOUNDS = {Kind.BLOCKS: 0.2, Kind.STATIC: 0.04, Kind.DYNAMIC: 0.03, Kind.WEIGHTS: 0.02, Kind.FLOAT: 1e-5}
@@ -28,8 +29,8 @@ def calibrated(name, format):
     if format == "onnx":
         source = OnnxSource(file, import_options(free_sizes=True), 21)
     else:
-        given = [{key: array[:, :4] if array.ndim == 2 else array for key, array in each.items()} for each in given]
-        source = HloSource(file, import_options(input_shapes=[given[0]["x0"].shape]))
+        options = import_options(free_sizes=True)
+        source = HloSource(file, options, Signature.of(entry_function(file.load(options))), given[0])
     network = Network(source)
     statistics = Calibration(source, network, given[8:], True, lambda _: None).statistics
     return source, network, Schemes(network, statistics), given[:8], outputs_of(qfuse.interpret(file.data))

@@ -1,0 +1,1 @@
+"""Raises linalg, and the dialects around it, to mhlo."""

@@ -41,7 +41,7 @@ def drop_rounding(module: ir.Operation) -> None:
     """Lets results keep all the bits of float32, except where their bits are read."""
     for op in [op for op in module.walk() if _ROUNDS in op.attributes]:
         uses = [use for use in op.results[0].uses if not isinstance(use[0], mhlo.BitcastConvertOp)]
-        _redirect(uses, _before(op.results[0], 2))
+        op.results[0].replace_uses(_before(op.results[0], 2), uses)
     ir.erase_dead_ops(module)
 
 

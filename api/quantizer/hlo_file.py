@@ -120,9 +120,7 @@ def _pass_bfloat16(function: ir.Operation, signature: Signature) -> None:
     for argument, spec in zip(block.arguments, signature.inputs, strict=True):
         if spec.dtype.name == "bfloat16":
             uses, bits, argument.type = list(argument.uses), argument.shaped, argument.shaped.with_element(ir.BF16)
-            value = Tensor(ir.Builder(block, block.first), argument).bitcast(bits.element).value
-            for op, position in uses:
-                op.set_operand(position, value)
+            argument.replace_uses(Tensor(ir.Builder(block, block.first), argument).bitcast(bits.element).value, uses)
     for position, spec in enumerate(signature.outputs):
         if spec.dtype.name == "bfloat16":
             end = block.terminator

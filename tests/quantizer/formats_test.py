@@ -81,8 +81,8 @@ def test_linalg():
       %w = arith.constant {literal(weights(16, 8))}
       %n = tensor.dim %x, %c0 : tensor<?x16xf32>
       %empty = tensor.empty(%n) : tensor<?x8xf32>
-      %init = linalg.fill ins(%zero : f32) outs(%empty : tensor<?x8xf32>) -> tensor<?x8xf32>
-      %y = linalg.matmul ins(%x, %w : tensor<?x16xf32>, tensor<16x8xf32>) outs(%init : tensor<?x8xf32>) -> tensor<?x8xf32>
+      %o = linalg.fill ins(%zero : f32) outs(%empty : tensor<?x8xf32>) -> tensor<?x8xf32>
+      %y = linalg.matmul ins(%x, %w : tensor<?x16xf32>, tensor<16x8xf32>) outs(%o : tensor<?x8xf32>) -> tensor<?x8xf32>
       return %y : tensor<?x8xf32>
     }}"""
     assert in_integers(quantized(text.encode(), (2, 16), (5, 16)), "dot_general") == [True]

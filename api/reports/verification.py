@@ -13,6 +13,7 @@ from qfuse.api.reports.build import Build, Runner
 from qfuse.api.reports.differences import changed_classes, difference, distance
 from qfuse.api.reports.layers import Layer, Recorder, Sample, SourceModel
 from qfuse.api.reports.lockstep import Lockstep
+from qfuse.backends.cpu.runtime.executable import fail_out_of_range
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.frontends.options import ImportOptions
 
@@ -57,7 +58,7 @@ class _Compiled:
         signature, buffers = self.build.source.signature, self._runner.buffers
         self._runner.feed(signature.check([np.array(array) for array in sample]))
         if not self._runner.run():
-            raise ir.Error("an index or a size that the model computed from its inputs is out of range")
+            fail_out_of_range()
         results = [*buffers[len(sample) : -1], *(buffers[position] for position in signature.written)]
         return [array.copy() for array in results]
 

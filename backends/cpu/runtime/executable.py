@@ -109,7 +109,7 @@ class Executable:
             self.artifact.arena_bytes,
             ctypes.addressof(self._slow_path),
             self._new_arena,
-            _fail,
+            fail_out_of_range,
             result_type,
         )
         return make_builtin(callee, self._machine, self)
@@ -121,5 +121,5 @@ def _arena_bytes(size: int, unknowns: ir.Unknowns | None, largest: bool) -> int:
     return substitute(size, {name: max(limits(unknowns.declare(name))[0], 1) for name in unknowns.typical})
 
 
-def _fail() -> None:
+def fail_out_of_range() -> None:
     raise ir.Error("an index or a size that the model computed from its inputs is out of range")

@@ -31,7 +31,7 @@ class Picked(NamedTuple):
                 return default
             if ir.is_fixed(index) and abs(index) >= limits.ELEMENTS - 1:
                 return high if index > 0 else low
-            return -_least(-(index + size), -low) if index < 0 else _least(index, high)
+            return -_least(-(index + size), -low) if _counts_from_the_end(index, size) else _least(index, high)
 
         start, stop = place(wanted.start, low if step > 0 else high), place(wanted.stop, high if step > 0 else low)
         return Picked(start, -_least((start - stop) // step, 0), step)
@@ -99,6 +99,13 @@ class Masks(NamedTuple):
         result += shape[len(picked) :]
         picked += [Picked(0, size) for size in shape[len(picked) :]]
         return (picked, result) if all(map(Picked.is_within, picked, shape)) else None
+
+
+def _counts_from_the_end(index: int, size: int) -> bool:
+    """A free index into a fixed table, as of relative positions, must keep the sign that it usually has."""
+    if isinstance(index, ir.FreeSize) and ir.is_fixed(size) and not index.unknowns.settle(index):
+        ir.at_most(*((index, -1) if ir.typical(index) < 0 else (0, index)))
+    return index < 0
 
 
 def _least(first: int, second: int) -> int:

@@ -18,11 +18,13 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.weights import widens_many
 from qfuse.frontends.bfloat16 import is_bfloat16, widen_bfloat16
 from qfuse.frontends.sizes import InputSizes
+from qfuse.ir import limits
 from qfuse.transforms.common.signatures import update_signature
 from qfuse.transforms.shapes.arithmetic import fold_sizes
 
 # An op is folded if none of its tensors has more elements than this, or than its operands take up in memory.
 _SMALL = 1 << 16
+_MOST_STEPS = 64
 
 
 class TracedFunction(ir.Builder):
@@ -40,7 +42,9 @@ class TracedFunction(ir.Builder):
         operands = [constant for value in op.operands if (constant := value.constant) is not None]
         if op.has(ir.Trait.CONSTANT):
             return result
-        if len(operands) < len(op.operands):
+        if len(operands) < len(op.operands) and _gives_marked_size(op):
+            arrays = [Evaluator().evaluate(result)]
+        elif len(operands) < len(op.operands):
             arrays = fold_sizes(op) if self.sizes.unknowns.typical else None
         else:
             arrays = Evaluator().apply(op, operands) if _is_worth_folding(op, operands) else None
@@ -90,6 +94,22 @@ class TracedFunction(ir.Builder):
         widen_bfloat16(module)
         ir.verify(module)
         return module
+
+
+def _gives_marked_size(op: ir.Operation) -> bool:
+    """Whether it makes an integer of constant floats. Quantizers also put marks on those from which sizes are made."""
+    if not (isinstance(op, mhlo.ConvertOp) and op.result.shaped.element in (ir.I32, ir.I64)):
+        return False
+    behind = [op.result]
+    for value in behind:
+        if len(behind) > _MOST_STEPS or not (value.shaped.is_fixed and value.shaped.size <= limits.RANK):
+            return False
+        if not isinstance(value.owner, ir.Operation) or value.owner.regions:
+            return False
+        if not value.owner.operands and value.constant is None:
+            return False
+        behind += value.owner.operands
+    return True
 
 
 def _is_worth_folding(op: ir.Operation, operands: Sequence[ir.Array]) -> bool:

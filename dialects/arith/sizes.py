@@ -62,7 +62,8 @@ def on_free_sizes(op: Any, operands: list[ir.Array]) -> ir.Array:
     names = names_in(*(size for array in operands for size in array.flat))
     if function is None or not op.name.startswith("arith.") or isinstance(given, ir.FloatType):
         raise ir.NeedsFixedSize(f"'{op.name}' needs numbers in place of free sizes", names, op.location)
-    result = np.asarray(np.frompyfunc(lambda *sizes: function(*map(ir.integer, sizes)), len(operands), 1)(*operands))
+    each = np.frompyfunc(lambda *sizes: function(*map(ir.integer, sizes)), len(operands), 1)
+    result = np.asarray(each(*operands), object)
     low, high = getattr(ir.element_type(type), "limits", ir.I64.limits)
     for size in result.flat:
         wraps = name == "trunci" and high < 2**31 - 1 and limits(size)[1] > high

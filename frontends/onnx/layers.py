@@ -221,10 +221,17 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
     output_count: int,
-) -> Tensor:
-    if training_mode or output_count > 1 or not spatial:
-        raise x.error("unsupported training mode")
-    return activations.batch_norm(x, scale, bias, mean, variance, epsilon, 1)
+) -> Sequence[Tensor]:
+    """Exporters also use the training mode to standardize weights. Before operator set 14, more outputs imply it."""
+    if not spatial:
+        raise x.error("unsupported attributes: spatial")
+    if not training_mode and output_count == 1:
+        return [activations.batch_norm(x, scale, bias, mean, variance, epsilon, 1)]
+    own_mean = reductions.mean(x, axes := [0, *range(2, x.of_rank(2).rank)], False)
+    centred = x - own_mean.along(1, x)
+    own_variance = reductions.mean(centred * centred, axes, False)
+    running = (old * momentum + own * (1 - momentum) for old, own in ((mean, own_mean), (variance, own_variance)))
+    return [activations.batch_norm(x, scale, bias, own_mean, own_variance, epsilon, 1), *running]
 
 
 def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -9,10 +9,13 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import qfuse
+from qfuse.api import pipeline
+from qfuse.backends.cpu.runtime.machine import jit_machine
+from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.builds import count_builds
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module
-from tests.support.running import CPUS, assert_same, run_free
+from tests.support.running import CPUS, assert_same, load_free, run_free
 
 RANDOM = np.random.default_rng(0)
 END = np.iinfo(np.int64).max
@@ -179,6 +182,11 @@ def integer_gram(g, x):
     return g.MatMulInteger(g.Transpose(stored, perm=[0, 2, 1]), stored, np.uint8(120), np.uint8(120))
 
 
+def rounded_three(g):
+    grid = np.float32(0.5), np.uint8(0)
+    return g.DequantizeLinear(g.QuantizeLinear(g.Cast(np.int64(3), to=1), *grid), *grid)
+
+
 # Each takes a tensor of [2, length, 6].
 ANY_LENGTH = {
     "first token": lambda g, x: g.Gather(x, np.int64(0), axis=1),
@@ -214,6 +222,13 @@ ANY_LENGTH = {
     "cut at 128": lambda g, x: g.Slice(x, ints(0), ints(128), ints(1)),
     "first two tokens": lambda g, x: g.Slice(x, ints(0), ints(2), ints(1)),
     "size": lambda g, x: g.Size(x),
+    "no past": lambda g, x: g.ConstantOfShape(
+        shape_of(g, g.Add(size(g, x, 1), g.Sub(size(g, x, 1), size(g, x, 1))), 2)
+    ),
+    "relative positions": lambda g, x: g.Slice(
+        normal(999, 2), *(shape_of(g, each(np.int64(499), size(g, x, 1))) for each in (g.Sub, g.Add))
+    ),
+    "marked size": lambda g, x: g.Reshape(x, shape_of(g, 2, -1, g.Cast(rounded_three(g), to=7))),
     "totals along the length": lambda g, x: g.CumSum(x, np.int64(1)),
     "totals from the end": lambda g, x: g.CumSum(g.Cast(x, to=6), np.int64(-2), exclusive=1, reverse=1),
     "totals across the length": lambda g, x: g.CumSum(x, np.int64(2), exclusive=1),
@@ -252,6 +267,15 @@ def test_a_size_may_equal_a_number_that_it_is_compared_with():
     g = Graph()
     model = qfuse.compile(g.bytes(ANY_LENGTH["unlike at one length"](g, g.input([2, "n", 6]))))
     assert model(normal(2, 100, 6)).shape == (2, 1, 6)
+
+
+def test_what_follows_from_constants_alone_is_computed_once():
+    g = Graph()
+    table = g.MatMul(g.LayerNormalization(normal(300, 256), normal(256)), normal(256, 8))
+    data, x = g.bytes(g.MatMul(g.input(["n", 300]), table)), normal(5, 300)
+    pipeline.lower(module := load_free(data), jit_machine().target, pipeline.Goal())
+    assert not any(256 in op.bounds for op in kernels_in(module))
+    assert_same([qfuse.compile(data)(x)], reference(data, x), "with its table folded")
 
 
 def test_an_empty_batch_is_pooled_by_the_same_program(builds):

@@ -180,6 +180,7 @@ EXAMPLES = [
     *(example("AveragePool", IMAGE, **pool) for pool in _AVERAGES),
     *(example(name, IMAGE) for name in ("GlobalAveragePool", "GlobalMaxPool")),
     example("BatchNormalization", IMAGE, floats(4), floats(4), floats(4), F([0, 1, 2, 3]), epsilon=0.1),
+    example("BatchNormalization", IMAGE, *(floats(4) for _ in range(4)), training_mode=1, momentum=0.8, count=3),
     example("InstanceNormalization", IMAGE, floats(4), floats(4)),
     example("LayerNormalization", IMAGE, floats(5, 6), floats(5, 6), axis=2, count=3),
     example("RMSNormalization", IMAGE, floats(6), opset=23),

@@ -1,5 +1,7 @@
 """Folds HLO ops on constants. A broadcast stays a view of its source, so no constant grows to an activation's size."""
 
+import math
+
 import numpy as np
 
 from qfuse import ir
@@ -7,14 +9,20 @@ from qfuse.backends.interpreter.evaluator import Evaluator
 from qfuse.dialects.arith.trace import constant_tensor
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
+from qfuse.dialects.hlo.attributes import DotDimensions
 from qfuse.dialects.hlo.declarations import ELEMENTWISE
 from qfuse.dialects.hlo.shapes import is_elementwise
+from qfuse.dialects.hlo.syntax import sole_combiner
 from qfuse.dialects.hlo.weights import goes_to_products, widens_many
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.transforms.common.constants import is_worth_folding
 
 PATTERNS = ir.Patterns()
 _MOVES = ("transpose", "broadcast_in_dim", "reshape", "reverse", "slice", "pad", "concatenate", "gather")
+# Exporters leave norms of weights and projections of position tables, which would otherwise run in every call.
+_SUMS = ("reduce", "dot_general")
+# About a tenth of a second.
+_MOST_PRODUCTS = 2**32
 
 
 def _can_fold(op: ir.Operation) -> bool:
@@ -27,12 +35,18 @@ def _can_fold(op: ir.Operation) -> bool:
     if isinstance(op, mhlo.BroadcastInDimOp | mhlo.TransposeOp | mhlo.ReverseOp | mhlo.SliceOp):
         return True
     stored = [ir.compact(array) for array in operands]
+    if isinstance(op, mhlo.ReduceOp):
+        return len(op.results) == 1 and sole_combiner(op) is not None and stored[0].size == operands[0].size
+    if isinstance(op, mhlo.DotGeneralOp):
+        depth = math.prod(op.lhs.shape[axis] for axis in DotDimensions.of(op).lhs_contracting_dimensions)
+        if op.result.shaped.size * depth > _MOST_PRODUCTS:
+            return False
     if is_elementwise(op) and np.broadcast(*stored).size == max(array.size for array in stored):
         return True
     return is_worth_folding([op.results[0].type], operands)
 
 
-@PATTERNS.on(tosa.RescaleOp, *(mhlo.DIALECT.ops[f"mhlo.{name}"] for name in (*ELEMENTWISE, *_MOVES)))
+@PATTERNS.on(tosa.RescaleOp, *(mhlo.DIALECT.ops[f"mhlo.{name}"] for name in (*ELEMENTWISE, *_MOVES, *_SUMS)))
 def fold(op: ir.Operation, builder: ir.Builder) -> ir.Value | None:
     if not _can_fold(op):
         return None

@@ -8,7 +8,14 @@ from typing import Literal
 
 from qfuse import ir
 from qfuse.api.loading import entry_function
-from qfuse.backends.cpu.passes_gen import CpuLayOut, CpuPlanBands, CpuPlanTiles, CpuShareKernels, CpuSpreadChannels
+from qfuse.backends.cpu.passes_gen import (
+    CpuLayOut,
+    CpuNoteExtremes,
+    CpuPlanBands,
+    CpuPlanTiles,
+    CpuShareKernels,
+    CpuSpreadChannels,
+)
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.quant.grid import is_fake_quant
 from qfuse.ir import limits
@@ -97,6 +104,7 @@ def lowering(target: Target, goal: Goal) -> list[ir.Pass]:
         TileBands(),
         LowerAffine(),
         BufferizeKernels(),
+        CpuNoteExtremes(target=target.name),
         CpuShareKernels(target=target.name, threads=goal.threads),
         CpuPlanTiles(target=target.name, optimize=goal.optimize),
         AssignArena(threads=goal.threads, slack=target.slack),

@@ -27,6 +27,13 @@ SPEC = Passes(
             options=TARGET | THREADS | OPTIMIZE,
         ),
         Pass(
+            "cpu-note-extremes",
+            "Have a kernel on buffers find the least and the greatest float that it writes, where others would read "
+            "them all again for that.",
+            Module("qfuse.backends.cpu.scheduling.extremes").note_extremes,
+            options=TARGET,
+        ),
+        Pass(
             "cpu-share-kernels",
             "Put each large kernel on buffers into a parallel loop, in which each thread computes a share of it.",
             Module("qfuse.backends.cpu.scheduling.shares").share_kernels,

@@ -25,6 +25,14 @@ def verify_fused(op: kernel.FusedOp) -> None:
         raise op.error("expected a result of the output's type if that is a tensor, and none otherwise")
 
 
+def verify_note_extremes(op: kernel.NoteExtremesOp) -> None:
+    end, epilogues = op.next, (each.epilogue.block for each in op.ancestors() if isinstance(each, kernel.FusedOp))
+    if not (op.parent in epilogues and isinstance(end, kernel.YieldOp) and end.value is op.value):
+        raise op.error("must come last in a kernel's epilogue, and take what that yields")
+    if op.least.type != ir.MemRefType((), ir.F32):
+        raise op.error("expects buffers of one 'f32'")
+
+
 def verify_fill_halo(op: kernel.FillHaloOp) -> None:
     mixed.check_count(op, "low", op.static_low, op.low, op.buffer.shaped.rank)
     mixed.check_count(op, "high", op.static_high, op.high, op.buffer.shaped.rank)

@@ -74,6 +74,13 @@ SPEC = Dialect(
             traits=[Pure, Elementwise],
         ),
         Op(
+            "note_extremes",
+            "Lower `least` and raise `greatest` to the float that an epilogue yields, as `arith.minimumf` and "
+            "`maximumf` do. Both are buffers of one float, which threads may share.",
+            operands=dict(value=Scalar("f32"), least=AnyMemRef, greatest=SameAs("least")),
+            verify=checks.verify_note_extremes,
+        ),
+        Op(
             "share",
             "Of the work in the region, do part `index` of `count`. Which outputs a part has is up to the back end.",
             operands=dict(index=Index),

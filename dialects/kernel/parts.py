@@ -57,6 +57,10 @@ class KernelParts:
     def reduced_loops(self) -> range:
         return range(self.parallel_loops, len(self.bounds))
 
+    @property
+    def note(self) -> kernel.NoteExtremesOp | None:
+        return next((op for op in self.op.epilogue.block if isinstance(op, kernel.NoteExtremesOp)), None)
+
     def add_extra(self, value: ir.Value, map: ir.AffineMap) -> ir.Value:
         argument = self.op.epilogue.block.add_argument(ir.element_type(value.type))
         self.extras.append(Operand(value, map, argument))

@@ -6,6 +6,7 @@ import numpy as np
 
 from qfuse import ir
 from qfuse.dialects import mixed
+from qfuse.dialects.arith import extremes
 from qfuse.dialects.arith.semantics import constant
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.linalg import semantics as linalg
@@ -37,6 +38,13 @@ def fused(frame: Frame, op: kernel.FusedOp, *operands: ir.Array) -> list[ir.Arra
             reduced = nest.reduce(op.reduction.block, elements[: count - 1], reduced)
         nest.write(output, maps[-1], *nest.map(op.epilogue.block, [*reduced, *elements[count:]]))
     return [output] if op.results else []
+
+
+@SEMANTICS.of(kernel.NoteExtremesOp)
+def note_extremes(_: ir.Operation, values: ir.Array, least: ir.Array, greatest: ir.Array) -> list[ir.Array]:
+    for extreme, buffer in ((extremes.minimum, least), (extremes.maximum, greatest)):
+        buffer[...] = extreme(extreme.reduce(values, tuple(range(values.ndim))), buffer)
+    return []
 
 
 @SEMANTICS.with_frame(kernel.ShareOp)

@@ -52,6 +52,8 @@ class Epilogue:
             given = {init.argument: [accumulators[key] for key in keys]} if init and init.argument else {}
             values = self.body.evaluate(narrowing.source, [vectors[key] for key in keys], given)
             placed = [(value, places[key]) for value, key in zip(values, keys, strict=True)]
+            if nest.noted:
+                nest.noted.note(placed)
             for first in range(0, len(placed), narrowing.together):
                 narrowing.store(output, placed[first : first + narrowing.together])
 

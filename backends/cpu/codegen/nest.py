@@ -1,13 +1,15 @@
 """A kernel's loop nest as generated code sees it: its bounds, and its operands in memory."""
 
+import contextlib
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from qfuse import ir
+from qfuse.backends.cpu.codegen.extremes import Extremes
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
 from qfuse.backends.cpu.codegen.memory import LARGE_CONSTANT, Access, ConstantPool, Cursor, Delta, Point, bytes_of
 from qfuse.backends.cpu.planning.addresses import Distances, address_of, runs_on, stride_along
@@ -87,11 +89,21 @@ class Nest:
         # From the generator: which channels of a block each of its vectors holds.
         self.orders: Sequence[tuple[int, ...]] = ()
         self.accesses: dict[Operand, Access] = {}
+        self.noted: Extremes | None = None
         self._locate({operand: address_of(operand) for operand in self.parts.operands})
 
     def _locate(self, addresses: dict[Operand, ir.AffineExpr]) -> None:
         self._addresses = addresses
         self._distances = {operand: Distances.of(address, self.sizes) for operand, address in addresses.items()}
+
+    @contextlib.contextmanager
+    def noting_extremes(self) -> Iterator[None]:
+        """Goes around all the kernel's loops."""
+        if note := self.parts.note:
+            self.noted = Extremes(self.code, self.target.lanes)
+        yield
+        if note and self.noted:
+            self.noted.finish(self.arguments[note.least], self.arguments[note.greatest])
 
     def constant(self, array: ir.Array) -> Value:
         self.has_read_contents = True

@@ -20,7 +20,8 @@ def emit_once(nest: Nest, emit: Callable[[], None], facts: Hashable = None) -> N
             nest.code = code
             return
     nest.has_read_contents = False
-    emit()
+    with nest.noting_extremes():
+        emit()
     if not nest.has_read_contents:
         nest.written[key] = nest.code, {operands.index(each): access.place for each, access in nest.accesses.items()}
 

@@ -17,6 +17,8 @@ class Generator:
     wants_lines = False
     # Whether it can read and write tensors in wide blocks.
     takes_wide_blocks = False
+    # Whether it serves `kernel.note_extremes`. It must use `emit_once`, and never store a result that it then corrects.
+    notes_extremes = False
     # The issue slots that one step of its dot product takes.
     slots_for_a_step: float = 1
 

@@ -53,6 +53,8 @@ def _call_by_plan(frame: Frame, op: kernel.FusedOp, plan: Plan, dynamic_bounds: 
     generator = generator_of(plan)
     if reason := generator.misfit(Products.of(nest.parts) if plan.dot else None, plan, library.target):
         raise op.error(f"does not fit its plan: {reason}")
+    if nest.parts.note and not generator.notes_extremes:
+        raise op.error("does not fit its plan: that generator notes no extremes")
     generator.emit(nest)
     arguments = [
         code.offset(frame.constants, library.constants.add(nest.constants.contents())),

@@ -24,7 +24,7 @@ _STRIP_BYTES, _SHORTEST_STRIP = 2**20, 256
 
 
 class Amx(Generator):
-    sums_channels = wants_lines = takes_wide_blocks = True
+    sums_channels = wants_lines = takes_wide_blocks = notes_extremes = True
     slots_for_a_step = 0.2
 
     def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:

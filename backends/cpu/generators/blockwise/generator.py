@@ -27,6 +27,8 @@ def sums_runs(products: Products, dot: Dot) -> bool:
 class Blockwise(Generator):
     """It reads whole rows of activations, so it leaves `sums_channels` unset, and they are never stored in blocks."""
 
+    notes_extremes = True
+
     def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:
         return Plan("blockwise", dot.name) if products.activation.is_widened else None
 

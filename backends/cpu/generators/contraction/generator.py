@@ -29,6 +29,7 @@ _MOST_SLIDING_TAPS = 7
 
 class Contraction(Generator):
     sums_channels = True
+    notes_extremes = True
 
     def offer(self, products: Products, dot: Dot, target: Target, small: bool) -> Plan | None:
         fits = not products.has_constant_weights or shares_inputs(products) or _has_near_inputs(products)

@@ -10,6 +10,7 @@ from qfuse.transforms.analysis.products import Products
 
 class General(Generator):
     takes_wide_blocks = True
+    notes_extremes = True
 
     def misfit(self, products: Products | None, plan: Plan, target: Target) -> str | None:
         return None

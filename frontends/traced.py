@@ -42,12 +42,12 @@ class TracedFunction(ir.Builder):
         operands = [constant for value in op.operands if (constant := value.constant) is not None]
         if op.has(ir.Trait.CONSTANT):
             return result
-        if len(operands) < len(op.operands) and _gives_marked_size(op):
-            arrays = [Evaluator().evaluate(result)]
-        elif len(operands) < len(op.operands):
-            arrays = fold_sizes(op) if self.sizes.unknowns.typical else None
-        else:
+        if len(operands) == len(op.operands):
             arrays = Evaluator().apply(op, operands) if _is_worth_folding(op, operands) else None
+        elif _gives_marked_size(op):
+            arrays = [Evaluator().evaluate(result)]
+        else:
+            arrays = fold_sizes(op) if self.sizes.unknowns.typical else None
         if arrays is None:
             return result
         op.erase()

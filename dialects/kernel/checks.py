@@ -26,7 +26,7 @@ def verify_fused(op: kernel.FusedOp) -> None:
 
 
 def verify_note_extremes(op: kernel.NoteExtremesOp) -> None:
-    end, epilogues = op.next, (each.epilogue.block for each in op.ancestors() if isinstance(each, kernel.FusedOp))
+    end, epilogues = op.next, [each.epilogue.block for each in op.ancestors() if isinstance(each, kernel.FusedOp)]
     if not (op.parent in epilogues and isinstance(end, kernel.YieldOp) and end.value is op.value):
         raise op.error("must come last in a kernel's epilogue, and take what that yields")
     if op.least.type != ir.MemRefType((), ir.F32):

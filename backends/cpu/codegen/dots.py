@@ -7,9 +7,10 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen.epilogue import Epilogue, Key
 from qfuse.backends.cpu.codegen.function import Value, element_name
-from qfuse.backends.cpu.codegen.instructions import CACHE_LINE, dot_product, lane_orders, prefetch
+from qfuse.backends.cpu.codegen.instructions import dot_product, lane_orders
 from qfuse.backends.cpu.codegen.lanes import Lanes
-from qfuse.backends.cpu.codegen.memory import Cursor, Delta, load_runs, rounded_up, runs_of
+from qfuse.backends.cpu.codegen.lookahead import Lookahead
+from qfuse.backends.cpu.codegen.memory import Cursor, load_runs, rounded_up, runs_of
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
 from qfuse.backends.cpu.planning.groups import channel_group
 from qfuse.backends.cpu.planning.scalar_tiles import layers_of
@@ -122,23 +123,8 @@ class DotKernel:
         add = "fadd" if isinstance(self._bias.type, ir.FloatType) else "add"
         return {key: self.code.binary(add, bias, body.load(self._init, vectors[key])) for key, bias in sums.items()}
 
-    def ask_for_extras(self, tile: Tile) -> None:
-        """Prefetches the floats that the epilogue adds to the tile, such as a residual, to come while it is summed.
-
-        With free sizes they may lie beyond the caches, and the hardware does not foresee a tile's short rows.
-        """
-        nest = self.nest
-        for extra in nest.parts.extras if nest.has_free_sizes and not nest.target.embedded else ():
-            is_float = isinstance(extra.value.type, ir.MemRefType) and extra.value.shaped.element == ir.F32
-            by_pixel = nest.address(extra).dimensions - {nest.channel}
-            if is_float and by_pixel and nest.stride(extra, nest.channel) == 1:
-                self.ask_for_rows(nest.cursor(extra, tile.point), tile.pixels, tile.valid)
-
-    def ask_for_rows(self, cursor: Cursor, pixels: Sequence[Delta], length: int) -> None:
-        """Prefetches so many floats of each pixel."""
-        for start in dict.fromkeys(map(cursor.offset, pixels)) if len(pixels) > 1 else ():
-            for line in range(0, 4 * length, CACHE_LINE):
-                prefetch(self.code, self.code.offset(cursor.pointer(start), line))
+    def lookahead(self, tile: Tile) -> Lookahead:
+        return Lookahead(self.nest, self.products, self.pixel_loops, tile)
 
     def accumulate(self, total: Value, activations: Value, weights: Value) -> Value:
         return dot_product(self.code, self.dot, total, activations, weights, fused=self.nest.target.float_scale)

@@ -15,6 +15,7 @@ from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
 from qfuse.backends.cpu.codegen.function import Index, Value, like
 from qfuse.backends.cpu.codegen.instructions import CACHE_LINE, prefetch
+from qfuse.backends.cpu.codegen.lookahead import Lookahead
 from qfuse.backends.cpu.codegen.neon import LaneProducts, in_pairs
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.codegen.widening import Widening
@@ -121,7 +122,13 @@ class Panels:
         ), False
 
     def multiply(
-        self, arranged: Arrangement, origin: Value, inputs: ir.Array, initial: Sums, matrix: Index | int = 0
+        self,
+        arranged: Arrangement,
+        origin: Value,
+        inputs: ir.Array,
+        initial: Sums,
+        matrix: Index | int = 0,
+        lookahead: Lookahead | None = None,
     ) -> Sums:
         """Adds the tile's products to `initial`. Each [pixel, channel] starts reading `inputs` after `origin`."""
         kernel, code, target, tile = self._kernel, self._kernel.code, self._kernel.nest.target, arranged.tile
@@ -154,6 +161,8 @@ class Panels:
             weights = code.offset(panel, index * chunk_bytes)
             if self._prefetches:
                 self._prefetch(weights, chunk_bytes, -(-tile.valid // (target.block * self._together)))
+            if lookahead:
+                lookahead.ask(index, len(self._chunks.starts))
             loaded: dict[tuple[int, ...], Value] = {}
             for position, reads, own in products:
                 activations = kernel.load_activations(locate, reads, shuffles)

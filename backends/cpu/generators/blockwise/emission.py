@@ -87,11 +87,12 @@ class _Runs:
         kernel, code, nest = self._kernel, self._code, self._kernel.nest
         vectors, floats = kernel.epilogue.lanes(tile), nest.target.dot("f32xf32")
         initial = kernel.initial_sums(tile, vectors)
-        kernel.ask_for_extras(tile)
+        lookahead, runs = kernel.lookahead(tile), nest.parts.bounds[-1] // self._run
 
         def add_run(run: Index, carried: list[Value]) -> list[Value]:
             assert kernel.products.activation.scale
             rows = nest.cursor(kernel.products.activation.scale, placed(tile.point, self._depth, run * self._run))
+            lookahead.ask(run, runs)
             totals = []
             for ((pixel, vector), whole), total in zip(self._sum_run(tile, run).items(), carried, strict=True):
                 scales = code.cast("fpext", self._tables["scales"].load(tile, run, vector), "float")
@@ -100,7 +101,7 @@ class _Runs:
                 totals.append(dot_product(code, floats, total, scaled, row_scale, nest.target.has_fma))
             return totals
 
-        totals = code.loop(nest.parts.bounds[-1] // self._run, add_run, list(initial.values()))
+        totals = code.loop(runs, add_run, list(initial.values()))
         kernel.epilogue.finish(tile, dict(zip(initial, totals, strict=True)), vectors)
 
     def _sum_run(self, tile: Tile, run: Index) -> Sums:

@@ -11,7 +11,7 @@ from qfuse.backends.cpu.codegen.function import Index, Value, like
 from qfuse.backends.cpu.codegen.instructions import prefetch
 from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.loops import Loops
-from qfuse.backends.cpu.codegen.nest import Nest, Tile, moved, placed
+from qfuse.backends.cpu.codegen.nest import Nest, Tile, placed
 from qfuse.backends.cpu.codegen.panels import Panels
 from qfuse.backends.cpu.codegen.pieces import Arrangement
 from qfuse.backends.cpu.codegen.repeats import emit_once
@@ -20,9 +20,6 @@ from qfuse.backends.cpu.codegen.widening import Widening
 from qfuse.backends.cpu.generators.contraction.scalar_sums import ScalarSums
 from qfuse.backends.cpu.planning.addresses import reduction_offsets
 from qfuse.backends.cpu.planning.matrices import is_turned_in_tiles
-
-# Rows of up to so many floats are prefetched, so many tiles ahead.
-_SHORT_ROW, _TILES_AHEAD = 128, 2
 
 
 def emit_contraction(nest: Nest) -> None:
@@ -52,12 +49,13 @@ class _ByConstants:
 
     def emit_tile(self, tile: Tile) -> None:
         kernel = self._kernel
-        kernel.ask_for_extras(tile)
         cursor = kernel.nest.cursor(kernel.activation, tile.point)
         inputs = np.add.outer(list(map(cursor.offset, tile.pixels)), self._group_offsets(tile))
         arranged = Arrangement(kernel.nest, tile)
         vectors = arranged.lanes()
-        sums = self._panels.multiply(arranged, cursor.pointer(), inputs, kernel.initial_sums(tile, vectors))
+        sums = self._panels.multiply(
+            arranged, cursor.pointer(), inputs, kernel.initial_sums(tile, vectors), lookahead=kernel.lookahead(tile)
+        )
         if not arranged.suits_epilogue:
             sums, vectors = arranged.by_pixel(sums), kernel.epilogue.lanes(tile)
         kernel.epilogue.finish(tile, sums, vectors)
@@ -82,8 +80,6 @@ class _ByVariables:
         kernel, group = self._kernel, self._kernel.dot.group
         vectors = kernel.epilogue.lanes(tile)
         sums, depth = kernel.initial_sums(tile, vectors), kernel.nest.bounds[self._loop]
-        kernel.ask_for_extras(tile)
-        self._ask_for_next_rows(tile)
         sums = self._steps(tile, Index(), depth // group, group, sums)
         if (rest := depth % group).terms:
             sums = self._steps(tile, depth - rest, rest, 1, sums)
@@ -91,18 +87,11 @@ class _ByVariables:
             sums = self._step(tile, depth - rest, rest.constant, sums)
         kernel.epilogue.finish(tile, sums, vectors)
 
-    def _ask_for_next_rows(self, tile: Tile) -> None:
-        """Short rows of floats that lie apart, as one head's queries do, are prefetched for a later tile."""
-        kernel, nest, depth = self._kernel, self._kernel.nest, self._kernel.nest.parts.bounds[-1]
-        picking = kernel.products.weight.operand.map.dimensions
-        loop = max((each for each in kernel.pixel_loops if each not in picking), default=None)
-        is_short = kernel.dot.activation == ir.F32 and ir.is_fixed(depth) and depth <= _SHORT_ROW
-        if is_short and loop is not None and nest.has_free_sizes and nest.stride(kernel.activation, loop) != depth:
-            later = [moved(pixel, loop, _TILES_AHEAD * nest.plan.columns) for pixel in tile.pixels]
-            kernel.ask_for_rows(nest.cursor(kernel.activation, tile.point), later, depth)
-
     def _steps(self, tile: Tile, start: Index, count: Index, rows: int, initial: Sums) -> Sums:
+        lookahead = self._kernel.lookahead(tile)
+
         def step(index: Index, carried: list[Value]) -> list[Value]:
+            lookahead.ask(index, 0 if count.terms else count.constant)
             return list(self._step(tile, start + index * rows, rows, dict(zip(initial, carried, strict=True))).values())
 
         return dict(zip(initial, self._kernel.code.loop(count, step, list(initial.values())), strict=True))

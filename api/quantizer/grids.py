@@ -27,8 +27,11 @@ def fit_grid(rows: ir.Array, counts: ir.Array, gains: ir.Array) -> tuple[Grid, f
     def clipped(rows: ir.Array) -> tuple[ir.Array, ir.Array]:
         ends = max(rows.max(), 0) * _FRACTIONS
         row, channel = np.divmod(np.flatnonzero(rows > ends[-1]), rows.shape[1])
-        beyond = np.maximum(rows[row, channel] - ends[:, None], 0)
-        return ends, beyond**2 @ (counts[row] * gains[channel])
+        # For each end, the sums of 1, x and x^2 over all x beyond it give that of (x - end)^2.
+        x, weights = rows[row, channel].astype(np.float64), counts[row] * gains[channel]
+        first = len(ends) - np.searchsorted(ends[::-1], x)
+        ones, plain, squares = (np.bincount(first, weights * x**power, len(ends)).cumsum() for power in range(3))
+        return ends, np.maximum(squares - 2 * ends * plain + ends.astype(np.float64) ** 2 * ones, 0)
 
     (highs, above), (lows, below) = clipped(rows), clipped(-rows)
     # Rounding to a step leaves a variance of step^2 / 12, but zero is exact.

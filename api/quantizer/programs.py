@@ -1,7 +1,10 @@
 """Compiles a model to run samples: as it is, with its inner tensors as further outputs, or with marks to switch on."""
 
+import collections
+import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from qfuse import ir
 from qfuse.api.backend import Recipe
@@ -14,6 +17,7 @@ from qfuse.api.quantizer.network import Site
 from qfuse.api.quantizer.samples import Sample
 from qfuse.api.quantizer.schemes import Scheme
 from qfuse.api.quantizer.source import Source, counterparts
+from qfuse.api.signature import Signature
 from qfuse.dialects.arrays import movement
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.func import interface
@@ -37,6 +41,16 @@ def run(model: Model, sample: Sample) -> Sequence[ir.Array]:
 
 def compiled(file: ModelFile, options: ImportOptions) -> Model:
     return Model(Recipe(file, options, Compiler("host", 1, "speed", cache=False)))
+
+
+def compiled_for(file: ModelFile, options: ImportOptions, like: Source, samples: Sequence[Sample]) -> Model:
+    """A free size in which the samples agree becomes a number, as that compiles more quickly."""
+    specs, seen = Signature.of(entry_function(like.module)).inputs, collections.defaultdict(set)
+    for spec, sample in itertools.product(specs, samples):
+        for name, size in zip(spec.size_names, sample[spec.name].shape, strict=False):
+            seen[name].add(size)
+    fixed = tuple((name, *sizes) for name, sizes in seen.items() if name and len(sizes) == 1)
+    return compiled(file, replace(options, fixed_sizes=fixed))
 
 
 def _edited(source: Source, edit: _Edit) -> Model:

@@ -47,8 +47,8 @@ class Outcome:
     def model(self) -> Model:
         file, options = self.source.file, self.source.options
         # StableHLO is written with just the entry and the outputs that were asked for.
-        options = options if file.format() == "onnx" else ImportOptions()
-        return programs.compiled(ModelFile(self.content, file.name), options)
+        options = options if file.format() == "onnx" else ImportOptions(free_sizes=True)
+        return programs.compiled_for(ModelFile(self.content, file.name), options, self.source, self.calibration.aside)
 
     @functools.cached_property
     def error(self) -> float:

@@ -6,6 +6,17 @@ from qfuse import ir
 
 _ELEMENTS, _FEWEST_ROWS, _MOST_ROWS = 2**17, 256, 2048
 
+_LONG_ROW = 4096
+
+
+def _extreme(choose: np.ufunc, so_far: ir.Array, rows: ir.Array) -> ir.Array:
+    """NumPy is slow on short rows, so they are first laid end to end."""
+    together = max(_LONG_ROW // len(so_far), 1)
+    if (whole := len(rows) - len(rows) % together) > 8 * together:
+        long = choose.reduce(rows[:whole].reshape(-1, together * len(so_far)))
+        rows = np.vstack([long.reshape(together, -1), rows[whole:]])
+    return np.asarray(choose(so_far, choose.reduce(rows)) if len(rows) else so_far)
+
 
 class Statistics:
     """Of rows that have an element for each channel: the extremes, the mean, and some of the rows themselves.
@@ -28,8 +39,7 @@ class Statistics:
             return False
         self.count, self._calls = self.count + len(rows), self._calls + 1
         self._total += np.ones(len(rows), np.float32) @ rows
-        self.low = np.minimum(self.low, rows.min(0, initial=np.inf))
-        self.high = np.maximum(self.high, rows.max(0, initial=-np.inf))
+        self.low, self.high = _extreme(np.minimum, self.low, rows), _extreme(np.maximum, self.high, rows)
         if self.gram is not None:
             self.gram += rows.T @ rows
         priorities = energies / (1 - self._generator.random(len(rows)))

@@ -72,8 +72,8 @@ def _check_output(output: str, read: list[str]) -> None:
 
 
 def _report(outcome: Outcome, float_bytes: int) -> str:
-    models = programs.compiled(outcome.source.file, outcome.source.options), outcome.model
-    aside, error = outcome.calibration.aside, outcome.error
+    source, aside, error = outcome.source, outcome.calibration.aside, outcome.error
+    models = programs.compiled_for(source.file, source.options, source, aside), outcome.model
     # The first call of a shape may compile.
     programs.run(models[0], aside[0])
     timings = time_in_turns([functools.partial(model, **aside[0]) for model in models], _SECONDS)

@@ -35,6 +35,10 @@ class Calibration:
         sites = {value: site for site in network.sites.values() for value in site.marked}
         in_blocks = {site.value for site in sites.values() if blocks and site.is_dense and site.channels % BLOCK == 0}
         self.statistics = {value: Statistics(site.channels, gram=value in in_blocks) for value, site in sites.items()}
+        for first, *others in network.tied_sites():
+            # Tied weights are rounded once, for all their inputs.
+            for site in others if in_blocks.issuperset(each.value for each in (first, *others)) else ():
+                self.statistics[site.value].gram = self.statistics[first.value].gram
         show("compiling the float model")
         self._model = programs.with_taps(source, {value: site.axis for value, site in sites.items()})
         location = ir.Location(source.file.name)

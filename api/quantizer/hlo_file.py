@@ -72,9 +72,13 @@ class HloEditor:
         assert isinstance(op, ir.Operation)
         return near.emit(op.clone(self._copies | {old: new.value for old, new in operands.items()}))
 
-    def product(self, layer: Layer, x: Tensor, weights: Stored | ir.Array, bias: ir.Array | None) -> Tensor:
+    def weights(self, layer: Layer, given: Stored | ir.Array) -> Tensor:
+        self._builder.anchor = self._builder.block.first
+        return self._weights(given)
+
+    def product(self, layer: Layer, x: Tensor, weights: Tensor, bias: ir.Array | None) -> Tensor:
         self.read(layer.result)
-        y = x.emit(layer.op.clone(dict(zip(layer.op.operands, (x.value, self._weights(weights).value), strict=True))))
+        y = x.emit(layer.op.clone(dict(zip(layer.op.operands, (x.value, weights.value), strict=True))))
         return y if bias is None else y + y.like(bias).broadcast_to(y.shape, [layer.output_axis])
 
     def look_up(self, table: Table, rows: Stored, columns: ir.Array) -> Tensor:
@@ -111,7 +115,16 @@ class HloEditor:
         function.attributes |= {interface.UNORDERED: ir.IntegerAttr(1, ir.I1)} if signature.unordered else {}
         function.arg_attrs = interface.named([spec.name for spec in signature.inputs])
         function.res_attrs = interface.named([spec.name for spec in signature.outputs])
-        return str(self._module).encode()
+        return _with_aliases(str(self._module)).encode()
+
+
+def _with_aliases(text: str) -> str:
+    """A type that has a scale for each channel is long, so it is written once."""
+    names: dict[str, str] = {}
+    text = re.sub(
+        r"!quant\.uniform<[^{}>]*\{[^}]*\}>", lambda found: names.setdefault(found[0], f"!q{len(names)}"), text
+    )
+    return "".join(f"{name} = {type}\n" for type, name in names.items()) + text
 
 
 def _pass_bfloat16(function: ir.Operation, signature: Signature) -> None:

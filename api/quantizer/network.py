@@ -5,7 +5,8 @@ tensors that layers write and that only additions, ReLUs and pools connect, as a
 stay in integers throughout, and a channel of it can be scaled at no cost, by the layers at both its ends.
 """
 
-from collections.abc import Iterator
+import collections
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,7 +61,10 @@ class Stream:
 
 
 class Network:
-    """`left` has the name of each product that is no layer, and the reason."""
+    """`left` has the name of each product that is no layer, and the reason.
+
+    `tied` has each layer whose weights another has too, as in an unrolled loop, and the first that has them.
+    """
 
     def __init__(self, source: Source) -> None:
         function = entry_function(source.module)
@@ -78,6 +82,16 @@ class Network:
             if table.weights.size >= _SMALL_TABLE * total and np.isfinite(table.weights).all():
                 self.sites[table.result] = Site(table.result, len(table.result.shape) - 1, table=table)
         self.streams = list(self._streams(constants, region_edges(function)))
+        self.tied = _tied(self.layers.values())
+
+    def tied_sites(self) -> list[list[Site]]:
+        """Those that tied weights connect."""
+        groups: dict[Site, list[Site]] = {}
+        for pair in self.tied.items():
+            sites = [self.sites[layer.input] for layer in pair]
+            merged = list(dict.fromkeys(each for site in sites for each in groups.get(site, [site])))
+            groups |= dict.fromkeys(merged, merged)
+        return list({id(group): group for group in groups.values()}.values())
 
     def _add(self, op: ir.Operation, constants: Constants, is_outermost: bool) -> str | None:
         layer = layer_or_reason(op, constants, self._source.can_edit) if is_outermost else "it is in a loop or a branch"
@@ -109,6 +123,17 @@ class Network:
                     if value in self.sites:
                         self.sites[value].shared, pending = pending, []
                 yield Stream(values, sites)
+
+
+def _tied(layers: Iterable[Layer]) -> dict[Layer, Layer]:
+    alike, found = collections.defaultdict[object, list[Layer]](list), {}
+    for layer in layers:
+        others = alike[layer.op.operands[1].shape, layer.order, layer.weights.shape, layer.weights.flat[0]]
+        if first := next((each for each in others if np.array_equal(each.weights, layer.weights)), None):
+            found[first] = found[layer] = first
+        else:
+            others.append(layer)
+    return found
 
 
 def _scaled_with(value: ir.Value, axes: dict[ir.Value, int], constants: Constants) -> list[ir.Value]:

@@ -99,21 +99,25 @@ class _Editor:
         names = source.producers[source.names[value]].input
         return self._copy(value, [operands.get(source.values[name], name) for name in names])
 
-    def product(self, layer: Layer, x: str, weights: Stored | ir.Array, bias: ir.Array | None) -> str:
-        node = self._source.node_of(sums := layer.op.results[0])
+    def _operator(self, layer: Layer) -> str:
+        node = self._source.node_of(layer.op.results[0])
         assert node
+        return str(node.op_type)
+
+    def weights(self, layer: Layer, given: Stored | ir.Array) -> str:
         # The function has a transposed convolution's window reversed.
-        flipped = layer.order[:-2] if node.op_type == "ConvTranspose" else ()
-        if isinstance(weights, Stored):
-            real: str | ir.Array = self._dequantized(weights._replace(integers=np.flip(weights.integers, flipped)))
-        else:
-            real = np.flip(weights, flipped)
-        inner = sums
+        flipped = layer.order[:-2] if self._operator(layer) == "ConvTranspose" else ()
+        if isinstance(given, Stored):
+            return self._dequantized(given._replace(integers=np.flip(given.integers, flipped)))
+        return self._constant(np.flip(given, flipped))
+
+    def product(self, layer: Layer, x: str, weights: str, bias: ir.Array | None) -> str:
+        inner = sums = layer.op.results[0]
         while inner is not layer.result:
             self._ends[inner], inner = layer.result, inner.users[0].results[0]
-        if bias is not None and node.op_type == "MatMul":
-            return self._node("Add", self._copy(sums, [x, real]), bias)
-        return self._copy(sums, [x, real] if bias is None else [x, real, bias])
+        if bias is not None and self._operator(layer) == "MatMul":
+            return self._node("Add", self._copy(sums, [x, weights]), bias)
+        return self._copy(sums, [x, weights] if bias is None else [x, weights, bias])
 
     def _dequantized(self, weights: Stored) -> str:
         integers, scales, axis, zero_points = weights

@@ -49,7 +49,7 @@ def compiled_for(file: ModelFile, options: ImportOptions, like: Source, samples:
     for spec, sample in itertools.product(specs, samples):
         for name, size in zip(spec.size_names, sample[spec.name].shape, strict=False):
             seen[name].add(size)
-    fixed = tuple((name, *sizes) for name, sizes in seen.items() if name and len(sizes) == 1)
+    fixed = tuple((name, sizes.pop()) for name, sizes in seen.items() if name and len(sizes) == 1)
     return compiled(file, replace(options, fixed_sizes=fixed))
 
 

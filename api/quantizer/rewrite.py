@@ -22,6 +22,8 @@ class Rewrite(Generic[T]):
         self._network, self._schemes, self._plan, self._editor = network, schemes, plan, editor
         # What the layers of each site read. For a dynamic one, also the least value and the range of each row.
         self._inputs: dict[Site, tuple[T, tuple[T, T] | None]] = {}
+        # For tied weights, by their first layer and their width: those that were written, and what they stand for.
+        self._written: dict[tuple[Layer, Kind], tuple[T, ir.Array]] = {}
 
     def content(self) -> bytes:
         network, editor, held = self._network, self._editor, dict[ir.Value, T]()
@@ -64,8 +66,13 @@ class Rewrite(Generic[T]):
         statistics, outputs = self._schemes.statistics[site.value], self._schemes.held(layer.result, len(layer.bias))
         exact = layer.weights * layer.by_channel(scales)
         exact /= outputs.reshape(exact.shape[2:])
-        gram = statistics.gram / np.outer(scales, scales) if kind is Kind.BLOCKS else None
-        stored, rounded = (layer.in_own_layout(exact), exact) if kind is Kind.FLOAT else _stored(layer, exact, gram)
+        key = self._network.tied.get(layer, layer), kind if kind in (Kind.BLOCKS, Kind.FLOAT) else Kind.WEIGHTS
+        if not (written := self._written.get(key)):
+            gram = statistics.gram / np.outer(scales, scales) if kind is Kind.BLOCKS else None
+            new, rounded = (layer.in_own_layout(exact), exact) if kind is Kind.FLOAT else _stored(layer, exact, gram)
+            written = editor.weights(layer, new), rounded
+            self._written |= {key: written} if layer in self._network.tied else {}
+        stored, rounded = written
         # The mean input gives the very result that it did in floats.
         mean = statistics.mean / scales
         bias = layer.bias / outputs + layer.response(mean, exact) - layer.response(mean - shift / scales, rounded)

@@ -6,7 +6,7 @@ which the weights take up (as in SmoothQuant, by Xiao et al.). Those that leave 
 
 import enum
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,14 +82,17 @@ class _NoiseModel:
         scheme = Scheme(kind, shift, scales)
         return scheme._replace(noise=self.of_inputs(scheme) + self.of_weights(scales))
 
-    def smoothed(self, kind: Kind, held: ir.Array) -> Scheme:
-        """The best of its kind. `held` are the scales that need no ops. A convolution's padding cannot be shifted."""
+    def smoothed(self, kind: Kind, held: ir.Array, is_tied: bool) -> Scheme:
+        """The best of its kind. `held` are the scales that need no ops, or the only ones that tied weights allow.
+
+        A convolution's padding cannot be shifted.
+        """
         statistics, plain = self.statistics, self.scheme(kind, np.zeros_like(held), held)
         shifts = [plain.shift]
         if kind is not Kind.WEIGHTS and self.site.is_dense:
             shifts.append(statistics.mean if kind is Kind.DYNAMIC else (statistics.low + statistics.high) / 2)
-        others = (self.scheme(kind, shift, scales) for shift in shifts for scales in _candidates([self], shift))
-        best = min(others, key=lambda scheme: scheme.noise)
+        pairs = ((shift, each) for shift in shifts for each in ([held] if is_tied else _candidates([self], shift)))
+        best = min((self.scheme(kind, *pair) for pair in pairs), key=lambda scheme: scheme.noise)
         return best if best.noise < _WORTHWHILE * plain.noise else plain
 
 
@@ -105,46 +108,58 @@ def _candidates(models: Sequence[_NoiseModel], shift: ir.Array) -> Iterator[ir.A
     return (sizes**strength / norms ** (1 - strength) for strength in _STRENGTHS)
 
 
+def _common_scales(models: Sequence[_NoiseModel]) -> ir.Array:
+    zeros = np.zeros_like(models[0].gains)
+    return min(
+        (zeros + 1, *_candidates(models, zeros)),
+        key=lambda scales: sum(each.scheme(Kind.STATIC, zeros, scales).noise / each.signal for each in models),
+    )
+
+
 class Schemes:
     """`ladders` has each site's schemes, from the fastest to the most exact.
 
-    A value of a stream is held divided by its `scales`, under every scheme.
+    A value of a stream is held divided by its `scales`, under every scheme. Tied weights must stay equal, so their
+    sites have the same scales, and their streams have none.
     """
 
     def __init__(self, network: Network, statistics: Mapping[ir.Value, Statistics]) -> None:
         self.statistics, self.scales = statistics, dict[ir.Value, ir.Array]()
         self.ladders: dict[Site, list[Scheme]] = {}
+        self._tied, unscaled = network.tied, {value for layer in network.tied for value in (layer.input, layer.result)}
+
+        def models_of(sites: Iterable[Site]) -> list[_NoiseModel]:
+            return [_NoiseModel(site, statistics[site.value]) for site in sites]
+
         for stream in network.streams:
-            models = [_NoiseModel(site, statistics[site.value]) for site in stream.sites]
-            zeros = np.zeros_like(models[0].gains)
-            scales = min(
-                (zeros + 1, *_candidates(models, zeros)),
-                key=lambda scales: sum(each.scheme(Kind.STATIC, zeros, scales).noise / each.signal for each in models),
-            )
+            models = models_of(stream.sites)
+            scales = _common_scales(models) if unscaled.isdisjoint(stream.values) else np.ones_like(models[0].gains)
             self.scales |= dict.fromkeys(stream.values, scales)
-            self.ladders |= {model.site: list(self._ladder(model)) for model in models}
-        for site in network.sites.values():
-            if site not in self.ladders:
-                self.ladders[site] = list(self._ladder(_NoiseModel(site, statistics[site.value])))
+            self.ladders |= {model.site: list(self._ladder(model, scales)) for model in models}
+        for sites in (*network.tied_sites(), *([site] for site in network.sites.values())):
+            models = models_of(site for site in sites if site not in self.ladders)
+            is_free = len(models) == len(sites) > 1
+            scales = _common_scales(models) if is_free else np.ones(sites[0].channels, np.float32)
+            self.ladders |= {model.site: list(self._ladder(model, scales)) for model in models}
 
     def held(self, value: ir.Value, channels: int) -> ir.Array:
         return self.scales.get(value, np.ones(channels, np.float32))
 
-    def _ladder(self, model: _NoiseModel) -> Iterator[Scheme]:
-        site, held = model.site, self.held(model.site.value, len(model.gains))
+    def _ladder(self, model: _NoiseModel, held: ir.Array) -> Iterator[Scheme]:
+        site, is_tied = model.site, any(layer in self._tied for layer in model.site.layers)
         plain = Scheme(Kind.FLOAT, np.zeros_like(held), held)
         if site.table:
             # Its rounding is about as coarse as one grid for all that it gives.
             yield self._with_grids(model, plain._replace(kind=Kind.WEIGHTS), np.ones_like(held))
         else:
-            weights_only = model.smoothed(Kind.WEIGHTS, held)
+            weights_only = model.smoothed(Kind.WEIGHTS, held, is_tied)
             if model.statistics.gram is not None:
                 # A step of 4 bits is 17 times one of 8. Small blocks and compensation win back about half of that.
                 yield weights_only._replace(kind=Kind.BLOCKS, noise=weights_only.noise * 8**2)
-            static = plain._replace(kind=Kind.STATIC) if site.shared else model.smoothed(Kind.STATIC, held)
+            static = plain._replace(kind=Kind.STATIC) if site.shared else model.smoothed(Kind.STATIC, held, is_tied)
             yield self._with_grids(model, static, model.gains)
             if site.is_dense:
-                yield model.smoothed(Kind.DYNAMIC, held)
+                yield model.smoothed(Kind.DYNAMIC, held, is_tied)
             yield weights_only
         yield plain
 

@@ -46,8 +46,10 @@ class Editor(Protocol[T]):
     def repeat(self, value: ir.Value, operands: Mapping[ir.Value, T]) -> T:
         """The op that gives `value`, on other operands."""
 
-    def product(self, layer: Layer, x: T, weights: Stored | ir.Array, bias: ir.Array | None) -> T:
-        """The weights are in the layer's own layout."""
+    def weights(self, layer: Layer, given: Stored | ir.Array) -> T:
+        """They are in the layer's own layout. Later layers may read them too."""
+
+    def product(self, layer: Layer, x: T, weights: T, bias: ir.Array | None) -> T: ...
 
     def look_up(self, table: Table, rows: Stored, columns: ir.Array) -> T:
         """In a table whose elements have the scale of their row, times that of their column."""

@@ -25,7 +25,8 @@ from tests.support.shared import SHARED
 
 
 @pytest.mark.parametrize(
-    ("name", "weights"), [*((name, "int8") for name in MODELS if name != "encoder"), ("encoder", "int4")]
+    ("name", "weights"),
+    [*((name, "int8") for name in MODELS if name not in ("encoder", "unrolled")), ("encoder", "int4")],
 )
 def test_onnx_runtime_finds_the_same_error(name, weights):
     model, draw = MODELS[name]()
@@ -36,6 +37,13 @@ def test_onnx_runtime_finds_the_same_error(name, weights):
         for run in (outputs_of(qfuse.compile(content)), lambda sample: quantized(*sample.values()))
     )
     assert own < (0.2 if weights == "int4" else 0.04) and theirs == pytest.approx(own, rel=0.25)
+
+
+def test_onnx_runtime_reads_weights_that_layers_share():
+    """Its option against saturation makes it fail on those."""
+    model, draw = MODELS["unrolled"]()
+    original, content = model.SerializeToString(), qfuse.quantize(model.SerializeToString(), drawn(draw))
+    assert distance(session(content), session(original), [each["x0"] for each in drawn(draw, 8, 1)]) < 0.02
 
 
 @pytest.mark.parametrize("seed", [0, 3, 8, 10, 11, 25])

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import qfuse
-from tests.support.float_models import FloatGraph, distance, drawn, encoder, operators, outputs_of, residual
+from tests.support.float_models import FloatGraph, distance, drawn, encoder, operators, outputs_of, residual, unrolled
 from tests.support.onnx_builder import Graph
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -76,6 +76,13 @@ def test_a_bound_holds(make, weights, bound):
         qfuse.quantize(model.SerializeToString(), samples, weights=weights, max_error=e) for e in (1, bound)
     )
     assert error_of(tight, model, samples[3::4]) <= bound < error_of(loose, model, samples[3::4])
+
+
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_weights_that_layers_share_are_stored_once(weights):
+    model, draw = unrolled()
+    graph = onnx.load_from_string(qfuse.quantize(model.SerializeToString(), drawn(draw), weights=weights)).graph
+    assert [each.dims for each in graph.initializer].count([64, 64]) == 2
 
 
 def test_data_files_and_functions_are_taken_in(tmp_path):

@@ -19,7 +19,10 @@ from qfuse.api.signature import Signature
 from tests.support.float_models import MODELS, distance, drawn, outputs_of
 
 BOUNDS = {Kind.BLOCKS: 0.2, Kind.STATIC: 0.04, Kind.DYNAMIC: 0.03, Kind.WEIGHTS: 0.02, Kind.FLOAT: 1e-5}
-CASES = [*((name, "onnx") for name in MODELS), ("residual", "hlo"), ("mobile", "hlo"), ("encoder", "hlo")]
+CASES = [
+    *((name, "onnx") for name in MODELS),
+    *((name, "hlo") for name in ("residual", "mobile", "encoder", "unrolled")),
+]
 
 
 @functools.cache

@@ -72,7 +72,18 @@ def encoder(opset=18, dtype=np.float32):
     return g.finish(**{y: [1, "length", 64]}), lambda rng: {"x0": rng.integers(100, size=(1, rng.integers(4, 24)))}
 
 
+def unrolled():
+    """Two sets of weights, each of which serves four steps. One is in a stream."""
+    g = FloatGraph()
+    x, first, second = g.input(["batch", 64]), g.weights(64, 64, terms=64), g.weights(64, 64, terms=64)
+    x, first, second = g.Mul(x, g.uneven(64)), g.Identity(first), g.Identity(second)
+    for _ in range(4):
+        x = g.Add(x, g.Tanh(g.MatMul(g.Relu(g.MatMul(x, first)), second)))
+    return g.finish(**{x: ["batch", 64]}), lambda rng: {"x0": rng.normal(size=(1, 64)).astype(np.float32)}
+
+
 MODELS = {
+    "unrolled": unrolled,
     "residual": residual,
     "mobile": mobile,
     "encoder": encoder,

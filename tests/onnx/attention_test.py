@@ -92,3 +92,11 @@ def test_a_causal_mask_that_layers_share_is_never_stored():
     short, long = (qfuse.compile(model, max_sizes={"n": n}).arena_bytes for n in (512, 5120))
     assert long < 11 * short
     run_free(model, [inputs(length, 1)[:1] for length in (70, 3)])
+
+
+def test_an_image_of_free_sizes_is_no_mask_to_compute_again():
+    g = Graph()
+    powers = g.Exp(g.Transpose(g.input([1, "height", "width", 5]), perm=[0, 3, 1, 2]))
+    module = load_free(g.bytes(g.Div(powers, g.ReduceSum(powers, [1])), g.Neg(powers)))
+    pipeline.lower(module, jit_machine().target, pipeline.Goal())
+    assert sum(any(step.name == "arith.shli" for step in op.walk()) for op in kernels_in(module)) == 1

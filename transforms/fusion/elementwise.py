@@ -79,7 +79,9 @@ def _is_table_of_pairs(value: ir.Value, depth: int = _LONGEST_TABLE) -> bool:
         return False
     # Looking each pair up again would cost too much.
     looks_up = any(isinstance(inner, tensor.ExtractOp) for inner in op.body.block)
-    return not looks_up and all(_is_table_of_pairs(each, depth - 1) for each in filter(_has_two_lengths, op.inputs))
+    pair = frozenset().union(*(result.dimensions for result in op.indexing_maps[-1].results[-2:]))
+    paired = (each for each, map in zip(op.inputs, op.indexing_maps, strict=False) if pair <= map.dimensions)
+    return not looks_up and all(_is_table_of_pairs(each, depth - 1) for each in paired)
 
 
 def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:

@@ -43,7 +43,7 @@ class Product(NamedTuple):
     finishing: int = 0
 
 
-class Tile(NamedTuple):
+class TileShape(NamedTuple):
     """The shape of a tile. `Plan` has the same fields, and says what they mean."""
 
     rows: int
@@ -79,14 +79,14 @@ def _by_lanes(product: Product, dot: Dot, target: Target, pixels: int, vectors: 
 
 
 @functools.lru_cache(256)
-def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
+def contraction_tile(product: Product, dot: Dot, target: Target) -> TileShape:
     per_block, together = target.block // target.lanes, target.lanes // target.piece
     extents = product.rows, product.columns, -(-product.channels // target.block)
     last_pieces = (product.channels - 1) % target.block // target.piece + 1
 
     epilogue = product.finishing / _OPS_IN_A_SLOT if product.finishing > _LONG_EPILOGUE else EPILOGUE
 
-    def cost_of_one(tile: Tile, blocks: int, pieces: int) -> float:
+    def cost_of_one(tile: TileShape, blocks: int, pieces: int) -> float:
         """The issue slots of one tile of so many blocks. The last block is in `pieces`, unless that is 0.
 
         A step lasts as long as its busiest unit: the dot products, the loads, or the ports that dot products share with
@@ -124,7 +124,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
         finish = dots * epilogue + pixels * bool(pieces) + 2 * vectors + TILE_OVERHEAD
         return product.steps * step + finish + blocks * store_cost(tile.rows, tile.columns, target)
 
-    def cost(tile: Tile) -> float:
+    def cost(tile: TileShape) -> float:
         """The slots that the busiest thread takes for the whole kernel. The last tile of channels may be narrower."""
         others, last = divmod(extents[2] - 1, tile.blocks)
         if product.group % target.block == 0 and product.group % (tile.blocks * target.block):
@@ -140,7 +140,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> Tile:
     gains_by_pieces = extents[2] == 1 or last_pieces * target.piece < target.block
     forms += [(True, 0)] * bool(product.pixel_bytes and not product.group and gains_by_pieces)
     tiles = (
-        Tile(rows, columns, blocks, pieces, slides)
+        TileShape(rows, columns, blocks, pieces, slides)
         for pieces, slides in forms
         for rows in range(1, min(extents[0], 4) + 1)
         for columns in range(1, min(extents[1], 32 // rows if pieces else 16) + 1)

@@ -74,7 +74,6 @@ def _add_up(parts: KernelParts, sums: ir.Value, lanes: int) -> None:
         total += Scalar(
             total.builder, parts.add_extra(sums, ir.AffineMap.of(len(parts.bounds), [*pixels, channel * lanes + lane]))
         )
-    for user, position in uses:
-        user.set_operand(position, total.value)
+    init.argument.replace_uses(total.value, uses)
     parts.op.reduction.take()
     parts.commit()

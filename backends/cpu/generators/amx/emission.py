@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from qfuse.backends.cpu.codegen.dots import DotKernel
 from qfuse.backends.cpu.codegen.function import Index, Value, constant
+from qfuse.backends.cpu.codegen.instructions import prefetch
 from qfuse.backends.cpu.codegen.loops import Loops
 from qfuse.backends.cpu.codegen.matrices import ROW_BYTES, matrix_registers
 from qfuse.backends.cpu.codegen.memory import Point
@@ -35,7 +36,6 @@ _INPUTS, _WEIGHTS = 4, 6
 # The sums of a pixel, and of a span. The stack holds four spans.
 _PIXEL_BYTES = 4 * TILE_CHANNELS
 _SPAN_BYTES = LANES * _PIXEL_BYTES
-_READ_INTO_SECOND_CACHE = (0, 2, 1)
 # Threads divide the spans here, and no loop of the nest.
 _NO_LOOP = -1
 
@@ -208,9 +208,8 @@ class _Amx:
         tiles = max(positions // (2 * nest.plan.columns * (1 if nest.plan.shares_channels else nest.shares)), 1)
         size, lines = weights.steps * weights.depth * TILE_CHANNELS, -(-2 * weights.depth // GROUP // tiles)
         ahead = code.offset(packed.pointer, size + self._least(step * (lines * ROW_BYTES), size))
-        hints = [constant(number, "i32") for number in _READ_INTO_SECOND_CACHE]
         for line in range(lines):
-            code.call("@llvm.prefetch.p0", "void", code.offset(ahead, line * ROW_BYTES), *hints)
+            prefetch(code, code.offset(ahead, line * ROW_BYTES))
 
     def _finish(self, tile: Tile, packed: Packed, span: _Span, low: Index, high: Index) -> None:
         """The span's own positions from `low` to `high`, as far as it has them."""

@@ -27,22 +27,22 @@ GROUP, LANES = 4, 16
 PAIR, TILE_CHANNELS = 2 * LANES, 4 * LANES
 
 
-class Runs(NamedTuple):
-    """For constant weights: where each run of inputs starts, and each input's place among all the runs."""
+class InputRows(NamedTuple):
+    """For constant weights: where each row of 64 inputs starts, and each input's place among all the rows."""
 
     starts: list[int]
     places: ir.Array
     depth: int
 
     @staticmethod
-    def of(offsets: ir.Array) -> "Runs":
+    def of(offsets: ir.Array) -> "InputRows":
         starts, places = group_offsets(offsets, ROW_BYTES)
-        runs, within = np.divmod(places, ROW_BYTES)
+        rows, within = np.divmod(places, ROW_BYTES)
         depth = int(within.max()) // GROUP * GROUP + GROUP
-        return Runs(starts, runs * depth + within, depth)
+        return InputRows(starts, rows * depth + within, depth)
 
     def spread(self, weights: ir.Array) -> ir.Array:
-        """A pair's [channel, input] as [channel, run, depth], with zeros where there is none."""
+        """A pair's [channel, input] as [channel, row, depth], with zeros where there is none."""
         spread = np.zeros((PAIR, len(self.starts) * self.depth), np.int8)
         spread[: len(weights), self.places] = weights
         return spread.reshape(PAIR, -1, self.depth)
@@ -58,8 +58,8 @@ def steps_of(products: Products, dot: Dot) -> tuple[int, int]:
     """At most how many steps there are, and their depth."""
     parts = products.parts
     if products.has_constant_weights:
-        runs = Runs.of(reduction_offsets(distances_in(products.activation.operand, parts), parts))
-        return len(runs.starts) * len(layers_of(products.weights, dot)), runs.depth
+        inputs = InputRows.of(reduction_offsets(distances_in(products.activation.operand, parts), parts))
+        return len(inputs.starts) * len(layers_of(products.weights, dot)), inputs.depth
     terms = parts.bounds[-1]
     depth = min(terms + -terms % GROUP, ROW_BYTES) if ir.is_fixed(terms) else ROW_BYTES
     # Even an empty sum has a step.
@@ -77,19 +77,19 @@ class Packed(NamedTuple):
 class ConstantWeights:
     def __init__(self, kernel: DotKernel) -> None:
         self._kernel, nest = kernel, kernel.nest
-        runs = Runs.of(reduction_offsets(nest.address(kernel.activation), nest.parts))
+        inputs = InputRows.of(reduction_offsets(nest.address(kernel.activation), nest.parts))
         layers = kernel.layers()
-        # A later layer holds only what overflows a byte, which leaves most of its runs empty.
+        # A later layer holds only what overflows a byte, which leaves most of its rows empty.
         used = [
-            np.arange(len(runs.starts)),
-            *(np.unique(runs.places[each.any(0)] // runs.depth) for each in layers[1:]),
+            np.arange(len(inputs.starts)),
+            *(np.unique(inputs.places[each.any(0)] // inputs.depth) for each in layers[1:]),
         ]
-        starts = [runs.starts[run] for run in np.concatenate(used)]
-        self.steps, self.depth = Index.of(len(starts)), runs.depth
-        packed = np.empty((-(-len(layers[0]) // PAIR), len(starts), 2, runs.depth // GROUP, LANES, GROUP), np.int8)
+        starts = [inputs.starts[row] for row in np.concatenate(used)]
+        self.steps, self.depth = Index.of(len(starts)), inputs.depth
+        packed = np.empty((-(-len(layers[0]) // PAIR), len(starts), 2, inputs.depth // GROUP, LANES, GROUP), np.int8)
         for pair, own in enumerate(packed):
             steps = [
-                runs.spread(layer[pair * PAIR :][:PAIR])[:, kept] for layer, kept in zip(layers, used, strict=True)
+                inputs.spread(layer[pair * PAIR :][:PAIR])[:, kept] for layer, kept in zip(layers, used, strict=True)
             ]
             own[:] = np.concatenate(steps, 1).reshape(2, LANES, len(starts), -1, GROUP).transpose(2, 0, 3, 1, 4)
         self._packed = nest.constant(packed)
@@ -110,7 +110,7 @@ class ConstantWeights:
 
 
 class VariableWeights:
-    """Each run of inputs takes a step for the weights as they are stored, and further ones for their offset."""
+    """Each row of inputs takes a step for the weights as they are stored, and further ones for their offset."""
 
     facts: Hashable = None
 

@@ -32,8 +32,8 @@ class Calibration:
         self, source: Source, network: Network, samples: Iterable[Sample], blocks: bool, show: Callable[[str], None]
     ) -> None:
         self._source, self._show, self.aside = source, show, list[Sample]()
-        sites = {value: site for site in network.sites.values() for value in site.marked}
-        in_blocks = {site.value for site in sites.values() if blocks and site.is_dense and site.channels % BLOCK == 0}
+        sites = {value: site for site in network.all_sites for value in site.marked}
+        in_blocks = {x for x, site in network.sites.items() if blocks and site.is_dense and site.channels % BLOCK == 0}
         self.statistics = {value: Statistics(site.channels, gram=value in in_blocks) for value, site in sites.items()}
         for first, *others in network.tied_sites():
             # Tied weights are rounded once, for all their inputs.
@@ -41,18 +41,28 @@ class Calibration:
                 self.statistics[site.value].gram = self.statistics[first.value].gram
         show("compiling the float model")
         self._model = programs.with_taps(source, {value: site.axis for value, site in sites.items()})
-        location = ir.Location(source.file.name)
+        self._sites, location = sites, ir.Location(source.file.name)
         for count, sample in enumerate(setting_aside(samples, self.aside), 1):
             show(f"calibrating on sample {count:,}")
             for value, tap in zip(sites, programs.run(self._model, sample)[-len(sites) :], strict=True):
                 if not self.statistics[value].add(tap.reshape(-1, tap.shape[-1])):
-                    raise ir.Error(f"on one of the samples, {sites[value].names[0]} meets NaN or infinity", location)
+                    raise self._not_finite(sites[value])
         if idle := [site for value, site in sites.items() if not self.statistics[value].count]:
             raise ir.Error(f"no sample gives {idle[0].names[0]} any input", location)
 
+    def _not_finite(self, site: Site) -> ir.Error:
+        message = f"on one of the samples, {site.names[0]} meets NaN or infinity"
+        return ir.Error(message, ir.Location(self._source.file.name))
+
     @functools.cached_property
     def _expected(self) -> list[Outputs]:
-        return [programs.run(self._model, sample)[: -len(self.statistics)] for sample in self.aside]
+        found, count = [], len(self._sites)
+        for results in (programs.run(self._model, sample) for sample in self.aside):
+            for site, tap in zip(self._sites.values(), results[-count:], strict=True):
+                if not np.isfinite(np.vecdot(tap, tap)).all():
+                    raise self._not_finite(site)
+            found.append(results[:-count])
+        return found
 
     def error(self, model: Model) -> float:
         return _error((programs.run(model, sample) for sample in self.aside), self._expected)

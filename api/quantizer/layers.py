@@ -68,6 +68,11 @@ class Table:
     result: ir.Value
     weights: ir.Array
 
+    def serves(self, layer: Layer) -> bool:
+        """Whether each of its rows is also the weights of an output of the layer."""
+        is_matrix = layer.is_dense and layer.weights.shape == (1, self.weights.shape[1], 1, len(self.weights))
+        return is_matrix and np.array_equal(layer.weights[0, :, 0].T, self.weights)
+
 
 def constants_of(block: ir.Block) -> Constants:
     """The contents of each value that no input affects, with size 1 along the axes where they only repeat."""

@@ -61,7 +61,7 @@ class Stream:
 
 
 class Network:
-    """`left` has the name of each product that is no layer, and the reason.
+    """`left` has the name of each product or large table that stays as it is, and the reason.
 
     `tied` has each layer whose weights another has too, as in an unrolled loop, and the first that has them.
     """
@@ -71,18 +71,28 @@ class Network:
         block, self._source = function.body.block, source
         self.values = [*block.arguments, *(value for op in block for value in op.results)]
         self.layers: dict[ir.Value, Layer] = {}
+        # Those of layers, and those of tables. A value may have one of each.
         self.sites: dict[ir.Value, Site] = {}
+        self.tables: dict[ir.Value, Site] = {}
         self.left, constants = list(source.unseen), constants_of(block)
         for op in function.walk():
             if isinstance(op, Product) and (reason := self._add(op, constants, op.parent is block)):
                 self.left.append((label(op.location), reason))
-        tables = [each for each in tables_of(block, constants) if each.result not in self.sites]
+        tables = list(tables_of(block, constants))
         total = sum(each.weights.size for each in tables) + sum(each.weights.size for each in self.layers.values())
-        for table in filter(source.can_edit, tables):
+        for table in tables:
             if table.weights.size >= _SMALL_TABLE * total and np.isfinite(table.weights).all():
-                self.sites[table.result] = Site(table.result, len(table.result.shape) - 1, table=table)
+                site = Site(table.result, len(table.result.shape) - 1, table=table)
+                if source.can_edit(table) and self.sites.get(table.result, site).axis == site.axis:
+                    self.tables[table.result] = site
+                else:
+                    self.left.append((site.names[0], "it is no plain lookup of rows"))
         self.streams = list(self._streams(constants, region_edges(function)))
         self.tied = _tied(self.layers.values())
+
+    @property
+    def all_sites(self) -> list[Site]:
+        return [*self.sites.values(), *self.tables.values()]
 
     def tied_sites(self) -> list[list[Site]]:
         """Those that tied weights connect."""

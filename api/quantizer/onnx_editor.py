@@ -35,6 +35,8 @@ class _Editor:
         self._replaced: dict[str, str] = {}
         # For each value within a layer, the layer's result.
         self._ends: dict[ir.Value, ir.Value] = {}
+        # The bytes of each table, by its name.
+        self._tables: dict[str, ir.Array] = {}
         self._prefix, self._count = "qfuse", 0
         text = source.model.SerializeToString()
         while self._prefix.encode() in text:
@@ -122,14 +124,20 @@ class _Editor:
     def _dequantized(self, weights: Stored) -> str:
         integers, scales, axis, zero_points = weights
         if zero_points is None:
-            return self._node("DequantizeLinear", integers, scales.ravel(), np.zeros(scales.size, np.int8), axis=axis)
+            table = self._table_of(integers)
+            given = integers if table is None else self._node("Transpose", table) if axis else table
+            return self._node("DequantizeLinear", given, scales.ravel(), np.zeros(scales.size, np.int8), axis=axis)
         stored, zeros = (self._constant(each, nibbles=True) for each in (integers, zero_points))
         return self._node("DequantizeLinear", stored, scales, zeros, axis=axis, block_size=BLOCK)
+
+    def _table_of(self, integers: ir.Array) -> str | None:
+        return next((name for name, table in self._tables.items() if np.may_share_memory(table, integers)), None)
 
     def look_up(self, table: Table, rows: Stored, columns: ir.Array) -> str:
         """Only the rows that are looked up become floats."""
         indices = self._source.producers[self._source.names[table.result]].input[1]
-        whole = self._node("Cast", self._copy(table.result, [rows.integers, indices]), to=onnx.TensorProto.FLOAT)
+        self._tables[name := self._table_of(rows.integers) or self._constant(rows.integers)] = rows.integers
+        whole = self._node("Cast", self._copy(table.result, [name, indices]), to=onnx.TensorProto.FLOAT)
         return self._node("Mul", self._node("Mul", whole, self._node("Gather", rows.scales, indices)), columns)
 
     def finish(self) -> bytes:

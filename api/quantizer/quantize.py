@@ -86,7 +86,7 @@ def quantize_file(
     bound = max_error or WEIGHTS[weights][1]
     show("reading the model")
     source, stream = _open(file, options, samples_for, WEIGHTS[weights][0])
-    if not (network := Network(source)).sites:
+    if not (network := Network(source)).all_sites:
         name, reason = network.left[0]
         raise ir.Error(f"no layer can be quantized: {name}: {reason}", ir.Location(file.name))
     calibration = Calibration(source, network, stream, weights == "int4", show)

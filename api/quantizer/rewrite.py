@@ -24,25 +24,30 @@ class Rewrite(Generic[T]):
         self._inputs: dict[Site, tuple[T, tuple[T, T] | None]] = {}
         # For tied weights, by their first layer and their width: those that were written, and what they stand for.
         self._written: dict[tuple[Layer, Kind], tuple[T, ir.Array]] = {}
+        # For a layer whose weights are a table's, as at the end of a language model: the bytes of both.
+        self._from_table: dict[Layer, tuple[Stored, ir.Array]] = {}
 
     def content(self) -> bytes:
         network, editor, held = self._network, self._editor, dict[ir.Value, T]()
         shared = {value: each.grids.get(value) for site, each in self._plan.items() for value in site.shared}
         axes = {value: stream.sites[0].axis for stream in network.streams for value in stream.values}
+        tables: dict[ir.Value, tuple[Stored, ir.Array]] = {}
         for value in network.values:
-            site, x = network.sites.get(value), None
+            site, looked_up, x = network.sites.get(value), network.tables.get(value), None
             if value in network.layers:
                 x = self._layer(network.layers[value])
             elif value in axes:
                 x = editor.repeat(value, held)
-            elif site and site.table and self._plan[site].kind is not Kind.FLOAT:
-                x = self._table(site.table)
+            elif looked_up and (table := looked_up.table) and self._plan[looked_up].kind is not Kind.FLOAT:
+                if table.constant not in tables:
+                    tables[table.constant] = self._table(table)
+                x = editor.look_up(table, *tables[table.constant])
             if x is not None and value in axes:
                 held[value] = x = editor.round(x, grid) if (grid := shared.get(value)) else x
                 editor.replace(value, self._scaled(x, along(self._schemes.scales[value], axes[value], value)))
             elif x is not None:
                 editor.replace(value, x)
-            if site and site.layers:
+            if site:
                 self._inputs[site] = self._input(site, editor.read(value) if x is None else x)
         return editor.finish()
 
@@ -69,7 +74,8 @@ class Rewrite(Generic[T]):
         key = self._network.tied.get(layer, layer), kind if kind in (Kind.BLOCKS, Kind.FLOAT) else Kind.WEIGHTS
         if not (written := self._written.get(key)):
             gram = statistics.gram / np.outer(scales, scales) if kind is Kind.BLOCKS else None
-            new, rounded = (layer.in_own_layout(exact), exact) if kind is Kind.FLOAT else _stored(layer, exact, gram)
+            floats = (layer.in_own_layout(exact), exact) if kind is Kind.FLOAT else None
+            new, rounded = floats or self._from_table.pop(layer, None) or _stored(layer, exact, gram)
             written = editor.weights(layer, new), rounded
             self._written |= {key: written} if layer in self._network.tied else {}
         stored, rounded = written
@@ -83,11 +89,20 @@ class Rewrite(Generic[T]):
         offsets = editor.apply("Mul", low, layer.response(np.ones_like(mean), rounded))
         return editor.apply("Add", editor.apply("Add", sums, offsets), bias)
 
-    def _table(self, table: Table) -> T:
+    def _table(self, table: Table) -> tuple[Stored, ir.Array]:
+        """Also gives the scale of each column."""
+        for layer in filter(table.serves, self._network.layers.values()):
+            kind, _, scales, *_ = self._plan[self._network.sites[layer.input]]
+            if kind not in (Kind.BLOCKS, Kind.FLOAT) and layer.result not in self._schemes.scales:
+                whole, steps = to_bytes(table.weights * scales, (1,))
+                rows, order = Stored(whole.astype(np.int8), steps, 0), layer.order[::-1]
+                own = Stored(rows.integers.transpose(order), steps.transpose(order), layer.order[-1])
+                self._from_table[layer] = own, np.multiply(whole, steps, out=whole).T.reshape(layer.weights.shape)
+                return rows, 1 / scales
         columns = np.sqrt(np.einsum("rc,rc->c", table.weights, table.weights))
         columns = np.maximum(columns / (columns.max() or 1), 2**-10)
         whole, scales = to_bytes(table.weights / columns, (1,))
-        return self._editor.look_up(table, Stored(whole.astype(np.int8), scales, 0), columns)
+        return Stored(whole.astype(np.int8), scales, 0), columns
 
 
 def _stored(layer: Layer, weights: ir.Array, gram: ir.Array | None) -> tuple[Stored, ir.Array]:

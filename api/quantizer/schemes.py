@@ -136,7 +136,7 @@ class Schemes:
             scales = _common_scales(models) if unscaled.isdisjoint(stream.values) else np.ones_like(models[0].gains)
             self.scales |= dict.fromkeys(stream.values, scales)
             self.ladders |= {model.site: list(self._ladder(model, scales)) for model in models}
-        for sites in (*network.tied_sites(), *([site] for site in network.sites.values())):
+        for sites in (*network.tied_sites(), *([site] for site in network.all_sites)):
             models = models_of(site for site in sites if site not in self.ladders)
             is_free = len(models) == len(sites) > 1
             scales = _common_scales(models) if is_free else np.ones(sites[0].channels, np.float32)

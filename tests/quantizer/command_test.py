@@ -9,6 +9,7 @@ import pytest
 
 import qfuse
 from qfuse.tools.cli.main import main
+from tests.support import tflite_programs
 from tests.support.float_models import encoder
 
 TOKENS = np.random.default_rng(0).integers(100, size=(16, 12))
@@ -29,6 +30,12 @@ def test_it_writes_what_the_function_gives_and_reports(capsys, monkeypatch):
     assert f"{os.path.getsize('my model.onnx'):,}" in report and f"{len(content):,}" in report
     assert "In float, as neither operand is a constant:\n  MatMul node 'MatMul6'\n  MatMul node 'MatMul8'" in report
     assert "calibrating on sample 12" in progress and progress.endswith("\r\x1b[K")
+
+
+def test_stablehlo_is_not_written_under_the_name_of_another_format(capsys):
+    Path("m.tflite").write_bytes(tflite_programs.branch())
+    assert main(["quantize", "m.tflite", "--input=my samples.npz", "--output=small.tflite"]) == 1
+    assert "name a .mlir file" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

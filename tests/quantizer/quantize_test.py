@@ -85,6 +85,19 @@ def test_weights_that_layers_share_are_stored_once(weights):
     assert [each.dims for each in graph.initializer].count([64, 64]) == 2
 
 
+@pytest.mark.parametrize("is_gemm", [False, True])
+def test_a_table_that_is_also_the_last_layer_is_stored_once(is_gemm):
+    g = FloatGraph()
+    table = g.Identity(g.weights(300, 32) * g.uneven(32, 0.3))
+    x = g.Mul(g.Tanh(g.dense(g.Gather(table, tokens := g.input([4], np.int64)), 32, 32)), g.uneven(32))
+    x = g.Add(x, g.Gather(table, g.Div(tokens, np.int64(2))))
+    model = g.finish(**{g.Gemm(x, table, transB=1) if is_gemm else g.MatMul(x, g.Transpose(table)): [4, 300]})
+    samples = drawn(lambda rng: {"x0": rng.integers(300, size=4)})
+    content, exact = (qfuse.quantize(model.SerializeToString(), samples, max_error=each) for each in (None, 0.008))
+    assert [np.prod(each.dims) for each in onnx.load_from_string(content).graph.initializer].count(300 * 32) == 1
+    assert error_of(exact, model, samples[3::4]) <= 0.008 < error_of(content, model, samples) < 0.03
+
+
 def test_data_files_and_functions_are_taken_in(tmp_path):
     g = FloatGraph()
     y = g.Layer(g.input([1, 32]), g.weights(32, 256), domain="own")
@@ -166,6 +179,7 @@ def changed(array):
         (changed([[0.0] * 32]), "sample 5: expected a NumPy array"),
         (changed(np.full((1, 32), np.nan, np.float32)), "sample 5: 'x0' has NaN"),
         (changed(np.full((1, 32), np.inf, np.float32)), "MatMul node 'MatMul0' meets NaN or infinity"),
+        ([*rows()[:3], np.full((1, 32), np.inf, np.float32), *rows()[4:]], "meets NaN or infinity"),
         (rows(name="pixels"), "sample 1: expected the input x0.*but got 'pixels'"),
         (rows()[:1] * 20, "the 20 samples are all alike"),
         (rows()[:2] * 10, "the 20 samples are copies of only 2"),

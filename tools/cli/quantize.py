@@ -3,7 +3,7 @@
 usage: qfuse quantize MODEL --input=samples.npz --output=FILE [--weights=int4] [--max_error=E]
 
 Each input's samples lie along the first axis of its array. About 100 real ones are enough.
-An ONNX model becomes QDQ ONNX, and a GraphDef or MLIR text becomes StableHLO text.
+An ONNX model becomes QDQ ONNX, and any other becomes StableHLO text.
 
 example: qfuse quantize resnet.onnx --input=photos.npz --output=resnet_int8.onnx
 """
@@ -27,6 +27,7 @@ from qfuse.tools.files import write_whole
 
 _SECONDS = 0.3
 _MOST_NAMES = 8
+_OTHER_FORMATS = (".tflite", ".onnx", ".pb", ".pbtxt")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -45,6 +46,8 @@ def execute(path: str, values: flags.FlagValues) -> None:
     file = ModelFile.read(path)
     data_files = (os.path.join(os.path.dirname(path), name) for name in file.external)
     _check_output(values.output, [path, *data_files, *filter(None, [values.config])])
+    if file.format() != "onnx" and values.output.lower().endswith(_OTHER_FORMATS):
+        raise ir.Error("this model becomes StableHLO text, so name a .mlir file", ir.Location(values.output))
 
     def samples_for(signature: Signature) -> dict[str, ir.Array]:
         _check_output(values.output, [inputs.split(signature.inputs, each)[1] for each in values.input])
@@ -87,7 +90,7 @@ def _report(outcome: Outcome, float_bytes: int) -> str:
     kinds = collections.Counter(scheme.kind for site, scheme in outcome.plan.items() for _ in site.names)
     lines.append(table("><", [["layers", ""], *([str(kinds[kind]), kind.words] for kind in Kind if kinds[kind])]))
     by_reason = collections.defaultdict(list)
-    for name, reason in choice.in_float(outcome.first_plan, outcome.plan) + outcome.network.left:
+    for name, reason in dict.fromkeys(choice.in_float(outcome.first_plan, outcome.plan) + outcome.network.left):
         by_reason[reason].append(printable(name))
     for reason, names in by_reason.items():
         rest = [f"and {len(names) - _MOST_NAMES} more"] * (len(names) > _MOST_NAMES)

@@ -148,3 +148,26 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None, stages: S
     x, axis = (x.reshape([x.size]), 0) if axis is None else (x, x.axis(axis))
     truths = movement.cut(condition.of_rank(1, 1), [slice(x.shape[axis])])
     return movement.gather(x, leading(*indexing.true_positions(truths), stages), axis)
+
+
+@OPERATORS.of("Unique")
+def unique(x: Tensor, *, axis: int | None = None, sorted: Literal[1] = 1, stages: Stages) -> Sequence[Tensor]:
+    """The values, where each first lies, which of them each element has, and how often each is there."""
+    if axis is not None and (x.rank != 1 or x.axis(axis)):
+        raise x.error("unsupported axis in a tensor that is no vector")
+    x = x.reshape([x.size])
+    order, places = sorting.extreme_positions(x, 0, x.size, False), counting(x, x.shape, 0)
+    values = movement.gather(x, order, 0)
+    is_new = values.compare("NE", movement.gather(values, (places - 1).maximum(0), 0))
+    is_new = is_new.apply(mhlo.OrOp, places.compare("EQ", 0))
+    inverse = indexing.scatter(
+        places, [order], reductions.running(is_new.to(ir.I64), 0, "add", order.like(-1), False, False)
+    )
+    count, starts = indexing.true_positions(is_new)
+    count, (starts, order, inverse) = stages.count(count, starts, order, inverse)
+    starts = movement.pick(starts, [Picked(0, count)]).to(ir.I64)
+    ends, first = (
+        movement.pick(movement.pad(starts, [(0, 1)], x.size), [Picked(1, count)]),
+        movement.gather(order, starts, 0),
+    )
+    return movement.gather(x, first, 0), first, inverse, ends - starts

@@ -6,12 +6,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, TypedDict, Unpack
 
 from qfuse import ir
-from qfuse.dialects.arrays import activations, geometry, products, reductions
+from qfuse.dialects.arrays import activations, geometry, movement, products, reductions
 from qfuse.dialects.arrays.geometry import Window
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import ConvDimensions
 from qfuse.frontends.onnx.arithmetic import power
+from qfuse.frontends.onnx.indexing import counting
 from qfuse.frontends.onnx.shapes import flatten
 from qfuse.frontends.traced import Handler, Operators
 
@@ -156,12 +157,67 @@ def pool_windows(x: Tensor, ceil_mode: int, attributes: WindowAttributes) -> tup
     return window, _rounded_up(window, x.shape[2:]) if ceil_mode else window
 
 
+def windows_along(x: Tensor, first: int, window: Window) -> Tensor:
+    """Each axis from `first` on becomes two: the window's place, and its tap. Padding repeats a tap that is inside."""
+    counts = geometry.output_sizes(window, x.shape[first:][: len(window)], x.builder.location)
+    for at, (axis, count) in reversed(list(enumerate(zip(window, counts, strict=True), first))):
+        starts, taps = counting(x, [count, 1], 0) * axis.stride - axis.low, counting(x, [axis.size], 0)
+        if axis.low or axis.high:
+            taps = taps.maximum((-starts + (axis.dilation - 1)) / axis.dilation)
+            taps = taps.minimum((-starts + (x.shape[at] - 1)) / axis.dilation)
+        x = movement.gather(x, starts + taps * axis.dilation, at)
+    return x
+
+
 @OPERATORS.of("MaxPool")
 def max_pool(
-    x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **attributes: Unpack[WindowAttributes]
+    x: Tensor,
+    *,
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+    output_count: int,
+    **attributes: Unpack[WindowAttributes],
+) -> Sequence[Tensor]:
+    """The second output says where in all of `x` each window's first maximum lies. It is refused in column order."""
+    most = reductions.max_pool(x, window := pool_windows(x, ceil_mode, attributes)[1], 2)
+    if output_count == 1 or storage_order:
+        return [most]
+    cells, taps = windows_along(x, 2, window), range(3, 2 * x.rank - 2, 2)
+    is_most = cells.compare("EQ", movement.unsqueeze(most, taps)).apply(mhlo.OrOp, cells.compare("NE", cells))
+    places = windows_along(
+        movement.iota(x, [plane := math.prod(x.shape[2:])], 0, ir.I32).reshape(x.shape[2:]), 0, window
+    )
+    planes = counting(x, [math.prod(x.shape[:2])], 0).reshape([*x.shape[:2], *[1] * len(window)])
+    return most, planes * plane + reductions.minimum(is_most.select(places, plane), taps, False).to(ir.I64)
+
+
+@OPERATORS.of("Col2Im")
+def columns_to_image(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> Tensor:
-    """`storage_order` bears only on the second output, which is refused."""
-    return reductions.max_pool(x, pool_windows(x, ceil_mode, attributes)[1], 2)
+    """Along one axis after another, each pixel sums a tap of each of the few windows that reach it."""
+    image, block = x.integers(image_shape, "shape"), list(map(int, x.integers(block_shape, "block_shape")))
+    attributes = WindowAttributes(kernel_shape=block, dilations=dilations, pads=pads, strides=strides)
+    window = _window(x.like(0).broadcast_to([1, 1, *image]), attributes)
+    counts = geometry.output_sizes(window, image, x.builder.location)
+    x = x.reshape([*x.of_rank(3, 3).shape[:2], math.prod(counts)])
+    x = movement.move_axis(x.reshape([x.shape[0], x.shape[1] // math.prod(block), *block, *counts]), 1, -1)
+    for at, (axis, size, count) in enumerate(zip(window, image, counts, strict=True), 1):
+        x, pixels = movement.move_axis(x, len(image) + 1, at + 1), counting(x, [size], 0) + axis.low
+        x = x.reshape([*x.shape[:at], axis.size * count, *x.shape[at + 2 :]])
+        places = pixels / axis.stride - counting(x, [-(-axis.span // axis.stride), 1], 0)
+        offsets = pixels - places * axis.stride
+        taps, nearest = (offsets / axis.dilation).minimum(axis.size - 1), places.clip(0, count - 1)
+        reaches = offsets.compare("EQ", taps * axis.dilation).apply(mhlo.AndOp, places.compare("EQ", nearest))
+        terms = movement.gather(x, taps * count + nearest, at)
+        x = reductions.total(reaches.broadcast_to(terms.shape, [at, at + 1]).select(terms, 0), [at], False)
+    return movement.move_axis(x, -1, 1)
 
 
 @OPERATORS.of("AveragePool")

@@ -291,6 +291,12 @@ def qlinear_concat(y_scale: Tensor, y_zero: Tensor, *inputs: Tensor, axis: int) 
     return movement.concatenate([quantize(dequantize(*triple), y_scale, y_zero) for triple in triples], axis)
 
 
+@OPERATORS.of("com.microsoft.QLinearWhere")
+def qlinear_where(condition: Tensor, *inputs: Tensor) -> Tensor:
+    condition.counted(inputs, 8, "tensors, scales and zero points")
+    return condition.select(*(quantize(dequantize(*part), *inputs[6:]) for part in (inputs[:3], inputs[3:6])))
+
+
 def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Handler:
     def handler(
         a: Tensor,

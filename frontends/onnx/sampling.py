@@ -2,15 +2,17 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, Unpack
 
 from qfuse import ir
-from qfuse.dialects.arrays import control, indexing, movement
+from qfuse.dialects.arrays import control, geometry, indexing, movement
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.frontends.onnx.indexing import counting
+from qfuse.frontends.onnx import layers
+from qfuse.frontends.onnx.indexing import counting, unravelled
 from qfuse.frontends.traced import Operators
 
 OPERATORS = Operators()
@@ -46,6 +48,11 @@ def _terms(
         yield indexing.elements_at(x, [*before, *indices, *after], shape) * functools.reduce(operator.mul, weights)
 
 
+def _or_zero(index: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """A neighbour outside the image has no weight."""
+    return (nearest := index.clip(0, size - 1)), nearest.compare("EQ", index).select(weight, 0)
+
+
 @OPERATORS.of("GridSample", "com.microsoft.GridSample")
 def grid_sample(
     x: Tensor,
@@ -62,8 +69,7 @@ def grid_sample(
     def inside(index: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor]:
         if padding_mode == "reflection":
             return movement.inside(index, size, "reflect" if align_corners else "symmetric"), weight
-        nearest = index.clip(0, size - 1)
-        return nearest, nearest.compare("EQ", index).select(weight, 0) if padding_mode == "zeros" else weight
+        return _or_zero(index, weight, size) if padding_mode == "zeros" else (index.clip(0, size - 1), weight)
 
     axes = []
     for part, size in zip(movement.split_evenly(grid.to(x.element), x.rank - 2, -1)[::-1], x.shape[2:], strict=True):
@@ -71,6 +77,38 @@ def grid_sample(
         place = share / 2 * (size - 1) if align_corners else (share * size - 1) / 2
         axes.append([inside(*tap, size) for tap in _taps(place, mode or "linear")])
     return functools.reduce(operator.add, _terms(x, [0, 1], axes, [], [*x.shape[:2], *pixels]))
+
+
+@OPERATORS.of("DeformConv")
+def deformed_convolution(
+    x: Tensor,
+    w: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    group: int = 1,
+    offset_group: int = 1,
+    **attributes: Unpack[layers.WindowAttributes],
+) -> Tensor:
+    """The samples of each window are laid out in a row, and a plain convolution sums the rows."""
+    window, (batch, channels, *image) = layers.padded_window(x, attributes, w), x.shape
+    pixels, count = geometry.output_sizes(window, image, x.builder.location), math.prod(w.shape[2:])
+    source = movement.move_axis(x, 1, -1).reshape([batch, *image, offset_group, channels // max(offset_group, 1)])
+    shape = [batch, *pixels, count, *source.shape[-2:]]
+
+    def by_tap(given: Tensor, parts: int) -> list[Tensor]:
+        given = x.like(given).reshape([batch, offset_group, count, parts, *pixels])
+        return movement.split_evenly(given.transpose([0, *range(4, given.rank), 2, 1, 3]), parts, -1)
+
+    axes, taps = [], unravelled(counting(x, shape, len(shape) - 3), w.shape[2:])
+    for at, (axis, tap, offset) in enumerate(zip(window, taps, by_tap(offsets, len(image)), strict=True)):
+        place = (counting(x, shape, 1 + at) * axis.stride + tap * axis.dilation - axis.low).to(x.element) + offset
+        axes.append([_or_zero(*each, image[at]) for each in _taps(place, "linear")])
+    rows = functools.reduce(operator.add, _terms(source, [0], axes, [len(shape) - 2, len(shape) - 1], shape))
+    rows = (rows * by_tap(mask, 1)[0] if mask else rows).reshape([batch, math.prod(pixels), count, channels])
+    y = layers.convolution(rows.transpose([0, 3, 1, 2]), w.reshape([*w.shape[:2], 1, count]), bias, group=group)
+    return y.reshape([batch, w.shape[0], *pixels])
 
 
 @OPERATORS.of("RoiAlign")

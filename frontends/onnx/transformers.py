@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from qfuse import ir
 from qfuse.dialects.arrays import activations, indexing, movement, products, reductions
 from qfuse.dialects.arrays.tensor import Tensor
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
-from qfuse.frontends.onnx import layers, quantized
+from qfuse.frontends.onnx import arithmetic, layers, quantized
 from qfuse.frontends.onnx.arithmetic import gelu
 from qfuse.frontends.onnx.indexing import counting
 from qfuse.frontends.traced import Operators
@@ -52,6 +52,52 @@ def fused_matmul(
     a, b = (movement.move_axis(x, 0, -2) if moved else x for x, moved in ((a, transBatchA), (b, transBatchB)))
     y = products.matmul(a, b, bool(transA) and a.rank > 1, bool(transB))
     return y if alpha == 1 else y * alpha
+
+
+def _activated(x: Tensor, name: str, parameters: Sequence[float | None]) -> Tensor:
+    if name == "Clip":
+        return x.clip(*x.counted([each for each in parameters if each is not None], 2, "bounds"))
+    if name not in ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Elu", "Selu", "Softplus"):
+        raise x.error(f"unsupported activation {name!r}")
+    function = arithmetic.OPERATORS[name]
+    given = zip(function.__kwdefaults__ or (), parameters, strict=False)
+    y: Tensor = function(x, **{key: value for key, value in given if value is not None})
+    return y
+
+
+@OPERATORS.of("com.microsoft.FusedConv")
+def fused_convolution(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    group: int = 1,
+    **attributes: Unpack[layers.WindowAttributes],
+) -> Tensor:
+    y = _plus(layers.convolution(x, w, bias, group=group, **attributes), residual)
+    return _activated(y, activation, activation_params) if activation else y
+
+
+@OPERATORS.of("com.microsoft.FusedGemm")
+def fused_gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: str,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    y = layers.gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return _activated(y, activation, [activation_alpha, activation_gamma if activation == "Selu" else activation_beta])
 
 
 @OPERATORS.of("com.microsoft.SkipLayerNormalization")

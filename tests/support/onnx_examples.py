@@ -419,3 +419,33 @@ EXAMPLES += [
         ]
     ),
 ]
+
+EXAMPLES += [
+    example("DFT", floats(2, 7, 3, 1), 5, inverse=1, opset=17),
+    example("DFT", floats(2, 5, 2), None, -2, inverse=1, onesided=1),
+    example("DFT", floats(2, 12, 3, 2), 20, 1),
+    example("STFT", floats(2, 50, 1), 7, floats(12), 12),
+    example("STFT", floats(2, 50), 7, None, 16, onesided=0),
+    example("Col2Im", floats(2, 12, 15), [6, 7], [3, 2], strides=[2, 1], dilations=[1, 3], pads=[1, 0, 1, 1]),
+    example("Col2Im", floats(1, 8, 6), [2, 12, 2], [2, 2, 1], strides=[1, 5, 1]),
+    *(example("MaxPool", IMAGE.round(), count=2, **pool) for pool in _POOLS[1:4]),
+    example("MaxPool", IMAGE.round(), count=2, kernel_shape=[2, 2], dilations=[2, 3], pads=[1] * 4),
+    example(
+        "DeformConv",
+        IMAGE,
+        *drawn((6, 2, 2, 3), (1, 24, 3, 3), (6,), (1, 12, 3, 3)),
+        group=2,
+        offset_group=2,
+        strides=[2, 1],
+        dilations=[1, 2],
+        pads=[1, 0, 0, 1],
+    ),
+    *(example("Unique", x, count=4) for x in (TIES, np.int64([5, 5]), np.int64([4, -(2**40), 4, 7]))),
+    microsoft("FusedConv", IMAGE, *drawn((2, 4, 1, 1), (2,), (1, 2, 5, 6)), activation="Relu"),
+    *(
+        microsoft("FusedConv", IMAGE, floats(2, 4, 2, 2), activation=name, activation_params=[0.3, 0.6])
+        for name in ("Clip", "HardSigmoid")
+    ),
+    microsoft("FusedGemm", MATRIX, *drawn((2, 4), (2,)), transB=1, activation="LeakyRelu", activation_alpha=0.3),
+    microsoft("QLinearWhere", TRUTHS[:, None], stored(U8, 6), *IN, U8([7]), *OUT, *OUT),
+]

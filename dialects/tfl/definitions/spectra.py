@@ -1,14 +1,8 @@
 """The Fourier transform. A complex64 is held as an int64 with the same bits, so that the ops that move it take it."""
 
-import math
-
-import numpy as np
-
 from qfuse import ir
 from qfuse.dialects.arith.trace import Scalar
-from qfuse.dialects.arrays import movement
-from qfuse.dialects.arrays.products import einsum
-from qfuse.dialects.arrays.tensor import Tensor
+from qfuse.dialects.arrays import fourier, movement
 from qfuse.dialects.math import ops_gen as math_ops
 from qfuse.dialects.tfl import ops_gen as tfl
 from qfuse.dialects.tfl.definitions.table import FLOATS, Definitions
@@ -20,28 +14,6 @@ defines = Definitions()
 _LONGEST = 2**14
 
 
-def _rotations(turns: ir.Array) -> ir.Array:
-    """With two more axes: the part of a complex number that goes in, and the part that comes out."""
-    cosine, sine = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)
-    return np.moveaxis(np.array([[cosine, -sine], [sine, cosine]]), (0, 1), (-2, -1))
-
-
-def _transform(x: Tensor, count: int) -> Tensor:
-    """The first frequencies of [..., n, 1 or 2 parts], by two products of a depth near the root of n.
-
-    With sample a * inner + b and frequency k + l * outer, the angle is a * k / outer + b * (k + l * outer) / n.
-    """
-    *rows, length, parts = x.shape
-    outer = 2 ** (length.bit_length() // 2)
-    inner, rounds = length // outer, -(-count // outer)
-    a, k = np.ogrid[:outer, :outer]
-    first = _rotations(a * k / outer)[:, :, :parts]
-    b, k, later = np.ogrid[:inner, :outer, :rounds]
-    factors = x.like(first), x.like(_rotations(b * (k + later * outer) / length))
-    y = einsum([x.reshape([math.prod(rows), outer, inner, parts]), *factors], ["mabp", "akpq", "bklqr"], "mlkr")
-    return movement.box(y.reshape([*rows, rounds * outer, 2]), [0] * x.rank, [*rows, count, 2])
-
-
 @defines(FLOATS, tfl.Rfft2dOp)
 def rfft_2d(_op: tfl.Rfft2dOp, _out: Format, x: Held, lengths: Held) -> Held:
     sizes = list(map(int, lengths.listed("lengths", 2)))
@@ -50,9 +22,9 @@ def rfft_2d(_op: tfl.Rfft2dOp, _out: Format, x: Held, lengths: Held) -> Held:
     shape = [*x.of_rank(2).shape[:-2], *sizes]
     x = movement.box(x, [0] * x.rank, list(map(ir.minimum, x.shape, shape)))
     x = movement.pad(x, [(0, new - old) for old, new in zip(x.shape, shape, strict=True)], 0)
-    y = _transform(x.plain.reshape([*shape, 1]), sizes[1] // 2 + 1)
+    y = fourier.transform(x.plain.reshape([*shape, 1]), sizes[1] // 2 + 1)
     if sizes[0] > 1:
-        y = movement.move_axis(_transform(movement.move_axis(y, -3, -2), sizes[0]), -2, -3)
+        y = movement.move_axis(fourier.transform(movement.move_axis(y, -3, -2), sizes[0]), -2, -3)
 
     def joined(real: Scalar, imaginary: Scalar) -> Scalar:
         low, high = (part.bitcast(ir.I32).to(ir.I64, unsigned=True) for part in (real, imaginary))

@@ -163,11 +163,9 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: Literal[1] = 1, stages
     inverse = indexing.scatter(
         places, [order], reductions.running(is_new.to(ir.I64), 0, "add", order.like(-1), False, False)
     )
-    count, starts = indexing.true_positions(is_new)
-    count, (starts, order, inverse) = stages.count(count, starts, order, inverse)
+    found, starts = indexing.true_positions(is_new)
+    count, (starts, order, inverse) = stages.count(found, starts, order, inverse)
     starts = movement.pick(starts, [Picked(0, count)]).to(ir.I64)
-    ends, first = (
-        movement.pick(movement.pad(starts, [(0, 1)], x.size), [Picked(1, count)]),
-        movement.gather(order, starts, 0),
-    )
+    ends = movement.pick(movement.pad(starts, [(0, 1)], x.size), [Picked(1, count)])
+    first = movement.gather(order, starts, 0)
     return movement.gather(x, first, 0), first, inverse, ends - starts

@@ -178,7 +178,7 @@ BAD_GRAPHS = {
     "must be finite": lambda g, x: g.QuantizeLinear(x, np.float32(np.nan)),
     "2 scales or zero points for an axis of size 3": lambda g, x: g.QuantizeLinear(x, np.float32([1, 2])),
     "unsupported element type FLOAT8E5M2": lambda g, x: g.Cast(x, to=onnx.TensorProto.FLOAT8E5M2),
-    "unsupported output 1": lambda g, x: g.MaxPool(g.input([1, 1, 4]), kernel_shape=[2], count=2)[1],
+    "unsupported output 1": lambda g, x: g.MaxPool(g.input([1, 1, 4]), kernel_shape=[2], storage_order=1, count=2)[1],
     "stride": lambda g, x: g.MaxPool(g.input([1, 1, 4]), kernel_shape=[2], strides=[0]),
 }
 

@@ -38,11 +38,23 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
         total = code.binary("add", total, code.intrinsic(dot.intrinsic, total, activations, weights))
         # LLVM would regroup the additions of a whole tile, and spill it. An empty asm pins each one in place.
         return code.pinned(total, "v" if total.lanes == 16 else "x")
+    if dot.group == 4:
+        # LLVM compiles these shifts five times as fast as the shuffles below, in which it finds x86's `pmaddwd`.
+        for place in range(4):
+            factors = _byte(code, activations, place, dot.activation.unsigned), _byte(code, weights, place, False)
+            total = code.binary("add", total, code.binary("mul", *factors))
+        return total
     products = code.binary("mul", code.resize(activations, "i32", dot.activation.unsigned), code.resize(weights, "i32"))
     sums, *others = (code.shuffle(range(place, products.lanes, dot.group), products) for place in range(dot.group))
     for other in others:
         sums = code.binary("add", sums, other)
     return code.binary("add", total, sums)
+
+
+def _byte(code: Function, vector: Value, place: int, unsigned: bool) -> Value:
+    """One of each four neighbouring bytes, widened to fill their lane."""
+    at_the_top = code.binary("shl", code.reinterpret(vector, "i32"), 24 - 8 * place)
+    return code.binary("lshr" if unsigned else "ashr", at_the_top, 24)
 
 
 def add_pairs(code: Function, dot: Dot, total: Value, shorts: Value) -> Value:

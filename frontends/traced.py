@@ -102,7 +102,8 @@ def _gives_marked_size(op: ir.Operation) -> bool:
         return False
     behind = [op.result]
     for value in behind:
-        if len(behind) > _MOST_STEPS or not (value.shaped.is_fixed and value.shaped.size <= limits.RANK):
+        is_small = isinstance(type := value.type, ir.ShapedType) and type.is_fixed and type.size <= limits.RANK
+        if len(behind) > _MOST_STEPS or not is_small:
             return False
         if not isinstance(value.owner, ir.Operation) or value.owner.regions:
             return False

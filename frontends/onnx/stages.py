@@ -116,9 +116,11 @@ class Stages:
         }
         # A call gives a tuple only for several results.
         outputs = [(self._names[needed.value], needed), *(kept.items() or [("", needed)])]
+        # Asked first, since the module takes an input of bfloat16 as an integer.
+        gives_sizes = need.what in _SIZES and not needed.is_float
         module = self._function.module(outputs)
         function = interface.entry_function(module)
         function.attributes[interface.FINAL_RESULTS] = ir.ArrayAttr(tuple(final))
-        if need.what in _SIZES and not needed.is_float:
+        if gives_sizes:
             function.attributes[interface.GIVES_SIZES] = ir.UNIT
         return module

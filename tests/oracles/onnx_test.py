@@ -79,7 +79,7 @@ def test_minilm_embeds_texts_of_any_length_with_one_program(monkeypatch):
 def test_exports_with_branches_loops_and_counts(name):
     path = SHARED / f"models/exports/{name}.onnx"
     x = np.random.default_rng(0).standard_normal(ast.literal_eval(onnx.load(path).doc_string), np.float32)
-    expected, actual = onnx_oracle.session(path)(x), qfuse.compile(path)(x)
+    expected, actual = onnx_oracle.session(path, optimized=True)(x), qfuse.compile(path)(x)
     assert expected[0].size > 50
     assert_same(actual if len(expected) > 1 else [actual], expected, "against ONNX Runtime")
 

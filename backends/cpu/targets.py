@@ -51,11 +51,20 @@ class Dot:
     pointer_registers: tuple[str, str] = ("r", "r")
     # If it stands for a whole matrix of such sums. Only the generator `amx` takes it.
     unit: MatrixUnit | None = None
+    # For x86's `vpmaddubsw`: how many steps are added up in 16 bits, and the `vpmaddwd` that then widens them. It is
+    # exact only for the weights that `planning/spans.py` tells of.
+    span: int = 0
+    widening: "Dot | None" = None
 
     @property
     def name(self) -> str:
         detail = "tiles" if self.unit else self.group if self.scalar_sums else self.style != "lane" and self.style
+        detail = f"span{self.span}" if self.span else detail
         return f"{self.activation}x{self.weight}" + (f"/{detail}" if detail else "")
+
+    def emulated(self) -> "Dot":
+        plain = replace(self, intrinsic=None, widening=self.widening and self.widening.emulated())
+        return replace(plain, sum_registers=("r",) * self.scalar_sums, pointer_registers=("r", "r"))
 
     @property
     def scalar_sums(self) -> int:
@@ -141,15 +150,18 @@ class Target:
         return next(dot for dot in self.dots if dot.name == name)
 
     def emulated(self) -> "Target":
-        dots = (
-            replace(dot, intrinsic=None, sum_registers=("r",) * dot.scalar_sums, pointer_registers=("r", "r"))
-            for dot in self.dots
-        )
-        return replace(self, dots=tuple(dots), native=False)
+        return replace(self, dots=tuple(dot.emulated() for dot in self.dots), native=False)
 
 
 _FLOAT = Dot(ir.F32, ir.F32, 1)
 _AVX2 = frozenset({"avx2", "fma", "f16c"})
+
+
+def _without_vnni(of_bytes: str, of_shorts: str) -> tuple[Dot, ...]:
+    wide = [Dot(each, ir.I16, 2, of_shorts, accumulates=False) for each in (ir.I16, ir.UI8)]
+    spans = (Dot(ir.UI8, ir.I8, 4, of_bytes, accumulates=False, span=span, widening=wide[0]) for span in (8, 4, 2, 1))
+    return *spans, *wide, _FLOAT
+
 
 PORTABLE = Target(
     "portable",
@@ -165,7 +177,7 @@ AVX2 = Target(
     8,
     16,
     16,
-    (*(Dot(each, ir.I16, 2, "x86.avx2.pmadd.wd", accumulates=False) for each in (ir.I16, ir.UI8)), _FLOAT),
+    _without_vnni("x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd"),
     "x86.avx2.{}",
     float_scale=True,
     byte_lookup=("x86.avx2.pshuf.b", 16),
@@ -183,7 +195,7 @@ AVX512 = Target(
     16,
     32,
     16,
-    (*(Dot(each, ir.I16, 2, "x86.avx512.pmaddw.d.512", accumulates=False) for each in (ir.I16, ir.UI8)), _FLOAT),
+    _without_vnni("x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512"),
     "x86.avx512.{}.512",
     float_scale=True,
     byte_lookup=("x86.avx512.pshuf.b.512", 16),

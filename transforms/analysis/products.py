@@ -137,6 +137,10 @@ class Products:
         return array.view(f"u{array.itemsize}") if self.weight.unsigned else array
 
     @cached_property
+    def weight_range(self) -> Range:
+        return Range.of_array(self.weights)
+
+    @cached_property
     def weights(self) -> ir.Array:
         """The values that are multiplied, after any offset and scale, as [channel, point of the reduced loops]."""
         array, zero, scale = self.stored_weights, self.weight.zero, self.weight.scale

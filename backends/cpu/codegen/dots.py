@@ -7,7 +7,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen.epilogue import Epilogue, Key
 from qfuse.backends.cpu.codegen.function import Value, element_name
-from qfuse.backends.cpu.codegen.instructions import dot_product, lane_orders
+from qfuse.backends.cpu.codegen.instructions import RunningSums, dot_product, lane_orders
 from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.lookahead import Lookahead
 from qfuse.backends.cpu.codegen.memory import Cursor, load_runs, rounded_up, runs_of
@@ -33,7 +33,8 @@ class DotKernel:
         dot = nest.target.dot(nest.plan.dot)
         assert products and init
         self.nest, self.code, self.dot, self.products = nest, nest.code, dot, products
-        self.activation, self.orders = products.activation.operand, lane_orders(nest.target)
+        self.activation = products.activation.operand
+        self.orders = lane_orders(nest.target, are_packed=nest.parts.output.value.type.dtype.itemsize < 4)
         self.pixel_loops = nest.merge_loops(nest.parallel[:-1], shortest=nest.plan.columns) if merged else []
         nest.orders, self.distances = self.orders, nest.distances(self.activation)
         self.epilogue = Epilogue(nest)
@@ -51,7 +52,7 @@ class DotKernel:
         self.facts = self._bias.place, self._bias.address
 
     def layers(self) -> list[ir.Array]:
-        return layers_of(self.products.weights, self.dot)
+        return [self.products.weights] if self.dot.span else layers_of(self.products.weights, self.dot)
 
     def by_block(self, weights: ir.Array) -> ir.Array:
         """[channel, ..., group] as [block, ..., lane, group], with the lanes of a block's vectors in their order."""
@@ -128,6 +129,9 @@ class DotKernel:
 
     def accumulate(self, total: Value, activations: Value, weights: Value) -> Value:
         return dot_product(self.code, self.dot, total, activations, weights, fused=self.nest.target.float_scale)
+
+    def running(self, sums: Sequence[Value], steps: int) -> RunningSums:
+        return RunningSums(self.code, self.dot, sums, steps, self.nest.target.float_scale)
 
 
 def streaming_order(sums: Collection[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -28,6 +28,8 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
         return add_pairs(
             code, dot, total, code.binary("add", *(code.shuffle(half, products) for half in (range(8), range(8, 16))))
         )
+    if dot.span:
+        return add_pairs(code, dot, total, add_byte_pairs(code, dot, None, activations, weights))
     if dot.style == "matrix":
         return add_matrix_product(code, dot, total, *(code.shuffle(range(16), each) for each in (activations, weights)))
     if dot.intrinsic and dot.accumulates:
@@ -36,8 +38,7 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
         return code.intrinsic(dot.intrinsic, total, total, *factors)
     if dot.intrinsic:
         total = code.binary("add", total, code.intrinsic(dot.intrinsic, total, activations, weights))
-        # LLVM would regroup the additions of a whole tile, and spill it. An empty asm pins each one in place.
-        return code.pinned(total, "v" if total.lanes == 16 else "x")
+        return _pinned(code, total)
     if dot.group == 4:
         # LLVM compiles these shifts five times as fast as the shuffles below, in which it finds x86's `pmaddwd`.
         for place in range(4):
@@ -51,14 +52,51 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
     return code.binary("add", total, sums)
 
 
-def _byte(code: Function, vector: Value, place: int, unsigned: bool) -> Value:
-    """One of each four neighbouring bytes, widened to fill their lane."""
-    at_the_top = code.binary("shl", code.reinterpret(vector, "i32"), 24 - 8 * place)
-    return code.binary("lshr" if unsigned else "ashr", at_the_top, 24)
+class RunningSums:
+    """Sums that each take the same `steps`, in order. With `vpmaddubsw`, those of a span are first added in 16 bits."""
+
+    def __init__(self, code: Function, dot: Dot, sums: Sequence[Value], steps: int, fused: bool) -> None:
+        self._code, self._dot, self._steps, self._fused = code, dot, steps, fused
+        self.values, self._shorts = list(sums), dict[int, Value]()
+
+    def add(self, position: int, step: int, activations: Value, weights: Value) -> None:
+        code, dot, total = self._code, self._dot, self.values[position]
+        if not dot.span:
+            self.values[position] = dot_product(code, dot, total, activations, weights, self._fused)
+            return
+        self._shorts[position] = add_byte_pairs(code, dot, self._shorts.get(position), activations, weights)
+        if (step + 1) % dot.span == 0 or step + 1 == self._steps:
+            self.values[position] = add_pairs(code, dot, total, self._shorts.pop(position))
+
+
+def _pinned(code: Function, total: Value) -> Value:
+    """LLVM would regroup the additions of a whole tile, and spill it. An empty asm pins each one in place."""
+    return code.pinned(total, "v" if total.lanes * total.bits == 512 else "x")
+
+
+def _byte(code: Function, vector: Value, place: int, unsigned: bool, bits: int = 32) -> Value:
+    """One of the bytes in each lane of so many bits, widened to fill it."""
+    at_the_top = code.binary("shl", code.reinterpret(vector, f"i{bits}"), bits - 8 - 8 * place)
+    return code.binary("lshr" if unsigned else "ashr", at_the_top, bits - 8)
+
+
+def add_byte_pairs(code: Function, dot: Dot, shorts: Value | None, activations: Value, weights: Value) -> Value:
+    """x86's `vpmaddubsw` sums two neighbouring products in 16 bits, and saturates. That is added to any `shorts`."""
+    if dot.intrinsic:
+        pairs = code.intrinsic(dot.intrinsic, Value("", "i16", weights.lanes // 2), activations, weights)
+        return _pinned(code, code.binary("add", shorts, pairs) if shorts else pairs)
+    even, odd = (
+        code.binary("mul", _byte(code, activations, place, True, 16), _byte(code, weights, place, False, 16))
+        for place in range(2)
+    )
+    pairs = code.overloaded("sadd.sat", even, odd)
+    return code.binary("add", shorts, pairs) if shorts else pairs
 
 
 def add_pairs(code: Function, dot: Dot, total: Value, shorts: Value) -> Value:
-    """Arm's `sadalp`: adds two neighbouring 16-bit numbers to each lane."""
+    """Adds two neighbouring 16-bit numbers to each lane: by Arm's `sadalp`, or on x86 as their product with ones."""
+    if dot.widening:
+        return dot_product(code, dot.widening, total, shorts, like(1, shorts), fused=False)
     if dot.intrinsic:
         return code.binary("add", total, code.intrinsic(dot.intrinsic, total, shorts))
     even, odd = (code.shuffle(range(first, shorts.lanes, 2), code.resize(shorts, "i32")) for first in range(2))
@@ -144,10 +182,10 @@ def pack(code: Function, target: Target, first: Value, second: Value, unsigned: 
     return code.shuffle(packed_order(range(first.lanes), range(first.lanes, result.lanes), first.bits), *halves)
 
 
-def lane_orders(target: Target) -> list[tuple[int, ...]]:
-    """The channels of a block that each of its vectors holds: those that `pack` puts back in order."""
+def lane_orders(target: Target, are_packed: bool) -> list[tuple[int, ...]]:
+    """The channels of a block that each of its vectors holds. If they are packed, `pack` puts those back in order."""
     channels = range(target.block)
-    if target.packs and target.block == 2 * target.lanes:
+    if are_packed and target.packs and target.block == 2 * target.lanes:
         order = packed_order(channels[: target.lanes], channels[target.lanes :], 32)
         channels = [order.index(lane) for lane in channels]  # type: ignore[assignment]
     return [tuple(channels[start : start + target.lanes]) for start in range(0, target.block, target.lanes)]

@@ -109,15 +109,23 @@ class Nest:
         self.has_read_contents = True
         return self.code.offset(*self._place(array))
 
+    def constant_apart(self, array: ir.Array) -> Value:
+        """It is an argument of the kernel, so its size moves no other constant, and like layers still share code."""
+        self.has_read_contents = True
+        return self._argument(array)
+
     def _place(self, array: ir.Array) -> tuple[Value, int]:
         if array.nbytes < LARGE_CONSTANT or self.target.embedded:
             return self._pool, self.constants.add(array.tobytes())
+        return self._argument(array), 0
+
+    def _argument(self, array: ir.Array) -> Value:
         data = bytes_of(array)
         for pointer, known in self.weights.items():
             if known.size == data.size and (known.ctypes.data == data.ctypes.data or np.array_equal(known, data)):
-                return pointer, 0
+                return pointer
         self.weights[pointer := self.code.parameter("ptr")] = data
-        return pointer, 0
+        return pointer
 
     def scratch(self, size: int) -> Value:
         """Memory for the generator's own use. The plan has made it the last extra."""

@@ -6,13 +6,14 @@ delivers two streams faster than one, or than many.
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen import steps
 from qfuse.backends.cpu.codegen.dots import DotKernel, Sums, streaming_order
+from qfuse.backends.cpu.codegen.extra_steps import ExtraSteps, take_excess
 from qfuse.backends.cpu.codegen.function import Index, Value, like
 from qfuse.backends.cpu.codegen.instructions import CACHE_LINE, prefetch
 from qfuse.backends.cpu.codegen.lookahead import Lookahead
@@ -69,7 +70,11 @@ class Panels:
         )
         is_large = layers[0].size * self._bits >= 8 * _SHARED_WEIGHTS
         self._together = 1 if not is_even else 2 if is_large else plan.blocks // 2
-        packed = self._pack(sources)
+        is_wide = kernel.dot.span and not Range.of_array(layers[0]).within(ir.I8.limits)
+        packed, self._extra = self._pack(sources, np.dtype(np.int16) if is_wide else self._stored), None
+        if kernel.dot.span and packed.size:
+            self._extra = self._take_extra_steps(packed)
+        packed = packed.astype(self._stored, copy=False)
         packed = in_pairs(packed) if kernel.dot.style == "pairs" else packed
         self._panel, self._matrix = packed[0].size, packed[0, 0].size
         self._packed = kernel.nest.constant(packed := widening.finish(packed) if widening else packed)
@@ -79,22 +84,30 @@ class Panels:
         self._prefetches = reused and packed.nbytes > _CACHED_WEIGHTS // 2 and target.lanes >= 4
         strides = set(np.diff(self._chunks.starts).tolist()) or {0}
         self._stride = strides.pop() if len(strides) == 1 else None
-        table = np.array([distances.split(start) for start in self._chunks.starts], np.int32)
-        self._table = kernel.nest.constant(table) if self._stride is None else None
+        self._table = kernel.nest.constant(self._digits(self._chunks.starts)) if self._stride is None else None
         # All that the weights' values have decided.
         chunks = tuple(self._chunks.starts), tuple(self._chunks.offsets), self._slides
-        self.facts = self._stored, self._packed, self._table, chunks, widening and widening.facts
+        further = widening and widening.facts, self._extra and self._extra.facts
+        self.facts = self._stored, self._packed, self._table, chunks, further
 
-    def _pack(self, sources: Sequence[tuple[ir.Array, ir.Array, ir.Array]]) -> ir.Array:
+    def _take_extra_steps(self, packed: ir.Array) -> ExtraSteps | None:
+        chunks = self._chunks
+        places, weights = take_excess(packed.reshape(len(packed), *chunks.steps.shape, -1), self._kernel.dot.span)
+        if not len(places):
+            return None
+        starts = np.take(chunks.starts, places[:, 1]) + np.take(chunks.offsets, places[:, 2])
+        return ExtraSteps(self._kernel.nest, len(packed), places[:, 0], weights, self._digits(starts.tolist()))
+
+    def _pack(self, sources: Sequence[tuple[ir.Array, ir.Array, ir.Array]], dtype: np.dtype[np.generic]) -> ir.Array:
         """Each layer comes with its used inputs and their places. A few panels are done at a time, to spare memory."""
         group, block, order = self._kernel.dot.group, self._kernel.nest.target.block, np.ravel(self._kernel.orders)
         (channels, matrices, _), width = sources[0][0].shape, self._together * block
         turn_of = np.argsort(self._chunks.steps.ravel())
-        packed = np.empty((-(-channels // width), matrices, len(turn_of), self._together, block, group), self._stored)
+        packed = np.empty((-(-channels // width), matrices, len(turn_of), self._together, block, group), dtype)
         count = max(_PACKED_AT_ONCE // max(packed[0].size, 1), 1)
         for first in range(0, len(packed), count):
             panels = packed[first : first + count]
-            rows = np.zeros((group, len(turn_of), matrices, len(panels) * width), self._stored)
+            rows = np.zeros((group, len(turn_of), matrices, len(panels) * width), dtype)
             for weights, used, places in sources:
                 own = weights[first * width : (first + count) * width].T[used]
                 rows[places % group, turn_of[places // group], :, : own.shape[-1]] = own
@@ -116,7 +129,7 @@ class Panels:
         if kernel.dot.style:
             lengths = (count // kernel.dot.group for count in _BYTES_IN_A_CHUNK)
             return steps.in_order(starts, [each for each in lengths if each * size <= _LANE_PRODUCTS]), False
-        most = min(_DOTS_IN_A_CHUNK * registers, 48)
+        most = max(min(_DOTS_IN_A_CHUNK * registers, 48), kernel.dot.span * size)
         return steps.in_order(
             starts, [length for length in (8, 4, 3, 2) if length * size <= most and run % length == 0]
         ), False
@@ -132,7 +145,8 @@ class Panels:
     ) -> Sums:
         """Adds the tile's products to `initial`. Each [pixel, channel] starts reading `inputs` after `origin`."""
         kernel, code, target, tile = self._kernel, self._kernel.code, self._kernel.nest.target, arranged.tile
-        first = tile.point[kernel.nest.channel] // (target.block * self._together) * self._panel + matrix * self._matrix
+        first_panel = tile.point[kernel.nest.channel] // (target.block * self._together)
+        first = first_panel * self._panel + matrix * self._matrix
         panel, offsets = code.offset(self._packed, first * self._bits // 8), self._chunks.offsets
         keys, chunk_bytes = streaming_order(arranged.contents), len(offsets) * self._step_size * self._bits // 8
         places = [(inputs[each], self._places(each.channels)) for each in map(arranged.contents.__getitem__, keys)]
@@ -140,7 +154,7 @@ class Panels:
             firsts = {key: (int(reads[0]), int(own[0])) for key, (reads, own) in zip(keys, places, strict=True)}
             return self._by_lanes(LaneProducts(kernel, firsts), origin, panel, initial)
         products = [
-            (position, (reads + offset).tolist(), tuple((own + step * self._step_size).tolist()))
+            (position, (reads + offset).tolist(), tuple((own + step * self._step_size).tolist()), step)
             for step, offset in enumerate(offsets)
             for position, (reads, own) in enumerate(places)
         ]
@@ -149,22 +163,18 @@ class Panels:
         # If the tile has whole vectors too, each pixel's activations are broadcast anyway, so pieces blend those.
         shuffles = not (kernel.nest.plan.pieces and arranged.has_whole_vectors)
 
-        size, widening = kernel.dot.activation.dtype.itemsize, self._widening
+        widening = self._widening
 
         def chunk(index: Index, carried: list[Value]) -> list[Value]:
-            sums = list(carried)
-            start = code.offset(origin, self._chunk_offset(index) * size)
-
-            def locate(offset: int) -> Value:
-                return code.offset(start, self._distances.elements(offset) * size)
-
+            sums = kernel.running(carried, len(offsets))
+            locate = self._locator(origin, self._chunk_offset(index))
             weights = code.offset(panel, index * chunk_bytes)
             if self._prefetches:
                 self._prefetch(weights, chunk_bytes, -(-tile.valid // (target.block * self._together)))
             if lookahead:
                 lookahead.ask(index, len(self._chunks.starts))
             loaded: dict[tuple[int, ...], Value] = {}
-            for position, reads, own in products:
+            for position, reads, own, step in products:
                 activations = kernel.load_activations(locate, reads, shuffles)
                 if own not in loaded:
                     loaded[own] = (
@@ -172,7 +182,16 @@ class Panels:
                         if widening
                         else kernel.load_weights(weights, own, self._stored)
                     )
-                sums[position] = kernel.accumulate(sums[position], activations, loaded[own])
+                sums.add(position, step, activations, loaded[own])
+            return sums.values
+
+        def extra_step(own_panel: int, weights: Value, place: Value, carried: list[Value]) -> list[Value]:
+            locate, sums = self._locator(origin, self._offset_at(place)), list(carried)
+            for position, (reads, own) in enumerate(places):
+                if own[0] // self._panel == own_panel:
+                    factor = kernel.load_weights(weights, (own % self._panel).tolist(), self._stored)
+                    activations = kernel.load_activations(locate, reads.tolist(), shuffles)
+                    sums[position] = kernel.accumulate(sums[position], activations, factor)
             return sums
 
         def side(key: tuple[int, int], index: Index, name: str) -> Value:
@@ -185,7 +204,16 @@ class Panels:
             scaled = zip(keys, sums, strict=True)
             return {key: kernel.accumulate(initial[key], total, side(key, Index(), "fmul")) for key, total in scaled}
         sums = code.loop(len(self._chunks.starts), chunk, [initial[key] for key in keys])
+        for each in sorted({int(own[0]) // self._panel for _, own in places}) if self._extra else ():
+            assert self._extra
+            sums = self._extra.add(first_panel + each, sums, functools.partial(extra_step, each))
         return dict(zip(keys, sums, strict=True))
+
+    def _locator(self, origin: Value, start: Index) -> Callable[[int], Value]:
+        """Gives the address of the activation at an offset from `start`."""
+        code, size = self._kernel.code, self._kernel.dot.activation.dtype.itemsize
+        first = code.offset(origin, start * size)
+        return lambda offset: code.offset(first, self._distances.elements(offset) * size)
 
     def _by_lanes(self, products: LaneProducts, origin: Value, panel: Value, initial: Sums) -> Sums:
         code, offsets = self._kernel.code, self._chunks.offsets
@@ -217,7 +245,13 @@ class Panels:
             return index * self._distances.elements(self._stride or 0) + self._distances.elements(
                 self._chunks.starts[0]
             )
-        units = self._distances.units
-        row = code.offset(self._table, index * (4 * len(units)))
+        return self._offset_at(code.offset(self._table, index * (4 * len(self._distances.units))))
+
+    def _digits(self, offsets: Sequence[int]) -> ir.Array:
+        """Offsets as the code reads them from a table: a row for each, with its count of each unit of distance."""
+        return np.array([self._distances.split(offset) for offset in offsets], np.int32)
+
+    def _offset_at(self, row: Value) -> Index:
+        code, units = self._kernel.code, self._distances.units
         counts = (code.resize(code.load(code.offset(row, 4 * digit), "i32"), "i64") for digit in range(len(units)))
         return Index.sum([code.index(count) * unit for count, unit in zip(counts, units, strict=True)])

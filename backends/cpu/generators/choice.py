@@ -16,8 +16,8 @@ from qfuse.backends.cpu.generators.winograd.generator import Winograd
 from qfuse.backends.cpu.planning.groups import channel_group, is_depthwise
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.scalar_tiles import suits_scalar_sums
+from qfuse.backends.cpu.planning.spans import cheapest_span
 from qfuse.backends.cpu.targets import Dot, Target
-from qfuse.dialects.arith.intervals import Range
 from qfuse.transforms.analysis.products import Products
 
 # In order of preference.
@@ -41,9 +41,13 @@ def generator_of(plan: Plan) -> Generator:
 def classify(products: Products | None, target: Target, small: bool) -> Plan:
     """A `small` plan stores activations as narrow as they can be, and needs no scratch."""
     dots = sorted(target.dots, key=lambda dot: dot.activation.width) if small else target.dots
-    dot = products and next((dot for dot in dots if _fits(products, dot, target)), None)
-    if not products or not dot:
+    fitting = [dot for dot in dots if products and _fits(products, dot, target)]
+    if not products or not fitting:
         return Plan()
+    dot = fitting[0]
+    if dot.span and not products.activation.is_widened:
+        span = cheapest_span(products.weights, target.block, (each.span for each in fitting if each.span))
+        dot = next(each for each in fitting if each.span == span)
     return next(filter(None, (each.offer(products, dot, target, small) for each in _GENERATORS.values())), Plan())
 
 
@@ -64,10 +68,10 @@ def _fits(products: Products, dot: Dot, target: Target) -> bool:
         # With no weights to fold them into, both zero points are removed from what is stored.
         ranges = (factor.range for factor in (products.activation, products.weight))
         return dot.activation == dot.weight == ir.I16 and all(each and each.within(ir.I16.limits) for each in ranges)
-    if dot.style and not _suits_style(products, dot, target):
+    if (dot.span and is_depthwise(products)) or (dot.style and not _suits_style(products, dot, target)):
         return False
     low, high = dot.weight.limits
-    return stored.width <= dot.activation.width and Range.of_array(products.weights).within((2 * low, 2 * high + 1))
+    return stored.width <= dot.activation.width and products.weight_range.within((2 * low, 2 * high + 1))
 
 
 def _suits_style(products: Products, dot: Dot, target: Target) -> bool:

@@ -16,6 +16,9 @@ EPILOGUE = 3
 # The usual epilogue of integers compiles to a few instructions. One of more ops than this is costed by its ops.
 _LONG_EPILOGUE, _OPS_IN_A_SLOT = 40, 2
 TILE_OVERHEAD = 4
+# With vectors of 256 bits, as measured on a Zen 3: weights that pass the first-level cache take longer to load, and a
+# tile with just enough sums to hide the latency stalls now and then.
+_FIRST_CACHE_BYTES, _STREAMED_LOAD, _LATENCY_WITH_SLACK = 32 * 1024, 4.5, 10
 # A tile that takes more code must save at least this share.
 _WORTH_MORE_CODE = 0.03
 # For a step of each style: the instructions for a vector and for a pixel, and the registers for weights and products.
@@ -106,7 +109,8 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> TileShape:
             + (not dot.accumulates)
             + 2 * (bool(pieces) and together > 1)
         )
-        if dots + spare > target.registers:
+        # Within a span, each sum has a second register, of 16-bit sums.
+        if dots * (1 + (dot.span > 1)) + spare > target.registers:
             return math.inf
         loads, shuffles = float(pixels + 2 * whole + pieces), float(mixed * (together - 1))
         if not whole and together > 1 and product.pixel_bytes * together <= 2 * target.vector_bytes:
@@ -120,6 +124,9 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> TileShape:
         elif tile.slides:
             loads = read + 2 * whole
         step = max(dots, loads, (dots + shuffles) / 2, LATENCY if dot.accumulates else 0) + (loads + shuffles) / 8
+        if target.lanes == 8:
+            streams = product.steps * vectors * target.vector_bytes > _FIRST_CACHE_BYTES
+            step = max(step, _STREAMED_LOAD * vectors * streams, _LATENCY_WITH_SLACK * dot.accumulates)
         step += product.widening * vectors / 2
         finish = dots * epilogue + pixels * bool(pieces) + 2 * vectors + TILE_OVERHEAD
         return product.steps * step + finish + blocks * store_cost(tile.rows, tile.columns, target)

@@ -1,10 +1,11 @@
 """Measures how fast this CPU runs a dot product when nothing else is in the way."""
 
 import ctypes
+import itertools
 import timeit
 
 from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_name
-from qfuse.backends.cpu.codegen.instructions import dot_product
+from qfuse.backends.cpu.codegen.instructions import RunningSums
 from qfuse.backends.cpu.codegen.matrices import keeping_configuration, matrix_registers
 from qfuse.backends.cpu.runtime.machine import Machine
 from qfuse.backends.cpu.runtime.memory import allocate
@@ -42,18 +43,19 @@ def _on_matrices(code: Function, target: Target, dot: Dot, memory: Value, count:
 def _on_vectors(code: Function, target: Target, dot: Dot, memory: Value, count: Index) -> int:
     """Emits the loop, and gives the multiply-accumulates of one turn."""
     slots = [code.offset(memory, slot * target.vector_bytes) for slot in range(_ACCUMULATORS)]
-    weights = code.load(memory, element_name(dot.weight), target.lanes * dot.group)
+    steps = [code.load(slot, element_name(dot.weight), target.lanes * dot.group) for slot in slots[: dot.span or 1]]
+    weights = steps[0]
 
-    def step(_: Index, sums: list[Value]) -> list[Value]:
+    def turn(_: Index, sums: list[Value]) -> list[Value]:
         # Each sum is its own next operand, so that no product can be computed ahead.
         parts = (code.reinterpret(total, weights.element) for total in sums)
         operands = (code.shuffle([lane % part.lanes for lane in range(weights.lanes)], part) for part in parts)
-        return [
-            dot_product(code, dot, total, operand, weights, target.float_scale)
-            for total, operand in zip(sums, operands, strict=True)
-        ]
+        running = RunningSums(code, dot, sums, len(steps), target.float_scale)
+        for (position, operand), (step, own) in itertools.product(enumerate(operands), enumerate(steps)):
+            running.add(position, step, operand, own)
+        return running.values
 
     initial = [code.load(slot, "float" if weights.element == "float" else "i32", target.lanes) for slot in slots]
-    for total, slot in zip(code.loop(count, step, initial), slots, strict=True):
+    for total, slot in zip(code.loop(count, turn, initial), slots, strict=True):
         code.store(total, slot)
-    return _ACCUMULATORS * target.lanes * dot.group
+    return _ACCUMULATORS * len(steps) * target.lanes * dot.group

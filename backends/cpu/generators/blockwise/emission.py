@@ -60,6 +60,9 @@ class _Runs:
         zeros = products.by_run(products.weight.zero, 0).astype(np.int32) - shift
         stored = products.stored_weights.view(np.uint8).reshape(*zeros.shape, self._run)
         stored = stored - np.uint8(shift % 256) if shift else stored
+        if dot.span:
+            # The float sums then wait on the stack. LLVM aligns their slots only if the frame has something so aligned.
+            self._code.alloca("i8", kernel.nest.target.vector_bytes)
         self._steps_in_a_load = dot.weight.width // self._bits
         self._steps = math.gcd(_STEPS, self._run // dot.group)
 
@@ -108,17 +111,15 @@ class _Runs:
         kernel, group, keys = self._kernel, self._kernel.dot.group, list(self._kernel.epilogue.lanes(tile))
 
         def chunk(index: Index, carried: list[Value]) -> list[Value]:
-            sums, first = dict(zip(keys, carried, strict=True)), index * self._steps
+            sums, first = kernel.running(carried, self._steps), index * self._steps
             point = placed(tile.point, self._depth, run * self._run + first * group)
             inputs = kernel.nest.cursor(kernel.activation, point)
             for step in range(self._steps):
                 weights = [self._weights(tile, run, first, step, vector) for vector in range(len(tile.vectors))]
-                for pixel, vector in keys:
+                for position, (pixel, vector) in enumerate(keys):
                     place = inputs.pointer(inputs.offset(moved(tile.pixels[pixel], self._depth, step * group)))
-                    sums[pixel, vector] = kernel.accumulate(
-                        sums[pixel, vector], kernel.broadcast(place), weights[vector]
-                    )
-            return list(sums.values())
+                    sums.add(position, step, kernel.broadcast(place), weights[vector])
+            return sums.values
 
         starts = [self._start(tile, run, vector) for _, vector in keys]
         return dict(zip(keys, self._code.loop(self._run // group // self._steps, chunk, starts), strict=True))

@@ -86,7 +86,7 @@ def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:
         reduced[loop - parts.parallel_loops] for loop in parts.reduced_loops if stride_along(address, loop) == stride
     )
     # Sliding changes the order of the terms, which floats would notice.
-    may_slide = pixel_bytes and pixel_bytes % 4 == 0 and isinstance(dot.activation, ir.IntegerType)
+    may_slide = pixel_bytes and pixel_bytes % 4 == 0 and isinstance(dot.activation, ir.IntegerType) and not dot.span
     taps = next((count for count in sliding if 1 < count <= _MOST_SLIDING_TAPS), 1) if may_slide else 1
     count = share_count(parts)
     shares = (1, 1, count) if plan.shares_channels else (count, 1, 1) if rows > 1 else (1, count, 1)
@@ -101,7 +101,9 @@ def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:
             shape = (heads, min(usual.columns // heads, columns)) if loops else (1, heads)
             tile = usual._replace(rows=shape[0], columns=shape[1])
     activations = max(ir.typical(products.activation.operand.value.shaped.size), 0) * dot.activation.dtype.itemsize
-    channels_outer = activations <= max(channels * depth * dot.weight.dtype.itemsize, TILE_CACHE_BYTES)
+    # Many weights for `vpmaddwd` stay as narrow as the model has them.
+    weight_type = products.weight.operand.value.type if dot.group == 2 and products.has_constant_weights else dot.weight
+    channels_outer = activations <= max(channels * depth * weight_type.dtype.itemsize, TILE_CACHE_BYTES)
     has_free_rows = channels_outer and products.has_constant_weights and ir.has_free_sizes(parts.bounds)
     has_free_rows = has_free_rows and channels > tile.blocks * target.block
     row_bytes = depth * dot.activation.dtype.itemsize + channels

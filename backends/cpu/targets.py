@@ -52,15 +52,15 @@ class Dot:
     # If it stands for a whole matrix of such sums. Only the generator `amx` takes it.
     unit: MatrixUnit | None = None
     # For x86's `vpmaddubsw`: how many steps are added up in 16 bits, and the `vpmaddwd` that then widens them. It is
-    # exact only for the weights that `planning/spans.py` tells of.
-    span: int = 0
+    # exact only for the weights that `planning/bursts.py` tells of.
+    burst: int = 0
     widening: "Dot | None" = None
 
     @property
     def name(self) -> str:
         detail = "tiles" if self.unit else self.group if self.scalar_sums else self.style != "lane" and self.style
-        detail = f"span{self.span}" if self.span else detail
-        return f"{self.activation}x{self.weight}" + (f"/{detail}" if detail else "")
+        suffix = f"/burst{self.burst}" if self.burst else f"/{detail}" if detail else ""
+        return f"{self.activation}x{self.weight}{suffix}"
 
     def emulated(self) -> "Dot":
         plain = replace(self, intrinsic=None, widening=self.widening and self.widening.emulated())
@@ -159,8 +159,10 @@ _AVX2 = frozenset({"avx2", "fma", "f16c"})
 
 def _without_vnni(of_bytes: str, of_shorts: str) -> tuple[Dot, ...]:
     wide = [Dot(each, ir.I16, 2, of_shorts, accumulates=False) for each in (ir.I16, ir.UI8)]
-    spans = (Dot(ir.UI8, ir.I8, 4, of_bytes, accumulates=False, span=span, widening=wide[0]) for span in (8, 4, 2, 1))
-    return *spans, *wide, _FLOAT
+    bursts = (
+        Dot(ir.UI8, ir.I8, 4, of_bytes, accumulates=False, burst=burst, widening=wide[0]) for burst in (8, 4, 2, 1)
+    )
+    return *bursts, *wide, _FLOAT
 
 
 PORTABLE = Target(

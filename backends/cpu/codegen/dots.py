@@ -52,7 +52,7 @@ class DotKernel:
         self.facts = self._bias.place, self._bias.address
 
     def layers(self) -> list[ir.Array]:
-        return [self.products.weights] if self.dot.span else layers_of(self.products.weights, self.dot)
+        return [self.products.weights] if self.dot.burst else layers_of(self.products.weights, self.dot)
 
     def by_block(self, weights: ir.Array) -> ir.Array:
         """[channel, ..., group] as [block, ..., lane, group], with the lanes of a block's vectors in their order."""

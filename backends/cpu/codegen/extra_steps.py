@@ -1,4 +1,4 @@
-"""Takes out of packed weights what could overflow 16 bits, and multiplies that afterwards: see `planning/spans.py`."""
+"""Takes out of packed weights what could overflow 16 bits, and multiplies that afterwards: see `planning/bursts.py`."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,21 +7,21 @@ import numpy as np
 from qfuse import ir
 from qfuse.backends.cpu.codegen.function import Index, Value
 from qfuse.backends.cpu.codegen.nest import Nest
-from qfuse.backends.cpu.planning.spans import overflow, what_fits
+from qfuse.backends.cpu.planning.bursts import overflow, what_fits
 
 _CHECKED_AT_ONCE = 2**17
 
 
-def take_excess(packed: ir.Array, span: int) -> tuple[ir.Array, ir.Array]:
+def take_excess(packed: ir.Array, burst: int) -> tuple[ir.Array, ir.Array]:
     """Changes [panel, chunk, step, weight]. Gives the panel, chunk and step of each extra step, and its weights."""
     places, excess = [np.empty((0, 3), np.int64)], [np.empty((0, packed.shape[-1]), packed.dtype)]
     count = max(_CHECKED_AT_ONCE // max(packed[0].size, 1), 1)
-    for first in range(0, packed.shape[2], span):
-        spans = packed[:, :, first : first + span]
-        found = np.concatenate([overflow(spans[at : at + count]) for at in range(0, len(spans), count)])
-        whole = spans[found]
-        spans[found] = fitting = what_fits(whole)
-        steps = range(first, first + spans.shape[2])
+    for first in range(0, packed.shape[2], burst):
+        bursts = packed[:, :, first : first + burst]
+        found = np.concatenate([overflow(bursts[at : at + count]) for at in range(0, len(bursts), count)])
+        whole = bursts[found]
+        bursts[found] = fitting = what_fits(whole)
+        steps = range(first, first + bursts.shape[2])
         where = np.column_stack([np.argwhere(found).repeat(len(steps), 0), np.resize(steps, len(whole) * len(steps))])
         rest = (whole - fitting).reshape(-1, packed.shape[-1])
         while (left := rest.any(1)).any():

@@ -28,7 +28,7 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
         return add_pairs(
             code, dot, total, code.binary("add", *(code.shuffle(half, products) for half in (range(8), range(8, 16))))
         )
-    if dot.span:
+    if dot.burst:
         return add_pairs(code, dot, total, add_byte_pairs(code, dot, None, activations, weights))
     if dot.style == "matrix":
         return add_matrix_product(code, dot, total, *(code.shuffle(range(16), each) for each in (activations, weights)))
@@ -53,7 +53,7 @@ def dot_product(code: Function, dot: Dot, total: Value, activations: Value, weig
 
 
 class RunningSums:
-    """Sums that each take the same `steps`, in order. With `vpmaddubsw`, those of a span are first added in 16 bits."""
+    """Sums that each take the same `steps`, in order. With `vpmaddubsw`, a burst of them is added in 16 bits."""
 
     def __init__(self, code: Function, dot: Dot, sums: Sequence[Value], steps: int, fused: bool) -> None:
         self._code, self._dot, self._steps, self._fused = code, dot, steps, fused
@@ -61,11 +61,11 @@ class RunningSums:
 
     def add(self, position: int, step: int, activations: Value, weights: Value) -> None:
         code, dot, total = self._code, self._dot, self.values[position]
-        if not dot.span:
+        if not dot.burst:
             self.values[position] = dot_product(code, dot, total, activations, weights, self._fused)
             return
         self._shorts[position] = add_byte_pairs(code, dot, self._shorts.get(position), activations, weights)
-        if (step + 1) % dot.span == 0 or step + 1 == self._steps:
+        if (step + 1) % dot.burst == 0 or step + 1 == self._steps:
             self.values[position] = add_pairs(code, dot, total, self._shorts.pop(position))
 
 

@@ -70,9 +70,9 @@ class Panels:
         )
         is_large = layers[0].size * self._bits >= 8 * _SHARED_WEIGHTS
         self._together = 1 if not is_even else 2 if is_large else plan.blocks // 2
-        is_wide = kernel.dot.span and not Range.of_array(layers[0]).within(ir.I8.limits)
+        is_wide = kernel.dot.burst and not Range.of_array(layers[0]).within(ir.I8.limits)
         packed, self._extra = self._pack(sources, np.dtype(np.int16) if is_wide else self._stored), None
-        if kernel.dot.span and packed.size:
+        if kernel.dot.burst and packed.size:
             self._extra = self._take_extra_steps(packed)
         packed = packed.astype(self._stored, copy=False)
         packed = in_pairs(packed) if kernel.dot.style == "pairs" else packed
@@ -92,7 +92,7 @@ class Panels:
 
     def _take_extra_steps(self, packed: ir.Array) -> ExtraSteps | None:
         chunks = self._chunks
-        places, weights = take_excess(packed.reshape(len(packed), *chunks.steps.shape, -1), self._kernel.dot.span)
+        places, weights = take_excess(packed.reshape(len(packed), *chunks.steps.shape, -1), self._kernel.dot.burst)
         if not len(places):
             return None
         starts = np.take(chunks.starts, places[:, 1]) + np.take(chunks.offsets, places[:, 2])
@@ -129,7 +129,7 @@ class Panels:
         if kernel.dot.style:
             lengths = (count // kernel.dot.group for count in _BYTES_IN_A_CHUNK)
             return steps.in_order(starts, [each for each in lengths if each * size <= _LANE_PRODUCTS]), False
-        most = max(min(_DOTS_IN_A_CHUNK * registers, 48), kernel.dot.span * size)
+        most = max(min(_DOTS_IN_A_CHUNK * registers, 48), kernel.dot.burst * size)
         return steps.in_order(
             starts, [length for length in (8, 4, 3, 2) if length * size <= most and run % length == 0]
         ), False

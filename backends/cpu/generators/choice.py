@@ -13,10 +13,10 @@ from qfuse.backends.cpu.generators.float_winograd.generator import FloatWinograd
 from qfuse.backends.cpu.generators.general.generator import General
 from qfuse.backends.cpu.generators.interface import Generator
 from qfuse.backends.cpu.generators.winograd.generator import Winograd
+from qfuse.backends.cpu.planning.bursts import cheapest_burst
 from qfuse.backends.cpu.planning.groups import channel_group, is_depthwise
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.scalar_tiles import suits_scalar_sums
-from qfuse.backends.cpu.planning.spans import cheapest_span
 from qfuse.backends.cpu.targets import Dot, Target
 from qfuse.transforms.analysis.products import Products
 
@@ -45,9 +45,9 @@ def classify(products: Products | None, target: Target, small: bool) -> Plan:
     if not products or not fitting:
         return Plan()
     dot = fitting[0]
-    if dot.span and not products.activation.is_widened:
-        span = cheapest_span(products.weights, target.block, (each.span for each in fitting if each.span))
-        dot = next(each for each in fitting if each.span == span)
+    if dot.burst and not products.activation.is_widened:
+        burst = cheapest_burst(products.weights, target.block, (each.burst for each in fitting if each.burst))
+        dot = next(each for each in fitting if each.burst == burst)
     return next(filter(None, (each.offer(products, dot, target, small) for each in _GENERATORS.values())), Plan())
 
 
@@ -68,7 +68,7 @@ def _fits(products: Products, dot: Dot, target: Target) -> bool:
         # With no weights to fold them into, both zero points are removed from what is stored.
         ranges = (factor.range for factor in (products.activation, products.weight))
         return dot.activation == dot.weight == ir.I16 and all(each and each.within(ir.I16.limits) for each in ranges)
-    if (dot.span and is_depthwise(products)) or (dot.style and not _suits_style(products, dot, target)):
+    if (dot.burst and is_depthwise(products)) or (dot.style and not _suits_style(products, dot, target)):
         return False
     low, high = dot.weight.limits
     return stored.width <= dot.activation.width and products.weight_range.within((2 * low, 2 * high + 1))

@@ -109,8 +109,8 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> TileShape:
             + (not dot.accumulates)
             + 2 * (bool(pieces) and together > 1)
         )
-        # Within a span, each sum has a second register, of 16-bit sums.
-        if dots * (1 + (dot.span > 1)) + spare > target.registers:
+        # Within a burst, each sum has a second register, of 16-bit sums.
+        if dots * (1 + (dot.burst > 1)) + spare > target.registers:
             return math.inf
         loads, shuffles = float(pixels + 2 * whole + pieces), float(mixed * (together - 1))
         if not whole and together > 1 and product.pixel_bytes * together <= 2 * target.vector_bytes:

@@ -43,7 +43,7 @@ def _on_matrices(code: Function, target: Target, dot: Dot, memory: Value, count:
 def _on_vectors(code: Function, target: Target, dot: Dot, memory: Value, count: Index) -> int:
     """Emits the loop, and gives the multiply-accumulates of one turn."""
     slots = [code.offset(memory, slot * target.vector_bytes) for slot in range(_ACCUMULATORS)]
-    steps = [code.load(slot, element_name(dot.weight), target.lanes * dot.group) for slot in slots[: dot.span or 1]]
+    steps = [code.load(slot, element_name(dot.weight), target.lanes * dot.group) for slot in slots[: dot.burst or 1]]
     weights = steps[0]
 
     def turn(_: Index, sums: list[Value]) -> list[Value]:

@@ -60,7 +60,7 @@ class _Runs:
         zeros = products.by_run(products.weight.zero, 0).astype(np.int32) - shift
         stored = products.stored_weights.view(np.uint8).reshape(*zeros.shape, self._run)
         stored = stored - np.uint8(shift % 256) if shift else stored
-        if dot.span:
+        if dot.burst:
             # The float sums then wait on the stack. LLVM aligns their slots only if the frame has something so aligned.
             self._code.alloca("i8", kernel.nest.target.vector_bytes)
         self._steps_in_a_load = dot.weight.width // self._bits

@@ -17,7 +17,7 @@ from qfuse.transforms.analysis.products import Products
 def sums_runs(products: Products, dot: Dot) -> bool:
     """Whether both factors are bytes, and the dot product is a plain one that takes the weights less their zeros.
 
-    If it has a span, no weights of their range may overflow that.
+    If it has a burst, no weights of their range may overflow that.
     """
     if any(each.operand.value.type.dtype.itemsize > 1 for each in (products.activation, products.weight)):
         return False
@@ -25,7 +25,7 @@ def sums_runs(products: Products, dot: Dot) -> bool:
         return False
     stored, zeros = Range.of_array(products.stored_weights), Range.of_array(products.by_run(products.weight.zero, 0))
     weights = Range(stored.low - zeros.high, stored.high - zeros.low)
-    return weights.within(dot.weight.limits) and 2 * dot.span * 255 * max(-weights.low, weights.high) < 2**15
+    return weights.within(dot.weight.limits) and 2 * dot.burst * 255 * max(-weights.low, weights.high) < 2**15
 
 
 class Blockwise(Generator):

@@ -86,7 +86,7 @@ def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:
         reduced[loop - parts.parallel_loops] for loop in parts.reduced_loops if stride_along(address, loop) == stride
     )
     # Sliding changes the order of the terms, which floats would notice.
-    may_slide = pixel_bytes and pixel_bytes % 4 == 0 and isinstance(dot.activation, ir.IntegerType) and not dot.span
+    may_slide = pixel_bytes and pixel_bytes % 4 == 0 and isinstance(dot.activation, ir.IntegerType) and not dot.burst
     taps = next((count for count in sliding if 1 < count <= _MOST_SLIDING_TAPS), 1) if may_slide else 1
     count = share_count(parts)
     shares = (1, 1, count) if plan.shares_channels else (count, 1, 1) if rows > 1 else (1, count, 1)

@@ -73,7 +73,7 @@ def _cheapest(products: Products, direct: Dot, target: Target) -> Plan | None:
     def slots(dot: Dot, products: float, weight_bytes: int) -> float:
         """Issue slots of a dot product, and as many more as pass while the weights arrive."""
         waiting = weight_bytes * _SLOTS_FOR_A_WEIGHT_BYTE * (4 if weight_bytes > _CACHED_WEIGHTS else 1)
-        return products / dot.group * (1 + 1 / dot.span if dot.span else 1 if dot.accumulates else 1.25) + waiting
+        return products / dot.group * (1 + 1 / dot.burst if dot.burst else 1 if dot.accumulates else 1.25) + waiting
 
     # Size 0 is the direct form. It is chosen unless the method saves a tenth.
     costs = {0: 0.9 * slots(direct, pieces * math.prod(image) * 9 * depth, weights.size)}

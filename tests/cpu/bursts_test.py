@@ -37,18 +37,18 @@ def dense(weights, rows, *zero_points):
     return graph.bytes(graph.MatMulInteger(graph.input([rows, len(weights)], np.uint8), weights, *zero_points))
 
 
-def force(monkeypatch, span):
-    monkeypatch.setattr(choice, "cheapest_span", lambda *_: span)
+def force(monkeypatch, burst):
+    monkeypatch.setattr(choice, "cheapest_burst", lambda *_: burst)
 
 
-@pytest.mark.parametrize("span", [1, 2, 4, 8])
-def test_what_stays_and_the_extra_steps_add_up_and_cannot_overflow(span):
-    whole = np.random.default_rng(span).integers(-255, 256, (3, 2, 6, 8)).astype(np.int16)
+@pytest.mark.parametrize("burst", [1, 2, 4, 8])
+def test_what_stays_and_the_extra_steps_add_up_and_cannot_overflow(burst):
+    whole = np.random.default_rng(burst).integers(-255, 256, (3, 2, 6, 8)).astype(np.int16)
     whole[1] //= 64
-    places, extra = take_excess(kept := whole.copy(), span)
+    places, extra = take_excess(kept := whole.copy(), burst)
     assert 1 not in places[:, 0] and (np.diff(places[:, 0]) >= 0).all()
-    spans = [kept[:, :, first : first + span] for first in range(0, 6, span)]
-    for steps in (*spans, extra[:, None]):
+    bursts = [kept[:, :, first : first + burst] for first in range(0, 6, burst)]
+    for steps in (*bursts, extra[:, None]):
         sums = steps.reshape(*steps.shape[:-1], -1, 2).astype(int)
         assert all(255 * side.clip(0).sum((-3, -1)).max() < 2**15 for side in (sums, -sums))
     np.add.at(kept, tuple(places.T), extra)
@@ -57,9 +57,9 @@ def test_what_stays_and_the_extra_steps_add_up_and_cannot_overflow(span):
 
 @pytest.mark.parametrize(
     ("deviation", "dot"),
-    [(2, "ui8xi8/span8"), (10, "ui8xi8/span4"), (17, "ui8xi8/span2"), (26, "ui8xi8/span1"), (45, "i16xi16")],
+    [(2, "ui8xi8/burst8"), (10, "ui8xi8/burst4"), (17, "ui8xi8/burst2"), (26, "ui8xi8/burst1"), (45, "i16xi16")],
 )
-def test_smaller_weights_get_longer_spans(deviation, dot):
+def test_smaller_weights_get_longer_bursts(deviation, dot):
     weights = bell(deviation, 512, 64)
     model, x = dense(weights, 128), worst_inputs(weights)
     assert [Plan.of(op).dot for op in lowered_kernels(model, CPUS[0]) if Plan.of(op).dot] == [dot]
@@ -76,10 +76,10 @@ def test_without_the_extra_steps_the_sums_would_be_wrong(monkeypatch, cpu):
 
 
 @pytest.mark.parametrize(
-    ("span", "depth", "channels", "zero_point"), [(1, 5, 3, 0), (2, 43, 37, 255), (8, 100, 70, 90)]
+    ("burst", "depth", "channels", "zero_point"), [(1, 5, 3, 0), (2, 43, 37, 255), (8, 100, 70, 90)]
 )
-def test_any_weights_are_exact_in_any_span(monkeypatch, span, depth, channels, zero_point):
-    force(monkeypatch, span)
+def test_any_weights_are_exact_in_any_burst(monkeypatch, burst, depth, channels, zero_point):
+    force(monkeypatch, burst)
     weights = np.random.default_rng(0).choice(np.uint8([0, 255, zero_point]), (depth, channels))
     x = worst_inputs(centred := weights.astype(np.int32) - zero_point)
     model = dense(weights, "rows", np.uint8(7), np.uint8(zero_point))
@@ -87,11 +87,11 @@ def test_any_weights_are_exact_in_any_span(monkeypatch, span, depth, channels, z
     np.testing.assert_array_equal(actual, (x.astype(np.int32) - 7) @ centred)
 
 
-@pytest.mark.parametrize(("span", "goal"), [(2, Goal(2)), (4, Goal(1, "memory"))], ids=str)
-def test_awkward_layers(monkeypatch, span, goal):
-    force(monkeypatch, span)
+@pytest.mark.parametrize(("burst", "goal"), [(2, Goal(2)), (4, Goal(1, "memory"))], ids=str)
+def test_awkward_layers(monkeypatch, burst, goal):
+    force(monkeypatch, burst)
     case = awkward_network()
-    assert sum("span" in Plan.of(op).dot for op in lowered_kernels(case.model, CPUS[0], goal)) >= 5
+    assert sum("burst" in Plan.of(op).dot for op in lowered_kernels(case.model, CPUS[0], goal)) >= 5
     run_everywhere(case.model, case.calls[0], cpus=CPUS[:1], goal=goal)
 
 
@@ -104,7 +104,7 @@ def test_extra_steps_find_their_inputs_in_an_image_of_free_sizes(monkeypatch):
     run_free(model, calls, cpus=CPUS[:1], stages=False)
 
 
-@pytest.mark.parametrize(("nibble", "zero", "dot"), [(0, 8, "span8"), (15, 0, "span4"), (0, 15, "span4")])
+@pytest.mark.parametrize(("nibble", "zero", "dot"), [(0, 8, "burst8"), (15, 0, "burst4"), (0, 15, "burst4")])
 def test_blocks_of_4_bits_at_their_extremes(nibble, zero, dot):
     graph, x = Graph(), np.float32([[1], [-1], [1]]).repeat(256, 1)
     constants = np.full((128, 8, 16), nibble * 17, np.uint8), np.ones(1024, np.float32), np.uint8([zero * 17] * 512)

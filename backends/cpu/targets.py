@@ -54,7 +54,7 @@ class Dot:
     # For x86's `vpmaddubsw`: how many steps are added up in 16 bits, and the `vpmaddwd` that then widens them. It is
     # exact only for the weights that `planning/bursts.py` tells of.
     burst: int = 0
-    widening: "Dot | None" = None
+    pair_adder: "Dot | None" = None
 
     @property
     def name(self) -> str:
@@ -63,7 +63,7 @@ class Dot:
         return f"{self.activation}x{self.weight}{suffix}"
 
     def emulated(self) -> "Dot":
-        plain = replace(self, intrinsic=None, widening=self.widening and self.widening.emulated())
+        plain = replace(self, intrinsic=None, pair_adder=self.pair_adder and self.pair_adder.emulated())
         return replace(plain, sum_registers=("r",) * self.scalar_sums, pointer_registers=("r", "r"))
 
     @property
@@ -160,7 +160,7 @@ _AVX2 = frozenset({"avx2", "fma", "f16c"})
 def _without_vnni(of_bytes: str, of_shorts: str) -> tuple[Dot, ...]:
     wide = [Dot(each, ir.I16, 2, of_shorts, accumulates=False) for each in (ir.I16, ir.UI8)]
     bursts = (
-        Dot(ir.UI8, ir.I8, 4, of_bytes, accumulates=False, burst=burst, widening=wide[0]) for burst in (8, 4, 2, 1)
+        Dot(ir.UI8, ir.I8, 4, of_bytes, accumulates=False, burst=burst, pair_adder=wide[0]) for burst in (8, 4, 2, 1)
     )
     return *bursts, *wide, _FLOAT
 

@@ -158,7 +158,9 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: Literal[1] = 1, stages
     x = x.reshape([x.size])
     order, places = sorting.extreme_positions(x, 0, x.size, False), counting(x, x.shape, 0)
     values = movement.gather(x, order, 0)
-    is_new = values.compare("NE", movement.gather(values, (places - 1).maximum(0), 0))
+    previous = movement.gather(values, (places - 1).maximum(0), 0)
+    # NaNs come last, and count as one value.
+    is_new = values.compare("NE", previous).apply(mhlo.AndOp, previous.compare("EQ", previous))
     is_new = is_new.apply(mhlo.OrOp, places.compare("EQ", 0))
     inverse = indexing.scatter(
         places, [order], reductions.running(is_new.to(ir.I64), 0, "add", order.like(-1), False, False)

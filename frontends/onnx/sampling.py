@@ -16,8 +16,8 @@ from qfuse.frontends.onnx.indexing import counting, unravelled
 from qfuse.frontends.traced import Operators
 
 OPERATORS = Operators()
-# The index of a neighbour along one axis, and its weight.
-Taps = Sequence[tuple[Tensor, Tensor]]
+# The index of a neighbour along one axis and its weight. If it may lie outside the image, whether it is inside follows.
+Taps = Sequence[tuple[Tensor, ...]]
 # Indices beyond this are outside any image, and sums of them do not overflow.
 _FAR = 2**29
 # For one bin. A region that asks for more is far larger than any image.
@@ -44,13 +44,17 @@ def _terms(
 ) -> Iterator[Tensor]:
     """Each neighbour times its weight."""
     for taps in itertools.product(*axes):
-        indices, weights = zip(*taps, strict=True)
-        yield indexing.elements_at(x, [*before, *indices, *after], shape) * functools.reduce(operator.mul, weights)
+        indices, weights, *conditions = zip(*taps, strict=True)
+        term = indexing.elements_at(x, [*before, *indices, *after], shape) * functools.reduce(operator.mul, weights)
+        # A weight of 0 would not hide an infinity at the image's edge.
+        for each_inside in conditions:
+            term = functools.reduce(lambda first, other: first.apply(mhlo.AndOp, other), each_inside).select(term, 0)
+        yield term
 
 
-def _or_zero(index: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """A neighbour outside the image has no weight."""
-    return (nearest := index.clip(0, size - 1)), nearest.compare("EQ", index).select(weight, 0)
+def _or_zero(index: Tensor, weight: Tensor, size: int) -> tuple[Tensor, ...]:
+    """A neighbour outside the image counts as 0."""
+    return (nearest := index.clip(0, size - 1)), weight, nearest.compare("EQ", index)
 
 
 @OPERATORS.of("GridSample", "com.microsoft.GridSample")
@@ -66,7 +70,7 @@ def grid_sample(
     if not (x.is_float and ir.agree(batch, x.of_rank(3, 5).shape[0]) and ir.agree(count, x.rank - 2)):
         raise x.error(f"unsupported grid of shape {list(grid.shape)} on {x.value.type}")
 
-    def inside(index: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    def inside(index: Tensor, weight: Tensor, size: int) -> tuple[Tensor, ...]:
         if padding_mode == "reflection":
             return movement.inside(index, size, "reflect" if align_corners else "symmetric"), weight
         return _or_zero(index, weight, size) if padding_mode == "zeros" else (index.clip(0, size - 1), weight)
@@ -144,7 +148,7 @@ def roi_align(
             size, bin = image.shape[1 + axis], counting(x, shape, axis).to(x.element)
             place = start[axis] + bin * extent[axis] + (step.to(x.element) + 0.5) * extent[axis] / count[axis]
             is_near = place.clip(-1, size).compare("EQ", place)
-            return [(at.clip(0, size - 1), is_near.select(w, 0)) for at, w in _taps(place.clip(0, size - 1), "linear")]
+            return [(at.clip(0, size - 1), w, is_near) for at, w in _taps(place.clip(0, size - 1), "linear")]
 
         def add(step: Tensor, so_far: Tensor) -> Sequence[Tensor]:
             axes = taps(0, step / columns), taps(1, step.apply(mhlo.RemainderOp, columns))

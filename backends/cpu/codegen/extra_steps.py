@@ -13,7 +13,10 @@ _CHECKED_AT_ONCE = 2**17
 
 
 def take_excess(packed: ir.Array, burst: int) -> tuple[ir.Array, ir.Array]:
-    """Changes [panel, chunk, step, weight]. Gives the panel, chunk and step of each extra step, and its weights."""
+    """Cuts [panel, chunk, step, weight] down to what fits, in place.
+
+    Gives the panel, chunk and step of each extra step, in the order of the panels, and its weights.
+    """
     places, excess = [np.empty((0, 3), np.int64)], [np.empty((0, packed.shape[-1]), packed.dtype)]
     count = max(_CHECKED_AT_ONCE // max(packed[0].size, 1), 1)
     for first in range(0, packed.shape[2], burst):

@@ -95,8 +95,8 @@ def add_byte_pairs(code: Function, dot: Dot, shorts: Value | None, activations: 
 
 def add_pairs(code: Function, dot: Dot, total: Value, shorts: Value) -> Value:
     """Adds two neighbouring 16-bit numbers to each lane: by Arm's `sadalp`, or on x86 as their product with ones."""
-    if dot.widening:
-        return dot_product(code, dot.widening, total, shorts, like(1, shorts), fused=False)
+    if dot.pair_adder:
+        return dot_product(code, dot.pair_adder, total, shorts, like(1, shorts), fused=False)
     if dot.intrinsic:
         return code.binary("add", total, code.intrinsic(dot.intrinsic, total, shorts))
     even, odd = (code.shuffle(range(first, shorts.lanes, 2), code.resize(shorts, "i32")) for first in range(2))

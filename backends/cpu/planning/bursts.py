@@ -2,7 +2,7 @@
 
 It adds two products of an unsigned and a signed byte in 16 bits, and saturates. A *burst* of steps is added up in those
 bits too. No input can overflow them if the positive weights of a sum add up to at most 127, and the negative ones too.
-Those with one scale for a whole tensor mostly do. Any excess is taken out, and is multiplied in *extra steps*.
+Weights with one scale for a whole tensor mostly do. Any excess is taken out, and is multiplied in *extra steps*.
 
     a burst of 2 steps     90  10 | -20  60      the positive ones add up to 160
     stays                 90  10 | -20  27
@@ -15,6 +15,7 @@ import numpy as np
 
 from qfuse import ir
 
+# The sums have room for 128, but a weight that is cut down to +128 would not fit its byte.
 _ROOM = 127
 # In the time of one multiplication, as measured on a Zen 3: four inputs by `vpmaddwd`, and an extra step.
 _WIDE_STEP, _EXTRA_STEP = 2.2, 3.5
@@ -25,6 +26,11 @@ def _by_sum(steps: ir.Array) -> ir.Array:
     """[..., step, weight] as [..., term, sum], where neighbouring weights of a step go into one 16-bit sum."""
     pairs = steps.reshape(*steps.shape[:-1], steps.shape[-1] // 2, 2).swapaxes(-1, -2).astype(np.int16, order="C")
     return pairs.reshape(*steps.shape[:-2], 2 * steps.shape[-2], steps.shape[-1] // 2)
+
+
+def never_overflows(burst: int, largest_weight: int) -> bool:
+    """Whether any weights up to that magnitude need no extra steps."""
+    return 2 * burst * largest_weight * 255 < 2**15
 
 
 def overflow(bursts: ir.Array) -> ir.Array:

@@ -6,6 +6,7 @@ from qfuse import ir
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.backends.cpu.generators.blockwise.emission import emit_blockwise
 from qfuse.backends.cpu.generators.interface import Generator
+from qfuse.backends.cpu.planning.bursts import never_overflows
 from qfuse.backends.cpu.planning.pixels import pixel_extent
 from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.planning.tile_costs import strip_of
@@ -25,7 +26,7 @@ def sums_runs(products: Products, dot: Dot) -> bool:
         return False
     stored, zeros = Range.of_array(products.stored_weights), Range.of_array(products.by_run(products.weight.zero, 0))
     weights = Range(stored.low - zeros.high, stored.high - zeros.low)
-    return weights.within(dot.weight.limits) and 2 * dot.burst * 255 * max(-weights.low, weights.high) < 2**15
+    return weights.within(dot.weight.limits) and never_overflows(dot.burst, max(-weights.low, weights.high))
 
 
 class Blockwise(Generator):

@@ -10,6 +10,7 @@ from qfuse.backends.cpu.codegen.lanes import Lanes
 from qfuse.backends.cpu.codegen.memory import Cursor
 from qfuse.backends.cpu.codegen.narrowing import Offsets, choose_narrowing
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
+from qfuse.backends.cpu.planning.tile_costs import LONG_EPILOGUE
 
 Key = TypeVar("Key")
 # How many vectors are evaluated side by side: a multiple of what any narrowing stores together.
@@ -46,7 +47,9 @@ class Epilogue:
         output.unused = self._padding(tile, output) - {offset for each in places.values() for offset in each}
         in_order = sorted(places, key=lambda key: places[key][0] or 0)
         # Float instructions have longer latencies, so more vectors go side by side if there are registers for them.
-        count = _AT_ONCE * (2 if narrowing.source.type == ir.F32 and nest.target.registers >= 32 else 1)
+        # With AVX2, a long chain of them gains even though it spills.
+        is_long = nest.target.lanes == 8 and len(list(nest.parts.op.epilogue.block)) > LONG_EPILOGUE
+        count = _AT_ONCE * (2 if is_long or (narrowing.source.type == ir.F32 and nest.target.registers >= 32) else 1)
         for start in range(0, len(in_order), count):
             keys = in_order[start : start + count]
             given = {init.argument: [accumulators[key] for key in keys]} if init and init.argument else {}

@@ -14,7 +14,7 @@ _SHORTEST_STRIP = 96
 LATENCY = 8
 EPILOGUE = 3
 # The usual epilogue of integers compiles to a few instructions. One of more ops than this is costed by its ops.
-_LONG_EPILOGUE, _OPS_IN_A_SLOT = 40, 2
+LONG_EPILOGUE, _OPS_IN_A_SLOT = 40, 2
 TILE_OVERHEAD = 4
 # With vectors of 256 bits, as measured on a Zen 3: weights that pass the first-level cache take longer to load, and a
 # tile with just enough sums to hide the latency stalls now and then.
@@ -87,7 +87,7 @@ def contraction_tile(product: Product, dot: Dot, target: Target) -> TileShape:
     extents = product.rows, product.columns, -(-product.channels // target.block)
     last_pieces = (product.channels - 1) % target.block // target.piece + 1
 
-    epilogue = product.finishing / _OPS_IN_A_SLOT if product.finishing > _LONG_EPILOGUE else EPILOGUE
+    epilogue = product.finishing / _OPS_IN_A_SLOT if product.finishing > LONG_EPILOGUE else EPILOGUE
 
     def cost_of_one(tile: TileShape, blocks: int, pieces: int) -> float:
         """The issue slots of one tile of so many blocks. The last block is in `pieces`, unless that is 0.

@@ -47,9 +47,10 @@ class Epilogue:
         output.unused = self._padding(tile, output) - {offset for each in places.values() for offset in each}
         in_order = sorted(places, key=lambda key: places[key][0] or 0)
         # Float instructions have longer latencies, so more vectors go side by side if there are registers for them.
-        # With AVX2, a long chain of them gains even though it spills.
-        is_long = nest.target.lanes == 8 and len(list(nest.parts.op.epilogue.block)) > LONG_EPILOGUE
-        count = _AT_ONCE * (2 if is_long or (narrowing.source.type == ir.F32 and nest.target.registers >= 32) else 1)
+        # With AVX2 that gains even though it spills, and so it does in any long epilogue.
+        in_floats, is_long = narrowing.source.type == ir.F32, len(list(nest.parts.op.epilogue.block)) > LONG_EPILOGUE
+        takes_more = (in_floats or is_long) if nest.target.lanes == 8 else (in_floats and nest.target.registers >= 32)
+        count = _AT_ONCE * (2 if takes_more else 1)
         for start in range(0, len(in_order), count):
             keys = in_order[start : start + count]
             given = {init.argument: [accumulators[key] for key in keys]} if init and init.argument else {}

@@ -31,7 +31,7 @@ def cubic(distance: Tensor, a: float) -> Tensor:
     return d.compare("LE", 1).select(near, d.compare("LT", 2).select(far, 0))
 
 
-def _taps(place: Tensor, mode: str) -> Taps:
+def _taps(place: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
     whole = place.apply(mhlo.RoundNearestEvenOp if mode == "nearest" else mhlo.FloorOp)
     index, fraction = whole.clip(-_FAR, _FAR).to(ir.I32), place - whole
     if mode.endswith("cubic"):

@@ -14,6 +14,28 @@
 // SHARED-NEXT: "kernel.share"(%[[PART]]) <{count = 2 : i64}>
 // SHARED-NEXT: generator = "contraction", pieces = false, rows = 1 : i64, shares_channels = false
 func.func @pointwise(%x: tensor<1x64x64x32xi8>, %sums: tensor<1x64x64x48xi32>) -> tensor<1x64x64x48xi32> {
+  %weights = arith.constant dense<100> : tensor<48x32xi8>
+  %y = linalg.generic {
+      indexing_maps = [affine_map<(n, h, w, f, c) -> (n, h, w, c)>, affine_map<(n, h, w, f, c) -> (f, c)>, affine_map<(n, h, w, f, c) -> (n, h, w, f)>],
+      iterator_types = ["parallel", "parallel", "parallel", "parallel", "reduction"]}
+      ins(%x, %weights : tensor<1x64x64x32xi8>, tensor<48x32xi8>) outs(%sums : tensor<1x64x64x48xi32>) {
+  ^bb0(%a: i8, %b: i8, %total: i32):
+    %u = arith.extsi %a : i8 to i32
+    %v = arith.extsi %b : i8 to i32
+    %product = arith.muli %u, %v : i32
+    %next = arith.addi %total, %product : i32
+    linalg.yield %next : i32
+  } -> tensor<1x64x64x48xi32>
+  return %y : tensor<1x64x64x48xi32>
+}
+
+// -----
+
+// Weights this small cannot saturate AVX2's products of bytes, even when all eight steps are added up in 16 bits.
+// AVX2-LABEL: @small_weights
+// AVX2: (tensor<1x64x64x32xi8>, tensor<1x2x64x64x16xi8>) -> tensor<1x2x64x64x16xi8>
+// AVX2: dot = "ui8xi8/burst8", {{.*}}generator = "contraction"
+func.func @small_weights(%x: tensor<1x64x64x32xi8>, %sums: tensor<1x64x64x48xi32>) -> tensor<1x64x64x48xi32> {
   %weights = arith.constant dense<3> : tensor<48x32xi8>
   %y = linalg.generic {
       indexing_maps = [affine_map<(n, h, w, f, c) -> (n, h, w, c)>, affine_map<(n, h, w, f, c) -> (f, c)>, affine_map<(n, h, w, f, c) -> (n, h, w, f)>],

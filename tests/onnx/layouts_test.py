@@ -81,7 +81,9 @@ def test_a_large_pool_keeps_nan_and_the_sign_of_zero(strides):
     assert (np.signbit(y[0, 1]) == np.signbit(windows[0, 1]).all((2, 3))).all()
 
 
-@pytest.mark.parametrize(("channels", "depth", "size"), [(1, 32, 1), (3, 20, 3), (4, 18, 3), (7, 16, 3)])
+@pytest.mark.parametrize(
+    ("channels", "depth", "size"), [(1, 32, 1), (3, 20, 3), (4, 18, 3), (7, 16, 3), (1, 4, 3), (2, 12, 1), (4, 8, 2)]
+)
 def test_a_float_convolution_with_few_channels(channels, depth, size):
     g, x = Graph(), normal(2, depth, 5, 19)
     y = g.Conv(g.input(x.shape), normal(channels, depth, size, size), normal(channels), pads=[1, 0, 1, 1])

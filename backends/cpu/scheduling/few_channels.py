@@ -17,8 +17,8 @@ from qfuse.dialects.kernel.parts import KernelParts, Operand, kernels_in, sums_k
 from qfuse.transforms.analysis.products import Products
 
 _MOST_LANES = 4
-# With fewer inputs to a pixel, a vector takes several pixels. Shorter sums do not pay for the second kernel.
-_LEAST_DEPTH, _LEAST_TERMS = 16, 32
+# By the lanes of a channel: the fewest inputs to a pixel, and terms in a sum, that pay for the second kernel.
+_LEAST_WORK = {2: (16, 32), 4: (4, 12)}
 
 
 def spread_few_channels(function: ir.Operation, target: str) -> None:
@@ -33,10 +33,13 @@ def _spread(parts: KernelParts, target: Target) -> None:
         return
     source, depth, channels = products.activation.operand, parts.bounds[-1], parts.bounds[products.channel_loop]
     lanes = min(target.lanes >> (channels - 1).bit_length(), _MOST_LANES) if not target.embedded else 0
+    if lanes < 2:
+        return
+    least_depth, least_terms = _LEAST_WORK[lanes]
     runs_along_depth = [index.dimensions for index in source.map.results].count(frozenset({products.depth_loop})) == 1
     runs_along_depth = runs_along_depth and source.map.results[-1].dimension == products.depth_loop
-    is_worth_it = depth >= _LEAST_DEPTH and products.weights.shape[1] >= _LEAST_TERMS and not channel_group(products)
-    if source.value.shaped.element == ir.F32 and lanes > 1 and depth % lanes == 0 and runs_along_depth and is_worth_it:
+    is_worth_it = depth >= least_depth and products.weights.shape[1] >= least_terms and not channel_group(products)
+    if source.value.shaped.element == ir.F32 and depth % lanes == 0 and runs_along_depth and is_worth_it:
         _add_up(parts, _by_lane(products, lanes), lanes)
 
 

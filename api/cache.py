@@ -61,7 +61,7 @@ def load(key: str) -> Entry | None:
             whole = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         unknowns = ir.Unknowns()
         facts = json.loads(members.pop(f"{key}.json"), object_hook=functools.partial(_restored, unknowns))
-        weights = {name: Weight(slot, whole[start:end], True) for name, slot, start, end, _ in facts["weights"]}
+        weights = {name: Weight(slot, whole[start:end]) for name, slot, start, end, _ in facts["weights"]}
         if any(zlib.crc32(weights[name].data.data) != checksum for name, *_, checksum in facts["weights"]):
             return None
         entry = Entry(Signature(**facts["signature"]), Artifact(**facts["artifact"], **members, weights=weights))
@@ -83,7 +83,7 @@ def store(key: str, entry: Entry) -> None:
             "artifact": numbers,
             "weights": [
                 (name, slot, start, start + data.size, zlib.crc32(data.data))
-                for (name, (slot, data, _)), start in zip(weights.items(), starts, strict=True)
+                for (name, (slot, data)), start in zip(weights.items(), starts, strict=True)
             ],
         },
         default=_plain,

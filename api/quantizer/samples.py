@@ -1,7 +1,6 @@
 """Checks the user's samples as they stream by, and sets some aside to judge on."""
 
 import hashlib
-import mmap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -86,16 +85,10 @@ def _unstacked(stacks: Sequence[ir.Array], specs: Sequence[TensorSpec]) -> Itera
         raise ir.Error(f"expected several samples of ({wanted}) along a first axis, but got {got}")
     for parts in zip(*stacks, strict=True):
         yield {spec.name: part.reshape(x.shape) for spec, part, x in zip(specs, parts, calls[0], strict=True)}
-        for stack in (each for each in stacks if each.flags.c_contiguous):
-            _page_out(stack)
-
-
-def _page_out(array: Any) -> None:
-    """If it is a view of a read-only file, what has been read of that need not stay in memory."""
-    while isinstance(array, np.ndarray | memoryview):
-        array = array.base if isinstance(array, np.ndarray) else array.obj
-    if isinstance(array, mmap.mmap) and memoryview(array).readonly:
-        system.page_out(array)
+        for stack in stacks:
+            # What has been read of a file need not stay in memory.
+            if stack.flags.c_contiguous and (file := system.mapped_file_of(stack)):
+                system.page_out(file)
 
 
 def setting_aside(samples: Iterable[Sample], aside: list[Sample]) -> Iterator[Sample]:

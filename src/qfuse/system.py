@@ -61,6 +61,13 @@ def return_freed_memory() -> None:
         trim(ctypes.c_size_t(0))
 
 
+def mapped_file_of(array: Any) -> mmap.mmap | None:
+    """The read-only mapping that a NumPy array is a view of, if there is one."""
+    while not isinstance(array, mmap.mmap | None):
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    return array if array is not None and memoryview(array).readonly else None
+
+
 def page_out(mapped: mmap.mmap) -> None:
     """Lets go of a mapped file's pages until they are read again."""
     if sys.platform != "win32":

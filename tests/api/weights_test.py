@@ -3,12 +3,16 @@
 import gc
 import mmap
 import pickle
+import re
 import tempfile
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import qfuse
+from qfuse import system
 from qfuse.api import cache
 from qfuse.api.compiler import generate
 from qfuse.api.loading import ModelFile
@@ -144,6 +148,29 @@ def test_a_large_model_outlives_its_file_and_its_entry_in_the_cache(all_is_large
     entry.unlink()
     gc.collect()
     check(model), check(model, 5), check(pickle.loads(pickle.dumps(model)), 3)
+
+
+def resident_bytes(array):
+    """Those of the whole mapping that holds it."""
+    found = re.findall(r"^(\w+)-(\w+) .*?^Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.MULTILINE | re.DOTALL)
+    return next(int(size) * 1024 for start, end, size in found if int(start, 16) <= array.ctypes.data < int(end, 16))
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_a_table_that_is_also_a_layer_takes_memory_once(all_is_large, padding):
+    graph, table = Graph(), RNG.standard_normal((1024, 64), np.float32)
+    rows = graph.Gather(table, graph.input(["batch"], np.int64))
+    y = graph.MatMul(rows, graph.Transpose(graph.initializers[0].name))
+    proto = onnx.load_from_string(graph.bytes(y))
+    # So that the table starts at each offset from a float's alignment.
+    proto.producer_name = "p" * (padding + 1)
+    for is_cached in (False, True):
+        model = qfuse.compile(proto.SerializeToString())
+        held = weights_of(model._dispatcher.first)
+        mapped = [data for data in held if system.mapped_file_of(data)]
+        assert [resident_bytes(data) for data in mapped] == [0] * (2 if is_cached else 1)
+        assert [data.size for data in held] == [table.nbytes] * 2
+        np.testing.assert_allclose(model(np.int64([0, 1023, 7])), table[[0, 1023, 7]] @ table.T, atol=1e-4)
 
 
 def test_a_large_model_needs_no_temporary_folder(all_is_large, monkeypatch, tmp_path):

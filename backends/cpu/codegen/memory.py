@@ -24,8 +24,6 @@ class Weight(NamedTuple):
 
     slot: int
     data: ir.Array
-    # Whether it lies, aligned, in a mapped file.
-    is_mapped: bool = False
 
 
 def bytes_of(array: ir.Array) -> ir.Array:

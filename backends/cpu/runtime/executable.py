@@ -67,7 +67,7 @@ class Executable:
         self._engine = machine.load(artifact.object_code)
         self.run_address: int = self._engine.get_function_address("run")
         self.constants = load_constants(artifact.constants, artifact.threads)
-        for slot, data, _ in artifact.weights.values():
+        for slot, data in artifact.weights.values():
             self.constants[slot : slot + 8].view(np.uintp)[0] = data.ctypes.data
         self._free_arenas = (ctypes.c_void_p * 2)()
         self._arenas: dict[int, ir.Array] = {}

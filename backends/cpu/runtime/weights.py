@@ -21,19 +21,26 @@ def starts_of(arrays: Iterable[ir.Array]) -> list[int]:
 def load_weights(weights: dict[str, Weight], loaded: MutableMapping[str, ir.Array]) -> None:
     """Copies the weights to their final place in memory, unless they are large and mapped from a file.
 
-    Those that `loaded` has already, by their digests, are shared. The others are added to it.
+    That file is an entry of the cache, or for weights that needed no packing, such as a table of embeddings, the
+    model's own. Only the pages that a call reads then take memory. Weights that `loaded` has already, by their digests,
+    are shared. The others are added to it.
     """
     found = {name: data for name in weights if (data := loaded.get(name)) is not None}
     weights |= {name: weights[name]._replace(data=data) for name, data in found.items()}
     new = [name for name in weights if name not in found]
-    starts = starts_of(weights[name].data for name in new)
-    if starts[-1] <= _MOST_COPIED or not all(weights[name].is_mapped for name in new):
-        memory = allocate(starts[-1])
-        for name, (start, end) in zip(new, itertools.pairwise(starts), strict=True):
-            copy = memory[start : start + weights[name].data.size]
-            copy[:] = weights[name].data
-            weights[name] = Weight(weights[name].slot, copy)
-            # So that they never all take their room twice.
-            if start // _FREED_AT_ONCE < end // _FREED_AT_ONCE:
-                system.return_freed_memory()
+    files = {name: file for name in new if (file := system.mapped_file_of(weights[name].data))}
+    staying = files if sum(weights[name].data.size for name in files) > _MOST_COPIED else {}
+    for file in set(staying.values()):
+        # Checksums have read all of it.
+        system.page_out(file)
+    copied = [name for name in new if name not in staying]
+    starts = starts_of(weights[name].data for name in copied)
+    memory = allocate(starts[-1])
+    for name, (start, end) in zip(copied, itertools.pairwise(starts), strict=True):
+        copy = memory[start : start + weights[name].data.size]
+        copy[:] = weights[name].data
+        weights[name] = Weight(weights[name].slot, copy)
+        # So that they never all take their room twice.
+        if start // _FREED_AT_ONCE < end // _FREED_AT_ONCE:
+            system.return_freed_memory()
     loaded.update((name, weights[name].data) for name in new)

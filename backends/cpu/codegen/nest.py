@@ -14,6 +14,7 @@ from qfuse.backends.cpu.codegen.function import Function, Index, Value, element_
 from qfuse.backends.cpu.codegen.memory import LARGE_CONSTANT, Access, ConstantPool, Cursor, Delta, Point, bytes_of
 from qfuse.backends.cpu.planning.addresses import Distances, address_of, runs_on, stride_along
 from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.planning.tile_costs import FAR_BYTES
 from qfuse.backends.cpu.targets import Target
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.convention import is_arena
@@ -163,6 +164,13 @@ class Nest:
         """How many bytes may be read after any element."""
         view = root_of(buffer).owner
         return self.target.slack if isinstance(view, memref.ViewOp) and is_arena(view.source) else 0
+
+    def far_size(self, buffer: ir.Value) -> int | None:
+        """The size of the whole buffer that it is a part of, if that may be too large for the core's own cache."""
+        whole = root_of(buffer).type
+        if not isinstance(whole, ir.MemRefType) or not whole.is_static:
+            return None
+        return whole.size if limits(whole.size)[1] * whole.dtype.itemsize > FAR_BYTES else None
 
     def cursor(self, operand: Operand, point: Point) -> Cursor:
         return Cursor(self.code, self.access(operand), point)

@@ -8,6 +8,8 @@ from qfuse.backends.cpu.targets import Dot, Target
 
 # What the second-level cache holds beside everything else.
 TILE_CACHE_BYTES = 256 * 1024
+# A tensor of more bytes comes from beyond that cache.
+FAR_BYTES = 2 * TILE_CACHE_BYTES
 _SHORTEST_STRIP = 96
 # Costs are in issue slots of a dot product, of which current cores have two a cycle. A dot product's result is ready
 # after `LATENCY` slots. Finishing a vector of sums takes `EPILOGUE`, and a tile's loops `TILE_OVERHEAD`.

@@ -89,6 +89,8 @@ class _ByVariables:
 
     def _steps(self, tile: Tile, start: Index, count: Index, rows: int, initial: Sums) -> Sums:
         lookahead = self._kernel.lookahead(tile)
+        if count.terms:
+            lookahead.ask_at_once()
 
         def step(index: Index, carried: list[Value]) -> list[Value]:
             lookahead.ask(index, 0 if count.terms else count.constant)

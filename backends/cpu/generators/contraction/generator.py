@@ -13,7 +13,7 @@ from qfuse.backends.cpu.planning.groups import channel_group, shares_inputs
 from qfuse.backends.cpu.planning.matrices import is_turned_in_tiles, matrices_together
 from qfuse.backends.cpu.planning.pixels import pixel_extent, pixel_loops, share_count
 from qfuse.backends.cpu.planning.plan import Plan
-from qfuse.backends.cpu.planning.tile_costs import TILE_CACHE_BYTES, Product, contraction_tile, strip_of
+from qfuse.backends.cpu.planning.tile_costs import FAR_BYTES, TILE_CACHE_BYTES, Product, contraction_tile, strip_of
 from qfuse.backends.cpu.targets import Dot, Target
 from qfuse.ir.affine import Compound
 from qfuse.transforms.analysis.products import Products
@@ -104,8 +104,12 @@ def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:
     # Many weights for `vpmaddwd` stay as narrow as the model has them.
     weight_type = products.weight.operand.value.type if dot.group == 2 and products.has_constant_weights else dot.weight
     channels_outer = activations <= max(channels * depth * weight_type.dtype.itemsize, TILE_CACHE_BYTES)
-    has_free_rows = channels_outer and products.has_constant_weights and ir.has_free_sizes(parts.bounds)
-    has_free_rows = has_free_rows and channels > tile.blocks * target.block
     row_bytes = depth * dot.activation.dtype.itemsize + channels
-    strip = strip_of(row_bytes, tile.columns) if has_free_rows else 0
-    return replace(plan, **tile._asdict(), channels_outer=channels_outer, strip=strip)
+    if ir.has_free_sizes(parts.bounds):
+        has_many_rows = channels_outer
+    else:
+        is_matrix = rows == len(reduced) == 1 and stride_along(address, parts.parallel_loops) == 1
+        has_many_rows = is_matrix and columns * row_bytes > FAR_BYTES
+    if has_many_rows and products.has_constant_weights and channels > tile.blocks * target.block:
+        return replace(plan, **tile._asdict(), channels_outer=True, strip=strip_of(row_bytes, tile.columns))
+    return replace(plan, **tile._asdict(), channels_outer=channels_outer)

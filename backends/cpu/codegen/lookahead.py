@@ -35,11 +35,12 @@ class Lookahead:
         along = {loop for pixel in tile.pixels for loop in pixel_loops if pixel[loop]}
         if nest.target.embedded or along != {self._loop}:
             return
+        # A batch of matrices on both sides, as attention has one for each head.
         heads = [loop for loop in weights.map.dimensions if loop < nest.channel and not products.has_constant_weights]
         self._wanted += self._extras()
-        if nest.far_size(inputs.value) is not None:
+        if nest.far_elements(inputs.value) is not None:
             self._wanted += self._inputs(inputs, max(heads, default=None))
-        if heads and nest.far_size(weights.value) is not None and nest.stride(weights, nest.channel) == 1:
+        if heads and nest.far_elements(weights.value) is not None and nest.stride(weights, nest.channel) == 1:
             self._wanted.append(self._next_matrix(weights, max(heads), products.depth_loop))
 
     def _extras(self) -> Iterator[_Rows]:
@@ -48,7 +49,7 @@ class Lookahead:
         for extra in nest.parts.extras:
             is_float = isinstance(extra.value.type, ir.MemRefType) and extra.value.shaped.element == ir.F32
             is_in_rows = is_float and nest.stride(extra, self._loop) and nest.stride(extra, nest.channel) == 1
-            if is_in_rows and nest.far_size(extra.value) is not None:
+            if is_in_rows and nest.far_elements(extra.value) is not None:
                 yield self._rows(extra, self._at_most(len(self._tile.pixels)), Index(), 4 * self._tile.valid)
 
     def _inputs(self, operand: Operand, head: int | None) -> Iterator[_Rows]:
@@ -56,10 +57,11 @@ class Lookahead:
         if len(reduced) != 1 or not ir.is_fixed(*reduced) or nest.stride(operand, nest.reduced[0]) != 1:
             return
         size, part = reduced[0] * operand.value.type.dtype.itemsize, operand.value.shaped
-        is_a_band = not part.is_static or part.size != nest.far_size(operand.value)
+        is_a_part = not part.is_static or part.size != nest.far_elements(operand.value)
         if head is not None:
+            # The same rows of the next head.
             yield self._rows(operand, Index(), self._pitch(operand, head), size)
-        elif nest.stride(operand, self._loop) and ir.is_fixed(channels) and (nest.plan.strip or is_a_band):
+        elif nest.stride(operand, self._loop) and ir.is_fixed(channels) and (nest.plan.strip or is_a_part):
             # Each tile of channels asks for its share of the rows of the next strip, or else of the next band.
             ahead = self._at_most(nest.plan.strip) if nest.plan.strip else nest.bounds[self._loop]
             start = self._tile.point[nest.channel] * size // channels

@@ -165,8 +165,8 @@ class Nest:
         view = root_of(buffer).owner
         return self.target.slack if isinstance(view, memref.ViewOp) and is_arena(view.source) else 0
 
-    def far_size(self, buffer: ir.Value) -> int | None:
-        """The size of the whole buffer that it is a part of, if that may be too large for the core's own cache."""
+    def far_elements(self, buffer: ir.Value) -> int | None:
+        """How many elements the whole buffer around it has, if they may be too many for the core's own cache."""
         whole = root_of(buffer).type
         if not isinstance(whole, ir.MemRefType) or not whole.is_static:
             return None

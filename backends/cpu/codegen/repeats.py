@@ -34,7 +34,7 @@ def _form(nest: Nest) -> Hashable:
     op, described = nest.parts.op, dict[ir.Value, Hashable]()
     for position, value in enumerate(nest.outside):
         if isinstance(value.type, ir.MemRefType) and value in nest.arguments:
-            described[value] = position, value.type, nest.slack(value), nest.far_size(value)
+            described[value] = position, value.type, nest.slack(value), nest.far_elements(value)
         elif (array := value.constant) is not None and (not array.ndim or value in op.operands):
             described[value] = position, value.type, array.tobytes() if array.size == 1 else None
     return structure(op, described), nest.plan, nest.shares, *((key.index, own) for key, own in nest.extremes.items())

@@ -22,8 +22,8 @@ def load_weights(weights: dict[str, Weight], loaded: MutableMapping[str, ir.Arra
     """Copies the weights to their final place in memory, unless they are large and mapped from a file.
 
     That file is an entry of the cache, or for weights that needed no packing, such as a table of embeddings, the
-    model's own. Only the pages that a call reads then take memory. Weights that `loaded` has already, by their digests,
-    are shared. The others are added to it.
+    temporary copy of the model's file. Weights that `loaded` has already, by their digests, are shared. The others are
+    added to it.
     """
     found = {name: data for name in weights if (data := loaded.get(name)) is not None}
     weights |= {name: weights[name]._replace(data=data) for name, data in found.items()}
@@ -31,7 +31,7 @@ def load_weights(weights: dict[str, Weight], loaded: MutableMapping[str, ir.Arra
     files = {name: file for name in new if (file := system.mapped_file_of(weights[name].data))}
     staying = files if sum(weights[name].data.size for name in files) > _MOST_COPIED else {}
     for file in set(staying.values()):
-        # Checksums have read all of it.
+        # Checksums have read all of it, and its pages would otherwise stay resident.
         system.page_out(file)
     copied = [name for name in new if name not in staying]
     starts = starts_of(weights[name].data for name in copied)

@@ -106,10 +106,11 @@ def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:
     channels_outer = activations <= max(channels * depth * weight_type.dtype.itemsize, TILE_CACHE_BYTES)
     row_bytes = depth * dot.activation.dtype.itemsize + channels
     if ir.has_free_sizes(parts.bounds):
-        has_many_rows = channels_outer
+        # A call may bring far more rows than the typical size, for which the loops were ordered.
+        needs_strips = channels_outer
     else:
         is_matrix = rows == len(reduced) == 1 and stride_along(address, parts.parallel_loops) == 1
-        has_many_rows = is_matrix and columns * row_bytes > FAR_BYTES
-    if has_many_rows and products.has_constant_weights and channels > tile.blocks * target.block:
+        needs_strips = is_matrix and columns * row_bytes > FAR_BYTES
+    if needs_strips and products.has_constant_weights and channels > tile.blocks * target.block:
         return replace(plan, **tile._asdict(), channels_outer=True, strip=strip_of(row_bytes, tile.columns))
     return replace(plan, **tile._asdict(), channels_outer=channels_outer)

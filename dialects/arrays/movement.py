@@ -10,6 +10,7 @@ from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.arrays.tensor import Operand, Tensor, TensorT
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import GatherDimensions, dense
+from qfuse.dialects.hlo.weights import is_deferred
 from qfuse.dialects.linalg.builders import at, generate, loop_index
 from qfuse.dialects.picked import Masks, Picked
 
@@ -181,12 +182,22 @@ def steps(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     return iota(start, [ir.maximum(0, count)], 0, start.element) * delta + start
 
 
+def _in_blocks(table: Tensor) -> Tensor | None:
+    """A narrow table before the blocks of its rows are merged. There a lookup reads each block's scale just once."""
+    merge = table.value.owner
+    if isinstance(merge, mhlo.ReshapeOp) and merge.operand.shape[:-2] == table.shape[:-1] and is_deferred(table.value):
+        return Tensor(table.builder, merge.operand)
+    return None
+
+
 def take(x: Tensor, indices: Tensor, axis: int, from_end: bool = True) -> Tensor:
     """`numpy.take`. An index that is out of range is an error, now if it is a constant and otherwise at run time."""
     axis, known = x.axis(axis), indices.value.known
     size, shape = x.shape[axis], replaced(x.shape, axis, *indices.shape)
     if indices.element not in (ir.I32, ir.I64):
         raise x.error(f"indices must be of type i32 or i64, not {indices.element}")
+    if axis < x.rank - 1 and (blocks := _in_blocks(x)):
+        return take(blocks, indices, axis, from_end).reshape(shape)
     if known is not None and known.size:
         numbers = ir.compact(known)
         ends = numbers.ravel().tolist() if numbers.dtype == object else [int(numbers.min()), int(numbers.max())]

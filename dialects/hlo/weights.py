@@ -1,4 +1,4 @@
-"""Recognizes large weights that a model widens before a product, so that they can stay as they are stored.
+"""Recognizes large weights that a model widens before a product or a lookup, so that they can stay as they are stored.
 
     weight = (stored - zero) * scale
 
@@ -14,6 +14,7 @@ import numpy as np
 from qfuse import ir
 from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo.attributes import DotDimensions, integers
+from qfuse.dialects.tensor import ops_gen as tensor
 
 # Fewer weights than this stay in a cache even when they are wide, and are then multiplied faster.
 _MANY = 2**15
@@ -39,14 +40,15 @@ def widens_many(op: ir.Operation) -> bool:
     return (is_narrow and target in _WIDE) or (source, target) == (ir.F16, ir.F32)
 
 
-def goes_to_products(value: ir.Value, steps: int = _MOST_STEPS) -> bool:
-    """Whether all its uses lead, through the steps above, to the weights of layers."""
+def is_read_as_stored(value: ir.Value, steps: int = _MOST_STEPS) -> bool:
+    """Whether all its uses lead, through the steps above, to the weights of layers or the tables of lookups."""
     return bool(steps) and all(
         (position == 1 and _is_layer(op))
+        or (position == 0 and _is_lookup(op))
         or (
             isinstance(op, _STEPS)
             and all(_is_constant(each) for each in op.operands if each is not value)
-            and goes_to_products(op.results[0], steps - 1)
+            and is_read_as_stored(op.results[0], steps - 1)
         )
         for op, position in value.uses
     )
@@ -60,6 +62,10 @@ def _is_layer(op: ir.Operation) -> bool:
         batching, free, _ = DotDimensions.of(op).split(1, op.rhs.shaped.rank)
         return not batching and len(free) == 1
     return False
+
+
+def _is_lookup(op: ir.Operation) -> bool:
+    return isinstance(op, tensor.ExtractOp) or (isinstance(op, mhlo.GatherOp) and not _is_constant(op.start_indices))
 
 
 def _is_constant(value: ir.Value, steps: int = _MOST_STEPS // 2) -> bool:

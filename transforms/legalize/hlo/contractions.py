@@ -90,7 +90,7 @@ def narrow(builder: ir.Builder, value: ir.Value) -> NarrowForm:
     return NarrowForm(source[0]) if (source := _widened(value)) else NarrowForm(value)
 
 
-def _weights(builder: ir.Builder, value: ir.Value) -> NarrowForm:
+def narrow_weights(builder: ir.Builder, value: ir.Value) -> NarrowForm:
     """Folding has left large weights narrow. If their arithmetic is not one that a sum can do, it is folded now."""
     if not is_deferred(value):
         return narrow(builder, value)
@@ -171,7 +171,7 @@ def dot_general(builder: ir.Builder, op: mhlo.DotGeneralOp) -> ir.Value:
     numbers, rank = DotDimensions.of(op), op.result.shaped.rank
     loops, inputs = ir.dims(rank + len(numbers.lhs_contracting_dimensions)), []
     rhs, repeats = _unrepeated(builder, op.rhs, numbers.rhs_batching_dimensions[-1:]) or (op.rhs, 1)
-    weights, is_by_rows = _weights(builder, rhs), numbers.lhs_contracting_dimensions == (op.lhs.shaped.rank - 1,)
+    weights, is_by_rows = narrow_weights(builder, rhs), numbers.lhs_contracting_dimensions == (op.lhs.shaped.rank - 1,)
     rows = _scaled_bytes(builder, op.lhs, weights, numbers.rhs_contracting_dimensions[0]) if is_by_rows else None
     factors = rows or narrow(builder, op.lhs), weights
     for side, operand in enumerate(op.operands):
@@ -196,7 +196,7 @@ def convolution(builder: ir.Builder, op: mhlo.ConvolutionOp) -> ir.Value:
         return channels_last(builder, op)
     if 0 in op.lhs.shape + op.rhs.shape:
         return _zeros(builder, op)
-    window, image, weights = window_of(op), narrow(builder, op.lhs), _weights(builder, op.rhs)
+    window, image, weights = window_of(op), narrow(builder, op.lhs), narrow_weights(builder, op.rhs)
     source, body = pad_for(builder, *image[:2], over_all_axes(window)), _multiply_add(image, weights)
     axes, init = range(len(op.rhs.shape)), _zeros(builder, op)
     group_size = op.result.shape[-1] // op.feature_group_count if op.feature_group_count > 1 else None

@@ -26,15 +26,17 @@ from qfuse.transforms.legalize.hlo import (
     sinking,
 )
 from qfuse.transforms.legalize.hlo.channels import choose_layouts
+from qfuse.transforms.legalize.hlo.lookups import read_tables_as_stored
 from qfuse.transforms.legalize.hlo.phases import split_transposed_convolutions
 
 _LAYOUTS = ir.Patterns(folding.PATTERNS, layout_rules_gen.PATTERNS, attention_gen.PATTERNS, sinking.PATTERNS)
 _Table = dict[type[ir.Operation], Callable[[ir.Rewriter, Any], ir.Replacement]]
-_SUMS: _Table = {
+_FIRST: _Table = {
     mhlo.ConvolutionOp: contractions.convolution,
     mhlo.DotGeneralOp: contractions.dot_general,
     mhlo.ReduceOp: reductions.reduce,
     mhlo.ReduceWindowOp: reductions.reduce_window,
+    mhlo.GatherOp: movement.gather,
 }
 _OTHERS: _Table = {
     **{mhlo.DIALECT.ops[f"mhlo.{name}"]: loops.map_elements for name in ELEMENTWISE},
@@ -48,7 +50,6 @@ _OTHERS: _Table = {
     mhlo.ConcatenateOp: movement.concatenate,
     mhlo.DynamicSliceOp: movement.dynamic_slice,
     mhlo.DynamicUpdateSliceOp: movement.dynamic_update_slice,
-    mhlo.GatherOp: movement.gather,
 }
 
 
@@ -99,12 +100,13 @@ def propagate_layouts(function: ir.Operation) -> None:
 def lower(function: ir.Operation) -> None:
     _require_expanded(function)
     split_transposed_convolutions(function)
-    sums, others = (
+    first, others = (
         ir.Patterns(ir.Patterns.of(dict.fromkeys(table, loops.if_empty)), ir.Patterns.of(table))
-        for table in (_SUMS, _OTHERS)
+        for table in (_FIRST, _OTHERS)
     )
-    # Sums go first, while they can still see how their operands were widened.
-    ir.rewrite_greedily(function, sums)
+    # Sums and lookups go first, while they can still see how their operands were widened.
+    ir.rewrite_greedily(function, first)
+    read_tables_as_stored(function)
     ir.convert(
         function,
         ir.ConversionTarget(illegal=support.DIALECTS),

@@ -13,7 +13,7 @@ from qfuse.dialects.hlo.attributes import DotDimensions
 from qfuse.dialects.hlo.declarations import ELEMENTWISE
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.hlo.syntax import sole_combiner
-from qfuse.dialects.hlo.weights import goes_to_products, widens_many
+from qfuse.dialects.hlo.weights import is_read_as_stored, widens_many
 from qfuse.dialects.tosa import ops_gen as tosa
 from qfuse.transforms.common.constants import is_worth_folding
 
@@ -29,7 +29,7 @@ def _can_fold(op: ir.Operation) -> bool:
     operands = [constant for value in op.operands if (constant := value.constant) is not None]
     if len(operands) < len(op.operands) or not op.results[0].shaped.is_fixed:
         return False
-    if widens_many(op) and goes_to_products(op.results[0]):
+    if widens_many(op) and is_read_as_stored(op.results[0]):
         return False
     # These give views, or write out no more than their operands store.
     if isinstance(op, mhlo.BroadcastInDimOp | mhlo.TransposeOp | mhlo.ReverseOp | mhlo.SliceOp):

@@ -84,6 +84,16 @@ def test_a_table_that_is_also_a_layer_stays_narrow_in_both(kind):
     assert weight_bytes(model) < 3 * values.size
 
 
+@pytest.mark.parametrize("kind", ["rows", "scaled_twice"])
+def test_two_lookups_share_a_table(kind):
+    graph = Graph()
+    table, values, entry_bytes = TABLES[kind](graph)
+    first, second = (graph.Gather(table, graph.input([2], np.int64)) for _ in range(2))
+    model = qfuse.compile(graph.bytes(graph.Concat(first, second, axis=0)))
+    np.testing.assert_array_equal(model(np.int64([9, 0]), np.int64([ROWS - 1, 9])), values[[9, 0, ROWS - 1, 9]])
+    assert weight_bytes(model) == values.size * entry_bytes
+
+
 def test_a_stablehlo_gather_widens_only_what_it_finds():
     stored, indices = RNG.integers(-128, 128, (ROWS, WIDTH), np.int8), np.int32([[5], [ROWS + 9], [-4]])
     narrow, wide = (f"tensor<{ROWS}x{WIDTH}x{element}>" for element in ("i8", "f32"))

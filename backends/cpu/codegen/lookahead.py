@@ -25,6 +25,10 @@ class _Rows(NamedTuple):
     pitch: Index
     size: int
 
+    @property
+    def lines(self) -> int:
+        return -(-self.size // CACHE_LINE)
+
 
 class Lookahead:
     def __init__(self, nest: Nest, products: Products, pixel_loops: Sequence[int], tile: Tile) -> None:
@@ -90,7 +94,7 @@ class Lookahead:
 
     def ask(self, step: Index, steps: int) -> None:
         for rows in self._wanted if steps > 1 else ():
-            count = self._lines(rows) * len(self._tile.pixels)
+            count = rows.lines * len(self._tile.pixels)
             each = -(-count // steps)
             for own in range(each) if each <= _MOST_IN_A_STEP else ():
                 self._prefetch(rows, (step * each + own) * count // (steps * each))
@@ -98,13 +102,9 @@ class Lookahead:
     def ask_at_once(self) -> None:
         """For a sum whose length is not known."""
         for rows in self._wanted:
-            for number in range(self._lines(rows) * len(self._tile.pixels)):
+            for number in range(rows.lines * len(self._tile.pixels)):
                 self._prefetch(rows, Index.of(number))
 
-    @staticmethod
-    def _lines(rows: _Rows) -> int:
-        return -(-rows.size // CACHE_LINE)
-
     def _prefetch(self, rows: _Rows, number: Index) -> None:
-        code, lines = self._nest.code, self._lines(rows)
+        code, lines = self._nest.code, rows.lines
         prefetch(code, code.offset(rows.start, number // lines * rows.pitch + number % lines * CACHE_LINE))

@@ -9,9 +9,11 @@ from qfuse.transforms.legalize.hlo.contractions import NarrowForm, narrow_weight
 
 
 def read_tables_as_stored(function: ir.Operation) -> None:
-    for op in [op for op in function.walk() if isinstance(op, tensor.ExtractOp)]:
-        if isinstance(widening := op.operands[0].owner, ir.Operation) and is_deferred(op.operands[0]):
-            op.replace_with([_entry(op, narrow_weights(ir.Builder.before(widening), op.operands[0]))])
+    for wide in dict.fromkeys(op.operands[0] for op in function.walk() if isinstance(op, tensor.ExtractOp)):
+        if isinstance(wide.owner, ir.Operation) and is_deferred(wide):
+            table = narrow_weights(ir.Builder.before(wide.owner), wide)
+            for op in [op for op in wide.users if isinstance(op, tensor.ExtractOp)]:
+                op.replace_with([_entry(op, table)])
 
 
 def _entry(op: tensor.ExtractOp, table: NarrowForm) -> ir.Value:

@@ -10,12 +10,14 @@ import pytest
 
 import qfuse
 from qfuse.api.pipeline import Goal, lower
+from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.convention import WORTH_THREADS
 from qfuse.dialects.scf import ops_gen as scf
 from tests.support.layers import Layers, lowered_kernels
-from tests.support.running import CPUS, load_free, run_everywhere, run_free
+from tests.support.onnx_builder import Graph
+from tests.support.running import CPUS, load_free, lowered, run_everywhere, run_free
 from tests.support.small_models import DIGITS
 from tests.support.tflite_builder import constant
 
@@ -56,6 +58,22 @@ def test_a_kernel_that_is_short_at_typical_sizes_is_shared_only_at_long_ones():
     weights = random.standard_normal((256, 4096), np.float32)
     calls = [[random.standard_normal((1, length, 256), np.float32), weights] for length in (3, 700)]
     run_free(text, calls, goal=Goal(2))
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.parametrize("four_bits", [False, True])
+def test_threads_divide_the_channels_of_few_rows_and_the_rows_of_many(threads, four_bits):
+    g, random = Graph(), np.random.default_rng(0)
+    x, weights = g.input(["b", "n", 512]), random.integers(0, 256, (400, 16, 16), np.uint8)
+    sizes = dict(K=512, N=400, block_size=32, accuracy_level=4, domain="com.microsoft")
+    wide = random.standard_normal((512, 400), np.float32)
+    model = g.bytes(g.MatMulNBits(x, weights, random.random(6400, "f"), **sizes) if four_bits else g.MatMul(x, wide))
+    plan = Plan.of(lowered(model, goal=Goal(threads))[-1].op)
+    assert plan.shares_channels and plan.strip
+    many = plan.shares_pixels_from
+    lengths = (1, many - 1, many, many + 1, plan.strip * threads + 5)
+    calls = [[random.standard_normal((1, length, 512), np.float32)] for length in lengths]
+    run_free(model, calls, goal=Goal(threads), stages=False)
 
 
 def test_a_small_model_stays_on_one_thread():

@@ -14,6 +14,7 @@ from qfuse.backends.cpu.runtime.executable import Executable
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.backends.interpreter.evaluator import run_function
 from qfuse.dialects.kernel import convention
+from qfuse.dialects.kernel.parts import KernelParts, kernels_in
 from qfuse.dialects.registry import DIALECTS
 from qfuse.frontends.options import ImportOptions
 from qfuse.ir.sizes import substitute
@@ -109,6 +110,12 @@ def run_everywhere(source, inputs, cpus=CPUS, tolerance=1e-5, goal=SPEED, **opti
         actual = run_compiled(original.clone(), inputs, jit_machine(cpu), goal)
         assert_same(actual, expected, f"compiled for {cpu}", tolerance)
     return expected
+
+
+def lowered(source, cpu="host", goal=SPEED):
+    """The kernels of the model's program for free sizes."""
+    pipeline.lower(module := load_free(source), jit_machine(cpu).target, goal)
+    return list(map(KernelParts, kernels_in(module)))
 
 
 def run_free(source, calls, cpus=("host",), tolerance=1e-5, goal=SPEED, stages=True, **options):

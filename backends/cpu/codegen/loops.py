@@ -31,6 +31,8 @@ class Loops:
         self._has_short_spans = short_spans
         self._nest, self._code, self._channel = nest, nest.code, nest.channel
         self._divided: int | None = None
+        # 1 in a call whose threads have divided the pixels instead, so that each runs all of that loop.
+        self._is_undivided = Index()
 
     @functools.cached_property
     def _may_repeat(self) -> bool:
@@ -44,9 +46,15 @@ class Loops:
         if loop == self._divided:
             # The last share is never the shortest, so a single iteration, as of a remainder, goes to the first.
             own = Index.of(self._nest.shares - 1) - self._nest.share if count == Index.of(1) else self._nest.share
-            first, end = (count * share // self._nest.shares for share in (own, own + 1))
-            first, count = (self._code.index(self._code.integer(index)) for index in (first, end - first))
+            first, count = self._part(count, own, self._is_undivided)
         self._code.loop(count, lambda index, _: body(first + index))
+
+    def _part(self, count: Index, own: Index, is_whole: Index) -> tuple[Index, Index]:
+        """The first and the number of the iterations in one thread's share, or in all shares."""
+        code, shares = self._code, self._nest.shares
+        first, end = own - own * is_whole, own + 1 + (Index.of(shares - 1) - own) * is_whole
+        first, end = (count * share // shares for share in (first, end))
+        return code.index(code.integer(first)), code.index(code.integer(end - first))
 
     def spans(self, loop: int, extent: Index, size: int, body: Callable[[Index, int], None], least: int = 0) -> None:
         """Covers a range with spans of `size`. The last one steps back over its neighbour, so one body serves all.
@@ -130,11 +138,19 @@ class Loops:
         )
 
     def _in_strips(self, loop: int, shape: tuple[int, int, int], emitter: TileEmitter) -> None:
-        extent, strip = self._nest.bounds[loop], self._nest.plan.strip
+        nest, code, start = self._nest, self._code, Index()
+        extent, strip, many = nest.bounds[loop], nest.plan.strip, nest.plan.shares_pixels_from
+        if nest.shares > 1 and (many or not nest.plan.shares_channels):
+            # A thread's pixels are neighbours, as in the kernels around this one, so they stay in its core's cache.
+            by_pixels = code.minimum(extent // many, 1) if nest.plan.shares_channels else Index.of(1)
+            first, count = self._part(extent.ceildiv(shape[1]), nest.share, Index.of(1) - by_pixels)
+            start = code.minimum(first * shape[1], extent)
+            extent = code.minimum(extent - start, count * shape[1])
+            self._divided, self._is_undivided = self._channel if nest.plan.shares_channels else None, by_pixels
 
         def cover(index: Index, _: object) -> None:
             def pixels(tile: Tile) -> None:
-                span = functools.partial(self._span, loop, tile, emitter(tile), offset=index * strip)
+                span = functools.partial(self._span, loop, tile, emitter(tile), offset=start + index * strip)
                 self.spans(loop, length, shape[1], span)
 
             length = self._code.minimum(extent - index * strip, strip)

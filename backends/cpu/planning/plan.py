@@ -32,6 +32,8 @@ class Plan:
     strip: int = 0
     # Whether threads that share the kernel divide its channels, and not its pixels.
     shares_channels: bool = False
+    # If not 0: from so many pixels on they divide those after all, if the kernel runs in strips. Each call decides.
+    shares_pixels_from: int = 0
 
     @staticmethod
     def of(op: kernel.FusedOp) -> "Plan":

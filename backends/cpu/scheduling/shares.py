@@ -16,6 +16,8 @@ from qfuse.transforms.bufferize.buffers import root_of
 
 # A kernel that would have to grow more than this is a tiny part of any call.
 _MOST_GROWTH = 32
+# With so many of its own, a thread multiplies for long enough to hide that it reads all the weights.
+_PIXELS_FOR_A_THREAD = 16
 
 
 def share_kernels(function: ir.Operation, target: str, threads: int) -> None:
@@ -43,7 +45,9 @@ def _share(op: kernel.FusedOp, threads: int) -> scf.ForallOp:
         sum(expected_size(each.value) for each in operands if (each.value.constant is None) == side)
         for side in (False, True)
     )
-    replace(Plan.of(op), shares_channels=constants > variables).attach(op)
+    # Floats are the most bytes to pass between cores, and the norms that read them next are divided by rows.
+    many_pixels = threads * _PIXELS_FOR_A_THREAD * (op.output.shaped.element == ir.F32)
+    replace(Plan.of(op), shares_channels=constants > variables, shares_pixels_from=many_pixels).attach(op)
 
     builder, loop_body, shared = ir.Builder.before(op), ir.Block([ir.INDEX]), ir.Block()
     inner = builder.inside(loop_body)

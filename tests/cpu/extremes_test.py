@@ -7,7 +7,7 @@ from qfuse.api import pipeline
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.dialects.kernel.parts import KernelParts, kernels_in
 from tests.support.onnx_builder import Graph
-from tests.support.running import CPUS, load, run_everywhere, run_free
+from tests.support.running import CPUS, load, lowered, run_everywhere, run_free
 
 RANDOM = np.random.default_rng(0)
 
@@ -62,6 +62,19 @@ def test_threads_merge_their_findings():
     x = [RANDOM.normal(size=(900, 900)).astype(np.float32)]
     x[0][0, 0], x[0][-1, -1] = 9, -8
     assert run_everywhere(extremes_of(negated, [900, 900]), x, ["host"], 0, pipeline.Goal(threads=2)) == [-9, 8]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_writer_in_bands_notes_the_extremes_of_all_of_them(threads):
+    def attend(g, x):
+        return g.MatMul(g.Softmax(g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2]))), x)
+
+    model, goal = extremes_of(attend, ["b", 16, "n", 64]), pipeline.Goal(threads)
+    (writer,) = (each.op for each in lowered(model, goal=goal) if each.note)
+    assert writer.parent_op.name == ("scf.for" if threads == 1 else "scf.forall")
+    calls = [[RANDOM.normal(size=(batch, 16, length, 64)).astype(np.float32)] for batch, length in ((2, 9), (2, 150))]
+    calls[1][0][0, 0, 0, 0], calls[1][0][-1, -1, -1, -1] = 30, -20
+    np.testing.assert_allclose(run_free(model, [*calls, calls[0]], goal=goal)[1], [-20, 30], rtol=1e-4)
 
 
 def test_dynamic_quantization_reads_its_input_once():

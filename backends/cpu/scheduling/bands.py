@@ -37,6 +37,8 @@ from qfuse.transforms.analysis.products import Products
 from qfuse.transforms.tiling.bands import mark_band
 from qfuse.transforms.tiling.nest import Nest
 
+# On the last kernel of a chain: in how many loops around it it will write its result, each element once.
+BAND_LOOPS = "qfuse.band_loops"
 _VIEWS = (tensor.PadOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp)
 _ROWS_OF_PIXELS = 1
 _LONGEST_CHAIN = 12
@@ -131,6 +133,7 @@ def plan_bands(function: ir.Operation, target: str, threads: int, optimize: str)
     for end, segment in chosen.items():
         if segment.band:
             mark_band(layers[end].op, segment.band, [layer.op for layer in layers[segment.start : end]], threads > 1)
+            layers[end].op.attributes[BAND_LOOPS] = ir.IntegerAttr(1 if threads > 1 else len(segment.band), ir.I64)
 
 
 def _with_attention_together(layers: Sequence[_Layer], threads: int) -> list[_Layer]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from qfuse import ir
 from qfuse.backends.cpu.generators.choice import generator_of
 from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.scheduling.bands import BAND_LOOPS
 from qfuse.backends.cpu.scheduling.layout import find_target
 from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.trace import constant
@@ -57,10 +58,18 @@ def _covers(buffer: ir.Value, map: ir.AffineMap, bounds: tuple[int, ...]) -> boo
 
 
 def _users(buffer: ir.Value) -> Iterator[ir.Operation]:
-    """Through any reshapes."""
+    """Through any reshapes and slices."""
     for user in buffer.users:
-        is_reshape = isinstance(user, memref.CollapseShapeOp | memref.ExpandShapeOp)
-        yield from _users(user.results[0]) if is_reshape else [user]
+        is_view = isinstance(user, memref.CollapseShapeOp | memref.ExpandShapeOp | memref.SubviewOp)
+        yield from _users(user.results[0]) if is_view else [user]
+
+
+def _with_its_bands(op: ir.Operation) -> ir.Operation:
+    """The outermost of the loops over the bands of a kernel's result, or else the kernel."""
+    loops = op.attributes.get(BAND_LOOPS)
+    for _ in range(loops.value if isinstance(loops, ir.IntegerAttr) else 0):
+        op = op.parent_op or op
+    return op
 
 
 def _writer(reader: kernel.FusedOp) -> kernel.FusedOp | None:
@@ -69,8 +78,10 @@ def _writer(reader: kernel.FusedOp) -> kernel.FusedOp | None:
     users = [user for user in _users(buffer) if not isinstance(user, memref.DeallocOp)]
     kernels = [user for user in users if isinstance(user, kernel.FusedOp)]
     writers = [each for each in kernels if root_of(each.output) is buffer]
-    if len(kernels) < len(users) or len(writers) != 1 or writers[0].parent is not reader.parent:
+    if len(kernels) < len(users) or len(writers) != 1 or _with_its_bands(writers[0]).parent is not reader.parent:
         return None
+    if BAND_LOOPS in writers[0].attributes:
+        return writers[0]
     loops = writers[0].parallel_loops
     map = ir.AffineMap.of(loops, writers[0].indexing_maps[-1].results)
     return writers[0] if _covers(writers[0].output, map, writers[0].bounds[:loops]) else None
@@ -87,7 +98,7 @@ def _serves_only(op: kernel.FusedOp, reader: kernel.FusedOp) -> bool:
 def _noted(op: kernel.FusedOp) -> list[ir.Value]:
     """The buffers in which the kernel leaves its least and its greatest result."""
     if not (note := KernelParts(op).note):
-        builder, end = ir.Builder.before(op), op.epilogue.block.terminator
+        builder, end = ir.Builder.before(_with_its_bands(op)), op.epilogue.block.terminator
         buffers = [builder.value(memref.AllocOp([], [], ir.MemRefType((), ir.F32))) for _ in _STARTS]
         for buffer, start in zip(buffers, _STARTS.values(), strict=True):
             builder.add(memref.StoreOp(constant(builder, start, ir.F32), buffer, []))

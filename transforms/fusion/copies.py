@@ -8,7 +8,7 @@ from qfuse.transforms.fusion.elementwise import is_accumulator
 
 
 def fold_copies(function: ir.Operation) -> None:
-    for op in function.walk():
+    for op in list(function.walk()):
         if isinstance(op, linalg.GenericOp) and op.results and "reduction" in op.iterator_types:
             for position in range(len(op.inputs)):
                 _fold(op, position)
@@ -53,20 +53,42 @@ def _fold(op: linalg.GenericOp, position: int) -> None:
 
 
 def _fold_function(op: linalg.GenericOp) -> None:
-    """A function of one tensor, such as the squares under a norm, is computed as the reduction reads each element."""
-    (value,), block = op.inputs, op.body.block
+    """A function of one tensor, such as the squares under a norm, is computed as the reduction reads each element.
+
+    It may also read what stays the same through each reduction, such as a mean.
+    """
+    (value,), block, (read, written) = op.inputs, op.body.block, op.indexing_maps[:2]
     producer = value.owner
-    if not (isinstance(producer, linalg.GenericOp) and is_elementwise(producer) and inverse(op.indexing_maps[0])):
+    if not (isinstance(producer, linalg.GenericOp) and is_elementwise(producer) and inverse(read)):
         return
-    *arguments, output = producer.body.block.arguments
-    if len(set(producer.inputs)) != 1 or len(set(producer.indexing_maps)) != 1 or len(value.uses) != 1 or output.uses:
+    (*arguments, output), (*steps, end) = producer.body.block.arguments, producer.body.block
+    to_loops = inverse(producer.indexing_maps[-1])
+    assert to_loops
+    maps = (map.compose(to_loops.compose(read)) for map in producer.indexing_maps)
+    inputs = list(zip(producer.inputs, maps, strict=False))
+    varying = [each for each in dict.fromkeys(inputs) if not each[1].dimensions <= written.dimensions]
+    if len(varying) != 1 or varying[0][1] != read or len(value.uses) != 1 or output.uses or len(op.outputs) != 1:
         return
-    source, (*steps, end) = producer.inputs[0], producer.body.block
+    source = varying[0][0]
     is_plain = source.type == value.type and not any(isinstance(step, linalg.IndexOp) for step in steps)
-    if is_plain and value.shaped.element == ir.F32 and producer.parent is op.parent and not is_accumulator(source):
-        builder, uses = ir.Builder(block, block.first), list(block.arguments[0].uses)
-        mapping = dict.fromkeys(arguments, block.arguments[0])
-        for step in steps:
-            builder.add(step.clone(mapping))
-        block.arguments[0].replace_uses(mapping.get(end.operands[0], end.operands[0]), uses)
-        op.set_operand(0, source)
+    if not is_plain or value.shaped.element != ir.F32 or producer.parent is not op.parent or is_accumulator(source):
+        return
+    merged = ir.Block()
+    own = {each: merged.add_argument(ir.element_type(each[0].type)) for each in dict.fromkeys([*varying, *inputs])}
+    mapping = dict(zip(arguments, (own[each] for each in inputs), strict=True))
+    builder = ir.Builder.before(op)
+    for step in steps:
+        builder.inside(merged).add(step.clone(mapping))
+    term, total = block.arguments
+    mapping |= {term: mapping.get(end.operands[0], end.operands[0]), total: merged.add_argument(total.type)}
+    for step in block:
+        builder.inside(merged).add(step.clone(mapping))
+    folded = linalg.GenericOp(
+        [operand for operand, _ in own],
+        op.outputs,
+        [op.results[0].type],
+        indexing_maps=(*(map for _, map in own), written),
+        iterator_types=op.iterator_types,
+        body=ir.Region(merged),
+    )
+    op.replace_with(builder.add(folded).results)

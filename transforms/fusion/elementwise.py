@@ -3,6 +3,7 @@
 import math
 
 from qfuse import ir
+from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.linalg import ops_gen as linalg
 from qfuse.dialects.linalg.structure import shape_of
 from qfuse.dialects.tensor import ops_gen as tensor
@@ -77,17 +78,31 @@ def _is_table_of_pairs(value: ir.Value, depth: int = _LONGEST_TABLE) -> bool:
     op = value.owner
     if not (depth and _has_two_lengths(value) and isinstance(op, linalg.GenericOp) and is_elementwise(op)):
         return False
-    # Looking each pair up again would cost too much.
-    looks_up = any(isinstance(inner, tensor.ExtractOp) for inner in op.body.block)
     pair = frozenset().union(*(result.dimensions for result in op.indexing_maps[-1].results[-2:]))
     paired = (each for each, map in zip(op.inputs, op.indexing_maps, strict=False) if pair <= map.dimensions)
-    return not looks_up and all(_is_table_of_pairs(each, depth - 1) for each in paired)
+    # Looking each pair up again would cost too much.
+    return not _looks_up(op) and all(_is_table_of_pairs(each, depth - 1) for each in paired)
+
+
+def _looks_up(op: linalg.GenericOp) -> bool:
+    return any(isinstance(inner, tensor.ExtractOp) for inner in op.body.block)
+
+
+def _is_shifted_tensor(value: ir.Value) -> bool:
+    """Whether it is a stored tensor less a broadcast one, as in a norm. Subtracting again beats storing it."""
+    op = value.owner
+    assert isinstance(op, linalg.GenericOp)
+    whole, steps = [each for each in _read_once(op) if each in op.inputs], list(op.body.block)
+    is_shift = len(steps) == 2 and isinstance(steps[0], arith.SubfOp) and len(whole) == 1 and len(whole[0].users) > 1
+    return is_shift and all(is_elementwise(user) and value in _read_once(user) for user in value.users)
 
 
 def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:
     chosen: set[ir.Value] = set()
     reductions, size = _reductions_read(consumer), len(list(consumer.body.block))
     maps, stored = list(zip(consumer.inputs, consumer.indexing_maps, strict=False)), _stored_operands(consumer)
+    # A lookup outside an epilogue is stored anyway, so its indices may be too.
+    stores_pairs = _looks_up(consumer) and not any(_narrowest(value) for value in consumer.inputs)
     for operand, map in reversed(dict.fromkeys(maps)):
         producer = operand.owner
         if not isinstance(producer, linalg.GenericOp) or not is_elementwise(producer) or operand in stored:
@@ -100,7 +115,7 @@ def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:
             and all(other == map for value, other in maps if value is operand)
         )
         if (
-            (once or ops == 1 or _is_table_of_pairs(operand))
+            (once or ops == 1 or _is_shifted_tensor(operand) or (not stores_pairs and _is_table_of_pairs(operand)))
             and reductions + _reductions_read(producer) <= max(reductions, 1)
             and size + ops <= _MOST_OPS
         ):

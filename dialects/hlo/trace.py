@@ -36,6 +36,12 @@ def repeated_constant(value: ir.Value) -> ir.Array | None:
     return np.expand_dims(source, [axis for axis in range(len(value.shape)) if axis not in axes])
 
 
+def repeated_number(value: ir.Value) -> float | None:
+    """The one that all elements of a constant hold."""
+    array = repeated_constant(value)
+    return float(array.item()) if array is not None and array.size == 1 else None
+
+
 def combining(builder: ir.Builder, combiner: BinaryOp, element: ir.Type) -> ir.Region:
     """The body of a reduction by one op."""
     block = ir.Block([ir.TensorType((), element)] * 2)

@@ -236,7 +236,11 @@ def _attend(
 
 
 def _with_past(qkv: Tensor, sizes: Sequence[int], heads: int, past: Tensor | None) -> Sequence[Tensor]:
-    q, *new = (_in_heads(part, heads) for part in movement.split(qkv, qkv.counted(sizes, 3, "sizes"), -1))
+    if len(set(qkv.counted(sizes, 3, "sizes"))) == 1 and heads > 0 and 3 * sizes[0] == qkv.of_rank(3).shape[2]:
+        # Whole heads are read where they lie. A part that is reshaped must be copied first.
+        q, *new = movement.split_evenly(_in_heads(qkv, 3 * heads), 3, 1)
+    else:
+        q, *new = (_in_heads(part, heads) for part in movement.split(qkv, sizes, -1))
     olds = movement.unstack(past, 2, 0) if past else []
     return q, *([movement.concatenate(pair, 2) for pair in zip(olds, new, strict=True)] if past else new)
 

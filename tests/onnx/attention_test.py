@@ -10,7 +10,7 @@ from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.dialects.kernel.parts import kernels_in
 from qfuse.transforms.legalize.hlo.passes_gen import HloPropagateLayouts
 from tests.support.onnx_builder import Graph
-from tests.support.running import CPUS, assert_same, load, load_free, run_everywhere, run_free
+from tests.support.running import CPUS, assert_same, load, load_free, lowered, run_everywhere, run_free
 
 RANDOM = np.random.default_rng(0)
 
@@ -100,3 +100,59 @@ def test_an_image_of_free_sizes_is_no_mask_to_compute_again():
     module = load_free(g.bytes(g.Div(powers, g.ReduceSum(powers, [1])), g.Neg(powers)))
     pipeline.lower(module, jit_machine().target, pipeline.Goal())
     assert sum(any(step.name == "arith.shli" for step in op.walk()) for op in kernels_in(module)) == 1
+
+
+@pytest.mark.parametrize("cpu", CPUS[::3])
+def test_each_weight_is_near_its_exact_value_and_a_masked_one_is_zero(cpu):
+    scores = np.float32([*-np.geomspace(1e-8, 87, 5000), -88.1, -200, -3e38, -np.inf])
+    q, k, v, mask = inputs(len(scores), 2)
+    q[...], v[..., 0, :], v[..., 1, :], mask[:, 0], mask[:, 1] = 0, 0, 1, 0, scores
+    weights = qfuse.compile(attention(), target_cpu=cpu)(q, k, v, mask)[0, 0, :, 0]
+    powers = np.exp(scores[:-4].astype(np.float64))
+    assert (abs(weights[:-4] - powers / (1 + powers)) <= 3e-7 * powers * (1 - scores[:-4])).all()
+    assert not weights[-4:].any()
+
+
+def encoder_layer(scaling):
+    """Heads that are cut from projections, with the scaling and the transpose of the keys as PyTorch writes them."""
+    g, factor = Graph(), np.float32(32**-0.25)
+    x = g.input(["b", "n", 64])
+    q, k, v = (g.Add(g.MatMul(x, RANDOM.normal(0, 0.2, (64, 64)).astype("f")), RANDOM.random(64, "f")) for _ in "qkv")
+    q, k, v = (g.Transpose(g.Reshape(each, [0, 0, 2, 32]), perm=[0, 2, 1, 3]) for each in (q, k, v))
+    batch, length = (g.Shape(x, start=axis, end=axis + 1) for axis in (0, 1))
+    k = g.Transpose(g.Reshape(k, g.Concat([-1], length, [32], axis=0)), perm=[0, 2, 1])
+    k = g.Reshape(k, g.Concat(batch, [2, 32], length, axis=0))
+    scores = g.MatMul(g.Mul(q, factor), g.Mul(k, factor)) if scaling == "both" else g.Div(g.MatMul(q, k), factor**-2)
+    return g.bytes(g.MatMul(g.Softmax(scores), v))
+
+
+@pytest.mark.parametrize("scaling", ["both", "scores"])
+def test_heads_are_scaled_without_a_division_or_a_copy(scaling):
+    run_free(model := encoder_layer(scaling), [[RANDOM.standard_normal((2, n, 64), np.float32)] for n in (5, 70)])
+    kernels = lowered(model)
+    # Beside the products: at most one transpose of the keys, then the maximum, the powers and their sum.
+    assert sum(not Plan.of(each.op).dot for each in kernels) <= 4
+    steps = [step.name for each in kernels for step in each.op.walk()]
+    assert steps.count("arith.divf") == steps.count("arith.shli") == 1
+
+
+@pytest.mark.parametrize("gives_softmax", [False, True])
+def test_a_quotient_that_is_rounded_keeps_its_last_bit(gives_softmax):
+    g, x = Graph(), np.arange(1, 41, dtype=np.float32)[None] * 41
+    quotient = g.Div(g.input([1, 40]), np.float32(41))
+    model = g.bytes(g.Floor(quotient), *[g.Softmax(quotient)] * gives_softmax)
+    assert (np.floor(x * np.float32(1 / 41)) != x / 41).any()
+    np.testing.assert_array_equal(run_everywhere(model, [x], ["host"])[0], x / 41)
+
+
+def test_the_buckets_of_relative_positions_are_found_once_for_all_heads():
+    g = Graph()
+    places = g.Range(0, g.Gather(g.Shape(x := g.input([1, 4, "n", 16])), 2), 1)
+    distances = g.Cast(g.Abs(g.Sub(places, g.Unsqueeze(places, [1]))), to=1)
+    buckets = g.Min(g.Cast(g.Sqrt(distances), to=7), np.int64(7))
+    bias = g.Transpose(g.Gather(RANDOM.random((8, 4), np.float32), buckets), perm=[2, 0, 1])
+    for _ in range(2):
+        x = g.MatMul(g.Softmax(g.Add(g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])), bias)), x)
+    run_free(model := g.bytes(x), [inputs(length, 1, heads=4)[:1] for length in (70, 3)])
+    (finder,) = (each for each in lowered(model) if any(step.name == "math.sqrt" for step in each.op.walk()))
+    assert len(finder.bounds) == 2

@@ -163,6 +163,29 @@ func.func @attention(%q: tensor<2x3x4xf32>, %k: tensor<2x4x5xf32>, %v: tensor<2x
   return %0, %1 : tensor<2x3x4xf32>, tensor<2x3x4xf32>
 }
 
+func.func @reciprocals(%x: tensor<3x5xf32>) -> (tensor<3x5xf32>, tensor<3x5xf32>) {
+  %three = mhlo.constant dense<3.0> : tensor<3x5xf32>
+  %least = mhlo.constant dense<0xFF800000> : tensor<f32>
+  %scores = mhlo.divide %x, %three : tensor<3x5xf32>
+  %peak = mhlo.reduce(%scores init: %least) applies mhlo.maximum across dimensions = [1] : (tensor<3x5xf32>, tensor<f32>) -> tensor<3xf32>
+  %peaks = "mhlo.broadcast_in_dim"(%peak) {broadcast_dimensions = dense<0> : tensor<1xi64>} : (tensor<3xf32>) -> tensor<3x5xf32>
+  %0 = mhlo.subtract %scores, %peaks : tensor<3x5xf32>
+  %third = mhlo.divide %x, %three : tensor<3x5xf32>
+  %1 = mhlo.erf %third : tensor<3x5xf32>
+  return %0, %1 : tensor<3x5xf32>, tensor<3x5xf32>
+}
+
+func.func @heads(%x: tensor<2x3x8xf32>) -> tensor<2x3x4x2xf32> {
+  %half = mhlo.constant dense<0.5> : tensor<2x3x2x4xf32>
+  %sum = mhlo.add %x, %x : tensor<2x3x8xf32>
+  %heads = mhlo.reshape %sum : (tensor<2x3x8xf32>) -> tensor<2x3x2x4xf32>
+  %scaled = mhlo.multiply %heads, %half : tensor<2x3x2x4xf32>
+  %merged = mhlo.reshape %scaled : (tensor<2x3x2x4xf32>) -> tensor<6x2x4xf32>
+  %turned = "mhlo.transpose"(%merged) {permutation = dense<[0, 2, 1]> : tensor<3xi64>} : (tensor<6x2x4xf32>) -> tensor<6x4x2xf32>
+  %0 = mhlo.reshape %turned : (tensor<6x4x2xf32>) -> tensor<2x3x4x2xf32>
+  return %0 : tensor<2x3x4x2xf32>
+}
+
 func.func @lone_kernels(%q: tensor<3x3x!quant.uniform<i8:f32, 0.5:3>>, %at: tensor<2xi32>) -> (tensor<3x3xf32>, tensor<3xf32>, tensor<2x3xf32>, tensor<3x2xf32>) {
   %zero = mhlo.constant dense<0.0> : tensor<f32>
   %x = quant.dcast %q : tensor<3x3x!quant.uniform<i8:f32, 0.5:3>> to tensor<3x3xf32>

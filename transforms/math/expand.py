@@ -9,6 +9,7 @@ from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.semantics import width_of
 from qfuse.dialects.arith.trace import Scalar
 from qfuse.dialects.math import ops_gen as math
+from qfuse.dialects.math.hints import SOFTMAX_POWER
 from qfuse.transforms.math import exponentials, floats, integers, trigonometry
 from qfuse.transforms.math.fusing import after_float_sums, fuse_multiply_adds
 
@@ -84,7 +85,8 @@ def _expand_on_floats(op: ir.Operation, rewriter: ir.Rewriter) -> ir.Replacement
     if width_of(element) > (32 if type(op) in _UP_TO_F32 else 64):
         raise op.error(f"cannot be expanded for '{element}'")
     operands = (operand.to(ir.F64 if element == ir.F64 else ir.F32) for operand in _operands(op, rewriter))
-    return _FLOATS[type(op)](*operands).to(element).value
+    is_weight = isinstance(op, math.ExpOp) and element == ir.F32 and SOFTMAX_POWER in op.attributes
+    return (exponentials.softmax_power if is_weight else _FLOATS[type(op)])(*operands).to(element).value
 
 
 @_PATTERNS.on(*_INTEGERS)

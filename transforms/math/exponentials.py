@@ -22,6 +22,8 @@ from qfuse.transforms.math.floats import (
 _LN2 = math.log(2)
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 _LN2_PARTS = {32: (0.693359375, _LN2 - 0.693359375), 64: (2977044472 / 2**32, -4.2009150726810846e-11)}
+# 2^r, fitted on [-0.5, 0.5] for the least relative error, which is 1.1e-7.
+_POWER_OF_TWO = (1, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)
 
 
 def _small_expm1(r: Scalar) -> Scalar:
@@ -58,6 +60,14 @@ def _reach(x: Scalar) -> int:
 def exp(x: Scalar) -> Scalar:
     exponent, p = _split(x.clip(-_reach(x) * _LN2, _reach(x) * _LN2))
     return _scaled(p, exponent)
+
+
+def softmax_power(x: Scalar) -> Scalar:
+    """e^x for a float32 x <= 0, within 3e-7, in half of `exp`'s steps. Below about 2^-126 it is exactly 0."""
+    exponent, magic = (x * (1 / _LN2)).maximum(-127), 1.5 * 2**23 + 127
+    # Its lowest bits are the nearest integer, with the bias of a float's exponent.
+    shifted = exponent + magic
+    return polynomial(exponent - (shifted - magic), _POWER_OF_TWO) * (bits(shifted) << 23).bitcast(ir.F32)
 
 
 def exp2(x: Scalar) -> Scalar:

@@ -11,10 +11,13 @@ from qfuse.backends.cpu.codegen.memory import Cursor
 from qfuse.backends.cpu.codegen.narrowing import Offsets, choose_narrowing
 from qfuse.backends.cpu.codegen.nest import Nest, Tile
 from qfuse.backends.cpu.planning.tile_costs import LONG_EPILOGUE
+from qfuse.dialects.math import ops_gen as math
 
 Key = TypeVar("Key")
 # How many vectors are evaluated side by side: a multiple of what any narrowing stores together.
 _AT_ONCE = 4
+# Each step of a polynomial waits for the last. With so many, only a whole tile side by side keeps the core busy.
+_LONG_POLYNOMIAL = 10
 
 
 class Epilogue:
@@ -22,6 +25,7 @@ class Epilogue:
         self._nest, self._code = nest, nest.code
         self.body = Body(nest, nest.parts.extras)
         self._narrowing = choose_narrowing(nest, self.body.ranges)
+        self._has_long_polynomial = sum(isinstance(op, math.FmaOp) for op in nest.parts.op.walk()) >= _LONG_POLYNOMIAL
 
     def lanes(self, tile: Tile) -> dict[tuple[int, int], Lanes]:
         """What each vector of the tile holds, by (pixel, vector), if the tile is not in pieces."""
@@ -51,6 +55,8 @@ class Epilogue:
         in_floats, is_long = narrowing.source.type == ir.F32, len(list(nest.parts.op.epilogue.block)) > LONG_EPILOGUE
         takes_more = (in_floats or is_long) if nest.target.lanes == 8 else (in_floats and nest.target.registers >= 32)
         count = _AT_ONCE * (2 if takes_more else 1)
+        if in_floats and nest.target.lanes == 16 and self._has_long_polynomial:
+            count = max(len(in_order), count)
         for start in range(0, len(in_order), count):
             keys = in_order[start : start + count]
             given = {init.argument: [accumulators[key] for key in keys]} if init and init.argument else {}

@@ -3,7 +3,8 @@ from qfuse.tools.tblgen.rules import Rule, Rules, _, variables
 from qfuse.tools.tblgen.source import Module
 
 attention = Module("qfuse.transforms.legalize.hlo.attention")
-op, queries, keys, values, factor, powers, weights = variables("op queries keys values factor powers weights")
+op, queries, keys, values, factor = variables("op queries keys values factor")
+heads, powers, weights = variables("heads powers weights")
 
 SOFTMAX = mhlo.divide(mhlo.exponential()[powers], _)[weights]
 # PyTorch gives zeros for a query that may see no key.
@@ -17,6 +18,12 @@ SPEC = Rules(
             match=mhlo.dot_general(queries, mhlo.multiply(keys, factor))[op],
             when=attention.may_move_factor(op, factor),
             to=op(lhs=attention.times(queries, factor), rhs=keys),
+        ),
+        Rule(
+            "scale_before_heads",
+            match=mhlo.multiply(mhlo.reshape(queries)[heads], factor),
+            when=attention.may_scale_first(heads, factor),
+            to=mhlo.reshape(attention.times(queries, factor)),
         ),
         *(
             Rule(

@@ -21,6 +21,7 @@ from qfuse.transforms.legalize.hlo import (
     layout_rules_gen,
     loops,
     movement,
+    reciprocals_gen,
     reductions,
     rules_gen,
     sinking,
@@ -29,7 +30,9 @@ from qfuse.transforms.legalize.hlo.channels import choose_layouts
 from qfuse.transforms.legalize.hlo.lookups import read_tables_as_stored
 from qfuse.transforms.legalize.hlo.phases import split_transposed_convolutions
 
-_LAYOUTS = ir.Patterns(folding.PATTERNS, layout_rules_gen.PATTERNS, attention_gen.PATTERNS, sinking.PATTERNS)
+_LAYOUTS = ir.Patterns(
+    folding.PATTERNS, layout_rules_gen.PATTERNS, attention_gen.PATTERNS, reciprocals_gen.PATTERNS, sinking.PATTERNS
+)
 _Table = dict[type[ir.Operation], Callable[[ir.Rewriter, Any], ir.Replacement]]
 _FIRST: _Table = {
     mhlo.ConvolutionOp: contractions.convolution,

@@ -39,6 +39,12 @@ SPEC = Rules(
             match=transpose(transpose(x)[inner])[op],
             to=transpose(x, permutation=layouts.order_after_both(inner, op)),
         ),
+        Rule(
+            "transpose_merged_batch",
+            match=mhlo.reshape(transpose(mhlo.reshape(x))[inner])[op],
+            when=layouts.turns_matrices(x, inner, op),
+            to=transpose(x, permutation=layouts.last_two_swapped(x)),
+        ),
         Rule("transpose_then_broadcast", match=broadcast(transpose(x)[inner])[op], to=ONE_BROADCAST),
         Rule("broadcast_then_transpose", match=transpose(broadcast(x)[inner])[op], to=ONE_BROADCAST),
         Rule("broadcast_twice", match=broadcast(broadcast(x)[inner])[op], to=ONE_BROADCAST),

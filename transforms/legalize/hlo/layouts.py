@@ -68,3 +68,15 @@ def order_after_both(first: mhlo.TransposeOp, second: mhlo.TransposeOp) -> ir.De
 
 def destinations_after_both(first: ir.Operation, second: ir.Operation) -> ir.DenseElements:
     return dense(pick(destinations(second), destinations(first)))
+
+
+def last_two_swapped(value: ir.Value) -> ir.DenseElements:
+    *batch, rows, columns = range(len(value.shape))
+    return dense((*batch, columns, rows))
+
+
+def turns_matrices(source: ir.Value, turn: mhlo.TransposeOp, result: mhlo.ReshapeOp) -> bool:
+    """Whether the reshapes around a transpose of the last two axes only merge the others, and split them again."""
+    shape = source.shape
+    is_turn = len(shape) > 1 and integers(turn, "permutation") == (0, 2, 1) and turn.operand.shape[1:] == shape[-2:]
+    return is_turn and result.result.shape == (*shape[:-2], shape[-1], shape[-2])

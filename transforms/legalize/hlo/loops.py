@@ -11,6 +11,8 @@ from qfuse.dialects.hlo import mhlo_ops_gen as mhlo
 from qfuse.dialects.hlo import scalars
 from qfuse.dialects.hlo.shapes import is_elementwise
 from qfuse.dialects.linalg.builders import Indexed, elementwise, generate, loop_index
+from qfuse.dialects.math import ops_gen as math
+from qfuse.dialects.math.hints import SOFTMAX_POWER
 from qfuse.dialects.tensor.builders import empty
 from qfuse.transforms.legalize.hlo.folding import without_repeats
 
@@ -25,8 +27,14 @@ def map_elements(builder: ir.Builder, op: ir.Operation) -> ir.Value:
     if isinstance(op, mhlo.BitcastConvertOp) and not is_elementwise(op):
         return _regroup_bits(builder, op)
     operands, type = [without_repeats(builder, value) for value in op.operands], op.results[0].shaped
-    sizes = type.shape
-    return elementwise(builder, operands, type.element, lambda *inputs: scalars.compute(op, inputs), sizes)
+
+    def compute(*inputs: Scalar) -> Scalar:
+        result = scalars.compute(op, inputs)
+        if SOFTMAX_POWER in op.attributes and isinstance(power := result.value.owner, math.ExpOp):
+            power.attributes[SOFTMAX_POWER] = ir.UNIT
+        return result
+
+    return elementwise(builder, operands, type.element, compute, type.shape)
 
 
 def iota(builder: ir.Builder, op: mhlo.IotaOp) -> ir.Value:

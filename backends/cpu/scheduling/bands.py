@@ -71,6 +71,8 @@ class _Layer:
     inputs: list[ir.Value]
     # If it is a product of two variables, as in attention: the one that stands for the weights.
     right_factor: ir.Value | None
+    # The loops that choose among that factor's matrices, such as the heads.
+    matrix_loops: frozenset[int]
     # For each loop that can be cut: how it reads the inputs.
     cuts: dict[int, list[_Read]]
 
@@ -203,8 +205,11 @@ def _layer(op: kernel.FusedOp, target: Target) -> _Layer:
         if ir.DYNAMIC not in op.bounds and nest and nest.partitions(loop)
         if not products or generator_of(plan).may_cut(products, loop)
     }
-    right = products.weight.operand.value if products and not products.has_constant_weights else None
-    return _Layer(op, cycles(op, target), constant_bytes, [_unpadded(each.value) for each in inputs], right, cuts)
+    right = products.weight.operand if products and not products.has_constant_weights else None
+    factor, picking = (right.value, right.map.dimensions) if right else (None, frozenset[int]())
+    return _Layer(
+        op, cycles(op, target), constant_bytes, [_unpadded(each.value) for each in inputs], factor, picking, cuts
+    )
 
 
 def _read(op: kernel.FusedOp, operand: Operand, loop: int) -> _Read:
@@ -253,12 +258,13 @@ class _Planner:
             if any(first.result is layer.right_factor for layer in rest):
                 return
             roles = {loop: longer for loop, role in roles.items() if (longer := _extended(role, first))}
-            # Rows of pixels are cut, and not their columns. In attention, the heads lie outside the rows of the scores.
-            product = next((layer for layer in (first, *rest) if layer.right_factor), None)
-            loop = max(roles, key=lambda each: roles[each][product], default=None) if product else _ROWS_OF_PIXELS
+            # Rows of pixels are cut, and not their columns. In attention, the heads lie outside the queries.
+            product = next((layer for layer in (first, *rest) if layer.right_factor), last)
+            depth = {loop: (role[product] not in product.matrix_loops, role[product]) for loop, role in roles.items()}
+            loop = max(depth, key=depth.__getitem__, default=None) if product.right_factor else _ROWS_OF_PIXELS
             if loop is None or loop not in roles:
                 return
-            outside = (each for each in roles if roles[each][product or last] < roles[loop][product or last])
+            outside = (each for each in roles if depth[each] < depth[loop])
             samples = [each for each in outside if _is_one_to_one(roles[each]) and last.op.bounds[each] != 1]
             for band in {-(-last.extent(loop) // count) for count in range(2 - bool(samples), last.extent(loop) + 1)}:
                 yield self._banded(start, roles[loop], samples, band)

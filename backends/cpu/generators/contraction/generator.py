@@ -22,7 +22,7 @@ from qfuse.transforms.analysis.products import Products
 _NEAR_INPUTS = 8
 # What a dynamic number of channels, or a depth, is taken to be.
 _SOME_LENGTH = 64
-# A tile of grouped heads is chosen as if it had at least so many pixels to fill it.
+# So many pixels fill a tile. One of grouped heads is chosen as if it had them.
 _USUAL_PIXELS = 6
 _MOST_SLIDING_TAPS = 7
 
@@ -79,6 +79,9 @@ def _in_vectors(products: Products, plan: Plan, target: Target) -> Plan:
     )
     if loops and isinstance(parts.bounds[loops[-1]], ir.FreeSize):
         # What is left over at the end of a row takes code of its own, for each shape of tile.
+        rows = 1
+    elif len(loops) == 2 and isinstance(parts.bounds[loops[0]], ir.FreeSize) and columns >= _USUAL_PIXELS:
+        # A free number of rows is often a batch of one.
         rows = 1
     stride = loops and stride_along(address, loops[-1])
     pixel_bytes = stride * dot.activation.dtype.itemsize if stride and products.has_constant_weights else 0

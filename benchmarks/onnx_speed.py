@@ -4,7 +4,7 @@ usage: benchmarks/run onnx_speed [MODEL.onnx ...] [--shapes=1x8,32x128] [--conte
 
 The default is all-MiniLM-L6-v2 from Hugging Face. Each model is compiled once for all shapes, through the cache.
 A decoder keeps its cache as `state`, and is timed beside ONNX Runtime alone. The ratio is against the faster peer.
-The share of the limit is the time of `limits.py` over qfuse's.
+The share of the limit is the time of `limits.py` over qfuse's. The best ratio is what that time itself would give.
 """
 
 import functools
@@ -107,8 +107,8 @@ def time_decoder(path: Path, model: qfuse.Model, caches: Mapping[str, Sequence[i
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     paths = argv[1:] or [huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")]
-    print_header("Model", "Input", "qfuse", "ONNX Runtime", "OpenVINO", "Ratio", "Share of the limit")
-    ratios = []
+    print_header("Model", "Input", "qfuse", "ONNX Runtime", "OpenVINO", "Ratio", "Share of the limit", "Best ratio")
+    ratios, best = [], []
     for path in map(Path, paths):
         outputs = (port.name for port in onnx.load(path, load_external_data=False).graph.output)
         state = {name.replace("present", "past_key_values"): name for name in outputs if name.startswith("present")}
@@ -118,8 +118,10 @@ def main(argv: list[str]) -> None:
         for title, feeds, (ours, *theirs) in time_decoder(path, model, caches) if state else time_encoder(path, model):
             times = [f"{each * 1e3:.2f}" for each in (ours, *theirs)] + [""] * (2 - len(theirs))
             ratios.append(min(theirs) / ours)
-            print_row(path.stem, title, *times, f"{ratios[-1]:.2f}", f"{limits.seconds(feeds) / ours:.0%}")
+            best.append(min(theirs) / (least := limits.seconds(feeds)))
+            print_row(path.stem, title, *times, f"{ratios[-1]:.2f}", f"{least / ours:.0%}", f"{best[-1]:.2f}")
     print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}. Worst: {min(ratios):.2f}.")
+    print(f"Geometric mean of the best ratios: {statistics.geometric_mean(best):.2f}.")
     print(f"{cpu_name()}, --threads={_THREADS.value}. Milliseconds at the 20th percentile.")
 
 

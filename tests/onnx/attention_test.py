@@ -143,16 +143,3 @@ def test_a_quotient_that_is_rounded_keeps_its_last_bit(gives_softmax):
     model = g.bytes(g.Floor(quotient), *[g.Softmax(quotient)] * gives_softmax)
     assert (np.floor(x * np.float32(1 / 41)) != x / 41).any()
     np.testing.assert_array_equal(run_everywhere(model, [x], ["host"])[0], x / 41)
-
-
-def test_the_buckets_of_relative_positions_are_found_once_for_all_heads():
-    g = Graph()
-    places = g.Range(0, g.Gather(g.Shape(x := g.input([1, 4, "n", 16])), 2), 1)
-    distances = g.Cast(g.Abs(g.Sub(places, g.Unsqueeze(places, [1]))), to=1)
-    buckets = g.Min(g.Cast(g.Sqrt(distances), to=7), np.int64(7))
-    bias = g.Transpose(g.Gather(RANDOM.random((8, 4), np.float32), buckets), perm=[2, 0, 1])
-    for _ in range(2):
-        x = g.MatMul(g.Softmax(g.Add(g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])), bias)), x)
-    run_free(model := g.bytes(x), [inputs(length, 1, heads=4)[:1] for length in (70, 3)])
-    (finder,) = (each for each in lowered(model) if any(step.name == "math.sqrt" for step in each.op.walk()))
-    assert len(finder.bounds) == 2

@@ -94,6 +94,22 @@ class BodyBuilder:
                 self.builder.add(inner.clone(mapping))
         return [mapping.get(value, value) for value in source.terminator.operands]
 
+    def as_generic(
+        self, builder: ir.Builder, result: ir.Value, output: ir.Value, map: ir.AffineMap
+    ) -> linalg.GenericOp:
+        """Ends the body, and inserts the elementwise op that has it. `map` is that of the output."""
+        self.builder.add(linalg.YieldOp([result]))
+        self.block.add_argument(output.shaped.element)
+        generic = linalg.GenericOp(
+            [operand for operand, _ in self.operands],
+            [output],
+            [output.type],
+            indexing_maps=(*(own for _, own in self.operands), map),
+            iterator_types=tuple("parallel" for _ in map.results),
+            body=ir.Region(self.block),
+        )
+        return builder.add(generic)
+
     def _index(self, expression: ir.AffineExpr) -> ir.Value:
         counters = {
             loop: Scalar(self.builder, self.builder.value(self._index_op(dim=loop)))

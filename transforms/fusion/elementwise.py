@@ -66,7 +66,7 @@ def _stored_operands(consumer: linalg.GenericOp) -> set[ir.Value]:
     return {value for value, width in widths.items() if value is not kept and width == value.type.dtype.itemsize}
 
 
-def _has_two_lengths(value: ir.Value) -> bool:
+def has_two_lengths(value: ir.Value) -> bool:
     return sum(isinstance(size, ir.FreeSize) for size in shape_of(value)[-2:]) == 2
 
 
@@ -76,16 +76,23 @@ def _is_table_of_pairs(value: ir.Value, depth: int = _LONGEST_TABLE) -> bool:
     Each reader computes it again, since stored it would take memory that grows with their product.
     """
     op = value.owner
-    if not (depth and _has_two_lengths(value) and isinstance(op, linalg.GenericOp) and is_elementwise(op)):
+    if not (depth and has_two_lengths(value) and isinstance(op, linalg.GenericOp) and is_elementwise(op)):
         return False
     pair = frozenset().union(*(result.dimensions for result in op.indexing_maps[-1].results[-2:]))
     paired = (each for each, map in zip(op.inputs, op.indexing_maps, strict=False) if pair <= map.dimensions)
     # Looking each pair up again would cost too much.
-    return not _looks_up(op) and all(_is_table_of_pairs(each, depth - 1) for each in paired)
+    lookups = (inner for inner in op.body.block if isinstance(inner, tensor.ExtractOp))
+    return all(map(_reads_a_run, lookups)) and all(_is_table_of_pairs(each, depth - 1) for each in paired)
 
 
-def _looks_up(op: linalg.GenericOp) -> bool:
-    return any(isinstance(inner, tensor.ExtractOp) for inner in op.body.block)
+def _reads_a_run(lookup: tensor.ExtractOp) -> bool:
+    """Whether its indices are only sums and differences of counters, so that neighbours read neighbours."""
+
+    def is_plain(op: object) -> bool:
+        is_sum = isinstance(op, arith.AddiOp | arith.SubiOp) and all(is_plain(each.owner) for each in op.operands)
+        return is_sum or isinstance(op, linalg.IndexOp | arith.ConstantOp)
+
+    return all(is_plain(index.owner) for index in lookup.indices)
 
 
 def _is_shifted_tensor(value: ir.Value) -> bool:
@@ -101,8 +108,6 @@ def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:
     chosen: set[ir.Value] = set()
     reductions, size = _reductions_read(consumer), len(list(consumer.body.block))
     maps, stored = list(zip(consumer.inputs, consumer.indexing_maps, strict=False)), _stored_operands(consumer)
-    # A lookup outside an epilogue is stored anyway, so its indices may be too.
-    stores_pairs = _looks_up(consumer) and not any(_narrowest(value) for value in consumer.inputs)
     for operand, map in reversed(dict.fromkeys(maps)):
         producer = operand.owner
         if not isinstance(producer, linalg.GenericOp) or not is_elementwise(producer) or operand in stored:
@@ -115,7 +120,7 @@ def _fusable_producers(consumer: linalg.GenericOp) -> set[ir.Value]:
             and all(other == map for value, other in maps if value is operand)
         )
         if (
-            (once or ops == 1 or _is_shifted_tensor(operand) or (not stores_pairs and _is_table_of_pairs(operand)))
+            (once or ops == 1 or _is_shifted_tensor(operand) or _is_table_of_pairs(operand))
             and reductions + _reductions_read(producer) <= max(reductions, 1)
             and size + ops <= _MOST_OPS
         ):
@@ -143,19 +148,9 @@ def _absorb_producers(consumer: linalg.GenericOp) -> linalg.GenericOp | None:
             (inlined[operand, map],) = body.inline(producer, to_loops.compose(map), body.element)
         return inlined[operand, map]
 
-    body.builder.add(
-        linalg.YieldOp(body.inline(consumer, ir.AffineMap.identity(len(consumer.iterator_types)), element))
-    )
-    body.block.add_argument(consumer.body.block.arguments[-1].type)
-    replacement = linalg.GenericOp(
-        [operand for operand, _ in body.operands],
-        consumer.outputs,
-        [consumer.results[0].type],
-        indexing_maps=(*(map for _, map in body.operands), consumer.indexing_maps[-1]),
-        iterator_types=consumer.iterator_types,
-        body=ir.Region(body.block),
-    )
-    consumer.replace_with(ir.Builder.before(consumer).add(replacement).results)
+    (result,) = body.inline(consumer, ir.AffineMap.identity(len(consumer.iterator_types)), element)
+    replacement = body.as_generic(ir.Builder.before(consumer), result, consumer.outputs[0], consumer.indexing_maps[-1])
+    consumer.replace_with(replacement.results)
     for operand in fused:
         if isinstance(operand.owner, ir.Operation) and not operand.uses:
             operand.owner.erase()

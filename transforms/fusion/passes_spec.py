@@ -15,6 +15,11 @@ SPEC = Passes(
             Module("qfuse.transforms.fusion.reshapes").sink_reshapes,
         ),
         Pass(
+            "linalg-shrink-diagonals",
+            "Compute a table of two free lengths as one line, if only the distance between its two positions matters.",
+            Module("qfuse.transforms.fusion.diagonals").shrink_diagonals,
+        ),
+        Pass(
             "linalg-fold-copies",
             "Let a reduction read the source of a copy, or of a function of one tensor, where that is no slower.",
             Module("qfuse.transforms.fusion.copies").fold_copies,

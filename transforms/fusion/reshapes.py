@@ -64,14 +64,17 @@ def _broadcast_origins(op: linalg.GenericOp) -> None:
     maps = list(op.indexing_maps)
     for position, value in enumerate(op.inputs):
         if isinstance(value.type, ir.TensorType) and len(maps[position].dimensions) < len(op.iterator_types):
-            source = _origin(value)
-            if source is not value and _differ_in_ones(source.shape, value.shape):
-                indices = iter(maps[position].results[axis] for axis in _sized_axes(value.shape))
-                maps[position] = ir.AffineMap.of(
-                    len(op.iterator_types), [0 if size == 1 else next(indices) for size in source.shape]
-                )
-                op.set_operand(position, source)
+            source, maps[position] = indices_before_reshapes(value, maps[position])
+            op.set_operand(position, source)
     op.indexing_maps = tuple(maps)
+
+
+def indices_before_reshapes(value: ir.Value, map: ir.AffineMap) -> tuple[ir.Value, ir.AffineMap]:
+    """Where the element that `map` picks lay before any axes of size 1 were added or dropped."""
+    if (source := _origin(value)) is value or not _differ_in_ones(source.shape, value.shape):
+        return value, map
+    indices = iter(map.results[axis] for axis in _sized_axes(value.shape))
+    return source, ir.AffineMap.of(map.dimension_count, [0 if size == 1 else next(indices) for size in source.shape])
 
 
 def _pad_first(op: tensor.PadOp) -> None:

@@ -12,6 +12,7 @@ from qfuse.backends.cpu.codegen.memory import Cursor, Delta, Point, from_stored
 from qfuse.backends.cpu.codegen.nest import Nest
 from qfuse.backends.cpu.codegen.scalars import ScalarEmitter
 from qfuse.backends.cpu.codegen.transposes import is_turned, transposed
+from qfuse.dialects.arith import ops_gen as arith
 from qfuse.dialects.arith.intervals import Range
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.parts import Operand
@@ -105,7 +106,7 @@ class Body:
         single = [lanes.first for lanes in vectors]
         while pending:
             current = pending[-1]
-            operands = [] if current in known else self._inputs_of(current)
+            operands = [] if current in known else self._inputs_of(current, vectors[0].loop)
             if missing := [each for each in operands if each not in known]:
                 pending += reversed(missing)
             elif pending.pop() not in known:
@@ -113,9 +114,11 @@ class Body:
                 known[current] = [self._emit(current, inputs, lanes) for lanes, *inputs in columns]
         return [self._spread(each, len(lanes.steps)) for each, lanes in zip(known[value], vectors, strict=True)]
 
-    def _inputs_of(self, value: ir.Value) -> list[ir.Value]:
+    def _inputs_of(self, value: ir.Value, loop: int) -> list[ir.Value]:
         if not isinstance(value.owner, ir.Operation) or value in self._nest.arguments:
             return []
+        if isinstance(value.owner, memref.LoadOp) and (shift := self._shift_of_run(value.owner, loop)) is not None:
+            return [*value.owner.indices[:-1], *shift]
         return [each for each in value.owner.operands if not isinstance(each.type, ir.MemRefType)]
 
     def _varying(self, loops: frozenset[int]) -> set[ir.Value]:
@@ -149,10 +152,10 @@ class Body:
         if isinstance(op, kernel.IndexOp):
             index = self._counter(op.dim, lanes, count)
             return self._code.binary("add", index, constants(lanes.existing, "i64")) if op.dim == lanes.loop else index
-        if isinstance(op, memref.LoadOp) and self._loads_a_run(op, lanes.loop):
-            return load_run(
-                self._nest, self.ranges, op, [*operands[:-1], self._counter(lanes.loop, lanes, 1)], lanes.existing
-            )
+        if isinstance(op, memref.LoadOp) and (shift := self._shift_of_run(op, lanes.loop)) is not None:
+            start = self._counter(lanes.loop, lanes, 1)
+            start = self._code.binary("add", start, operands[-1]) if shift else start
+            return load_run(self._nest, self.ranges, op, [*operands[: len(op.indices) - 1], start], lanes.existing)
         operands = [self._spread(operand, count) for operand in operands]
         if isinstance(op, memref.LoadOp):
             return gather(self._nest, self.ranges, op, operands, [step < lanes.valid for step in lanes.steps])
@@ -165,14 +168,11 @@ class Body:
         assert isinstance(step, int), "a kernel that reads its counters has one pixel in a vector"
         return self._code.splat(self._code.integer(self._point[loop] + step), count)
 
-    def _loads_a_run(self, op: memref.LoadOp, loop: int) -> bool:
-        """Whether the last index is the loop's counter, within bounds, and no other changes with it."""
-        if (
-            not op.indices
-            or self._varying(frozenset({loop})).intersection(op.indices[:-1])
-            or layout_of(op.memref).strides[-1] != 1
-        ):
-            return False
-        last = op.indices[-1]
-        is_counter = isinstance(last.owner, kernel.IndexOp) and last.owner.dim == loop
-        return is_counter and self._nest.is_within(self.ranges, last, op.memref.shape[-1])
+    def _shift_of_run(self, op: memref.LoadOp, loop: int) -> list[ir.Value] | None:
+        """If the lanes read neighbours: what the last index adds to the loop's counter, if anything."""
+        if not op.indices or layout_of(op.memref).strides[-1] != 1:
+            return None
+        *others, last = op.indices
+        counter, *shift = last.owner.operands if isinstance(last.owner, arith.AddiOp) else [last]
+        is_counter = isinstance(counter.owner, kernel.IndexOp) and counter.owner.dim == loop
+        return shift if is_counter and self._varying(frozenset({loop})).isdisjoint((*others, *shift)) else None

@@ -91,6 +91,7 @@ class Function:
         self._emitted: dict[str, Value] = {}
         self._variables: list[Value] = []
         self._exits: dict[str, str] = {}
+        self._spares: dict[int, Value] = {}
         self.size_parameters: dict[ir.FreeSize, Value] = {}
         self.compute_size: Callable[[int], Value] | None = None
 
@@ -127,6 +128,12 @@ class Function:
         slot = Value(self.fresh("%v"), "ptr")
         self._lines[0] += f"\n{slot.name} = alloca {type}, align {alignment}"
         return slot
+
+    def spare(self, size: int) -> Value:
+        """Bytes on the stack whose contents never matter."""
+        if size not in self._spares:
+            self._spares[size] = self.alloca(f"[{size} x i8]")
+        return self._spares[size]
 
     def binary(self, opcode: str, lhs: Value, rhs: Value | float) -> Value:
         rhs = rhs if isinstance(rhs, Value) else like(rhs, lhs)

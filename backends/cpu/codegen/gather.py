@@ -1,12 +1,13 @@
 """Loads from a buffer at indices that a kernel computes. One that is out of bounds reads index 0, and fails the run."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from qfuse import ir
 from qfuse.backends.cpu.codegen.curves import Curve
-from qfuse.backends.cpu.codegen.function import Value, constant, constants, element_name, like
+from qfuse.backends.cpu.codegen.function import Index, Value, constant, constants, element_name, like
 from qfuse.backends.cpu.codegen.instructions import look_up
 from qfuse.backends.cpu.codegen.memory import from_stored, stored_name
 from qfuse.backends.cpu.codegen.nest import Nest
@@ -78,24 +79,43 @@ def _look_up(nest: Nest, table: ir.Array, offsets: Value, element: str) -> Value
 
 
 def load_run(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], steps: Sequence[int]) -> Value:
-    """The lanes lie `steps` after the element at these one-lane indices, which the caller has shown to be in bounds."""
-    code, table = nest.code, op.memref.constant
-    start = nest.arguments[op.memref] if table is None else nest.constant(table)
-    offset = code.resize(code.pure(f"extractelement {_offset(nest, ranges, op, indices, [True])}, i32 0", "i32"), "i64")
-    pointer = code.offset(start, (code.index(offset) + min(steps)) * op.memref.type.dtype.itemsize)
-    run = code.load(pointer, stored_name(op.memref.type), max(steps) - min(steps) + 1)
-    return from_stored(code, code.shuffle([step - min(steps) for step in steps], run), op.memref.type)
+    """The lanes lie `steps` after the element at these one-lane indices, along the last axis."""
+    code, buffer, size = nest.code, op.memref, op.memref.type.dtype.itemsize
+    count, checks = max(steps) - min(steps) + 1, list[Value]()
+    places = [code.index(code.pure(f"extractelement {index}, i32 0", "i64")) for index in indices]
+    places[-1] += min(steps)
+    rooms = [*buffer.shape[:-1], ir.maximum(buffer.shape[-1] - (count - 1), 0)]
+    for place, source, extent, room in zip(places, op.indices, buffer.shape, rooms, strict=True):
+        if not nest.is_within(ranges, source, extent):
+            checks.append(code.binary("icmp ult", code.integer(place), code.integer(room)))
+    start = nest.arguments[buffer] if buffer.constant is None else nest.constant(buffer.constant)
+    pointer = code.offset(
+        start, Index.sum([each * code.size(stride) for each, stride in zip(places, _strides(op), strict=True)]) * size
+    )
+    if checks:
+        # A branch would cost more: spare bytes take the place of the status, or else of the run.
+        fits, spare = functools.reduce(functools.partial(code.binary, "and"), checks), code.spare(max(count * size, 4))
+        code.store(constant(OUT_OF_BOUNDS, "i32"), code.select(fits, spare, nest.status))
+        pointer = code.select(fits, pointer, spare)
+    run = code.load(pointer, stored_name(buffer.type), count)
+    return from_stored(code, code.shuffle([step - min(steps) for step in steps], run), buffer.type)
 
 
-def _offset(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], live: Sequence[bool]) -> Value:
-    code, buffer, offset = nest.code, op.memref, constant(0, "i32", len(live))
+def _strides(op: memref.LoadOp) -> Sequence[int]:
+    buffer = op.memref
     if not buffer.shaped.is_static or not buffer.shaped.size:
         raise op.error("cannot be compiled on an empty buffer, or one with dynamic sizes")
-    strides, lanes = layout_of(buffer).strides, len(live)
+    strides = layout_of(buffer).strides
     # An index that is out of bounds reads the first element, and offsets have 32 bits.
     for holds in (*(ir.at_most(1, size) for size in buffer.shape), *map(_fits_offsets, buffer.shape, strides)):
         if not holds:
             raise op.error("cannot be compiled on a buffer that is always empty, or over 2^31 elements")
+    return strides
+
+
+def _offset(nest: Nest, ranges: Ranges, op: memref.LoadOp, indices: Sequence[Value], live: Sequence[bool]) -> Value:
+    code, buffer, offset = nest.code, op.memref, constant(0, "i32", len(live))
+    strides, lanes = _strides(op), len(live)
 
     def spread(size: int, element: str) -> Value:
         if ir.is_fixed(size):

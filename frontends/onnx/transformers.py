@@ -188,9 +188,10 @@ def quantized_embed(
 
 def _in_heads(x: Tensor, heads: int) -> Tensor:
     """From [batch, length, heads * size] to [batch, heads, length, size]."""
-    if heads < 1:
-        raise x.error(f"it cannot have {heads} heads")
-    return x.reshape([*x.of_rank(3, 3).shape[:2], heads, x.shape[2] // heads]).transpose([0, 2, 1, 3])
+    batch, length, width = x.of_rank(3, 3).shape
+    if heads < 1 or (ir.is_fixed(width) and width % heads):
+        raise x.error(f"it cannot have {heads} heads in {width} features")
+    return x.reshape([batch, length, heads, width // heads]).transpose([0, 2, 1, 3])
 
 
 def _joined(x: Tensor) -> Tensor:
@@ -236,7 +237,8 @@ def _attend(
 
 
 def _with_past(qkv: Tensor, sizes: Sequence[int], heads: int, past: Tensor | None) -> Sequence[Tensor]:
-    if len(set(qkv.counted(sizes, 3, "sizes"))) == 1 and heads > 0 and 3 * sizes[0] == qkv.of_rank(3).shape[2]:
+    is_even = len(set(qkv.counted(sizes, 3, "sizes"))) == 1 and 3 * sizes[0] == qkv.of_rank(3).shape[2]
+    if is_even and heads > 0 and sizes[0] % heads == 0:
         # Whole heads are read where they lie. A part that is reshaped must be copied first.
         q, *new = movement.split_evenly(_in_heads(qkv, 3 * heads), 3, 1)
     else:

@@ -77,6 +77,15 @@ def test_a_writer_in_bands_notes_the_extremes_of_all_of_them(threads):
     np.testing.assert_allclose(run_free(model, [*calls, calls[0]], goal=goal)[1], [-20, 30], rtol=1e-4)
 
 
+def test_rows_that_are_folded_in_bands_give_their_extremes():
+    g = Graph()
+    weights = g.Softmax(g.MatMul(g.input([1, 2, 512, 16]), RANDOM.normal(size=(16, 256)).astype(np.float32)))
+    model = g.bytes(g.ReduceMax(g.ReduceMax(weights, [-1], keepdims=0), keepdims=0))
+    x = [RANDOM.normal(size=(1, 2, 512, 16)).astype(np.float32)]
+    assert [each.op.parent_op.name for each in kernels(model, x) if each.note] == ["scf.for"]
+    run_everywhere(model, x, ["host"])
+
+
 def test_dynamic_quantization_reads_its_input_once():
     g = Graph()
     model, x = (

@@ -1,8 +1,10 @@
 """Threads and `optimize="memory"` change no bit."""
 
+import ctypes
 import multiprocessing
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,13 +13,14 @@ import pytest
 import qfuse
 from qfuse.api.pipeline import Goal, lower
 from qfuse.backends.cpu.planning.plan import Plan
+from qfuse.backends.cpu.runtime import executable
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.dialects.kernel import ops_gen as kernel
 from qfuse.dialects.kernel.convention import WORTH_THREADS
 from qfuse.dialects.scf import ops_gen as scf
 from tests.support.layers import Layers, lowered_kernels
 from tests.support.onnx_builder import Graph
-from tests.support.running import CPUS, load_free, lowered, run_everywhere, run_free
+from tests.support.running import CPUS, load_free, lowered, run_compiled, run_everywhere, run_free
 from tests.support.small_models import DIGITS
 from tests.support.tflite_builder import constant
 
@@ -74,6 +77,23 @@ def test_threads_divide_the_channels_of_few_rows_and_the_rows_of_many(threads, f
     lengths = (1, many - 1, many, many + 1, plan.strip * threads + 5)
     calls = [[random.standard_normal((1, length, 512), np.float32)] for length in lengths]
     run_free(model, calls, goal=Goal(threads), stages=False)
+
+
+@pytest.mark.parametrize("rows, divided_axis", [(5, 1), (500, 0)])
+def test_one_share_is_a_part_of_the_channels_or_the_first_rows(monkeypatch, rows, divided_axis):
+    task_type = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, task_type, ctypes.c_void_p, ctypes.c_int64)
+    def first_share_only(_pool, task, context, _count):
+        task(context, 0, 0)
+
+    pool = types.SimpleNamespace(addresses=(ctypes.cast(first_share_only, ctypes.c_void_p).value, 0))
+    monkeypatch.setattr(executable, "thread_pool", lambda _: pool)
+    g = Graph()
+    module = load_free(g.bytes(g.MatMul(g.input([1, "n", 512]), np.random.default_rng(0).random((512, 512), "f"))))
+    (result,) = run_compiled(module, [np.zeros((1, rows, 512), np.float32)], jit_machine(), Goal(2))
+    is_written = (result[0] == 0).swapaxes(0, divided_axis)
+    assert is_written[: len(is_written) // 3].all() and not is_written[-len(is_written) // 3 :].any()
 
 
 def test_a_small_model_stays_on_one_thread():

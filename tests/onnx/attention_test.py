@@ -104,12 +104,12 @@ def test_an_image_of_free_sizes_is_no_mask_to_compute_again():
 
 @pytest.mark.parametrize("cpu", CPUS[::3])
 def test_each_weight_is_near_its_exact_value_and_a_masked_one_is_zero(cpu):
-    scores = np.float32([*-np.geomspace(1e-8, 87, 5000), -88.1, -200, -3e38, -np.inf])
+    scores = np.float32([*-np.geomspace(1e-8, 103, 5000), -105, -200, -3e38, -np.inf])
     q, k, v, mask = inputs(len(scores), 2)
     q[...], v[..., 0, :], v[..., 1, :], mask[:, 0], mask[:, 1] = 0, 0, 1, 0, scores
     weights = qfuse.compile(attention(), target_cpu=cpu)(q, k, v, mask)[0, 0, :, 0]
     powers = np.exp(scores[:-4].astype(np.float64))
-    assert (abs(weights[:-4] - powers / (1 + powers)) <= 3e-7 * powers * (1 - scores[:-4])).all()
+    assert (abs(weights[:-4] - powers / (1 + powers)) <= 3e-7 * powers * (1 - scores[:-4]) + 2**-149).all()
     assert not weights[-4:].any()
 
 
@@ -136,10 +136,55 @@ def test_heads_are_scaled_without_a_division_or_a_copy(scaling):
     assert steps.count("arith.divf") == steps.count("arith.shli") == 1
 
 
-@pytest.mark.parametrize("gives_softmax", [False, True])
-def test_a_quotient_that_is_rounded_keeps_its_last_bit(gives_softmax):
-    g, x = Graph(), np.arange(1, 41, dtype=np.float32)[None] * 41
-    quotient = g.Div(g.input([1, 40]), np.float32(41))
-    model = g.bytes(g.Floor(quotient), *[g.Softmax(quotient)] * gives_softmax)
-    assert (np.floor(x * np.float32(1 / 41)) != x / 41).any()
-    np.testing.assert_array_equal(run_everywhere(model, [x], ["host"])[0], x / 41)
+READERS_OF_A_QUOTIENT = {
+    "alone": lambda g, q: [q],
+    "beside_a_softmax": lambda g, q: [q, g.Softmax(q)],
+    "less_its_maximum": lambda g, q: [g.Sub(q, g.ReduceMax(q, [-1]))],
+    "maximum_of_a_softmax": lambda g, q: [most := g.ReduceMax(q, [-1]), g.Exp(g.Sub(q, most))],
+}
+
+
+@pytest.mark.parametrize("name", READERS_OF_A_QUOTIENT)
+def test_a_quotient_that_more_than_a_softmax_reads_keeps_its_last_bit(name):
+    g, x = Graph(), np.arange(1, 41, dtype=np.float32)[:, None] * 41
+    quotient = g.Div(g.MatMul(g.input([40, 1]), np.float32([[1, 0]])), np.float32(41))
+    assert (x * np.float32(1 / 41) != x / 41).any()
+    model = g.bytes(*READERS_OF_A_QUOTIENT[name](g, quotient))
+    result = qfuse.compile(model)(x)
+    whole = result if isinstance(result, np.ndarray) else result[0]
+    np.testing.assert_array_equal(abs(whole).max(1, keepdims=True), x / 41)
+
+
+def test_a_softmax_of_exact_scores_divides_them_exactly():
+    g, x = Graph(), RANDOM.normal(1e5, 3, (8, 40)).astype(np.float32)
+    run_everywhere(g.bytes(g.Softmax(g.Div(g.input([8, 40]), np.float32(3)))), [x], ["host"])
+
+
+@pytest.mark.parametrize("divisor", [1e-40, 0, np.inf])
+def test_a_divisor_without_a_reciprocal_stays(divisor):
+    g, x = Graph(), np.float32([0, 1e-40, -3e-41, 1, np.inf])
+    run_everywhere(g.bytes(g.Erf(g.Div(g.input([5]), np.float32(divisor)))), [x], ["host"])
+
+
+@pytest.mark.parametrize("merged, order", [([6, 4, 4], [0, 2, 1]), ([6, 4, 4], [1, 0, 2]), ([6, 2, 8], [0, 2, 1])])
+def test_only_a_transpose_of_the_same_matrices_sheds_its_reshapes(merged, order):
+    g, x = Graph(), RANDOM.random((2, 3, 4, 4), np.float32)
+    model = g.bytes(g.Reshape(g.Transpose(g.Reshape(g.input(x.shape), merged), perm=order), list(x.shape)))
+    np.testing.assert_array_equal(qfuse.compile(model)(x), x.reshape(merged).transpose(order).reshape(x.shape))
+
+
+def test_a_band_has_one_head_even_if_the_result_has_its_heads_side_by_side():
+    g = Graph()
+    q, k, v = (
+        g.Transpose(g.input(["b", 149, 12, 64]), perm=order) for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    model = g.bytes(g.Transpose(g.MatMul(g.Softmax(g.MatMul(q, k)), v), perm=[0, 2, 1, 3]))
+    _, queries, heads, _, _ = lowered(model, "znver4")[-1].bounds
+    assert heads == 1 != queries
+
+
+def test_heads_must_divide_the_features():
+    g = Graph()
+    y = g.Attention(g.input(["b", "n", 12]), np.ones((12, 36), np.float32), num_heads=5, domain="com.microsoft")
+    with pytest.raises(qfuse.Error, match="cannot have 5 heads in 12 features"):
+        qfuse.compile(g.bytes(y))

@@ -10,12 +10,13 @@ from onnx.reference import ReferenceEvaluator
 
 import qfuse
 from qfuse.api import pipeline
+from qfuse.backends.cpu.planning.plan import Plan
 from qfuse.backends.cpu.runtime.machine import jit_machine
 from qfuse.dialects.kernel.parts import kernels_in
 from tests.support.builds import count_builds
 from tests.support.onnx_builder import Graph
 from tests.support.quantized import product_types, quantized_module
-from tests.support.running import CPUS, assert_same, load_free, run_free
+from tests.support.running import CPUS, assert_same, load_free, lowered, run_free
 
 RANDOM = np.random.default_rng(0)
 END = np.iinfo(np.int64).max
@@ -367,3 +368,16 @@ def test_long_attention_runs_in_bands_that_hold_a_part_of_the_scores(threads, ba
     model = qfuse.compile(data, threads=threads, cache=False)
     for length in (130, 257):
         assert_same(model(*(inputs := text(length, batch))), reference(data, *inputs), f"at length {length}")
+
+
+def test_the_maximum_of_no_quantized_numbers_is_below_all_their_levels():
+    g = Graph()
+    model = qfuse.compile(g.bytes(g.ReduceMax(g.qdq(g.input(["n", 4]), 0.5, np.int8(0)), keepdims=0)))
+    assert [model(np.ones((rows, 4), np.float32)) for rows in (2, 0)] == [1, -np.inf]
+
+
+def test_a_tile_of_a_convolution_stays_within_one_sample_of_a_free_batch():
+    g = Graph()
+    weights = RANDOM.random((96, 48, 9), np.float32)
+    kernels = lowered(g.bytes(g.Conv(g.input(["b", 96, 158]), weights, group=2)), "znver4")
+    assert [Plan.of(each.op).rows for each in kernels if Plan.of(each.op).dot] == [1]

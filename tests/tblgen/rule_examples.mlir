@@ -163,13 +163,16 @@ func.func @attention(%q: tensor<2x3x4xf32>, %k: tensor<2x4x5xf32>, %v: tensor<2x
   return %0, %1 : tensor<2x3x4xf32>, tensor<2x3x4xf32>
 }
 
-func.func @reciprocals(%x: tensor<3x5xf32>) -> (tensor<3x5xf32>, tensor<3x5xf32>) {
+func.func @reciprocals(%q: tensor<3x4xf32>, %k: tensor<4x5xf32>) -> (tensor<3x5xf32>, tensor<3x5xf32>) {
   %three = mhlo.constant dense<3.0> : tensor<3x5xf32>
   %least = mhlo.constant dense<0xFF800000> : tensor<f32>
+  %x = "mhlo.dot_general"(%q, %k) {dot_dimension_numbers = #mhlo.dot<lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]>}
+      : (tensor<3x4xf32>, tensor<4x5xf32>) -> tensor<3x5xf32>
   %scores = mhlo.divide %x, %three : tensor<3x5xf32>
   %peak = mhlo.reduce(%scores init: %least) applies mhlo.maximum across dimensions = [1] : (tensor<3x5xf32>, tensor<f32>) -> tensor<3xf32>
   %peaks = "mhlo.broadcast_in_dim"(%peak) {broadcast_dimensions = dense<0> : tensor<1xi64>} : (tensor<3xf32>) -> tensor<3x5xf32>
-  %0 = mhlo.subtract %scores, %peaks : tensor<3x5xf32>
+  %shifted = mhlo.subtract %scores, %peaks : tensor<3x5xf32>
+  %0 = mhlo.exponential %shifted : tensor<3x5xf32>
   %third = mhlo.divide %x, %three : tensor<3x5xf32>
   %1 = mhlo.erf %third : tensor<3x5xf32>
   return %0, %1 : tensor<3x5xf32>, tensor<3x5xf32>

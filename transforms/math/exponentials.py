@@ -63,11 +63,16 @@ def exp(x: Scalar) -> Scalar:
 
 
 def softmax_power(x: Scalar) -> Scalar:
-    """e^x for a float32 x <= 0, within 3e-7, in half of `exp`'s steps. Below about 2^-126 it is exactly 0."""
-    exponent, magic = (x * (1 / _LN2)).maximum(-127), 1.5 * 2**23 + 127
-    # Its lowest bits are the nearest integer, with the bias of a float's exponent.
+    """e^x for a float32 x <= 0, within 3e-7, in fewer steps than `exp` takes.
+
+    The power of two is 2^24 times too large, and the polynomial as much too small, so the product may be subnormal.
+    """
+    bias = 127 + 24
+    exponent, magic = (x * (1 / _LN2)).maximum(-bias), 1.5 * 2**23 + bias
+    # Its lowest bits are the nearest integer, plus the bias. At the least one, the power of two is 0.
     shifted = exponent + magic
-    return polynomial(exponent - (shifted - magic), _POWER_OF_TWO) * (bits(shifted) << 23).bitcast(ir.F32)
+    fraction = polynomial(exponent - (shifted - magic), (each / 2**24 for each in _POWER_OF_TWO))
+    return fraction * (bits(shifted) << 23).bitcast(ir.F32)
 
 
 def exp2(x: Scalar) -> Scalar:

@@ -68,7 +68,9 @@ def _is_level(number: float, spec: Spec, side: int | None = None) -> bool:
 
 def _never_empty(op: ir.Operation) -> bool:
     """Whether each result takes in an element, so that the initial value never shows."""
-    return 0 not in op.operands[0].shape and all(
+    shape, folded = op.operands[0].shape, integers(op, "dimensions") if isinstance(op, mhlo.ReduceOp) else ()
+    is_filled = 0 not in shape and all(shape[axis] == ir.DYNAMIC or ir.at_most(1, shape[axis]) for axis in folded)
+    return is_filled and all(
         axis.base_dilation == 1 and max(axis.low, axis.high) < (axis.size if axis.dilation == 1 else 1)
         for axis in (window_of(op) if isinstance(op, mhlo.ReduceWindowOp) else ())
     )

@@ -31,7 +31,7 @@ class Loops:
         self._has_short_spans = short_spans
         self._nest, self._code, self._channel = nest, nest.code, nest.channel
         self._divided: int | None = None
-        # 1 in a call whose threads have divided the pixels instead, so that each runs all of that loop.
+        # 1 in a call whose threads have divided the pixels instead, so that each runs the whole divided loop.
         self._is_undivided = Index()
 
     @functools.cached_property
@@ -50,8 +50,9 @@ class Loops:
         self._code.loop(count, lambda index, _: body(first + index))
 
     def _part(self, count: Index, own: Index, is_whole: Index) -> tuple[Index, Index]:
-        """The first and the number of the iterations in one thread's share, or in all shares."""
+        """The first and the number of the iterations in share `own`, or in all shares if `is_whole` is 1."""
         code, shares = self._code, self._nest.shares
+        # Shares [own, own + 1) or [0, shares), without a branch.
         first, end = own - own * is_whole, own + 1 + (Index.of(shares - 1) - own) * is_whole
         first, end = (count * share // shares for share in (first, end))
         return code.index(code.integer(first)), code.index(code.integer(end - first))

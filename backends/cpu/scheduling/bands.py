@@ -37,7 +37,7 @@ from qfuse.transforms.analysis.products import Products
 from qfuse.transforms.tiling.bands import mark_band
 from qfuse.transforms.tiling.nest import Nest
 
-# On the last kernel of a chain: in how many loops around it it will write its result, each element once.
+# On the last kernel of a chain: the number of its loops over bands. Together they write each element once.
 BAND_LOOPS = "qfuse.band_loops"
 _VIEWS = (tensor.PadOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp)
 _ROWS_OF_PIXELS = 1

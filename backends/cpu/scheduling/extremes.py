@@ -32,6 +32,9 @@ def note_extremes(function: ir.Operation, target: str) -> None:
         # Long rows are folded first, by a kernel of their own.
         passes = [op]
         while (writer := _writer(passes[-1])) and _extreme_of(writer) is kind and _serves_only(writer, passes[-1]):
+            # One that runs in bands stays, since it sees only a part of its input at a time.
+            if BAND_LOOPS in writer.attributes:
+                break
             passes.append(writer)
         if writer and generator_of(Plan.of(writer)).notes_extremes:
             _read_instead(op, _noted(writer)[list(_STARTS).index(kind)])

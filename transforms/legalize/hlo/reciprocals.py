@@ -14,12 +14,24 @@ def has_reciprocal(divisor: ir.Value) -> bool:
     return divisor.shaped.element == ir.F32 and 1 <= abs(repeated_number(divisor) or 0) <= 2**126
 
 
-def serves_only_softmax(scores: ir.Value) -> bool:
+def scales_attention(op: mhlo.DivideOp) -> bool:
+    """Whether it divides sums of products, which are rounded already, for nothing but the powers of a softmax."""
+    scores = op.result
     for _ in range(_MOST_MASKS):
-        if len(scores.users) == 1 and isinstance(masked := scores.users[0], mhlo.AddOp | mhlo.SelectOp):
+        if isinstance(masked := _sole_user(scores), mhlo.AddOp | mhlo.SelectOp):
             scores = masked.result
-    # The other user is the maximum.
-    return len(scores.users) == 2 and any(shifted_scores(user) is scores for user in scores.users)
+    shift = next((user for user in scores.users if shifted_scores(user) is scores), None)
+    if not (isinstance(op.lhs.owner, mhlo.DotGeneralOp) and shift and len(scores.users) == 2):
+        return False
+    # The other user finds the maximum, which must lead nowhere else.
+    step: ir.Operation | None = next(user for user in scores.users if user is not shift)
+    while step and step is not shift:
+        step = _sole_user(step.results[0])
+    return step is shift and all(isinstance(user, mhlo.ExponentialOp) for user in shift.results[0].users)
+
+
+def _sole_user(value: ir.Value) -> ir.Operation | None:
+    return value.users[0] if len(value.users) == 1 else None
 
 
 def reciprocal(builder: ir.Builder, divisor: ir.Value) -> ir.Value:

@@ -8,12 +8,12 @@ op, x, divisor = variables("op x divisor")
 PRODUCT = mhlo.multiply(x, reciprocals.reciprocal(divisor))
 
 SPEC = Rules(
-    "A slow division by a constant becomes a product, where nothing after it can depend on its last bit.",
+    "A slow division by a constant becomes a product, in two places where results are approximate anyway.",
     [
         Rule(
             "divided_scores",
             match=mhlo.divide(x, divisor)[op],
-            when=[reciprocals.has_reciprocal(divisor), reciprocals.serves_only_softmax(op.result)],
+            when=[reciprocals.has_reciprocal(divisor), reciprocals.scales_attention(op)],
             to=PRODUCT,
         ),
         Rule(

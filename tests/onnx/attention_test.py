@@ -175,10 +175,8 @@ def test_only_a_transpose_of_the_same_matrices_sheds_its_reshapes(merged, order)
 
 def test_a_band_has_one_head_even_if_the_result_has_its_heads_side_by_side():
     g = Graph()
-    q, k, v = (
-        g.Transpose(g.input(["b", 149, 12, 64]), perm=order) for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
-    )
-    model = g.bytes(g.Transpose(g.MatMul(g.Softmax(g.MatMul(q, k)), v), perm=[0, 2, 1, 3]))
+    weights, v = g.Softmax(g.input(["b", 12, 149, 149])), g.Transpose(g.input(["b", 149, 12, 64]), perm=[0, 2, 1, 3])
+    model = g.bytes(g.Transpose(g.MatMul(weights, v), perm=[0, 2, 1, 3]))
     _, queries, heads, _, _ = lowered(model, "znver4")[-1].bounds
     assert heads == 1 != queries
 

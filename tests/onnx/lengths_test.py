@@ -378,7 +378,7 @@ def test_the_maximum_of_no_quantized_numbers_is_below_all_their_levels():
 
 def test_a_tile_of_a_convolution_stays_within_one_sample_of_a_free_batch():
     g = Graph()
-    # The maximum of all samples keeps them in one run.
-    x = g.Sub(x := g.input(["b", 48, 301]), g.ReduceMax(x))
-    kernels = lowered(g.bytes(g.Conv(x, RANDOM.random((48, 48, 3), np.float32), strides=[2])), "znver4")
+    # The maximum of all samples, and the size of the weights, keep the batch in one run.
+    x = g.Sub(x := g.input(["b", 384, 301]), g.ReduceMax(x))
+    kernels = lowered(g.bytes(g.Conv(x, RANDOM.random((384, 384, 3), np.float32), strides=[2])), "znver4")
     assert [Plan.of(each.op).rows for each in kernels if Plan.of(each.op).dot] == [1]
